@@ -1,0 +1,148 @@
+"""Every failure that a user can meet, declared once with what each edge needs to report it."""
+
+import errno as codes
+
+
+class LakeError(Exception):
+    """A refusal or failure. `code` is stable for programs; the message and hint are for people."""
+
+    code = "failed"
+    errno = codes.EIO
+    hint = ""
+
+    def __init__(self, message: str, *, hint: str | None = None, **details: object) -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = details
+        if hint is not None:
+            self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.hint})" if self.hint else self.message
+
+
+class InvalidValue(LakeError):
+    code = "invalid_value"
+    errno = codes.EINVAL
+
+
+class InvalidName(InvalidValue):
+    code = "invalid_name"
+
+
+class AmbiguousRef(InvalidValue):
+    code = "ambiguous_ref"
+    hint = "give more digits of the commit id"
+
+
+class NotFound(LakeError):
+    code = "not_found"
+    errno = codes.ENOENT
+
+
+class UnknownRef(NotFound):
+    code = "unknown_ref"
+    hint = "list the repo's directory to see its branches and tags"
+
+
+class NameTaken(LakeError):
+    code = "name_taken"
+    errno = codes.EEXIST
+    hint = "choose another name"
+
+
+class ReadOnly(LakeError):
+    code = "read_only"
+    errno = codes.EROFS
+
+
+class ProtectedBranch(ReadOnly):
+    code = "protected_branch"
+    hint = "make the change on another branch, and merge that"
+
+
+class NothingToCommit(LakeError):
+    code = "nothing_to_commit"
+    errno = codes.ENODATA
+    hint = "use if_changed to make this a success, or allow_empty to record a commit anyway"
+
+
+class Busy(LakeError):
+    code = "busy"
+    errno = codes.EBUSY
+
+
+class MergeConflict(Busy):
+    code = "merge_conflict"
+    hint = "choose a side with --resolve FILE=source or FILE=dest"
+
+
+class CommitConflict(Busy):
+    code = "commit_conflict"
+    hint = "reset those paths, or move your changes aside with `lakefuse branch --with-staged` and merge"
+
+
+class StagedChanges(Busy):
+    code = "staged_changes"
+    hint = "commit or reset them first"
+
+
+class BranchMoved(Busy):
+    code = "branch_moved"
+    hint = "look at the new commits, then try again"
+
+
+class CheckRefused(LakeError):
+    code = "check_refused"
+    errno = codes.ECANCELED
+
+
+class AccessDenied(LakeError):
+    code = "access_denied"
+    errno = codes.EACCES
+
+
+class NoSpace(LakeError):
+    code = "no_space"
+    errno = codes.ENOSPC
+    hint = "free some room, then try again"
+
+
+class StoreError(LakeError):
+    """The store did not give an answer. Never to be read as "absent" or "empty"."""
+
+    code = "store_error"
+
+
+class Corrupt(LakeError):
+    code = "corrupt"
+    hint = "run `lakefuse fsck` on the repo to see what is affected"
+
+
+class ContentCollected(LakeError):
+    code = "content_collected"
+    hint = "no branch or tag reached it when `lakefuse gc` ran"
+
+
+class SourceChanged(LakeError):
+    code = "source_changed"
+    hint = "import the source again to stage what it holds now"
+
+
+class UnsupportedFormat(LakeError):
+    code = "unsupported_format"
+    hint = "upgrade lakefuse"
+
+
+class MountError(LakeError):
+    code = "mount_error"
+
+
+class MissingExtra(LakeError):
+    code = "missing_extra"
+
+    def __init__(self, extra: str, purpose: str) -> None:
+        super().__init__(
+            f"{purpose} needs the extra '{extra}'",
+            hint=f"install it from the lakefuse checkout with: pip install '.[{extra}]'",
+        )

@@ -1,0 +1,62 @@
+"""What lakefuse needs from an object store."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lakefuse.errors import StoreError
+
+
+class MissingKey(StoreError):
+    """The store answered, and said that this key does not exist."""
+
+    code = "missing_key"
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+    mtime_ns: int
+    version: str
+    """Opaque. It changes whenever the bytes do, and `get` can be pinned to it."""
+
+
+class Storage(ABC):
+    """Keys and bytes under one prefix. Safe to share between threads.
+
+    Every method ends in bounded time. A failure is a `StoreError` (or `NoSpace`) that names the
+    cause, and is `MissingKey` only when the store said so.
+    """
+
+    url: str
+    """The canonical address, without credentials."""
+
+    counts: Counter[str]
+    """Requests by kind (`get`, `put`, `list`, `delete`), and `bytes_read` and `bytes_written`."""
+
+    @abstractmethod
+    def get(self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None) -> bytes:
+        """Read an object or a range of it, which is short only where the object ends.
+
+        With `version`, raise `SourceChanged` if the object is gone or is no longer that version.
+        """
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> None:
+        """Write atomically and durably, replacing what was there."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write atomically and durably unless the key exists. True if it now holds exactly `data`.
+
+        Comparing the bytes makes a retry safe when the reply to a write that landed was lost.
+        """
+
+    @abstractmethod
+    def list(self, prefix: str = "") -> Iterator[Listed]:
+        """Every object below `prefix`, which is empty or ends in a slash, in no promised order."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove an object. It is no error if it is already gone."""
