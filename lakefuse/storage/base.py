@@ -1,5 +1,6 @@
 """What lakefuse needs from an object store."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ class MissingKey(StoreError):
     """The store answered, and said that this key does not exist."""
 
     code = "missing_key"
+
+
+_counting = threading.Lock()
 
 
 class Listed(NamedTuple):
@@ -60,3 +64,9 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove an object. It is no error if it is already gone."""
+
+    def _count(self, request: str, *, read: int = 0, written: int = 0) -> None:
+        with _counting:
+            self.counts[request] += 1
+            self.counts["bytes_read"] += read
+            self.counts["bytes_written"] += written
