@@ -1,0 +1,1 @@
+"""What a repo's settings allow: protected branches, checks and access rules."""

@@ -1,0 +1,234 @@
+"""A repo's settings, read from the TOML that `lakefuse config` stores."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from lakefuse.caller import Caller
+from lakefuse.errors import InvalidValue
+from lakefuse.globs import Glob
+from lakefuse.policy.access import AccessRule, AccessRules, Principals
+
+MAX_SETTINGS_BYTES = 1 << 20
+DEFAULT_TIMEOUT = 300.0
+
+_ACTIONS = ("commit", "merge")
+_KINDS = ("metadata", "schema", "unique", "not_null", "command", "url")
+_PRINCIPAL = re.compile(r"(user|group):[^\s:,*]([^:,*\n]*[^\s:,*])?")
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(s|m|h)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_LONGEST_TIMEOUT = 24 * 3600
+
+
+class InvalidSettings(InvalidValue):
+    code = "invalid_settings"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One `[[check]]`. It passes when every condition that it sets holds."""
+
+    name: str
+    on: frozenset[str] = frozenset(_ACTIONS)
+    branches: tuple[Glob, ...] | None = None
+    paths: tuple[Glob, ...] | None = None
+    metadata: tuple[str, ...] = ()
+    schema: bool = False
+    unique: tuple[str, ...] = ()
+    not_null: tuple[str, ...] = ()
+    command: str | None = None
+    url: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+    def guards(self, action: str, branch: str) -> bool:
+        return action in self.on and (self.branches is None or _names_branch(self.branches, branch))
+
+
+@dataclass(frozen=True)
+class Settings:
+    protected: tuple[Glob, ...] = ()
+    mergers: Principals | None = None
+    admins: Principals = frozenset()
+    checks: tuple[Check, ...] = ()
+    access: AccessRules = field(default_factory=AccessRules)
+
+    def protects(self, branch: str) -> bool:
+        return _names_branch(self.protected, branch)
+
+    def may_merge(self, caller: Caller) -> bool:
+        """Whether the caller may change a protected branch by merge, revert or rollback."""
+        return self.mergers is None or bool(self.mergers & caller.principals)
+
+    def is_admin(self, caller: Caller) -> bool:
+        return bool(self.admins & caller.principals)
+
+
+def _names_branch(globs: tuple[Glob, ...], branch: str) -> bool:
+    return any(glob.matches(branch.encode("utf-8", "surrogateescape")) for glob in globs)
+
+
+def parse_settings(text: str) -> Settings:
+    """Any mistake refuses the whole text: a key that was ignored would be a guard that is not there."""
+    if len(text) > MAX_SETTINGS_BYTES:
+        raise InvalidSettings("the settings are larger than 1 MiB", hint="is this the right file?")
+    try:
+        document = tomllib.loads(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise InvalidSettings("the settings are nested too deeply to be read") from None
+    except ValueError as error:
+        last_line = f"at line {len(text.splitlines())}, the end of the file"
+        cause = str(error).replace("at end of document", last_line)
+        raise InvalidSettings(f"the settings are not valid TOML: {cause}") from None
+    top = _Table(document, "", ("protected", "mergers", "admins", "check", "access"))
+    check_keys = ("name", "on", "branches", "paths", "timeout", *_KINDS)
+    checks: dict[str, Check] = {}
+    for table in top.tables("check", check_keys):
+        check = _check(table, len(checks) + 1)
+        if checks.setdefault(check.name, check) is not check:
+            raise table.mistake("name", f"is {check.name!r}, which an earlier check has")
+    return Settings(
+        protected=top.branches("protected", may_be_empty=True) or (),
+        mergers=top.principals("mergers"),
+        admins=top.principals("admins") or frozenset(),
+        checks=tuple(checks.values()),
+        access=AccessRules(map(_rule, top.tables("access", ("paths", "read", "write")))),
+    )
+
+
+def _check(table: "_Table", number: int) -> Check:
+    kinds = [kind for kind in _KINDS if kind in table.values]
+    if not kinds:
+        raise InvalidSettings(f"{table.place} checks nothing", hint=f"give it one of: {', '.join(_KINDS)}")
+    actions = table.texts("on") or _ACTIONS
+    for action in actions:
+        if action not in _ACTIONS:
+            raise table.mistake("on", f"is {action!r}", 'write "commit", or "merge", which covers revert')
+    schema = table.text("schema")
+    if schema not in (None, "compatible"):
+        raise table.mistake("schema", f"is {schema!r}", 'the only value is "compatible"')
+    return Check(
+        name=table.text("name") or f"{'+'.join(kinds)}-{number}",
+        on=frozenset(actions),
+        branches=table.branches("branches"),
+        paths=table.globs("paths"),
+        metadata=table.texts("metadata") or (),
+        schema=schema is not None,
+        unique=table.texts("unique") or (),
+        not_null=table.texts("not_null") or (),
+        command=table.text("command"),
+        url=table.url("url"),
+        timeout=table.seconds("timeout") or DEFAULT_TIMEOUT,
+    )
+
+
+def _rule(table: "_Table") -> AccessRule:
+    paths, read, write = table.globs("paths"), table.principals("read"), table.principals("write")
+    if paths is None:
+        raise table.mistake("paths", "is missing", 'write paths = "**" for the whole repo')
+    if read is None and write is None:
+        raise table.mistake("read", "is missing, and so is 'write'", "write read = [] to let nobody read")
+    return AccessRule(paths, read, write or frozenset())
+
+
+class _Table:
+    """One TOML table. Each reader returns None for a key that is absent, and names the key in a refusal."""
+
+    def __init__(self, values: dict[str, object], place: str, known: tuple[str, ...]) -> None:
+        self.values = values
+        self.place = place
+        for key in values:
+            if key in known:
+                continue
+            if place and key in ("protected", "mergers", "admins"):
+                hint = "move it above the first [[check]] or [[access]]"
+            elif close := difflib.get_close_matches(key.lower(), known, n=1):
+                hint = f"did you mean {close[0]!r}?"
+            else:
+                hint = f"the keys here are: {', '.join(known)}"
+            raise self.mistake(key, "is not a setting", hint)
+
+    def mistake(self, key: str, problem: str, hint: str | None = None) -> InvalidSettings:
+        where = f" in {self.place}" if self.place else ""
+        return InvalidSettings(f"the key {key!r}{where} {problem}", hint=hint, key=key)
+
+    def tables(self, key: str, known: tuple[str, ...]) -> Iterator["_Table"]:
+        tables = self.values.get(key, [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise self.mistake(key, "must be a list of tables", f"start each one with [[{key}]]")
+        for number, table in enumerate(tables, 1):
+            yield _Table(table, f"[[{key}]] number {number}", known)
+
+    def text(self, key: str) -> str | None:
+        return self._as_text(key, self.values[key]) if key in self.values else None
+
+    def texts(self, key: str, *, may_be_empty: bool = False) -> tuple[str, ...] | None:
+        """A list of strings, or one string standing for a list of one."""
+        if key not in self.values:
+            return None
+        value = self.values[key]
+        items = value if isinstance(value, list) else [value]
+        if not items and not may_be_empty:
+            raise self.mistake(key, "is an empty list", "give it a value, or leave the key out")
+        return tuple(dict.fromkeys(self._as_text(key, item) for item in items))
+
+    def globs(self, key: str, *, may_be_empty: bool = False) -> tuple[Glob, ...] | None:
+        texts = self.texts(key, may_be_empty=may_be_empty)
+        if texts is None:
+            return None
+        for text in texts:
+            if text != text.strip():
+                raise self.mistake(key, f"has a space at an end of {text!r}", "write [ ] to match one")
+        try:
+            return tuple(map(Glob, texts))
+        except InvalidValue as error:
+            raise self.mistake(key, f"is wrong: {error.message}", error.hint) from None
+
+    def branches(self, key: str, *, may_be_empty: bool = False) -> tuple[Glob, ...] | None:
+        globs = self.globs(key, may_be_empty=may_be_empty)
+        for glob in globs or ():
+            if re.search(r"[@/,~]", glob.text):
+                hint = 'list names without the @, as in ["main", "release-*"]'
+                raise self.mistake(key, f"has {glob.text!r}, which cannot match a branch", hint)
+        return globs
+
+    def principals(self, key: str) -> Principals | None:
+        names = self.texts(key, may_be_empty=True)
+        for name in names or ():
+            if not _PRINCIPAL.fullmatch(name):
+                raise self.mistake(key, f"has {name!r}", 'write "user:NAME" or "group:NAME", or their numbers')
+        return None if names is None else frozenset(names)
+
+    def url(self, key: str) -> str | None:
+        url = self.text(key)
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or not re.fullmatch(r"[!-~]+", url):
+            raise self.mistake(key, "is not an http:// or https:// address", "percent-encode odd characters")
+        if parts.username is not None:
+            raise self.mistake(key, "holds a login", "every user of the repo can read its settings")
+        return url
+
+    def seconds(self, key: str) -> float | None:
+        value = self.values.get(key)
+        if value is None:
+            return None
+        if isinstance(value, str) and (found := _DURATION.fullmatch(value)):
+            value = float(found[1]) * _SECONDS[found[2]]
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= _LONGEST_TIMEOUT:
+            raise self.mistake(key, "is not a duration of up to a day", 'write "30s", "10m" or "1h"')
+        return float(value)
+
+    def _as_text(self, key: str, value: object) -> str:
+        if not isinstance(value, str):
+            raise self.mistake(key, f"has {value!r} where text belongs", "write one value, in quotes")
+        if not value.strip() or "\0" in value:
+            raise self.mistake(key, "has blank or unprintable text")
+        return value
