@@ -198,7 +198,9 @@ class _Table:
         names = self.texts(key, may_be_empty=True)
         for name in names or ():
             if not _PRINCIPAL.fullmatch(name):
-                raise self.mistake(key, f"has {name!r}", 'write "user:NAME" or "group:NAME", or their numbers')
+                raise self.mistake(
+                    key, f"has {name!r}", 'write "user:NAME" or "group:NAME", or their numbers'
+                )
         return None if names is None else frozenset(names)
 
     def url(self, key: str) -> str | None:

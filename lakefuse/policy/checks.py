@@ -1,0 +1,230 @@
+"""Run a repo's checks on a commit or merge that has not landed yet.
+
+The two trees are served by the daemon that runs this code, so only child processes may touch them:
+a thread that waited on its own mount could hold what the mount needs in order to answer.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from lakefuse.caller import Caller
+from lakefuse.errors import CheckRefused
+from lakefuse.globs import Glob
+from lakefuse.policy import table_checks
+from lakefuse.policy.hooks import CannotRun, Outcome, post, run_command, run_process
+from lakefuse.policy.settings import Check, Settings
+
+Change = tuple[bytes, str]
+_PAYLOAD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Proposal:
+    action: str
+    """Either "commit" or "merge"."""
+    repo: str
+    branch: str
+    caller: Caller
+    message: str
+    metadata: dict[str, str]
+    changes: Callable[[], Iterable[Change]]
+    """Each path with "added", "modified" or "removed"."""
+    before: Callable[[], AbstractContextManager[Path]]
+    """The branch's head, as a read-only directory."""
+    after: Callable[[], AbstractContextManager[Path]]
+    """The proposed tree, likewise."""
+
+
+def run_checks(settings: Settings, proposal: Proposal, allow_hooks: bool) -> tuple[str, ...]:
+    """The names of the checks that applied and passed. The first that does not raises `CheckRefused`."""
+    passed = []
+    with ExitStack() as views:
+        review = _Review(settings, proposal, allow_hooks, views)
+        for check in settings.checks:
+            if check.guards(proposal.action, proposal.branch) and review.run(check):
+                passed.append(check.name)
+    return tuple(passed)
+
+
+class _Review:
+    """One pass over one proposal. Whatever costs something is made once, and only if a check needs it."""
+
+    def __init__(self, settings: Settings, proposal: Proposal, allow_hooks: bool, views: ExitStack) -> None:
+        self._access = settings.access
+        self._proposal = proposal
+        self._caller = proposal.caller
+        self._is_owner = proposal.caller.uid == os.geteuid()
+        self._allow_hooks = allow_hooks
+        self._views = views
+
+    @cached_property
+    def _changes(self) -> list[Change]:
+        return list(self._proposal.changes())
+
+    @cached_property
+    def _before(self) -> Path:
+        return self._views.enter_context(self._proposal.before())
+
+    @cached_property
+    def _after(self) -> Path:
+        return self._views.enter_context(self._proposal.after())
+
+    def run(self, check: Check) -> bool:
+        """False if the check is about paths that did not change."""
+        if check.paths is not None and not self._changes_for(check):
+            return False
+        if (check.command or check.url) and not self._allow_hooks:
+            hint = "use a mount that was started with --allow-hooks"
+            raise self._refusal(check, "it is a hook, and this mount runs none", hint)
+        self._check_metadata(check)
+        try:
+            if check.schema or check.unique or check.not_null:
+                self._check_tables(check)
+            if check.command:
+                self._check_command(check, check.command)
+            if check.url:
+                self._check_url(check, check.url)
+        except CannotRun as error:
+            raise self._refusal(check, f"it could not run: {error.message}", error.hint) from error
+        return True
+
+    def _changes_for(self, check: Check) -> list[Change]:
+        globs = check.paths
+        if globs is None:
+            return self._changes
+        return [change for change in self._changes if any(glob.covers(change[0]) for glob in globs)]
+
+    def _check_metadata(self, check: Check) -> None:
+        missing = [key for key in check.metadata if not self._proposal.metadata.get(key, "").strip()]
+        if missing:
+            flags = " ".join(f"--meta {key}=VALUE" for key in missing)
+            raise self._refusal(check, f"its metadata lacks {', '.join(missing)}", f"add {flags}")
+
+    def _check_tables(self, check: Check) -> None:
+        from lakefuse.tables import is_table_name
+
+        targets: dict[bytes, table_checks.Target] = {}
+        for path, change in self._changes_for(check):
+            table = _table_of(path, check.paths, is_table_name(os.fsdecode(path)))
+            if table is None or (table == path and change == "removed"):
+                continue
+            may_read = self._access.may_read if table == path else self._access.may_read_below
+            if table not in targets and not (self._is_owner or may_read(self._caller, table)):
+                raise _hidden_from_caller()
+            target = targets.setdefault(table, table_checks.Target(table, []))
+            if table != path:
+                target.changed_inside.append(path)
+        if not targets:
+            return
+        request = table_checks.Request(
+            before=os.fsencode(self._before) if check.schema else None,
+            after=os.fsencode(self._after),
+            targets=list(targets.values()),
+            unique=check.unique,
+            not_null=check.not_null,
+            reader=None
+            if self._is_owner
+            else table_checks.Reader(self._caller.uid, self._caller.gid, sorted(self._caller.groups)),
+        )
+        # The child starts as the daemon because the caller may be unable to read this installation.
+        outcome = run_process(
+            [sys.executable, "-P", "-m", table_checks.__name__],
+            {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ},
+            msgspec.msgpack.encode(request),
+            check.timeout,
+        )
+        if outcome.status == table_checks.REFUSED:
+            raise self._refusal(check, outcome.output, "correct the data, then try again")
+        if outcome.status:
+            raise CannotRun(outcome.output.rpartition("\n")[2] or _ending(outcome))
+
+    def _check_command(self, check: Check, command: str) -> None:
+        if not self._may_read_changes(check):
+            raise _hidden_from_caller()
+        proposal = self._proposal
+        variables = {
+            "LAKEFUSE_ACTION": proposal.action,
+            "LAKEFUSE_REPO": proposal.repo,
+            "LAKEFUSE_BRANCH": proposal.branch,
+            "LAKEFUSE_BEFORE": str(self._before),
+            "LAKEFUSE_AFTER": str(self._after),
+        }
+        payload = self._payload(check)
+        outcome = run_command(command, self._after, self._caller, variables, payload, check.timeout)
+        if outcome.status:
+            raise self._refusal(check, _with_output(f"its command {_ending(outcome)}", outcome.output))
+
+    def _check_url(self, check: Check, url: str) -> None:
+        outcome = post(url, self._payload(check), check.timeout)
+        if not 200 <= outcome.status < 300:
+            # The service has rights of its own, and may quote what the caller must not see.
+            answer = outcome.output if self._may_read_changes(check) else ""
+            raise self._refusal(check, _with_output(f"its url answered {outcome.status}", answer))
+
+    def _may_read_changes(self, check: Check) -> bool:
+        changes = self._changes_for(check)
+        return self._is_owner or all(self._access.may_read(self._caller, path) for path, _ in changes)
+
+    def _payload(self, check: Check) -> bytes:
+        proposal = self._proposal
+        changes = [{"path": _json_path(path), "change": change} for path, change in self._changes_for(check)]
+        return msgspec.json.encode(
+            {
+                "version": _PAYLOAD_VERSION,
+                "check": check.name,
+                "action": proposal.action,
+                "repo": proposal.repo,
+                "branch": proposal.branch,
+                "committer": self._caller.committer,
+                "message": proposal.message,
+                "metadata": proposal.metadata,
+                "changes": changes,
+            }
+        )
+
+    def _refusal(self, check: Check, cause: str, hint: str = "") -> CheckRefused:
+        message = f"the check {check.name!r} refused this {self._proposal.action}: {cause}"
+        return CheckRefused(message, hint=hint, check=check.name)
+
+
+def _table_of(path: bytes, globs: tuple[Glob, ...] | None, has_table_name: bool) -> bytes | None:
+    """What a glob matches is the table: the changed file itself, or else a directory around it."""
+    if globs is None:
+        return path if has_table_name else None
+    matching = [glob for glob in globs if glob.matches(path)]
+    if matching:
+        # `raw/**` sweeps up notes and markers too, whereas `*.txt` asks for exactly these files.
+        return path if has_table_name or not all(glob.text.endswith("*") for glob in matching) else None
+    directory = path
+    while directory:
+        directory = directory.rpartition(b"/")[0]
+        if any(glob.matches(directory) for glob in globs):
+            return directory
+    return None
+
+
+def _hidden_from_caller() -> CannotRun:
+    return CannotRun("it reads data that an access rule hides from you", hint="ask someone who may read it")
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.status < 0:
+        return f"was ended by signal {-outcome.status}"
+    return f"exited with status {outcome.status}"
+
+
+def _with_output(cause: str, output: str) -> str:
+    return f"{cause}: {output}" if output else cause
+
+
+def _json_path(path: bytes) -> str:
+    text = path.decode("utf-8", "surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", text)

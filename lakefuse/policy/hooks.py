@@ -1,0 +1,151 @@
+"""Reach outside the daemon on behalf of a check, in bounded time and memory."""
+
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lakefuse.caller import Caller
+from lakefuse.errors import CheckRefused
+
+_OUTPUT_BYTES = 4096
+_POLL_SECONDS = 0.01
+
+
+class CannotRun(CheckRefused):
+    """A check gave no verdict, which refuses the action as a failure would."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: str
+
+
+def run_command(
+    command: str, directory: Path, caller: Caller, variables: Mapping[str, str], stdin: bytes, timeout: float
+) -> Outcome:
+    """Run by `sh` in `directory`, as the caller, without the daemon's environment and the keys in it."""
+    if os.geteuid() not in (0, caller.uid):
+        raise CannotRun(
+            f"this mount cannot start a command as {caller.login}",
+            hint="use a mount of your own, or one that root started",
+        )
+    environment = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "LANG": os.environ.get("LANG", "C.UTF-8"),
+        "HOME": caller.account.pw_dir if caller.account else "/",
+        "USER": caller.login,
+        "LOGNAME": caller.login,
+        **variables,
+    }
+    # Until it calls exec, a child holds up the daemon, which must be free to answer this `cd`.
+    arguments = ["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$2"', "sh", str(directory), command]
+    return run_process(arguments, environment, stdin, timeout, None if caller.uid == os.geteuid() else caller)
+
+
+def run_process(
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    stdin: bytes,
+    timeout: float,
+    user: Caller | None = None,
+) -> Outcome:
+    """The exit status and the end of the output. The child's whole process group ends with it."""
+    try:
+        with open(os.memfd_create("lakefuse-check"), "w+b") as source:
+            source.write(stdin)
+            source.seek(0)
+            process = subprocess.Popen(
+                arguments,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd="/",
+                env=environment,
+                start_new_session=True,
+                user=user.uid if user else None,
+                group=user.gid if user else None,
+                extra_groups=sorted(user.groups) if user else None,
+            )
+    except OSError as error:
+        raise CannotRun(f"its process did not start: {error.strerror}") from error
+    with process:
+        try:
+            output = _await_exit(process, timeout)
+        finally:
+            # The child is not reaped yet, so its id cannot have passed to another group.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return Outcome(process.returncode, _printable(output))
+
+
+def _await_exit(process: subprocess.Popen[bytes], timeout: float) -> bytes:
+    """Waits for the exit, not for the pipe to close: a process left in the background may hold it."""
+    assert process.stdout is not None
+    pipe = process.stdout.fileno()
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    deadline = time.monotonic() + timeout
+    output = b""
+    while time.monotonic() < deadline:
+        exited = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if poller.poll(0 if exited else _POLL_SECONDS * 1000):
+            block = os.read(pipe, 1 << 20)
+            output = (output + block)[-_OUTPUT_BYTES:]
+            if not block:
+                poller.unregister(pipe)
+        if exited:
+            return output
+    raise _timed_out(timeout)
+
+
+def post(url: str, payload: bytes, timeout: float) -> Outcome:
+    """The HTTP status and the start of the answer. A redirect is an answer, and is not followed."""
+    answer: Future[Outcome] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(_post(url, payload, timeout))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # A socket's timeout starts again with every byte, and does not cover the name lookup.
+    threading.Thread(target=ask, name="check-url", daemon=True).start()
+    try:
+        return answer.result(timeout)
+    except TimeoutError:
+        raise _timed_out(timeout) from None
+    except Exception as error:
+        # The path and the query are left out, since they often hold a token.
+        cause = getattr(error, "reason", error)
+        raise CannotRun(f"{urlsplit(url).netloc} gave no answer: {cause}") from error
+
+
+def _post(url: str, payload: bytes, timeout: float) -> Outcome:
+    from urllib import request
+
+    opener = request.OpenerDirector()
+    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+        opener.add_handler(handler)
+    headers = {"Content-Type": "application/json", "User-Agent": "lakefuse"}
+    with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
+        return Outcome(response.status, _printable(response.read(_OUTPUT_BYTES)))
+
+
+def _timed_out(timeout: float) -> CannotRun:
+    return CannotRun(f"it timed out after {timeout:g}s", hint="an admin can raise the check's timeout")
+
+
+def _printable(output: bytes) -> str:
+    """The text reaches terminals, which would obey its escape sequences."""
+    text = output.decode("utf-8", "replace").replace("\r\n", "\n").strip()
+    return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)

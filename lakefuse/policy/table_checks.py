@@ -1,0 +1,198 @@
+"""The built-in checks on tables, as a program: a `Request` on standard input, a refusal on its output.
+
+A process of its own can read the daemon's mount, can be ended at a timeout, and can give up root
+before it parses anyone's files.
+"""
+
+import importlib
+import os
+import pkgutil
+import stat
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from lakefuse.errors import AccessDenied, InvalidValue, LakeError
+
+if TYPE_CHECKING:
+    from lakefuse.tables import Findings, Table
+
+REFUSED = 3
+_COULD_NOT_RUN = 4
+_PROBLEMS_SHOWN = 5
+_ROWS_SHOWN = 5
+_VALUE_WIDTH = 40
+_PROBLEM_WIDTH = 700
+
+
+class Reader(msgspec.Struct, frozen=True):
+    """The caller, where that is not the daemon's own user."""
+
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+class Target(msgspec.Struct, frozen=True):
+    path: bytes
+    changed_inside: list[bytes]
+    """Empty for a file. For a directory, the paths in it that changed."""
+
+
+class Request(msgspec.Struct, frozen=True):
+    before: bytes | None
+    """The tree whose schemas must be kept, if any must."""
+    after: bytes
+    targets: list[Target]
+    unique: tuple[str, ...]
+    not_null: tuple[str, ...]
+    reader: Reader | None
+
+
+def main() -> int:
+    request = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request)
+    if request.reader and os.geteuid() == 0:
+        _become(request.reader)
+    try:
+        problems = list(islice(_problems(request), _PROBLEMS_SHOWN + 1))
+    except (LakeError, OSError) as error:
+        cause = error.message if isinstance(error, LakeError) else str(error)
+        _say(cause.replace("\n", " "))
+        return _COULD_NOT_RUN
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        _say(problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        _say("and more")
+    return REFUSED if problems else 0
+
+
+def _say(line: str) -> None:
+    sys.stdout.buffer.write(line.encode("utf-8", "backslashreplace")[:_PROBLEM_WIDTH] + b"\n")
+
+
+def _become(reader: Reader) -> None:
+    """Load first whatever would be loaded on demand: the reader may have no access to this Python."""
+    from lakefuse import tables
+
+    own = [module.name for module in pkgutil.walk_packages(tables.__path__, f"{tables.__name__}.")]
+    codecs = [f"encodings.{name}" for name in ("cp1252", "latin_1", "utf_8_sig", "utf_16", "utf_32")]
+    codecs += [f"encodings.utf_{bits}_{order}" for bits in (16, 32) for order in ("le", "be")]
+    for name in (*own, *codecs, "duckdb", "python_calamine", "datetime", "decimal", "gzip", "uuid"):
+        importlib.import_module(name)
+    os.setgroups(reader.groups)
+    os.setgid(reader.gid)
+    os.setuid(reader.uid)
+
+
+def _problems(request: Request) -> Iterator[str]:
+    from lakefuse import tables
+
+    for target in request.targets:
+        for path, table in _tables(request, target):
+            try:
+                yield from _table_problems(request, path, table)
+            except tables.TableError as error:
+                yield error.message
+
+
+def _tables(request: Request, target: Target) -> Iterator[tuple[bytes, "Table"]]:
+    from lakefuse import tables
+
+    is_directory = bool(target.changed_inside)
+    table = _table(request, request.after, target.path, is_directory)
+    if table is None:
+        return
+    if not is_directory or tables.is_table(table):
+        yield target.path, table
+        return
+    for path in target.changed_inside:
+        if tables.is_table_name(os.fsdecode(path)) and (file := _table(request, request.after, path, False)):
+            yield path, file
+
+
+def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "Table | None":
+    """None where the tree has nothing of that kind there."""
+    from lakefuse import tables
+
+    name = os.fsdecode(path) or "."
+    location = Path(os.fsdecode(root))
+    status = location.stat()
+    for part in Path(name).parts:
+        if not stat.S_ISDIR(status.st_mode):
+            return None
+        location /= part
+        try:
+            status = location.lstat()
+        except FileNotFoundError:
+            return None
+    if stat.S_ISLNK(status.st_mode) and root == request.after:
+        raise InvalidValue(f"{name} is a symbolic link, so what it holds could change unchecked")
+    if not (stat.S_ISDIR if is_directory else stat.S_ISREG)(status.st_mode):
+        return None
+    table = tables.Table.at(location, name=name, follow_links=False)
+    if request.reader and request.reader.uid != os.geteuid():
+        for file in table.parts:
+            inside = Path(name, file.name) if is_directory else Path(name)
+            if not _mode_admits(request.reader, Path(os.fsdecode(root)), inside):
+                raise AccessDenied(f"the mode of {name} does not let you read it")
+    return table
+
+
+def _mode_admits(reader: Reader, root: Path, path: Path) -> bool:
+    """The kernel's test, for a daemon that is not root and so cannot take the reader's identity."""
+    needs = [(path, stat.S_IROTH), *((directory, stat.S_IXOTH) for directory in path.parents)]
+    for entry, bit in needs:
+        status = (root / entry).stat()
+        shift = 6 if status.st_uid == reader.uid else 3 if status.st_gid in reader.groups else 0
+        if reader.uid != 0 and not status.st_mode & (bit << shift):
+            return False
+    return True
+
+
+def _table_problems(request: Request, path: bytes, table: "Table") -> Iterator[str]:
+    from lakefuse import tables
+
+    if request.before is not None:
+        shape = tables.shape(table)
+        earlier = _table(request, request.before, path, table.directory)
+        try:
+            changes = tables.incompatibilities(tables.shape(earlier), shape) if earlier else []
+        except tables.TableError:
+            # A broken table has no schema to keep, and it must be possible to repair it.
+            changes = []
+        for change in changes:
+            what = f"changed from {change.old_type} to {change.new_type}"
+            yield f"{table.name}: column {change.name!r} {what if change.change == 'retyped' else 'was dropped'}"
+    if request.unique:
+        found = tables.duplicate_keys(table, request.unique, limit=_ROWS_SHOWN)
+        if found.count:
+            yield f"{table.name}: {_columns(request.unique)} is not unique in {_rows(table, found)}"
+    if request.not_null:
+        found = tables.null_cells(table, request.not_null, limit=_ROWS_SHOWN)
+        if found.count:
+            yield f"{table.name}: a value is missing in {_rows(table, found)}"
+
+
+def _columns(names: tuple[str, ...]) -> str:
+    return f"column {names[0]!r}" if len(names) == 1 else f"the key {names!r}"
+
+
+def _rows(table: "Table", found: "Findings") -> str:
+    shown = []
+    for example in found.examples:
+        cells = ", ".join(
+            f"{column}={value[:_VALUE_WIDTH]!r}" if value else f"no {column}"
+            for column, value in example.values.items()
+        )
+        shown.append(f"row {example.row}{f' of {example.file}' if table.directory else ''} ({cells})")
+    if found.count > len(shown):
+        shown.append(f"and {found.count - len(shown)} more")
+    return ", ".join(shown)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
