@@ -38,8 +38,11 @@ class _Grants:
         for glob, principals in self._grants:
             for remainder in glob.remainders(directory):
                 grants[remainder] = grants.get(remainder, frozenset()) | principals
-        inherited = grants.get(_EVERYTHING, frozenset())
-        return {remainder: principals | inherited for remainder, principals in grants.items()}
+        # A glob covers all that any longer glob with the same start does.
+        return {
+            remainder: principals.union(*(grants.get(remainder[:end], ()) for end in range(len(remainder))))
+            for remainder, principals in grants.items()
+        }
 
     def allow(self, caller: Caller, path: bytes) -> bool:
         holders = self.holders(path)

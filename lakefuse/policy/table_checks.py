@@ -134,6 +134,10 @@ def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "T
     if not (stat.S_ISDIR if is_directory else stat.S_ISREG)(status.st_mode):
         return None
     table = tables.Table.at(location, name=name, follow_links=False)
+    if is_directory:
+        table = tables.Table.of(name, (file for file in table.parts if tables.is_table_name(file.name)))
+        if not table.parts:
+            return None
     if request.reader and request.reader.uid != os.geteuid():
         for file in table.parts:
             inside = Path(name, file.name) if is_directory else Path(name)
@@ -165,8 +169,9 @@ def _table_problems(request: Request, path: bytes, table: "Table") -> Iterator[s
             # A broken table has no schema to keep, and it must be possible to repair it.
             changes = []
         for change in changes:
-            what = f"changed from {change.old_type} to {change.new_type}"
-            yield f"{table.name}: column {change.name!r} {what if change.change == 'retyped' else 'was dropped'}"
+            retyped = f"changed from {change.old_type} to {change.new_type}"
+            fault = retyped if change.change == "retyped" else "was dropped"
+            yield f"{table.name}: column {change.name!r} {fault}"
     if request.unique:
         found = tables.duplicate_keys(table, request.unique, limit=_ROWS_SHOWN)
         if found.count:
