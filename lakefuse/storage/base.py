@@ -40,7 +40,9 @@ class Storage(ABC):
     """Requests by kind (`get`, `put`, `list`, `delete`), and `bytes_read` and `bytes_written`."""
 
     @abstractmethod
-    def get(self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None) -> bytes:
+    def get(
+        self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None
+    ) -> bytes:
         """Read an object or a range of it, which is short only where the object ends.
 
         With `version`, raise `SourceChanged` if the object is gone or is no longer that version.
