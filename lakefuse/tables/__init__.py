@@ -1,0 +1,48 @@
+"""Reading and comparing tables in local files. Knows nothing of the lake, and imports DuckDB on first use."""
+
+from lakefuse.tables.comparison import compare
+from lakefuse.tables.errors import MalformedTable, NotATable, TableError, UnknownColumn
+from lakefuse.tables.results import (
+    CellChange,
+    Column,
+    ColumnChange,
+    Comparison,
+    Finding,
+    Findings,
+    Page,
+    RowChange,
+    Shape,
+    Summary,
+)
+from lakefuse.tables.rows import duplicate_keys, find_rows, null_cells, preview
+from lakefuse.tables.schema import incompatibilities, shape
+from lakefuse.tables.source import Part, Source, Table, is_table, is_table_name
+
+__all__ = [
+    "CellChange",
+    "Column",
+    "ColumnChange",
+    "Comparison",
+    "Finding",
+    "Findings",
+    "MalformedTable",
+    "NotATable",
+    "Page",
+    "Part",
+    "RowChange",
+    "Shape",
+    "Source",
+    "Summary",
+    "Table",
+    "TableError",
+    "UnknownColumn",
+    "compare",
+    "duplicate_keys",
+    "find_rows",
+    "incompatibilities",
+    "is_table",
+    "is_table_name",
+    "null_cells",
+    "preview",
+    "shape",
+]

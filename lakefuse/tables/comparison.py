@@ -1,0 +1,190 @@
+"""Compares two versions of a table."""
+
+from collections.abc import Iterator, Sequence
+
+from lakefuse.tables.engine import Engine, open_engine, paging
+from lakefuse.tables.equality import Pair
+from lakefuse.tables.loading import Loader, Stored
+from lakefuse.tables.matching import Matcher
+from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary, counted
+from lakefuse.tables.source import Part, Source, Table, as_table, format_of
+
+
+def compare(
+    old: Source, new: Source, *, key: Sequence[str] | None = None, limit: int | None = None, offset: int = 0
+) -> Comparison:
+    """`limit` and `offset` page the rows and the cells, each on its own, and never affect the summary."""
+    tables = as_table(old), as_table(new)
+    names = tuple(dict.fromkeys(key or ()))
+    window = paging(limit, offset)
+    shared = _shared_parts(*tables)
+    if shared and all(len(table.data_parts()) == len(shared) for table in tables):
+        return Comparison(
+            names, Summary(), notes=("every file is the same in both versions, so none was read",)
+        )
+    if shared:
+        with open_engine() as engine:
+            differences = _Differences(engine, *tables, names, shared)
+            # A guessed key that leads from one partition to another may be one that each of them repeats.
+            if names or not differences.cross_partitions():
+                return differences.report(window)
+    with open_engine() as engine:
+        return _Differences(engine, *tables, names, ()).report(window)
+
+
+def _shared_parts(old: Table, new: Table) -> tuple[Part, ...]:
+    """The files that both directories hold, whose rows would only cancel each other."""
+    if not (old.directory and new.directory):
+        return ()
+    before = {(part.name, part.content_id) for part in old.data_parts() if part.content_id}
+    return tuple(part for part in new.data_parts() if (part.name, part.content_id) in before)
+
+
+def _match(engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[Part]) -> Matcher:
+    before, after = loaders = Loader(engine, old), Loader(engine, new)
+    skipped = {part.name for part in shared}
+    for loader in loaders:
+        for part in loader.parts:
+            if part.name not in skipped:
+                loader.add(part)
+    # A column that the differing files gained or lost may have been in the table all along, in a shared file.
+    for part in shared:
+        if before.fields and before.fields == after.fields and all(name in after.fields for name in key):
+            break
+        if scan := after.scan(part, head=0 if format_of(part.name) in ("csv", "tsv") else None):
+            for loader in loaders:
+                loader.add_columns(part, scan)
+    return Matcher(engine, before.load(), after.load())
+
+
+def _settle_key(matcher: Matcher, names: Sequence[str]) -> list[Pair]:
+    """Rows are needed to recognise a renamed column, which may then turn out to be the key."""
+
+    def find() -> list[Pair]:
+        return (matcher.named(names) or []) if names else matcher.choose_key()
+
+    key = find()
+    if matcher.find_renames(key if key and not matcher.repeats_in(key) else ()):
+        key = find()
+    for name in names:
+        if not matcher.named([name]):
+            matcher.old.column(name)
+            matcher.new.column(name)
+    return key
+
+
+class _Differences:
+    def __init__(
+        self, engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[Part]
+    ) -> None:
+        self._engine = engine
+        self._matcher = _match(engine, old, new, key, shared)
+        self._old, self._new = self._matcher.old, self._matcher.new
+        self._key = _settle_key(self._matcher, key)
+        self._pairs = self._matcher.pairs
+        self._table = self._matcher.differences(self._key)
+        self._skipped = len(shared)
+        self._guessed = not key
+
+    def cross_partitions(self) -> bool:
+        indexes = [
+            index for index, pair in enumerate(self._pairs) if pair.old.partition or pair.new.partition
+        ]
+        return bool(indexes) and bool(
+            self._engine.rows(f"SELECT 1 FROM {self._table} WHERE list_has_any(cells, {indexes}) LIMIT 1")
+        )
+
+    def report(self, window: str) -> Comparison:
+        columns = tuple(self._columns())
+        changes = [column.change for column in columns]
+        added, removed, values = self._engine.rows(
+            f"SELECT count(*) - count(old), count(*) - count(new), coalesce(sum(len(cells)), 0) FROM {self._table}"
+        )[0]
+        summary = Summary(
+            columns_added=changes.count("added"),
+            columns_removed=changes.count("removed"),
+            columns_changed=changes.count("renamed") + changes.count("retyped"),
+            rows_added=added,
+            rows_removed=removed,
+            values_changed=values,
+        )
+        return Comparison(
+            tuple(pair.name for pair in self._key),
+            summary,
+            columns,
+            tuple(self._rows(window)) if added or removed else (),
+            tuple(self._cells(window)) if values else (),
+            tuple(dict.fromkeys(self._notes())),
+        )
+
+    def _columns(self) -> Iterator[ColumnChange]:
+        for column in self._matcher.added:
+            yield ColumnChange(column.name, "added")
+        for column in self._matcher.removed:
+            yield ColumnChange(column.name, "removed")
+        for pair in self._pairs:
+            types = (pair.old.field.declared, pair.new.field.declared) if pair.retyped else (None, None)
+            if pair.old.name != pair.name:
+                yield ColumnChange(pair.name, "renamed", pair.old.name, *types)
+            elif pair.retyped:
+                yield ColumnChange(pair.name, "retyped", None, *types)
+
+    def _rows(self, window: str) -> Iterator[RowChange]:
+        """Added rows in the order of the new table, then removed rows in the order of the old."""
+        page = self._engine.store(
+            f"SELECT old, new FROM {self._table} WHERE cells IS NULL ORDER BY new NULLS LAST, old {window}"
+        )
+        identity = self._key or self._pairs
+        added = {pair.name: pair.new for pair in identity} or {each.name: each for each in self._new.columns}
+        removed = {pair.name: pair.old for pair in identity} or {
+            each.name: each for each in self._old.columns
+        }
+
+        def keys(columns: dict[str, Stored], table: str, side: str) -> Iterator[dict[str, str | None]]:
+            shown = ", ".join(column.shown("t") for column in columns.values())
+            query = (
+                f"SELECT {shown} FROM {page} AS p JOIN {table} AS t ON t.rowid = p.{side} ORDER BY p.{side}"
+            )
+            return (dict(zip(columns, row, strict=True)) for row in self._engine.rows(query))
+
+        yield from (RowChange(key, "added") for key in keys(added, self._new.sql, "new"))
+        yield from (RowChange(key, "removed") for key in keys(removed, self._old.sql, "old"))
+
+    def _cells(self, window: str) -> Iterator[CellChange]:
+        page = self._engine.store(
+            f"SELECT old, new, unnest(cells) AS cell FROM {self._table} ORDER BY new, cell {window}"
+        )
+        changed = {
+            index: self._pairs[index] for (index,) in self._engine.rows(f"SELECT DISTINCT cell FROM {page}")
+        }
+        if not changed:
+            return
+        old = " ".join(f"WHEN {index} THEN {pair.old.shown('o')}" for index, pair in changed.items())
+        new = " ".join(f"WHEN {index} THEN {pair.new.shown('n')}" for index, pair in changed.items())
+        names = [pair.name for pair in self._key]
+        for index, before, after, *key in self._engine.rows(
+            f"SELECT cell, CASE cell {old} END, CASE cell {new} END,"
+            f" {', '.join(pair.new.shown('n') for pair in self._key)} FROM {page} AS p"
+            f" JOIN {self._old.sql} AS o ON o.rowid = p.old JOIN {self._new.sql} AS n ON n.rowid = p.new"
+            " ORDER BY p.new, cell"
+        ):
+            yield CellChange(dict(zip(names, key, strict=True)), changed[index].name, before, after)
+
+    def _notes(self) -> Iterator[str]:
+        yield from self._old.notes + self._new.notes
+        if not self._pairs:
+            yield "the tables have no column in common"
+        elif not self._key:
+            yield "no key is unique, so whole rows were compared: an edited row counts as removed and added"
+        elif table := self._matcher.repeats_in(self._key):
+            values = self._matcher.repeated_value(self._key, table)
+            example = ", ".join(
+                f"{pair.name}={value!r}" for pair, value in zip(self._key, values, strict=True)
+            )
+            yield (
+                f"the key is not unique: {(self._old if table == 'o' else self._new).label} repeats {example}."
+                " Equal rows were matched first, and any that were then ambiguous count as removed and added"
+            )
+        if self._skipped:
+            scope = "; the key was chosen from the others" if self._guessed and self._key else ""
+            yield f"skipped {counted(self._skipped, 'file')} with the same content in both versions{scope}"

@@ -1,0 +1,116 @@
+"""A DuckDB connection with bounded memory, and a scratch directory that lasts as long."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lakefuse.errors import InvalidValue, LakeError, NoSpace
+
+if TYPE_CHECKING:
+    import duckdb
+
+# DuckDB spills to disk beyond this. The rest of 1 GiB is for what it does not count, and for Python.
+_MEMORY = "600MiB"
+_MAX_THREADS = 4  # Each thread needs its own buffers from that memory.
+
+
+class Rejected(LakeError):
+    """DuckDB refused the data. The reader of each format turns this into a message that names the file."""
+
+
+def literal(text: str | None) -> str:
+    """Text as SQL. In hexadecimal, nothing in it can be syntax."""
+    if text is None:
+        return "NULL::VARCHAR"
+    return f"decode(unhex('{text.encode(errors='backslashreplace').hex()}'))"
+
+
+def paging(limit: int | None, offset: int) -> str:
+    if offset < 0 or (limit is not None and limit < 0):
+        raise InvalidValue("a limit or an offset cannot be negative")
+    most = 1 << 60
+    clause = "" if limit is None else f"LIMIT {min(limit, most):d}"
+    return f"{clause} OFFSET {min(offset, most):d}" if offset else clause
+
+
+class Engine:
+    """Users' names never reach SQL: columns go by number, and files by a link in the scratch directory."""
+
+    def __init__(self, connection: "duckdb.DuckDBPyConnection", scratch: Path) -> None:
+        self._connection = connection
+        self._scratch = scratch
+        self._numbers = itertools.count()
+
+    def new_name(self) -> str:
+        return f"t{next(self._numbers)}"
+
+    def new_file(self) -> Path:
+        return self._scratch / self.new_name()
+
+    def file(self, path: Path) -> str:
+        """SQL that names this file alone, though its name be a glob pattern or not UTF-8."""
+        link = self.new_file()
+        link.symlink_to(path.absolute())
+        return literal(str(link))
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        import duckdb
+
+        try:
+            return self._connection.execute(sql).fetchall()
+        except duckdb.OutOfMemoryException as error:
+            raise LakeError(
+                f"out of memory: {self._cause(error)}",
+                hint="allow more, as with LAKEFUSE_TABLE_MEMORY=8GiB, or point TMPDIR at a larger disk",
+            ) from error
+        except duckdb.Error as error:
+            cause = self._cause(error)
+            if "No space left" in cause:
+                raise NoSpace(cause, hint="point TMPDIR at a larger disk") from error
+            if isinstance(error, duckdb.IOException):
+                raise LakeError(cause) from error
+            raise Rejected(cause) from error
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise
+
+    def count(self, sql: str) -> int:
+        return int(self.rows(sql)[0][0] or 0)
+
+    def store(self, query: str) -> str:
+        """Keeps a query's result, and returns the name of its table."""
+        name = self.new_name()
+        self.rows(f"CREATE TABLE {name} AS {query}")
+        return name
+
+    def _cause(self, error: Exception) -> str:
+        line = str(error).partition("\n")[0]
+        return line.partition(" Error: ")[2].replace(f"{self._scratch}/", "") or line
+
+
+@contextmanager
+def open_engine() -> Iterator[Engine]:
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="lakefuse-tables-") as scratch:
+        memory = os.environ.get("LAKEFUSE_TABLE_MEMORY", _MEMORY)
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "memory_limit": memory,
+            "temp_directory": f"{scratch}/spill",
+            "threads": min(len(os.sched_getaffinity(0)), _MAX_THREADS),
+        }
+        try:
+            connection = duckdb.connect(config=settings)
+        except duckdb.Error as error:
+            raise LakeError(f"cannot start DuckDB with a memory limit of {memory!r}: {error}") from error
+        with connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Engine(connection, Path(scratch))

@@ -1,0 +1,61 @@
+"""One reader for each format. Each turns a file into a `Scan`."""
+
+import gzip
+import shutil
+import zlib
+from dataclasses import replace
+
+from lakefuse.tables.engine import Engine
+from lakefuse.tables.errors import MalformedTable, NotATable, reading
+from lakefuse.tables.formats.delimited import scan_delimited
+from lakefuse.tables.formats.jsonlines import scan_json_lines
+from lakefuse.tables.formats.parquet import scan_parquet
+from lakefuse.tables.formats.scan import File, Scan
+from lakefuse.tables.formats.workbook import scan_workbook
+from lakefuse.tables.source import Part, format_of
+
+_GZIP = b"\x1f\x8b"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+
+
+def scan_part(engine: Engine, part: Part, label: str, head: int | None = None) -> Scan | None:
+    """None for a file with nothing in it. With `head`, rows after that many may be left out."""
+    path = part.path() if callable(part.path) else part.path
+    with reading(label):
+        try:
+            return _scan(engine, File(path, label), format_of(part.name), head)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise MalformedTable(f"{label}: its gzip data is damaged or cut short ({error})") from error
+
+
+def _scan(engine: Engine, file: File, format: str | None, head: int | None) -> Scan | None:
+    if not file.path.is_file():  # A pipe, as from `<(command)`, can be read only once.
+        if file.path.is_char_device() or file.path.is_block_device():
+            raise NotATable(f"{file.label} is a device")
+        file = _copied(engine, file)
+    start = file.start()
+    if start.startswith(_GZIP):
+        file = replace(file, gzipped=True)
+        start = file.start()
+        if head is None or format in ("parquet", "xlsx", None):
+            file = _copied(engine, file)
+    if not start:
+        return None
+    if start.startswith(_OLD_OFFICE):
+        raise NotATable(
+            f"{file.label} is an old or password-protected Office file", hint="save it as xlsx or CSV"
+        )
+    if format == "parquet" or (start.startswith(b"PAR1") and b"\0" in start):
+        return scan_parquet(engine, file, head)
+    if format == "xlsx" or start.startswith(b"PK\x03\x04"):
+        return scan_workbook(engine, file, head)
+    if format == "jsonl" or (format is None and start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"["))):
+        return scan_json_lines(engine, file, head)
+    return scan_delimited(engine, file, format, head)
+
+
+def _copied(engine: Engine, file: File) -> File:
+    copy = engine.new_file()
+    with file.open() as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target, 1 << 20)
+    return File(copy, file.label)

@@ -1,0 +1,102 @@
+"""JSON Lines. Parsed in Python, because DuckDB rounds long numbers and ignores a repeated name."""
+
+import json
+from collections.abc import Iterator
+
+from lakefuse.tables.engine import Engine
+from lakefuse.tables.errors import MalformedTable, NotATable
+from lakefuse.tables.formats.scan import Field, File, Kind, Scan, Spool, unique_names
+from lakefuse.tables.formats.text import Text, as_text
+
+
+class _Number(str):
+    """A number as it was written."""
+
+
+_KINDS: dict[type, Kind] = {str: "text", _Number: "number", bool: "boolean", list: "nested", dict: "nested"}
+
+
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise ValueError(f"the name {next(name for name in names if names.count(name) > 1)!r} is repeated")
+    return members
+
+
+def _written(value: object) -> str:
+    """Compact JSON with sorted names, so that neither spacing nor order is a change."""
+    if isinstance(value, _Number):
+        return str(value)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_written(name)}:{_written(value[name])}" for name in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_written, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+class _Reader:
+    """Learns the columns as the rows go by."""
+
+    def __init__(self, text: Text) -> None:
+        self.text = text
+        self.line = 0
+        self.positions: dict[str, int] = {}
+        self.types: list[set[type]] = []
+
+    def rows(self) -> Iterator[list[str | None]]:
+        decode = json.JSONDecoder(
+            object_pairs_hook=_object, parse_float=_Number, parse_int=_Number, parse_constant=_Number
+        ).decode
+        positions, types = self.positions, self.types
+        for self.line, line in enumerate(self.text.lines(), 1):  # noqa: B020
+            if line.isspace():
+                continue
+            if not positions and (line.lstrip().startswith("[") or line.strip() == "{"):
+                raise NotATable(
+                    f"{self.text.file.label}, line {self.line}: this is a JSON document, not JSON Lines",
+                    hint="write one object on each line, as `jq -c '.[]'` does",
+                )
+            record = decode(line)
+            if not isinstance(record, dict):
+                raise ValueError("the value is not a JSON object")
+            row: list[str | None] = [None] * len(positions)
+            for name, value in record.items():
+                position = positions.get(name)
+                if position is None:
+                    name.encode()  # Refuses half a surrogate pair, as the spool does for values.
+                    position = positions[name] = len(row)
+                    types.append(set())
+                    row.append(None)
+                if value is not None:
+                    kind = type(value)
+                    types[position].add(kind)
+                    row[position] = (
+                        value if kind is str else str(value) if kind is _Number else _written(value)
+                    )
+            yield row
+
+
+def scan_json_lines(engine: Engine, file: File, head: int | None) -> Scan | None:
+    reader = _Reader(as_text(file, head))
+    try:
+        spool = Spool(engine, reader.rows(), head, grid=False)
+    except json.JSONDecodeError as error:
+        cause = f"not valid JSON at character {error.pos + 1} ({error.msg})"
+        raise MalformedTable.at(file.label, reader.line, cause) from error
+    except UnicodeEncodeError as error:
+        raise MalformedTable.at(file.label, reader.line, "half of a surrogate pair") from error
+    except (ValueError, RecursionError) as error:
+        raise MalformedTable.at(file.label, reader.line, str(error)) from error
+    if not reader.positions:
+        return None
+    fields = tuple(map(_field, unique_names(reader.positions), reader.types))
+    return Scan(fields, spool.query(len(fields)), reader.text.notes, spool.rows)
+
+
+def _field(name: str, types: set[type]) -> Field:
+    kinds = {_KINDS[each] for each in types}
+    if len(kinds) > 1:
+        return Field(name, format="json", declared="mixed")
+    kind = kinds.pop() if kinds else None
+    return Field(name, kind=kind, format="json", declared=kind)

@@ -1,0 +1,47 @@
+"""Parquet, which DuckDB reads by itself."""
+
+from collections.abc import Iterator
+
+from lakefuse.tables.engine import Engine, Rejected, paging
+from lakefuse.tables.errors import MalformedTable
+from lakefuse.tables.formats.scan import Field, File, Kind, Scan, unique_names
+
+
+def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
+    path = engine.file(file.path)
+    source = f"read_parquet({path}, hive_partitioning = false)"
+    try:
+        types = [row[1] for row in engine.rows(f"DESCRIBE SELECT * FROM {source}")]
+        schema = engine.rows(f"SELECT name, coalesce(num_children, 0) FROM parquet_schema({path})")
+        rows = engine.count(f"SELECT count(*) FROM {source}") if head else None
+    except Rejected as error:
+        cause = "it is cut short, or is not Parquet" if "magic bytes" in error.message else error.message
+        raise MalformedTable(f"{file.label} cannot be read as Parquet: {cause}", file=file.label) from error
+    fields = tuple(
+        Field(name, storage, kind_of(storage), "parquet", storage.lower())
+        for name, storage in zip(unique_names(_top_level(schema)), types, strict=True)
+    )
+    aliases = ", ".join(f"c{index}" for index in range(len(fields)))
+    return Scan(fields, f"SELECT * FROM {source} AS file({aliases}) {paging(head, 0)}", rows=rows)
+
+
+def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:
+    """The names as written. DuckDB's own would rename one of `id` and `ID`."""
+    nested = 0
+    for name, children in schema[1:]:
+        if nested:
+            nested -= 1
+        else:
+            yield name
+        nested += children
+
+
+def kind_of(storage: str) -> Kind:
+    if storage.endswith("]") or storage.startswith(("STRUCT", "MAP", "JSON", "VARIANT")):
+        return "nested"
+    if storage.endswith(("INT", "INTEGER")) or storage.startswith("DECIMAL"):
+        return "number"
+    if storage.startswith(("DATE", "TIMESTAMP")):
+        return "time"
+    kinds: dict[str, Kind] = {"FLOAT": "float", "DOUBLE": "float", "BOOLEAN": "boolean", "VARCHAR": "text"}
+    return kinds.get(storage, "other")

@@ -1,0 +1,94 @@
+"""What every reader is given, and what it gives back."""
+
+import gzip
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal, cast
+
+import msgspec
+
+from lakefuse.tables.engine import Engine
+
+Kind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
+UNNAMED = "(unnamed)"
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    label: str
+    gzipped: bool = False
+
+    def open(self) -> BinaryIO:
+        return cast(BinaryIO, gzip.open(self.path)) if self.gzipped else self.path.open("rb")
+
+    def start(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(4096)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column as a file holds it."""
+
+    name: str
+    storage: str = "VARCHAR"  # The SQL type of its values.
+    kind: Kind | None = "text"  # None if no value shows it.
+    format: str | None = None  # Set by formats that tell null from empty text and have types.
+    declared: str | None = None  # The type, in that format's terms.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`query` gives the file's rows in order, with the fields as c0, c1 and so on."""
+
+    fields: tuple[Field, ...]
+    query: str
+    notes: tuple[str, ...] = ()
+    rows: int | None = None  # Without blank ones. Always known for a scan of the head.
+    grid: bool = False  # As in a spreadsheet, blank rows and blank unnamed columns are only layout.
+    crlf: bool = False
+    slowly: Callable[[], str] | None = None  # Gives another query if DuckDB rejects the first.
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Numbers the repeats of a name, so that columns with the same name match by position."""
+    written = [name or UNNAMED for name in names]
+    reserved = set(written)
+    result: dict[str, None] = {}
+    for name in written:
+        candidate, number = name, 1
+        while candidate in result or (number > 1 and candidate in reserved):
+            number += 1
+            candidate = f"{name} ({number})"
+        result[candidate] = None
+    return list(result)
+
+
+class Spool:
+    """Carries rows that Python parsed to DuckDB, through a file, so that memory stays bounded."""
+
+    def __init__(
+        self, engine: Engine, rows: Iterable[Sequence[str | None]], head: int | None, *, grid: bool
+    ) -> None:
+        self.rows = 0
+        self._grid = grid
+        path = engine.new_file()
+        encode = msgspec.json.Encoder().encode
+        longest = 1 << 20
+        with path.open("wb") as stream:
+            for row in rows if head != 0 else ():
+                longest = max(longest, stream.write(encode(row) + b"\n"))
+                self.rows += not grid or any(row)
+                if self.rows == head:
+                    break
+        self._source = (
+            f"read_json({engine.file(path)}, format = 'newline_delimited', records = false,"
+            f" columns = {{cells: 'VARCHAR[]'}}, maximum_object_size = {longest}, hive_partitioning = false)"
+        )
+
+    def query(self, width: int) -> str:
+        cell = "nullif(cells[{}], '')" if self._grid else "cells[{}]"
+        columns = ", ".join(f"{cell.format(index + 1)} AS c{index}" for index in range(width))
+        return f"SELECT {columns} FROM {self._source}"

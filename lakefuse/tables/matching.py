@@ -1,0 +1,188 @@
+"""Pairs the columns of two loaded tables, chooses a key, and pairs their rows."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from lakefuse.tables.engine import Engine
+from lakefuse.tables.equality import Pair
+from lakefuse.tables.loading import Loaded, Stored
+
+_GLANCE = 2048  # Rows in which most columns already show a repeat.
+
+
+def _values(pairs: Sequence[Pair], table: str) -> str:
+    return ", ".join(f"{pair.value(table)} AS k{index}" for index, pair in enumerate(pairs))
+
+
+def _joined(count: int, left: str, right: str) -> str:
+    return " AND ".join(f"{left}.k{index} IS NOT DISTINCT FROM {right}.k{index}" for index in range(count))
+
+
+def _numbered(count: int) -> str:
+    return ", ".join(f"k{index}" for index in range(count))
+
+
+class Matcher:
+    def __init__(self, engine: Engine, old: Loaded, new: Loaded) -> None:
+        self._engine = engine
+        self.old, self.new = old, new
+        self._from = {"o": f"{old.sql} AS o", "n": f"{new.sql} AS n"}
+        self._repeats: dict[tuple[Pair, ...], str | None] = {}
+        names = set(new.names)
+        self._partners = {column.name: column for column in old.columns if column.name in names}
+        for column in self.added:
+            alike = [other for other in self.removed if other.name.casefold() == column.name.casefold()]
+            if alike:
+                self._partners[column.name] = alike[0]
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """The columns that both tables have, in the order of the new one."""
+        return [
+            Pair(self._partners[column.name], column, self.old.crlf != self.new.crlf)
+            for column in self.new.columns
+            if column.name in self._partners
+        ]
+
+    @property
+    def added(self) -> list[Stored]:
+        return [column for column in self.new.columns if column.name not in self._partners]
+
+    @property
+    def removed(self) -> list[Stored]:
+        paired = set(self._partners.values())
+        return [column for column in self.old.columns if column not in paired]
+
+    def named(self, names: Sequence[str]) -> list[Pair] | None:
+        """The pairs with these names in either table, if all of them are paired."""
+        known = {pair.old.name: pair for pair in self.pairs} | {pair.name: pair for pair in self.pairs}
+        return [known[name] for name in names] if all(name in known for name in names) else None
+
+    def find_renames(self, key: Sequence[Pair]) -> bool:
+        """Pairs each added column with a removed one that has the same values, row for row if there is a key."""
+        added, removed = self.added, self.removed
+        if not (added and removed):
+            return False
+
+        def fingerprints(columns: Sequence[Stored], table: str) -> list[int | None]:
+            source, row = self._from[table], ""
+            if key:
+                source = f"{self._from['o']} JOIN {self._from['n']} ON {self._on(key)}"
+                row = ", o.rowid"
+            sums = ", ".join(
+                f"sum(CASE WHEN {column.text(table)} <> '' THEN hash({column.text(table)}{row}) END)"
+                for column in columns
+            )
+            return list(self._engine.rows(f"SELECT {sums} FROM {source}")[0])
+
+        waiting = fingerprints(removed, "o")
+        for column, fingerprint in zip(added, fingerprints(added, "n"), strict=True):
+            if fingerprint is not None and fingerprint in waiting:
+                index = waiting.index(fingerprint)
+                self._partners[column.name], waiting[index] = removed[index], None
+        return len(self.added) < len(added)
+
+    def repeats_in(self, key: Sequence[Pair]) -> str | None:
+        """The table, "o" or "n", in which two rows share a value of this key."""
+        columns = tuple(key)
+        if columns not in self._repeats:
+            limits = (f"LIMIT {_GLANCE}", "") if max(self.old.rows, self.new.rows) > _GLANCE else ("",)
+            self._repeats[columns] = next(
+                (table for limit in limits for table in "on" if self._has_repeat(key, table, limit)), None
+            )
+        return self._repeats[columns]
+
+    def _has_repeat(self, key: Sequence[Pair], table: str, limit: str) -> bool:
+        rows = f"SELECT {_values(key, table)} FROM {self._from[table]} {limit}"
+        return bool(
+            self._engine.rows(
+                f"SELECT 1 FROM ({rows}) GROUP BY {_numbered(len(key))} HAVING count(*) > 1 LIMIT 1"
+            )
+        )
+
+    def repeated_value(self, key: Sequence[Pair], table: str) -> tuple[str | None, ...]:
+        shown = ", ".join(f"min({(pair.old if table == 'o' else pair.new).shown(table)})" for pair in key)
+        groups = ", ".join(pair.value(table) for pair in key)
+        return self._engine.rows(
+            f"SELECT {shown} FROM {self._from[table]} GROUP BY {groups}"
+            " HAVING count(*) > 1 ORDER BY min(rowid) LIMIT 1"
+        )[0]
+
+    def choose_key(self) -> list[Pair]:
+        """The leftmost unique column, else a composite with no column to spare, else nothing."""
+        pairs = self.pairs
+        for pair in pairs:
+            if not self.repeats_in([pair]):
+                return [pair]
+        if len(pairs) < 2 or self.repeats_in(pairs):
+            return []
+        # What a table is partitioned by tends to identify its rows, and fractions tend to measure them.
+        ranked = sorted(pairs, key=lambda pair: (not pair.new.partition, pair.new.field.kind == "float"))
+        length = bisect_left(range(len(ranked)), True, lo=2, key=lambda n: not self.repeats_in(ranked[:n]))
+        key = ranked[:length]
+        # Of a name and its code, the code is the less likely to be edited.
+        for pair in sorted(key[:-1], key=self._width, reverse=True):
+            rest = [other for other in key if other != pair]
+            if not self.repeats_in(rest):
+                key = rest
+        return [pair for pair in pairs if pair in key]
+
+    def _width(self, pair: Pair) -> int:
+        return self._engine.count(f"SELECT sum(strlen({pair.new.text('n')})) FROM {self._from['n']}")
+
+    def differences(self, key: Sequence[Pair]) -> str:
+        """A table with a row for each row that differs.
+
+        `old` and `new` are its rowids, null on the side that lacks it. `cells` indexes the pairs that differ.
+        """
+        compared = [(index, pair.differs()) for index, pair in enumerate(self.pairs) if pair not in key]
+        marks = ", ".join(f"CASE WHEN {differs} THEN {index} END" for index, differs in compared)
+        cells = f"CASE WHEN o.rowid IS NOT NULL AND n.rowid IS NOT NULL THEN list_distinct([{marks}]) END"
+        select = f"SELECT o.rowid AS old, n.rowid AS new, ({cells})::INTEGER[] AS cells"
+        if key and not self.repeats_in(key):
+            wanted = " OR ".join(
+                ["o.rowid IS NULL", "n.rowid IS NULL", *(differs for _, differs in compared)]
+            )
+            return self._engine.store(
+                f"{select} FROM {self._from['o']} FULL JOIN {self._from['n']} ON {self._on(key)} WHERE {wanted}"
+            )
+        return self._engine.store(
+            f"{select} FROM {self._leftovers(key)} AS m"
+            f" LEFT JOIN {self._from['o']} ON o.rowid = m.old LEFT JOIN {self._from['n']} ON n.rowid = m.new"
+        )
+
+    def _leftovers(self, key: Sequence[Pair]) -> str:
+        """Cancels equal rows one for one, then pairs what remains wherever a key is left once on each side."""
+        pairs = self.pairs
+        rows = {table: f"SELECT rowid AS id FROM {source}" for table, source in self._from.items()}
+        if pairs:
+            columns = _numbered(len(pairs))
+            surplus = self._engine.store(
+                f"SELECT {columns}, sum(side)::BIGINT AS surplus FROM ("
+                f"SELECT {_values(pairs, 'o')}, -1 AS side FROM {self._from['o']} UNION ALL "
+                f"SELECT {_values(pairs, 'n')}, 1 FROM {self._from['n']}) GROUP BY {columns} HAVING sum(side) <> 0"
+            )
+            for table, sign in (("o", "-"), ("n", "+")):
+                rows[table] = (
+                    f"SELECT r.id FROM (SELECT rowid AS id, {_values(pairs, table)} FROM {self._from[table]}) AS r"
+                    f" JOIN {surplus} AS s ON {_joined(len(pairs), 'r', 's')} WHERE {sign}s.surplus > 0"
+                    f" QUALIFY row_number() OVER (PARTITION BY s.rowid ORDER BY r.id DESC) <= {sign}s.surplus"
+                )
+        if not key:
+            return self._engine.store(
+                f"SELECT id AS old, NULL::BIGINT AS new FROM ({rows['o']}) UNION ALL SELECT NULL, id FROM ({rows['n']})"
+            )
+        keyed = {
+            table: f"SELECT *, count(*) OVER (PARTITION BY {_numbered(len(key))}) AS uses FROM ("
+            f"SELECT rowid AS id, {_values(key, table)} FROM {self._from[table]} WHERE rowid IN ({rows[table]}))"
+            for table in "on"
+        }
+        # Both counts are 1 exactly when they add up to 2, and one equality keeps this a hash join.
+        return self._engine.store(
+            f"SELECT a.id AS old, b.id AS new FROM ({keyed['o']}) AS a FULL JOIN ({keyed['n']}) AS b"
+            f" ON {_joined(len(key), 'a', 'b')} AND a.uses = 2 - b.uses"
+        )
+
+    @staticmethod
+    def _on(key: Sequence[Pair]) -> str:
+        return " AND ".join(pair.same() for pair in key)

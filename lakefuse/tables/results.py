@@ -1,0 +1,83 @@
+"""What the functions of this package return. `msgspec.to_builtins` gives the JSON form of each."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+
+Value = str | None
+
+
+class Column(Struct, frozen=True):
+    name: str
+    type: str
+    inferred: bool = False  # The format has no types, so this is the narrowest that fits every value.
+
+
+class Shape(Struct, frozen=True):
+    columns: tuple[Column, ...]
+    rows: int
+    notes: tuple[str, ...] = ()
+
+
+class Page(Struct, frozen=True):
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Value, ...], ...]
+    more: bool
+    notes: tuple[str, ...] = ()
+
+
+class Finding(Struct, frozen=True):
+    file: str
+    row: int
+    values: dict[str, Value]
+
+
+class Findings(Struct, frozen=True):
+    count: int
+    examples: tuple[Finding, ...]
+
+
+class Summary(Struct, frozen=True):
+    columns_added: int = 0
+    columns_removed: int = 0
+    columns_changed: int = 0
+    rows_added: int = 0
+    rows_removed: int = 0
+    values_changed: int = 0
+
+    @property
+    def identical(self) -> bool:
+        return not any(structs.astuple(self))
+
+
+class ColumnChange(Struct, frozen=True, omit_defaults=True):
+    name: str
+    change: Literal["added", "removed", "renamed", "retyped"]
+    old_name: str | None = None
+    old_type: str | None = None
+    new_type: str | None = None
+
+
+class RowChange(Struct, frozen=True):
+    key: dict[str, Value]
+    change: Literal["added", "removed"]
+
+
+class CellChange(Struct, frozen=True):
+    key: dict[str, Value]
+    column: str
+    old: Value
+    new: Value
+
+
+class Comparison(Struct, frozen=True):
+    key: tuple[str, ...]
+    summary: Summary
+    columns: tuple[ColumnChange, ...] = ()
+    rows: tuple[RowChange, ...] = ()
+    cells: tuple[CellChange, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

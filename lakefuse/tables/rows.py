@@ -1,0 +1,101 @@
+"""Questions about the rows of one table."""
+
+from collections.abc import Mapping, Sequence
+
+from lakefuse.errors import InvalidValue
+from lakefuse.tables.engine import Engine, literal, open_engine, paging
+from lakefuse.tables.equality import Pair
+from lakefuse.tables.formats.scan import Field
+from lakefuse.tables.loading import Loaded, Loader, Stored, load
+from lakefuse.tables.results import Finding, Findings, Page
+from lakefuse.tables.source import Source, as_table
+
+
+def preview(source: Source, *, limit: int = 100, offset: int = 0) -> Page:
+    """Rows in the order of the files. Reads little more than it shows, so later files' columns are absent."""
+    paging(limit, offset)
+    wanted = min(offset + limit + 1, 1 << 60)
+    with open_engine() as engine:
+        loader = Loader(engine, as_table(source))
+        for part in loader.parts:
+            if (scan := loader.add(part, head=wanted)) and (wanted := wanted - (scan.rows or 0)) <= 0:
+                break
+        return _page(engine, loader.load(), "true", limit, offset)
+
+
+def find_rows(source: Source, key: Mapping[str, str], *, limit: int = 100) -> Page:
+    """The rows whose cells equal these texts, by the rules of `compare`."""
+    with open_engine() as engine:
+        table = load(engine, as_table(source))
+        return _page(engine, table, _matching(table, key), limit, 0)
+
+
+def _matching(table: Loaded, key: Mapping[str, str]) -> str:
+    """An SQL condition on the table, called `n`, for the rows with this key."""
+    _require(list(key))
+    pairs = [Pair(Stored(Field(name), f"k{index}"), table.column(name)) for index, name in enumerate(key)]
+    wanted = ", ".join(f"{literal(value or None)} AS k{index}" for index, value in enumerate(key.values()))
+    return " AND ".join(
+        f"{pair.value('n')} IS NOT DISTINCT FROM (SELECT {pair.value('o')} FROM (SELECT {wanted}) AS o)"
+        for pair in pairs
+    )
+
+
+def duplicate_keys(source: Source, columns: Sequence[str], *, limit: int = 10) -> Findings:
+    """The rows that share their values of these columns with another row. Null equals null."""
+    _require(columns)
+    with open_engine() as engine:
+        table = load(engine, as_table(source))
+        key = [table.column(name) for name in columns]
+        ids = ", ".join(dict.fromkeys(column.id for column in key))
+        same = " AND ".join(f"n.{column.id} IS NOT DISTINCT FROM r.{column.id}" for column in key)
+        found = (
+            f"SELECT n.rowid AS id, r.first AS rank FROM {table.sql} AS n JOIN (SELECT {ids}, min(rowid) AS first"
+            f" FROM {table.sql} GROUP BY {ids} HAVING count(*) > 1) AS r ON {same}"
+        )
+        return _findings(engine, table, key, found, limit)
+
+
+def null_cells(source: Source, columns: Sequence[str], *, limit: int = 10) -> Findings:
+    """The rows in which any of these columns is null or, in a format without nulls, empty."""
+    _require(columns)
+    with open_engine() as engine:
+        table = load(engine, as_table(source))
+        checked = [table.column(name) for name in columns]
+        null = " OR ".join(f"{column.id} IS NULL" for column in checked)
+        found = _findings(
+            engine, table, checked, f"SELECT rowid AS id, 0 AS rank FROM {table.sql} WHERE {null}", limit
+        )
+    nulls = {column.name: None if column.field.format else "" for column in checked}
+    examples = (
+        Finding(
+            each.file, each.row, {name: null for name, null in nulls.items() if each.values[name] == null}
+        )
+        for each in found.examples
+    )
+    return Findings(found.count, tuple(examples))
+
+
+def _require(columns: Sequence[str]) -> None:
+    if not columns:
+        raise InvalidValue("name at least one column")
+
+
+def _page(engine: Engine, table: Loaded, condition: str, limit: int, offset: int) -> Page:
+    shown = ", ".join(column.shown("n") for column in table.columns)
+    rows = engine.rows(f"SELECT {shown} FROM {table.sql} AS n WHERE {condition} {paging(limit + 1, offset)}")
+    return Page(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
+
+
+def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: str, limit: int) -> Findings:
+    found = engine.store(query)
+    shown = ", ".join(column.shown("n") for column in columns)
+    examples = []
+    for rowid, part, *values in engine.rows(
+        f"SELECT n.rowid, n.part, {shown} FROM (SELECT * FROM {found} ORDER BY rank, id {paging(limit, 0)}) AS f"
+        f" JOIN {table.sql} AS n ON n.rowid = f.id ORDER BY f.rank, f.id"
+    ):
+        row = engine.count(f"SELECT count(*) FROM {table.sql} WHERE part = {part} AND rowid <= {rowid}")
+        names = (column.name for column in columns)
+        examples.append(Finding(table.parts[part].name, row, dict(zip(names, values, strict=True))))
+    return Findings(engine.count(f"SELECT count(*) FROM {found}"), tuple(examples))

@@ -1,0 +1,67 @@
+"""A table's columns and their types, and whether a new version still offers them."""
+
+from lakefuse.tables.engine import open_engine
+from lakefuse.tables.formats.parquet import kind_of
+from lakefuse.tables.loading import Stored, load
+from lakefuse.tables.results import Column, ColumnChange, Shape
+from lakefuse.tables.source import Source, as_table
+
+_DATE = r"\d{4}-\d\d-\d\d"
+# The first that fits every value is the column's type.
+_PATTERNS = {
+    "integer": r"[-+]?\d+",
+    "number": r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))",
+    "boolean": r"(?i:true|false)",
+    "date": _DATE,
+    "timestamp": _DATE + r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?",
+}
+_FAMILIES = {"integer": "number", "float": "number", "date": "time", "timestamp": "time"}
+
+
+def shape(source: Source) -> Shape:
+    with open_engine() as engine:
+        table = load(engine, as_table(source))
+
+        def describe(column: Stored) -> Column:
+            if column.field.format:
+                return Column(column.name, column.field.declared or "empty")
+            values = f"SELECT 1 FROM {table.sql} WHERE {column.id} IS NOT NULL"
+            if not engine.rows(f"{values} LIMIT 1"):
+                return Column(column.name, "empty", inferred=True)
+            fitting = (
+                name
+                for name, pattern in _PATTERNS.items()
+                if not engine.rows(
+                    f"{values} AND NOT regexp_full_match({column.id}, ' *({pattern}) *') LIMIT 1"
+                )
+            )
+            return Column(column.name, next(fitting, "text"), inferred=True)
+
+        return Shape(tuple(map(describe, table.columns)), table.rows, table.notes)
+
+
+def incompatibilities(old: Shape, new: Shape) -> list[ColumnChange]:
+    """The columns of `old` that `new` has dropped or retyped."""
+    now = {column.name: column for column in new.columns}
+    changes = []
+    for before in old.columns:
+        after = now.get(before.name)
+        if after is None:
+            changes.append(ColumnChange(before.name, "removed"))
+        elif not _fits(before, after):
+            changes.append(ColumnChange(before.name, "retyped", old_type=before.type, new_type=after.type))
+    return changes
+
+
+def _fits(old: Column, new: Column) -> bool:
+    if old.type == new.type or "empty" in (old.type, new.type):
+        return True
+    if not (old.inferred or new.inferred):
+        return False
+    # An inferred type reflects only today's values: prices may all be whole, and names may all be digits.
+    return _family(old) == _family(new) or (new.inferred and _family(old) == "text")
+
+
+def _family(column: Column) -> str:
+    name = column.type if column.type in (*_PATTERNS, "text") else kind_of(column.type.upper())
+    return _FAMILIES.get(name, name)

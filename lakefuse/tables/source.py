@@ -1,0 +1,168 @@
+"""Which files make up a table, decided from names alone."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from lakefuse.tables.errors import NotATable, printable, reading
+
+_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+}
+# Spark gives these suffixes to its JSON Lines and text output, but most files that bear them are no tables.
+_UNCERTAIN = ("", ".json", ".txt")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Location = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def _suffix(name: str) -> str:
+    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+
+
+def format_of(name: str) -> str | None:
+    return _FORMATS.get(_suffix(name))
+
+
+def is_table_name(name: str) -> bool:
+    return format_of(name) is not None
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """Hadoop's convention, which covers _SUCCESS, _temporary and checksum files."""
+    return name.startswith((".", "_")) and "=" not in name
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file. A callable `path` is called only if the file has to be read."""
+
+    name: str
+    path: Path | Callable[[], Path]
+    content_id: str | None = None
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that the file's `column=value` directories give to each of its rows."""
+        pairs = (directory.partition("=") for directory in printable(self.name).split("/")[:-1])
+        return {
+            unquote(column, errors="backslashreplace"): (
+                None if value in ("", _NULL_PARTITION) else unquote(value, errors="backslashreplace")
+            )
+            for column, equals, value in pairs
+            if column and equals
+        }
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file, or a directory of files. `name` is how messages refer to it."""
+
+    name: str
+    parts: tuple[Part, ...]
+    directory: bool = False
+
+    @classmethod
+    def file(cls, name: str, path: Path | Callable[[], Path], content_id: str | None = None) -> "Table":
+        return cls(name, (Part(name.rpartition("/")[2], path, content_id),))
+
+    @classmethod
+    def of(cls, name: str, parts: Iterable[Part]) -> "Table":
+        kept = []
+        for part in parts:
+            names = part.name.split("/")
+            if names[0] == "_delta_log":
+                raise _delta_table(name)
+            if not any(map(_is_bookkeeping, names)):
+                kept.append(part)
+        return cls(name, tuple(sorted(kept, key=lambda part: part.name)), directory=True)
+
+    @classmethod
+    def at(
+        cls,
+        path: Location,
+        *,
+        name: str | None = None,
+        content_id: Callable[[Path], str | None] | None = None,
+        follow_links: bool = True,
+    ) -> "Table":
+        root = Path(os.fsdecode(path))
+        name = name or str(root)
+        with reading(printable(name)):
+            if not follow_links and root.is_symlink():
+                raise NotATable(f"{printable(name)} is a symbolic link")
+            root.stat()
+            if not root.is_dir():
+                return cls(name, (Part(root.name, root),))
+            if (root / "_delta_log").is_dir():
+                raise _delta_table(name)
+            files = list(_walk(root, follow_links, ()))
+        identify = content_id or (lambda _: None)
+        return cls.of(name, (Part(str(file.relative_to(root)), file, identify(file)) for file in files))
+
+    def label(self, part: Part) -> str:
+        """How messages refer to one of its files."""
+        return printable(f"{self.name.rstrip('/')}/{part.name}" if self.directory else self.name)
+
+    def data_parts(self) -> tuple[Part, ...]:
+        """Its files, without the likes of a README that lies among them."""
+        if not self.directory:
+            return self.parts
+        certain = any(is_table_name(part.name) for part in self.parts)
+        return tuple(
+            part
+            for part in self.parts
+            if is_table_name(part.name)
+            or (_suffix(part.name) in _UNCERTAIN and (part.partition or not certain))
+        )
+
+
+Source = Table | Location
+
+
+def as_table(source: Source) -> Table:
+    return source if isinstance(source, Table) else Table.at(source)
+
+
+def is_table(source: Source) -> bool:
+    try:
+        table = as_table(source)
+    except NotATable:
+        return False
+    return bool(table.parts) and all(
+        is_table_name(part.name) and all("=" in directory for directory in part.name.split("/")[:-1])
+        for part in table.parts
+    )
+
+
+def _delta_table(name: str) -> NotATable:
+    return NotATable(
+        f"{printable(name)} is a Delta table, whose files include rows that it has deleted",
+        hint="export the version that you want as Parquet",
+    )
+
+
+def _walk(directory: Path, follow_links: bool, above: tuple[tuple[int, int], ...]) -> Iterator[Path]:
+    status = directory.stat()
+    identity = (status.st_dev, status.st_ino)
+    if identity in above:
+        raise NotATable(f"{printable(str(directory))} is a symbolic link to a directory above it")
+    with os.scandir(directory) as listing:
+        entries = [entry for entry in listing if not _is_bookkeeping(entry.name)]
+    for entry in entries:
+        if entry.is_symlink() and not follow_links:
+            raise NotATable(f"{printable(entry.name)} is a symbolic link")
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), follow_links, (*above, identity))
+        elif entry.is_file() or entry.is_symlink():
+            yield Path(entry.path)
