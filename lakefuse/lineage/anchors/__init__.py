@@ -1,0 +1,1 @@
+"""Anchors: append-only places outside the store that hold the hashes of family trees."""

@@ -1,0 +1,51 @@
+"""Adding a dataset's family tree to an anchor."""
+
+import errno
+from collections.abc import Callable
+
+import msgspec
+
+from lakefuse.errors import LakeError, NotFound
+from lakefuse.lineage.anchors.base import MARKS_PER_RECORD, Anchor
+from lakefuse.lineage.anchors.verdict import Inquiry, Verdict, mark
+from lakefuse.lineage.family.model import Evidence
+
+
+class Tampered(LakeError):
+    code = "tampered"
+    errno = errno.ECANCELED
+    hint = "restore the store from a copy; to accept a history that was replaced on purpose, use a new anchor"
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    anchor: str
+    anchored_hash: str
+    anchored_versions: int
+    added: bool
+    """False if the anchor already held this."""
+
+
+def anchor_dataset(
+    anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence], *, only_new_versions: bool = False
+) -> Receipt:
+    """Anchor a dataset as it is now, unless that contradicts what was anchored before.
+
+    With `only_new_versions`, a journal that grew without touching the dataset earns no new record.
+    """
+    inquiry = Inquiry(anchor, repo, path, examine)
+    report, versions = inquiry.report(), inquiry.evidence.tree.versions
+    if report.verdict is Verdict.TAMPERED:
+        raise Tampered(f"{repo}/{path} fails verification, so it was not anchored: {report.message}")
+    if not versions:
+        raise NotFound(f"{repo}/{path} has no committed version to anchor", hint="commit it first")
+    whole, done = inquiry.claim(len(versions)), report.anchored_versions or 0
+    known = any(record.claim == whole for record in inquiry.records)
+    if known or (only_new_versions and done == len(versions)):
+        return Receipt(anchor.address, whole.tree, len(versions), added=False)
+    # A transaction holds only so many marks. Each batch is a true record of the tree as it once was.
+    for start in range(done, len(versions), MARKS_PER_RECORD) or [done]:
+        batch = versions[start : start + MARKS_PER_RECORD]
+        anchor.append(
+            inquiry.dataset, inquiry.claim(start + len(batch)), [mark(version) for version in batch]
+        )
+    return Receipt(anchor.address, whole.tree, len(versions), added=True)

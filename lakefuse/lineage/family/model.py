@@ -1,0 +1,53 @@
+"""What a family tree holds. All text is in its JSON spelling, so that it can be hashed as it stands."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Activity(StrEnum):
+    REGISTERED = "Dataset Registered"
+    UPDATED = "Dataset Updated"
+    MERGED = "Dataset Merged"
+    DELETED = "Dataset Deleted"
+
+
+class Version(msgspec.Struct, frozen=True):
+    label: str
+    commit: str
+    parents: tuple[str, ...]
+    """Labels. The first is the version that this one replaced on its branch."""
+    branch: str
+    author: str
+    committer: str
+    time: str
+    activity: Activity
+    message: str
+    content_id: str | None
+    """None where the dataset does not exist."""
+
+
+class FamilyTree(msgspec.Struct, frozen=True):
+    repo: str
+    repo_id: str
+    path: str
+    versions: tuple[Version, ...]
+    """In the order in which the repo recorded them, so a tree only ever grows at its end."""
+
+
+class Damage(msgspec.Struct, frozen=True):
+    """Something in the store that is missing, or does not match its hash."""
+
+    message: str
+    version: str | None = None
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """What the store itself says of a dataset, as far as it could be read and checked."""
+
+    store: str
+    tree: FamilyTree
+    """Its `repo_id` is empty if the store has no such repo."""
+    journal: tuple[str, ...]
+    """The hash of each entry of the repo's journal."""
+    damage: Damage | None = None
