@@ -30,6 +30,8 @@ _BROKEN_TRANSFER = (
 class GoogleStorage(remote.RemoteStorage):
     def __init__(self, url: str, endpoint_url: str | None = None) -> None:
         super().__init__(url)
+        # Otherwise the SDK asks for the bucket's location in the background, only to label its traces.
+        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         try:
             client = Client(
                 project=None,

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError
@@ -46,7 +46,7 @@ class LocalStorage(Storage):
                 remaining = max(status.st_size - start, 0)
                 data = _read(file, start, remaining if length is None else min(length, remaining))
                 # Looking after the read also catches a write that overlapped it.
-                if version is not None and _version(os.fstat(file)) != version:
+                if version is not None and version_of(os.fstat(file)) != version:
                     raise SourceChanged(f"{self.url}/{key} has changed since it was imported")
                 return data
         except OSError as error:
@@ -96,10 +96,15 @@ class LocalStorage(Storage):
         return ours
 
     def list(self, prefix: str = "") -> Iterator[Listed]:
-        return self.scan(prefix, lambda key: None)
+        for key, status in self.walk(prefix):
+            if stat.S_ISREG(status.st_mode):
+                yield Listed(key, status.st_size, status.st_mtime_ns, version_of(status))
 
-    def scan(self, prefix: str, skipped: Callable[[str], None]) -> Iterator[Listed]:
-        """As `list`, and tell `skipped` the key of each symlink or special file that is left out."""
+    def walk(self, prefix: str = "", prune: Container[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
+        """Every key below `prefix`, of any kind, with its `lstat`. A directory comes before its content.
+
+        A directory whose key is in `prune` is not entered. The caller may add it on receiving it.
+        """
         self._count("list")
         pending = [prefix]
         while pending:
@@ -108,17 +113,16 @@ class LocalStorage(Storage):
                 parents = _parts(below.removesuffix("/")) if below else ()
                 with self._directory(parents) as directory, os.scandir(directory) as entries:
                     for entry in entries:
+                        if _TEMPORARY.fullmatch(entry.name):
+                            continue
                         try:
                             status = entry.stat(follow_symlinks=False)
                         except FileNotFoundError:
                             continue
                         key = below + entry.name
-                        if stat.S_ISDIR(status.st_mode):
+                        yield key, status
+                        if stat.S_ISDIR(status.st_mode) and key not in prune:
                             pending.append(key + "/")
-                        elif not stat.S_ISREG(status.st_mode):
-                            skipped(key)
-                        elif not _TEMPORARY.fullmatch(entry.name):
-                            yield Listed(key, status.st_size, status.st_mtime_ns, _version(status))
             except OSError as error:
                 if not self._absent(error):
                     raise self._failure("list", below, error) from error
@@ -188,7 +192,7 @@ def _parts(key: str) -> list[str]:
     return parts
 
 
-def _version(status: os.stat_result) -> str:
+def version_of(status: os.stat_result) -> str:
     # The change time is the one that `touch -r` and `rsync -t` cannot put back.
     return f"{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ino:x}-{status.st_ctime_ns:x}"
 

@@ -98,9 +98,9 @@ def test_symlinks_and_special_files_are_neither_listed_nor_read(root, tmp_path):
     (root / "file").symlink_to(tmp_path / "outside")
     (root / "directory").symlink_to(tmp_path)
     os.mkfifo(root / "fifo")
-    storage, skipped = open_storage(root), []
-    assert list(storage.scan("", skipped.append)) == []
-    assert sorted(skipped) == ["directory", "fifo", "file"]
+    storage = open_storage(root)
+    assert list(storage.list()) == []
+    assert sorted(key for key, _ in storage.walk()) == ["directory", "fifo", "file"]
     for key in ("file", "directory/outside", "fifo"):
         with pytest.raises(StoreError) as caught:
             storage.get(key)
@@ -120,3 +120,10 @@ def test_an_edit_that_restores_the_size_and_mtime_is_noticed(root):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(SourceChanged):
         storage.get("data", version=entry.version)
+
+
+def test_a_walk_does_not_enter_a_pruned_directory(root):
+    storage = open_storage(root)
+    storage.put("open/a", b"")
+    storage.put("closed/b", b"")
+    assert sorted(key for key, _ in storage.walk(prune={"closed"})) == ["closed", "open", "open/a"]
