@@ -1,0 +1,184 @@
+"""A numbered, create-only, hash-chained log in the store: the one point where machines agree."""
+
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+
+import msgspec
+
+from lakefuse.blocking import before_waiting
+from lakefuse.errors import Busy, Corrupt, StoreError, UnsupportedFormat
+from lakefuse.history.events import Event, JournalEntry
+from lakefuse.objects.model import hasher
+from lakefuse.storage.base import MissingKey, Storage
+
+BUNDLE_SIZES = (32, 1024)
+"""Bundles repeat runs of entries, so that a cold mount reads a long journal in a few requests."""
+
+_PATIENCE = 120.0
+_entry_hash = hasher("journal entry")
+_decode = msgspec.msgpack.Decoder(JournalEntry).decode
+_decode_bundle = msgspec.msgpack.Decoder(list[bytes]).decode
+
+
+class Unconfirmed(StoreError):
+    code = "unconfirmed"
+    hint = "once the store is back, `lakefuse audit` shows whether it landed; it will not be applied twice"
+
+
+def encode_entry(entry: JournalEntry) -> bytes:
+    body = msgspec.msgpack.encode(entry)
+    return _entry_hash(body) + body
+
+
+def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
+    """The entry in a slot, checked against its own hash and the one before."""
+    if _entry_hash(memoryview(stored)[32:]) != stored[:32]:
+        raise Corrupt(f"journal entry {sequence} does not match its hash")
+    try:
+        entry = _decode(memoryview(stored)[32:])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        if unknown := re.fullmatch(r"Invalid value (.*) - at `\$\.events\[\d+\]\.type`", str(error)):
+            raise UnsupportedFormat(f"journal entry {sequence} uses the feature {unknown[1]}") from None
+        raise Corrupt(f"journal entry {sequence} is malformed: {error}") from None
+    if entry.sequence != sequence or entry.previous != previous:
+        raise Corrupt(f"journal entry {sequence} does not follow from the entry before it")
+    return entry
+
+
+class Journal:
+    def __init__(
+        self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None]
+    ) -> None:
+        self.entries: list[JournalEntry] = []
+        self._storage = storage
+        self._prefix = prefix
+        self._pool = pool
+        self._apply = apply
+        self._stored: list[bytes] = []
+        self._lock = threading.RLock()
+        self._appending = threading.Lock()
+        self._bundles: set[tuple[int, int]] = set()
+
+    def key(self, sequence: int) -> str:
+        return f"{self._prefix}journal/{sequence:012d}"
+
+    def _tip(self) -> bytes:
+        return self._stored[-1][:32] if self._stored else self._prefix.encode()
+
+    def _accept(self, sequence: int, stored: bytes) -> None:
+        with self._lock:
+            if sequence == len(self.entries) + 1:
+                entry = decode_entry(stored, sequence, self._tip())
+                self._apply(entry)
+                self._stored.append(stored)
+                self.entries.append(entry)
+
+    def _get(self, key: str) -> bytes | None:
+        try:
+            return self._storage.get(key)
+        except MissingKey:
+            return None
+
+    def load(self) -> None:
+        """Read the whole journal, through bundles where there are any."""
+        directory = f"{self._prefix}bundles/"
+        for item in self._storage.list(directory):
+            if name := re.fullmatch(r"(\d{12})-([1-9]\d{0,5})", item.key[len(directory) :]):
+                self._bundles.add((int(name[1]), int(name[2])))
+        longest = dict(sorted(self._bundles))
+        chosen, first = [], 1
+        while first in longest:
+            chosen.append(self._bundle_key(first, longest[first]))
+            first += longest[first]
+        try:
+            for bundle in self._pool.map(self._get, chosen):
+                for stored in _decode_bundle(bundle or b""):
+                    self._accept(len(self.entries) + 1, stored)
+        except (msgspec.DecodeError, Corrupt):
+            pass  # Bundles are only copies. The slots tell whether the journal itself is damaged.
+        self.refresh(batch=8)
+        # A lost slot would pass for the end of the journal, and a writer would fill it again.
+        beyond = len(self.entries) + 2
+        if self._get(self.key(beyond)) is not None:
+            self.refresh()
+            if len(self.entries) < beyond:
+                raise Corrupt(f"journal entry {len(self.entries) + 1} is missing from the store")
+
+    def refresh(self, batch: int = 1) -> None:
+        """Catch up. With nothing new, this is one request."""
+        before_waiting(self.refresh)
+        while True:
+            first = len(self.entries) + 1
+            keys = [self.key(sequence) for sequence in range(first, first + batch)]
+            found = map(self._get, keys) if batch == 1 else self._pool.map(self._get, keys)
+            for sequence, stored in enumerate(found, first):
+                if stored is None:
+                    return
+                self._accept(sequence, stored)
+            batch = min(batch * 2, 32)
+
+    def append(self, who: str, decide: Callable[[int], Sequence[Event]]) -> JournalEntry | None:
+        """Record the events that `decide` gives for the state as it stands, given the entry's time.
+
+        If another writer takes the slot first, catch up and ask again. No events, no entry.
+        """
+        deadline = time.monotonic() + _PATIENCE
+        losses = 0
+        with self._appending:
+            while time.monotonic() < deadline:
+                with self._lock:
+                    sequence, previous = len(self.entries) + 1, self._tip()
+                    latest = self.entries[-1].time_ns if self.entries else 0
+                # If the state moves on while `decide` reads it, this slot is taken and its answer is void.
+                now = max(time.time_ns() // 1000 * 1000, latest + 1000)
+                events = tuple(decide(now))
+                if not events:
+                    return None
+                entry = JournalEntry(sequence, previous, os.urandom(16), now, who, events)
+                stored = encode_entry(entry)
+                if self._create(sequence, stored):
+                    self._accept(sequence, stored)
+                    return entry
+                losses += 1
+                time.sleep(random.uniform(0, 0.002 * min(losses - 1, 25)))
+                self.refresh()
+        raise Busy("other writers kept taking the journal's next slot", hint="try again")
+
+    def _create(self, sequence: int, stored: bytes) -> bool:
+        try:
+            return self._storage.create(self.key(sequence), stored)
+        except StoreError as error:
+            # The write may have landed although its reply did not.
+            try:
+                found = self._get(self.key(sequence))
+            except StoreError:
+                raise Unconfirmed(f"the store did not confirm the change: {error.message}") from None
+            if found is None:
+                raise
+            return found == stored
+
+    def _bundle_key(self, first: int, count: int) -> str:
+        return f"{self._prefix}bundles/{first:012d}-{count}"
+
+    def write_bundles(self) -> None:
+        first = 1
+        for count in reversed(BUNDLE_SIZES):
+            while first + count - 1 <= len(self.entries):
+                if (first, count) not in self._bundles:
+                    bundle = msgspec.msgpack.encode(self._stored[first - 1 : first - 1 + count])
+                    self._storage.create(self._bundle_key(first, count), bundle)
+                    self._bundles.add((first, count))
+                first += count
+
+    def read_slots(self) -> Iterator[bytes | None]:
+        """Every slot as the store holds it now, from the first to the last, with None for a gap."""
+        directory = f"{self._prefix}journal/"
+        names = [item.key[len(directory) :] for item in self._storage.list(directory)]
+        present = {int(name) for name in names if re.fullmatch(r"\d{12}", name)}
+        last = min(max(present, default=0), len(present) + 1)
+        return self._pool.map(self._get, map(self.key, range(1, last + 1)))

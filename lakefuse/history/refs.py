@@ -1,0 +1,119 @@
+"""Ref expressions, and creating and deleting branches and tags."""
+
+import re
+import time
+from bisect import bisect_right
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+
+from lakefuse.errors import AmbiguousRef, Busy, InvalidName, NameTaken, UnknownRef
+from lakefuse.history import events, graph
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded, Ref, RepoState
+from lakefuse.names import check_name
+from lakefuse.units import from_datetime
+
+_EXPRESSION = re.compile(r"([^@~^]+)(?:@([^@~^]+))?((?:[~^][0-9]{0,9})*)")
+_PREFIX = re.compile(r"[0-9a-f]{7,64}")
+
+
+def commits_with_prefix(state: RepoState, prefix: str) -> list[Recorded]:
+    if not _PREFIX.fullmatch(prefix):
+        return []
+    if len(prefix) == 64:
+        return [found] if (found := state.commits.get(bytes.fromhex(prefix))) else []
+    start = bytes.fromhex(prefix[: len(prefix) // 2 * 2])
+    return [one for one in state.order if one.id.startswith(start) and one.hex.startswith(prefix)]
+
+
+def resolve(repo: Repo, expression: str) -> Recorded:
+    """The commit that `main`, `3fa9c2d`, `main~2^2` or `main@TIME` names, as far as this machine knows."""
+    parsed = _EXPRESSION.fullmatch(expression)
+    if parsed is None:
+        raise InvalidName(
+            f"{expression!r} is not a ref", hint="give a branch, a tag or a commit id, then @TIME, ~N or ^N"
+        )
+    name, moment, steps = parsed.groups()
+    found = _at_time(repo, name, moment) if moment else _named(repo, name)
+    for sign, digits in re.findall(r"([~^])([0-9]*)", steps):
+        count = int(digits or 1)
+        parent, times = (0, count) if sign == "~" else (count - 1, min(count, 1))
+        for _ in range(times):
+            if parent >= len(found.parents):
+                raise UnknownRef(
+                    f"{expression!r} reaches a parent that does not exist", hint="see `lakefuse log`"
+                )
+            found = found.parents[parent]
+    return found
+
+
+def _named(repo: Repo, name: str) -> Recorded:
+    if ref := repo.state.refs.get(name):
+        return ref.head
+    matches = commits_with_prefix(repo.state, name.lower())
+    if len(matches) > 1:
+        raise AmbiguousRef(f"{len(matches)} commits of {repo.name} start with {name}")
+    if not matches:
+        raise UnknownRef(f"{repo.name} has no branch, tag or commit {name!r}")
+    return matches[0]
+
+
+def _at_time(repo: Repo, name: str, text: str) -> Recorded:
+    moment = parse_time(text)
+    # The journal's clock may be ahead of this machine's.
+    if moment > max(time.time_ns(), repo.journal.entries[-1].time_ns):
+        raise UnknownRef(f"{text} is in the future", hint="a bare date means the end of that day, UTC")
+    moves = repo.state.moves.get(name, [])
+    at = bisect_right(moves, moment, key=lambda move: move[0])
+    if not at or (found := moves[at - 1][1]) is None:
+        raise UnknownRef(f"{repo.name} had no branch {name!r} at {text}", hint="see `lakefuse audit`")
+    return found
+
+
+def parse_time(text: str) -> int:
+    try:
+        if "T" not in text.upper():
+            return from_datetime(datetime.combine(date.fromisoformat(text), datetime.max.time(), UTC))
+        moment = datetime.fromisoformat(text.upper())
+        return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise InvalidName(
+            f"{text!r} is not a time",
+            hint="write it like 2026-12-25T10:15:00Z, 20261225T101500Z or 2026-12-25",
+        ) from None
+
+
+def create_ref(
+    repo: Repo, who: str, created: events.RefCreated, allow: Callable[[], None] = lambda: None
+) -> None:
+    """`allow` raises to refuse. It sees the state on which the entry lands."""
+    name = check_name(created.name, "tag" if created.is_tag else "branch")
+
+    def decide(_: int) -> list[events.Event]:
+        if existing := repo.state.refs.get(name):
+            raise NameTaken(f"{repo.name} has a {'tag' if existing.is_tag else 'branch'} {name!r} already")
+        if commits_with_prefix(repo.state, name.lower()):
+            raise NameTaken(f"the name {name} would hide a commit whose id starts that way")
+        allow()
+        return [created]
+
+    repo.append(who, decide)
+
+
+def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[Ref], None]) -> None:
+    def decide(_: int) -> list[events.Event]:
+        if (ref := repo.state.refs.get(name)) is None:
+            raise UnknownRef(f"{repo.name} has no branch or tag {name!r}")
+        allow(ref)
+        return [events.RefDeleted(name)]
+
+    repo.append(who, decide)
+
+
+def require_no_orphans(repo: Repo, ref: Ref) -> None:
+    others = [other.head for other in list(repo.state.refs.values()) if other.name != ref.name]
+    if not graph.reaches(others, ref.head):
+        raise Busy(
+            f"{ref.name} has commits that no other branch or tag reaches",
+            hint="merge or tag it first, or use `lakefuse branch --delete --force`",
+        )

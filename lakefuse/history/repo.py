@@ -1,0 +1,78 @@
+"""One repo: its journal, the state that follows from it, and its objects."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from lakefuse.errors import LakeError, NotFound, UnknownRef
+from lakefuse.history.events import Event, JournalEntry
+from lakefuse.history.journal import Journal
+from lakefuse.history.state import Ref, RepoState
+from lakefuse.objects.store import Local, Objects
+from lakefuse.objects.writer import PackWriter
+from lakefuse.storage.base import Storage
+
+log = logging.getLogger(__name__)
+
+
+def repo_prefix(repo_id: str) -> str:
+    return f"repos/{repo_id}/"
+
+
+class Repo:
+    def __init__(
+        self, storage: Storage, local: Local, repo_id: str, name: str, require_writable: Callable[[], None]
+    ) -> None:
+        self.id = repo_id
+        self.name = name
+        self.storage = storage
+        self.prefix = repo_prefix(repo_id)
+        self.deleted = False
+        self.state = RepoState()
+        self.journal = Journal(storage, self.prefix, local.requests, self.state.apply)
+        self.objects = Objects(storage, self.prefix, self.state.packs, local, self.refresh)
+        self._require_writable = require_writable
+        self._tidying = threading.Lock()
+        self._is_tidy = True
+
+    def refresh(self) -> None:
+        self.journal.refresh()
+
+    def branch(self, name: str) -> Ref:
+        ref = self.state.refs.get(name)
+        if ref is None or ref.is_tag:
+            raise UnknownRef(f"{self.name} has no branch {name!r}")
+        return ref
+
+    def writer(self) -> PackWriter:
+        self.require_writable()
+        return PackWriter(self.objects)
+
+    def require_writable(self) -> None:
+        self._require_writable()
+        self.state.requirements.check("write")
+        if self.deleted:
+            raise NotFound(f"the repo {self.name} has been deleted")
+
+    def append(self, who: str, decide: Callable[[int], Sequence[Event]]) -> JournalEntry | None:
+        """See `Journal.append`. `decide` reads `state`, and raises to refuse."""
+
+        def checked(time_ns: int) -> Sequence[Event]:
+            self.require_writable()
+            return decide(time_ns)
+
+        entry = self.journal.append(who, checked)
+        self._is_tidy = False
+        return entry
+
+    def tidy(self) -> None:
+        """Write the bundles and segments that are due after this machine's entries, for cold mounts."""
+        with self._tidying:
+            if self._is_tidy or self.deleted:
+                return
+            self._is_tidy = True
+            try:
+                self.journal.write_bundles()
+                self.objects.locator.extend_segments()
+            except LakeError as error:
+                log.warning("could not write a checkpoint for %s: %s", self.name, error)

@@ -1,0 +1,136 @@
+"""A repo as its journal leaves it: refs, commits, packs and settings."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from lakefuse.errors import Corrupt, UnsupportedFormat
+from lakefuse.history import events
+from lakefuse.history.events import Access, Commit, JournalEntry
+from lakefuse.objects.model import Entry, is_directory
+from lakefuse.objects.packs import PackList
+
+FEATURES: frozenset[str] = frozenset()
+"""The optional features of the format that this version understands."""
+
+_decode_commit = msgspec.msgpack.Decoder(Commit).decode
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Recorded:
+    """A commit, with what the journal says about it."""
+
+    id: bytes
+    commit: Commit
+    parents: tuple["Recorded", ...]
+    number: int
+    """Its place among the repo's commits, from 1. Parents come before their children."""
+    sequence: int
+    """The journal entry that recorded it."""
+    event: events.Committed
+
+    @property
+    def hex(self) -> str:
+        return self.id.hex()
+
+    @property
+    def root(self) -> Entry:
+        return self.commit.root
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    name: str
+    head: Recorded
+    is_tag: bool
+    access: Access
+
+
+class Requirements:
+    """Features that the store needs, and that this version lacks."""
+
+    def __init__(self) -> None:
+        self._missing: dict[str, set[str]] = {"read": set(), "write": set(), "collect": set()}
+
+    def add(self, required: events.Required) -> None:
+        for purpose, missing in self._missing.items():
+            missing.update(set(getattr(required, purpose)) - FEATURES)
+        self.check("read")
+
+    def check(self, purpose: str) -> None:
+        if missing := self._missing[purpose]:
+            raise UnsupportedFormat(f"to {purpose} here takes the feature {', '.join(sorted(missing))}")
+
+
+class RepoState:
+    """One thread at a time applies entries. Others read without a lock, and copy a dict to iterate."""
+
+    def __init__(self) -> None:
+        self.refs: dict[str, Ref] = {}
+        self.commits: dict[bytes, Recorded] = {}
+        self.order: list[Recorded] = []
+        self.moves: defaultdict[str, list[tuple[int, Recorded | None]]] = defaultdict(list)
+        """For each name ever used, the times at which it moved, and where to. None is a deletion."""
+        self.packs = PackList()
+        self.settings = ""
+        self.access = Access(0o755, 0, 0)
+        self.reserved: dict[str, str] = {}
+        self.notes: defaultdict[str, list[tuple[JournalEntry, bytes]]] = defaultdict(list)
+        self.requirements = Requirements()
+
+    def apply(self, entry: JournalEntry) -> None:
+        try:
+            for event in entry.events:
+                self._apply(entry, event)
+        except (KeyError, msgspec.DecodeError, UnicodeError, RecursionError):
+            raise Corrupt(
+                f"journal entry {entry.sequence} holds a malformed or unknown commit or ref"
+            ) from None
+
+    def _apply(self, entry: JournalEntry, event: events.Event) -> None:
+        match event:
+            case events.PacksAdded():
+                for pack in event.packs:
+                    self.packs.add(pack)
+            case events.Committed():
+                self._add_commit(entry, event)
+            case events.RefCreated():
+                self._move(entry, Ref(event.name, self.commits[event.commit], event.is_tag, event.access))
+            case events.RefDeleted():
+                del self.refs[event.name]
+                self.moves[event.name].append((entry.time_ns, None))
+            case events.AccessChanged(name=""):
+                self.access = event.access
+            case events.AccessChanged():
+                self.refs[event.name] = replace(self.refs[event.name], access=event.access)
+            case events.Reserved():
+                self.reserved[event.branch] = event.holder
+            case events.PacksRemoved():
+                for pack_id in event.packs:
+                    self.packs.remove(pack_id)
+            case events.Configured():
+                self.settings = event.settings
+            case events.Noted():
+                self.notes[event.topic].append((entry, event.body))
+            case events.Required():
+                self.requirements.add(event)
+
+    def _add_commit(self, entry: JournalEntry, event: events.Committed) -> None:
+        commit = _decode_commit(event.commit)
+        if not is_directory(commit.root):
+            raise Corrupt(f"the commit in journal entry {entry.sequence} has no root directory")
+        parents = tuple([self.commits[parent] for parent in commit.parents])
+        identifier = events.commit_id(event.commit)
+        recorded = self.commits.get(identifier)
+        if recorded is None:
+            recorded = Recorded(identifier, commit, parents, len(self.order) + 1, entry.sequence, event)
+            self.commits[identifier] = recorded
+            self.order.append(recorded)
+        # The first commit creates its branch.
+        access = self.refs[event.branch].access if parents else self.access
+        self._move(entry, Ref(event.branch, recorded, False, access))
+
+    def _move(self, entry: JournalEntry, ref: Ref) -> None:
+        self.moves[ref.name].append((entry.time_ns, ref.head))
+        self.refs[ref.name] = ref

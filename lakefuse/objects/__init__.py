@@ -1,0 +1,1 @@
+"""Immutable, content-addressed objects: chunks, trees, the packs that hold them, index and cache."""

@@ -1,0 +1,147 @@
+"""Finding the pack that holds an object, reading as few pack indexes as will do."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from lakefuse.errors import ContentCollected, Corrupt
+from lakefuse.objects.cache import Cache
+from lakefuse.objects.index import Index
+from lakefuse.objects.packs import Kind, Pack, PackList, Placed, decode_index
+from lakefuse.objects.segments import Segments
+from lakefuse.storage.base import MissingKey, Storage
+
+_SMALL_PACK = 256 << 10
+"""Up to this size, the whole pack costs no more to fetch than its index."""
+_BATCH = 16
+
+
+class Location(NamedTuple):
+    pack: Pack
+    offset: int
+    length: int
+
+
+class Locator:
+    def __init__(
+        self,
+        storage: Storage,
+        prefix: str,
+        packs: PackList,
+        index: Index,
+        cache: Cache,
+        pool: Executor,
+        refresh: Callable[[], object],
+    ) -> None:
+        self.packs = packs
+        self.unpublished: dict[bytes, Pack] = {}
+        """Uploaded by a writer here, whose journal entry is still to come."""
+        self.segments = Segments(storage, prefix)
+        self._storage = storage
+        self._prefix = prefix
+        self._index = index
+        self._cache = cache
+        self._pool = pool
+        self._refresh = refresh
+        self._indexed: set[bytes] = set()
+
+    def key(self, pack_id: bytes) -> str:
+        return f"{self._prefix}packs/{pack_id.hex()}"
+
+    def known(self, object_id: bytes, kind: Kind) -> list[Location]:
+        """The copies that the local index knows of."""
+        found = []
+        for pack_id, offset, length in self._index.places(object_id):
+            pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id)
+            if pack is not None and pack.kind is kind:
+                found.append(Location(pack, offset, length))
+        return found
+
+    def find(self, object_id: bytes, kind: Kind) -> list[Location]:
+        found = self.known(object_id, kind) or self._search(object_id, kind, self._likely(object_id, kind))
+        if found:
+            return found
+        self._refresh()
+        self.segments.chain(reload=True)
+        if found := self._search(object_id, kind, self._likely(object_id, kind)):
+            return found
+        if kind is Kind.DATA and self._search(
+            object_id, Kind.COLLECTED, self._likely(object_id, Kind.COLLECTED)
+        ):
+            raise ContentCollected("this content was removed by garbage collection")
+        if found := self._search(object_id, kind, [self._live(kind)]):
+            return found
+        if kind is Kind.DATA and self._search(object_id, Kind.COLLECTED, [self._live(Kind.COLLECTED)]):
+            raise ContentCollected("this content was removed by garbage collection")
+        raise Corrupt(f"object {object_id.hex()[:16]} is in no readable pack")
+
+    def _live(self, kind: Kind, first: int = 0) -> list[Pack]:
+        newest_first = reversed(self.packs.recorded[first:])
+        return [pack for pack in newest_first if pack.kind is kind and pack.id in self.packs.live]
+
+    def _likely(self, object_id: bytes, kind: Kind) -> Iterator[list[Pack]]:
+        recorded = self.packs.recorded
+        if len(recorded) <= _BATCH:
+            yield self._live(kind)
+            return
+        yield self._live(kind, self.segments.covered())
+        for positions in self._pool.map(
+            lambda one: self.segments.candidates(one, object_id), self.segments.chain()
+        ):
+            named = (recorded[position] for position in positions if position < len(recorded))
+            yield [pack for pack in named if pack.kind is kind and pack.id in self.packs.live]
+
+    def _search(self, object_id: bytes, kind: Kind, groups: Iterable[list[Pack]]) -> list[Location]:
+        for group in groups:
+            waiting = [pack for pack in group if not self._is_indexed(pack)]
+            for start in range(0, len(waiting), _BATCH):
+                list(self._pool.map(self._try_index, waiting[start : start + _BATCH]))
+                if found := self.known(object_id, kind):
+                    return found
+        # Another thread may have indexed the pack meanwhile.
+        return self.known(object_id, kind)
+
+    def _is_indexed(self, pack: Pack) -> bool:
+        if pack.id not in self._indexed and self._index.has_pack(pack.id):
+            self._indexed.add(pack.id)
+        return pack.id in self._indexed
+
+    def _try_index(self, pack: Pack) -> None:
+        try:
+            self._index.add_pack(pack.id, self.contents(pack))
+        except (MissingKey, Corrupt):
+            # One damaged pack must not hide the others. If it held the object, `find` says so.
+            return
+
+    def contents(self, pack: Pack) -> list[Placed]:
+        start, length = pack.index_start, pack.size - pack.index_start
+        if start < 0:
+            raise Corrupt(f"the journal records an impossible size for pack {pack.id.hex()}")
+        if cached := self._cache.get(pack.id, start, length):
+            try:
+                return decode_index(pack, cached)
+            except Corrupt:
+                self._cache.discard(pack.id, start, length)
+        if pack.size > _SMALL_PACK:
+            return decode_index(pack, self._storage.get(self.key(pack.id), start, length))
+        whole = self._storage.get(self.key(pack.id))
+        placed = decode_index(pack, whole[start:])
+        self._cache.put(pack.id, 0, whole)
+        return placed
+
+    def learn_chunks(self, budget: int) -> None:
+        """Read up to `budget` bytes of pack indexes, newest first, so that a writer can deduplicate."""
+        chosen = []
+        for pack in self._live(Kind.DATA):
+            budget -= 0 if self._is_indexed(pack) else max(pack.size - pack.index_start, 4096)
+            if budget < 0:
+                break
+            if not self._is_indexed(pack):
+                chosen.append(pack)
+        list(self._pool.map(self._try_index, chosen))
+
+    def extend_segments(self) -> None:
+        def contents(pack: Pack) -> list[Placed]:
+            return self.contents(pack) if pack.id in self.packs.live else []
+
+        self.segments.extend(list(self.packs.recorded), contents)

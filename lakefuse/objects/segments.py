@@ -1,0 +1,142 @@
+"""Sorted, range-readable maps from id prefixes to packs, so that a cold mount needs no whole index.
+
+Segments are hints derived from the packs. A missing or damaged one costs time, never data.
+"""
+
+import re
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from lakefuse.errors import Corrupt
+from lakefuse.objects.packs import Pack, Placed
+from lakefuse.storage.base import MissingKey, Storage
+
+_PREFIX = 8
+_RECORD = _PREFIX + 4
+_BUCKET = struct.Struct(">II")
+_BUCKET_RECORDS = 1024
+_TAIL_PACKS = 48
+_TAIL_OBJECTS = 30_000
+_NAME = re.compile(r"(\d{10})-(\d{10})-([01]\d)")
+
+
+class Segment(NamedTuple):
+    first: int
+    end: int
+    bits: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.first:010d}-{self.end:010d}-{self.bits:02d}"
+
+
+def _bucket_of(record: bytes, bits: int) -> int:
+    return int.from_bytes(record[:4], "big") >> (32 - bits)
+
+
+def _records(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + _RECORD] for at in range(0, len(data), _RECORD))
+
+
+class Segments:
+    def __init__(self, storage: Storage, prefix: str) -> None:
+        self._storage = storage
+        self._prefix = f"{prefix}segments/"
+        self._chain: list[Segment] | None = None
+        self._get = lru_cache(maxsize=1024)(self._fetch)
+
+    def _fetch(self, segment: Segment, start: int, length: int) -> bytes:
+        return self._storage.get(self._prefix + segment.name, start, length) if length > 0 else b""
+
+    def _listed(self) -> list[Segment]:
+        names = (_NAME.fullmatch(item.key[len(self._prefix) :]) for item in self._storage.list(self._prefix))
+        return [Segment(int(name[1]), int(name[2]), int(name[3])) for name in names if name]
+
+    def chain(self, *, reload: bool = False) -> list[Segment]:
+        """The fewest segments that cover the packs from the first on, without a gap."""
+        if self._chain is None or reload:
+            longest = {segment.first: segment for segment in sorted(self._listed())}
+            chain, covered = [], 0
+            while (segment := longest.get(covered)) and segment.end > covered:
+                chain.append(segment)
+                covered = segment.end
+            self._chain = chain
+        return self._chain
+
+    def covered(self) -> int:
+        chain = self.chain()
+        return chain[-1].end if chain else 0
+
+    def candidates(self, segment: Segment, object_id: bytes) -> list[int]:
+        """Positions of the packs in `segment` that may hold the object."""
+        header_size = _BUCKET.size << segment.bits
+        bucket = _bucket_of(object_id, segment.bits)
+        try:
+            header = self._get(segment, 0, header_size)
+            start = _BUCKET.unpack_from(header, (bucket - 1) * _BUCKET.size)[0] if bucket else 0
+            end = _BUCKET.unpack_from(header, bucket * _BUCKET.size)[0]
+            data = self._get(segment, header_size + start * _RECORD, (end - start) * _RECORD)
+        except (MissingKey, struct.error):
+            return []
+        wanted = object_id[:_PREFIX]
+        return [int.from_bytes(item[_PREFIX:], "big") for item in _records(data) if item.startswith(wanted)]
+
+    def extend(self, packs: list[Pack], contents: Callable[[Pack], list[Placed]]) -> None:
+        """Cover the newest packs if they are many, folding in earlier segments of no greater weight."""
+        if not self._is_due(packs):
+            return
+        chain = list(self.chain(reload=True))
+        if not self._is_due(packs):
+            return
+        first = self.covered()
+        records = [
+            placed.id[:_PREFIX] + position.to_bytes(4, "big")
+            for position in range(first, len(packs))
+            for placed in contents(packs[position])
+        ]
+        while chain and sum(pack.count for pack in packs[chain[-1].first : first]) <= 2 * len(records):
+            earlier = chain.pop()
+            records.extend(self._read_whole(earlier))
+            first = earlier.first
+        segment = Segment(first, len(packs), min(19, (len(records) // _BUCKET_RECORDS).bit_length()))
+        self._storage.create(self._prefix + segment.name, _encode(records, segment.bits))
+        self._chain = [*chain, segment]
+
+    def _is_due(self, packs: list[Pack]) -> bool:
+        def is_long(tail: list[Pack]) -> bool:
+            return len(tail) >= _TAIL_PACKS or sum(pack.count for pack in tail) >= _TAIL_OBJECTS
+
+        return is_long(packs) and is_long(packs[self.covered() :])
+
+    def _read_whole(self, segment: Segment) -> Iterator[bytes]:
+        data = self._storage.get(self._prefix + segment.name)
+        header_size = _BUCKET.size << segment.bits
+        start = header_size
+        for count, checksum in _BUCKET.iter_unpack(data[:header_size].ljust(header_size, b"\xff")):
+            bucket = data[start : header_size + count * _RECORD]
+            if zlib.crc32(bucket) != checksum:
+                raise Corrupt(f"{self._prefix}{segment.name} is damaged", hint="it is safe to delete")
+            yield from _records(bucket)
+            start += len(bucket)
+
+    def remove_superseded(self) -> None:
+        covered = self.chain(reload=True)
+        for segment in self._listed():
+            if segment not in covered and segment.end <= self.covered():
+                self._storage.delete(self._prefix + segment.name)
+
+
+def _encode(records: list[bytes], bits: int) -> bytes:
+    buckets: defaultdict[int, list[bytes]] = defaultdict(list)
+    for record in records:
+        buckets[_bucket_of(record, bits)].append(record)
+    header, bodies, count = [], [], 0
+    for bucket in range(1 << bits):
+        bodies.append(b"".join(sorted(buckets[bucket])))
+        count += len(buckets[bucket])
+        header.append(_BUCKET.pack(count, zlib.crc32(bodies[-1])))
+    return b"".join(header + bodies)

@@ -1,0 +1,129 @@
+"""Reading a repo's objects, each checked against its hash."""
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from lakefuse.blocking import before_waiting
+from lakefuse.errors import Corrupt, LakeError
+from lakefuse.objects.cache import Cache
+from lakefuse.objects.fetcher import Fetcher
+from lakefuse.objects.index import Index
+from lakefuse.objects.locator import Locator
+from lakefuse.objects.outside import Outside
+from lakefuse.objects.packs import Kind, PackList, decode_object
+from lakefuse.storage.base import MissingKey, Storage
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_DECODED_LIMIT = 12 << 20
+"""In encoded bytes. Decoded, they take about five times as much."""
+
+
+class Decoded:
+    """Recently used metadata objects, in their decoded form."""
+
+    def __init__(self) -> None:
+        self._held: OrderedDict[tuple[bytes, object], tuple[Any, int]] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: tuple[bytes, object]) -> tuple[Any, int] | None:
+        with self._lock:
+            found = self._held.get(key)
+            if found is not None:
+                self._held.move_to_end(key)
+            return found
+
+    def put(self, key: tuple[bytes, object], value: object, size: int) -> None:
+        size += 100
+        with self._lock:
+            if key not in self._held:
+                self._held[key] = value, size
+                self._size += size
+            while self._size > _DECODED_LIMIT and len(self._held) > 1:
+                self._size -= self._held.popitem(last=False)[1][1]
+
+
+class Local:
+    """What all repos share on this machine: the index, the caches and the threads that fill them."""
+
+    def __init__(self, directory: Path, cache_size: int) -> None:
+        self.index = Index(directory / "index")
+        self.cache = Cache(directory / "cache", cache_size)
+        self.decoded = Decoded()
+        self.requests = ThreadPoolExecutor(16, "request")
+        """For single requests to the store. Its tasks never wait for other tasks."""
+        self.background = ThreadPoolExecutor(4, "background")
+        self.outside = Outside(self.cache, self.background)
+
+    def close(self) -> None:
+        self.background.shutdown(cancel_futures=True)
+        self.requests.shutdown()
+        self.index.close()
+
+
+class Objects:
+    def __init__(
+        self, storage: Storage, prefix: str, packs: PackList, local: Local, refresh: Callable[[], object]
+    ) -> None:
+        self.storage = storage
+        self.local = local
+        self.locator = Locator(storage, prefix, packs, local.index, local.cache, local.requests, refresh)
+        self._fetcher = Fetcher(storage, self.locator, local.cache, local.requests)
+        self._refresh = refresh
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        if found := self.local.decoded.get((object_id, decode)):
+            return cast(T, found[0])
+        data = bytes(self.read(object_id, Kind.META))
+        value = decode(data)
+        self.local.decoded.put((object_id, decode), value, len(data))
+        return value
+
+    def read(self, object_id: bytes, kind: Kind, *, neighbours: bool = True) -> bytes | memoryview:
+        if (data := self.cached(object_id, kind)) is not None:
+            return data
+        before_waiting(lambda: self.read(object_id, kind, neighbours=neighbours))
+        try:
+            return self._fetch(object_id, kind, neighbours)
+        except Corrupt:
+            # A collector may have moved the object, or the damage may have happened on the way here.
+            self._refresh()
+            return self._fetch(object_id, kind, neighbours=False)
+
+    def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:
+        cache = self.local.cache
+        for pack, offset, length in self.locator.known(object_id, kind):
+            if (stored := cache.get(pack.id, offset, length)) is not None:
+                try:
+                    return decode_object(stored, object_id, kind)
+                except Corrupt:
+                    log.warning("the cached copy of object %s is damaged", object_id.hex()[:16])
+                    cache.discard(pack.id, offset, length)
+        return None
+
+    def _fetch(self, object_id: bytes, kind: Kind, neighbours: bool) -> bytes | memoryview:
+        problem = ""
+        for location in self.locator.find(object_id, kind):
+            try:
+                return decode_object(self._fetcher.get(location, neighbours=neighbours), object_id, kind)
+            except MissingKey:
+                problem = f"pack {location.pack.id.hex()} is missing from the store"
+            except Corrupt as error:
+                self.local.cache.discard(location.pack.id, location.offset, location.length)
+                problem = f"{error.message}, in pack {location.pack.id.hex()}"
+        raise Corrupt(problem)
+
+    def prefetch(self, ids: Iterable[bytes], kind: Kind = Kind.DATA) -> None:
+        """Start fetching objects that will be read soon. The read itself reports any failure."""
+        try:
+            self._fetcher.prefetch([self.locator.find(object_id, kind)[0] for object_id in ids])
+        except LakeError as error:
+            log.debug("reading ahead failed: %s", error)

@@ -1,0 +1,135 @@
+"""Gathering new objects into packs, and uploading those in parallel."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Self, TypeVar
+
+from lakefuse.objects.model import Reader, chunk_id, meta_id
+from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
+from lakefuse.objects.store import Objects
+
+T = TypeVar("T")
+
+PACK_SIZE = 16 << 20
+_PACK_OBJECTS = 8192
+_UPLOADS = 4
+_LEARN_AFTER = 1 << 20
+
+
+class PackWriter:
+    """Nothing written here is part of the repo until a journal entry names `packs`.
+
+    Threads may share one. Leave its `with` block only after that entry has landed or failed.
+    """
+
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self.packs: list[Pack] = []
+        self.reused: set[bytes] = set()
+        """Packs that made an upload needless. The entry may land only while none has been collected."""
+        self.bytes_seen = 0
+        self._lock = threading.RLock()
+        self._open: dict[Kind, dict[bytes, bytes]] = {kind: {} for kind in Kind}
+        self._open_size = dict.fromkeys(Kind, 0)
+        self._uploads: deque[tuple[dict[bytes, bytes], Future[None]]] = deque()
+        self._learn_at = _LEARN_AFTER
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        wait([upload for _, upload in self._uploads])
+        for pack in self.packs:
+            self.objects.locator.unpublished.pop(pack.id, None)
+
+    def put_chunk(self, data: bytes | memoryview) -> bytes:
+        self.bytes_seen += len(data)
+        if self.bytes_seen >= self._learn_at:
+            # What other machines stored is worth knowing, at a small share of the upload that it may save.
+            self._learn_at = self.bytes_seen * 4
+            self.objects.locator.learn_chunks(self.bytes_seen // 4)
+        return self._put(Kind.DATA, chunk_id(data), data)
+
+    def put_meta(self, data: bytes) -> bytes:
+        return self._put(Kind.META, meta_id(data), data)
+
+    def _put(self, kind: Kind, object_id: bytes, data: bytes | memoryview) -> bytes:
+        if self._held(kind, object_id) is not None:
+            return object_id
+        for location in self.objects.locator.known(object_id, kind):
+            # Another writer's unpublished pack may never land.
+            if location.pack.id in self.objects.locator.packs.live or location.pack in self.packs:
+                self.reused.add(location.pack.id)
+                return object_id
+        self.put_stored(kind, object_id, encode_object(data))
+        return object_id
+
+    def put_stored(self, kind: Kind, object_id: bytes, stored: bytes) -> None:
+        """Add an object in its encoded form, even if the repo has it already."""
+        with self._lock:
+            self._open[kind][object_id] = stored
+            self._open_size[kind] += len(stored)
+            if self._open_size[kind] >= PACK_SIZE or len(self._open[kind]) >= _PACK_OBJECTS:
+                self._start_upload(kind)
+
+    def _held(self, kind: Kind, object_id: bytes) -> bytes | None:
+        with self._lock:
+            stored = self._open[kind].get(object_id)
+            for objects, _ in self._uploads:
+                stored = stored or objects.get(object_id)
+            return stored
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        if (stored := self._held(Kind.META, object_id)) is not None:
+            return decode(bytes(decode_object(stored, object_id, Kind.META)))
+        return self.objects.load(object_id, decode)
+
+    def _start_upload(self, kind: Kind) -> None:
+        self._wait_for_uploads(_UPLOADS - 1)
+        objects, self._open[kind], self._open_size[kind] = self._open[kind], {}, 0
+        self._uploads.append((objects, self.objects.local.requests.submit(self._upload, kind, objects)))
+
+    def _wait_for_uploads(self, leave: int) -> None:
+        while self._uploads and (len(self._uploads) > leave or self._uploads[0][1].done()):
+            self._uploads[0][1].result()
+            self._uploads.popleft()
+
+    def _upload(self, kind: Kind, objects: dict[bytes, bytes]) -> None:
+        pack, data = build_pack(kind, objects)
+        locator, local = self.objects.locator, self.objects.local
+        self.objects.storage.put(locator.key(pack.id), data)
+        local.cache.put(pack.id, 0, data, needed=False)
+        local.index.add_pack(pack.id, decode_index(pack, data[pack.index_start :]))
+        self.packs.append(pack)
+        locator.unpublished[pack.id] = pack
+
+    def flush(self) -> list[Pack]:
+        """Upload all that is left. Afterwards every object is durable, and reads like any other."""
+        with self._lock:
+            for kind in Kind:
+                if self._open[kind]:
+                    self._start_upload(kind)
+            self._wait_for_uploads(0)
+        return list(self.packs)
+
+
+class ScratchWriter:
+    """Works out ids and trees in memory, and stores nothing."""
+
+    def __init__(self, below: Reader) -> None:
+        self._below = below
+        self._meta: dict[bytes, bytes] = {}
+
+    def put_chunk(self, data: bytes | memoryview) -> bytes:
+        return chunk_id(data)
+
+    def put_meta(self, data: bytes) -> bytes:
+        object_id = meta_id(data)
+        self._meta[object_id] = data
+        return object_id
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        data = self._meta.get(object_id)
+        return self._below.load(object_id, decode) if data is None else decode(data)
