@@ -4,7 +4,8 @@ Rules grant. Where several cover a path, one that names the caller is enough; wh
 path is left to its mode.
 """
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 from lakefuse.caller import Caller
@@ -127,3 +128,9 @@ class AccessRules:
             else all(readers <= earlier for earlier in before.values())
             for remainder, readers in after.items()
         )
+
+
+def mode_admits(status: os.stat_result, uid: int, groups: Container[int], wanted: int) -> bool:
+    """The kernel's test of `os.R_OK` and `os.X_OK`, for a daemon that reads on another user's behalf."""
+    shift = 6 if status.st_uid == uid else 3 if status.st_gid in groups else 0
+    return uid == 0 or (status.st_mode >> shift) & wanted == wanted

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError
+from lakefuse.policy.access import mode_admits
 
 if TYPE_CHECKING:
     from lakefuse.tables import Findings, Table
@@ -79,7 +80,7 @@ def _become(reader: Reader) -> None:
     from lakefuse import tables
 
     own = [module.name for module in pkgutil.walk_packages(tables.__path__, f"{tables.__name__}.")]
-    codecs = [f"encodings.{name}" for name in ("cp1252", "latin_1", "utf_8_sig", "utf_16", "utf_32")]
+    codecs = [f"encodings.{name}" for name in ("cp437", "cp1252", "latin_1", "utf_8_sig", "utf_16", "utf_32")]
     codecs += [f"encodings.utf_{bits}_{order}" for bits in (16, 32) for order in ("le", "be")]
     for name in (*own, *codecs, "duckdb", "python_calamine", "datetime", "decimal", "gzip", "uuid"):
         importlib.import_module(name)
@@ -147,14 +148,11 @@ def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "T
 
 
 def _mode_admits(reader: Reader, root: Path, path: Path) -> bool:
-    """The kernel's test, for a daemon that is not root and so cannot take the reader's identity."""
-    needs = [(path, stat.S_IROTH), *((directory, stat.S_IXOTH) for directory in path.parents)]
-    for entry, bit in needs:
-        status = (root / entry).stat()
-        shift = 6 if status.st_uid == reader.uid else 3 if status.st_gid in reader.groups else 0
-        if reader.uid != 0 and not status.st_mode & (bit << shift):
-            return False
-    return True
+    """For a daemon that is not root, and so cannot take the reader's identity."""
+    needs = [(path, os.R_OK), *((directory, os.X_OK) for directory in path.parents)]
+    return all(
+        mode_admits((root / entry).stat(), reader.uid, reader.groups, wanted) for entry, wanted in needs
+    )
 
 
 def _table_problems(request: Request, path: bytes, table: "Table") -> Iterator[str]:
