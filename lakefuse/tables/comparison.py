@@ -47,7 +47,7 @@ def _match(engine: Engine, old: Table, new: Table, key: Sequence[str], shared: S
         for part in loader.parts:
             if part.name not in skipped:
                 loader.add(part)
-    # A column that the differing files gained or lost may have been in the table all along, in a shared file.
+    # A column that the differing files gained or lost may have been in a shared file all along.
     for part in shared:
         if before.fields and before.fields == after.fields and all(name in after.fields for name in key):
             break
@@ -98,7 +98,8 @@ class _Differences:
         columns = tuple(self._columns())
         changes = [column.change for column in columns]
         added, removed, values = self._engine.rows(
-            f"SELECT count(*) - count(old), count(*) - count(new), coalesce(sum(len(cells)), 0) FROM {self._table}"
+            "SELECT count(*) - count(old), count(*) - count(new), coalesce(sum(len(cells)), 0)"
+            f" FROM {self._table}"
         )[0]
         summary = Summary(
             columns_added=changes.count("added"),
@@ -142,9 +143,7 @@ class _Differences:
 
         def keys(columns: dict[str, Stored], table: str, side: str) -> Iterator[dict[str, str | None]]:
             shown = ", ".join(column.shown("t") for column in columns.values())
-            query = (
-                f"SELECT {shown} FROM {page} AS p JOIN {table} AS t ON t.rowid = p.{side} ORDER BY p.{side}"
-            )
+            query = f"SELECT {shown} FROM {page} JOIN {table} AS t ON t.rowid = {side} ORDER BY {side}"
             return (dict(zip(columns, row, strict=True)) for row in self._engine.rows(query))
 
         yield from (RowChange(key, "added") for key in keys(added, self._new.sql, "new"))
@@ -183,7 +182,7 @@ class _Differences:
             )
             yield (
                 f"the key is not unique: {(self._old if table == 'o' else self._new).label} repeats {example}."
-                " Equal rows were matched first, and any that were then ambiguous count as removed and added"
+                " Equal rows were matched first; ambiguous ones count as removed and added"
             )
         if self._skipped:
             scope = "; the key was chosen from the others" if self._guessed and self._key else ""

@@ -150,9 +150,11 @@ class Loader:
             try:
                 return insert(scan.query)
             except Rejected:
-                if scan.slowly is None:
+                if scan.fallback is None:
                     raise
-                return insert(scan.slowly())
+                second = scan.fallback()
+                self._notes += [note for note in second.notes if note not in scan.notes]
+                return insert(second.query)
         except Rejected as error:
             raise MalformedTable(f"{label} cannot be read: {error.message}", file=label) from error
 

@@ -37,12 +37,10 @@ class Matcher:
 
     @property
     def pairs(self) -> list[Pair]:
-        """The columns that both tables have, in the order of the new one."""
-        return [
-            Pair(self._partners[column.name], column, self.old.crlf != self.new.crlf)
-            for column in self.new.columns
-            if column.name in self._partners
-        ]
+        """The columns that both tables have, in the old one's order, so that moving one keeps the key."""
+        now = {self._partners.get(column.name): column for column in self.new.columns}
+        line_ends_differ = self.old.crlf != self.new.crlf
+        return [Pair(column, now[column], line_ends_differ) for column in self.old.columns if column in now]
 
     @property
     def added(self) -> list[Stored]:
@@ -59,7 +57,7 @@ class Matcher:
         return [known[name] for name in names] if all(name in known for name in names) else None
 
     def find_renames(self, key: Sequence[Pair]) -> bool:
-        """Pairs each added column with a removed one that has the same values, row for row if there is a key."""
+        """Pairs each added column with a removed one of the same values, row for row if there is a key."""
         added, removed = self.added, self.removed
         if not (added and removed):
             return False
@@ -140,48 +138,56 @@ class Matcher:
         cells = f"CASE WHEN o.rowid IS NOT NULL AND n.rowid IS NOT NULL THEN list_distinct([{marks}]) END"
         select = f"SELECT o.rowid AS old, n.rowid AS new, ({cells})::INTEGER[] AS cells"
         if key and not self.repeats_in(key):
+            both = f"{self._from['o']} FULL JOIN {self._from['n']} ON {self._on(key)}"
             wanted = " OR ".join(
                 ["o.rowid IS NULL", "n.rowid IS NULL", *(differs for _, differs in compared)]
             )
-            return self._engine.store(
-                f"{select} FROM {self._from['o']} FULL JOIN {self._from['n']} ON {self._on(key)} WHERE {wanted}"
-            )
+            return self._engine.store(f"{select} FROM {both} WHERE {wanted}")
         return self._engine.store(
-            f"{select} FROM {self._leftovers(key)} AS m"
-            f" LEFT JOIN {self._from['o']} ON o.rowid = m.old LEFT JOIN {self._from['n']} ON n.rowid = m.new"
+            f"{select} FROM {self._leftovers(key)} AS m LEFT JOIN {self._from['o']} ON o.rowid = m.old"
+            f" LEFT JOIN {self._from['n']} ON n.rowid = m.new"
         )
 
     def _leftovers(self, key: Sequence[Pair]) -> str:
-        """Cancels equal rows one for one, then pairs what remains wherever a key is left once on each side."""
-        pairs = self.pairs
-        rows = {table: f"SELECT rowid AS id FROM {source}" for table, source in self._from.items()}
-        if pairs:
-            columns = _numbered(len(pairs))
-            surplus = self._engine.store(
-                f"SELECT {columns}, sum(side)::BIGINT AS surplus FROM ("
-                f"SELECT {_values(pairs, 'o')}, -1 AS side FROM {self._from['o']} UNION ALL "
-                f"SELECT {_values(pairs, 'n')}, 1 FROM {self._from['n']}) GROUP BY {columns} HAVING sum(side) <> 0"
-            )
-            for table, sign in (("o", "-"), ("n", "+")):
-                rows[table] = (
-                    f"SELECT r.id FROM (SELECT rowid AS id, {_values(pairs, table)} FROM {self._from[table]}) AS r"
-                    f" JOIN {surplus} AS s ON {_joined(len(pairs), 'r', 's')} WHERE {sign}s.surplus > 0"
-                    f" QUALIFY row_number() OVER (PARTITION BY s.rowid ORDER BY r.id DESC) <= {sign}s.surplus"
-                )
+        """Pairs the rows that have no equal, wherever that leaves a key once on each side."""
+        rows = self._without_equals()
         if not key:
             return self._engine.store(
-                f"SELECT id AS old, NULL::BIGINT AS new FROM ({rows['o']}) UNION ALL SELECT NULL, id FROM ({rows['n']})"
+                f"SELECT id AS old, NULL::BIGINT AS new FROM ({rows['o']})"
+                f" UNION ALL SELECT NULL, id FROM ({rows['n']})"
             )
         keyed = {
-            table: f"SELECT *, count(*) OVER (PARTITION BY {_numbered(len(key))}) AS uses FROM ("
-            f"SELECT rowid AS id, {_values(key, table)} FROM {self._from[table]} WHERE rowid IN ({rows[table]}))"
+            table: f"SELECT *, count(*) OVER (PARTITION BY {_numbered(len(key))}) AS uses"
+            f" FROM ({self._identified(key, table)} WHERE rowid IN ({rows[table]}))"
             for table in "on"
         }
-        # Both counts are 1 exactly when they add up to 2, and one equality keeps this a hash join.
+        # Both counts are 1 exactly when they add up to 2, and an equality keeps this a hash join.
         return self._engine.store(
             f"SELECT a.id AS old, b.id AS new FROM ({keyed['o']}) AS a FULL JOIN ({keyed['n']}) AS b"
             f" ON {_joined(len(key), 'a', 'b')} AND a.uses = 2 - b.uses"
         )
+
+    def _without_equals(self) -> dict[str, str]:
+        """For each table, a query for the rowids that remain when equal rows cancel one for one."""
+        pairs = self.pairs
+        if not pairs:
+            return {table: f"SELECT rowid AS id FROM {source}" for table, source in self._from.items()}
+        columns = _numbered(len(pairs))
+        surplus = self._engine.store(
+            f"SELECT {columns}, sum(side)::BIGINT AS surplus FROM ("
+            f"SELECT {_values(pairs, 'o')}, -1 AS side FROM {self._from['o']} UNION ALL "
+            f"SELECT {_values(pairs, 'n')}, 1 FROM {self._from['n']}"
+            f") GROUP BY {columns} HAVING sum(side) <> 0"
+        )
+        return {
+            table: f"SELECT r.id FROM ({self._identified(pairs, table)}) AS r"
+            f" JOIN {surplus} AS s ON {_joined(len(pairs), 'r', 's')} WHERE {extra} > 0"
+            f" QUALIFY row_number() OVER (PARTITION BY s.rowid ORDER BY r.id DESC) <= {extra}"
+            for table, extra in (("o", "-s.surplus"), ("n", "s.surplus"))
+        }
+
+    def _identified(self, pairs: Sequence[Pair], table: str) -> str:
+        return f"SELECT rowid AS id, {_values(pairs, table)} FROM {self._from[table]}"
 
     @staticmethod
     def _on(key: Sequence[Pair]) -> str:

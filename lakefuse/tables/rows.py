@@ -50,7 +50,7 @@ def duplicate_keys(source: Source, columns: Sequence[str], *, limit: int = 10) -
         ids = ", ".join(dict.fromkeys(column.id for column in key))
         same = " AND ".join(f"n.{column.id} IS NOT DISTINCT FROM r.{column.id}" for column in key)
         found = (
-            f"SELECT n.rowid AS id, r.first AS rank FROM {table.sql} AS n JOIN (SELECT {ids}, min(rowid) AS first"
+            f"SELECT n.rowid AS id, r.rank FROM {table.sql} AS n JOIN (SELECT {ids}, min(rowid) AS rank"
             f" FROM {table.sql} GROUP BY {ids} HAVING count(*) > 1) AS r ON {same}"
         )
         return _findings(engine, table, key, found, limit)
@@ -92,7 +92,7 @@ def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: s
     shown = ", ".join(column.shown("n") for column in columns)
     examples = []
     for rowid, part, *values in engine.rows(
-        f"SELECT n.rowid, n.part, {shown} FROM (SELECT * FROM {found} ORDER BY rank, id {paging(limit, 0)}) AS f"
+        f"SELECT n.rowid, n.part, {shown} FROM (FROM {found} ORDER BY rank, id {paging(limit, 0)}) AS f"
         f" JOIN {table.sql} AS n ON n.rowid = f.id ORDER BY f.rank, f.id"
     ):
         row = engine.count(f"SELECT count(*) FROM {table.sql} WHERE part = {part} AND rowid <= {rowid}")

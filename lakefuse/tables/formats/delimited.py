@@ -41,17 +41,17 @@ def scan_delimited(engine: Engine, file: File, format: str | None, head: int | N
     if format is None and len(names) < 2:
         raise NotATable(f"{file.label} is not a table: line {dialect.skip + 1} has no delimiter")
 
-    def spool() -> Spool:
-        with reading(file.label):
-            return Spool(engine, _rows(text, dialect, names), head, grid=True)
-
     fields = tuple(Field(name) for name in unique_names(names))
     scan = Scan(fields, "", text.notes + notes, grid=True, crlf=sample[dialect.skip].endswith("\r\n"))
+
+    def in_python() -> Scan:
+        with reading(file.label):
+            spool = Spool(engine, _rows(text, dialect, names), head, grid=True)
+        return replace(scan, query=spool.query(len(names)), rows=spool.rows)
+
     if head is None and _duckdb_agrees(text, dialect):
-        query = _fast_query(engine, file, dialect, len(names))
-        return replace(scan, query=query, slowly=lambda: spool().query(len(names)))
-    parsed = spool()
-    return replace(scan, query=parsed.query(len(names)), rows=parsed.rows)
+        return replace(scan, query=_fast_query(engine, file, dialect, len(names)), fallback=in_python)
+    return in_python()
 
 
 def _sniff(sample: list[str], format: str | None, label: str) -> tuple[_Dialect, tuple[str, ...]] | None:
@@ -76,7 +76,8 @@ def _sniff(sample: list[str], format: str | None, label: str) -> tuple[_Dialect,
         share = fitting / sum(1 for row in rows if filled(row))
         # In a list of one column, a rare delimiter inside the values must not turn the header into a title.
         plausible = len(header) > 1 and (delimiter == usual or share >= 0.5 or len(header) > 2)
-        rank = (plausible, share, delimiter == usual == "\t", len(header), delimiter == usual)
+        fit = (share, delimiter == usual == "\t", len(header)) if plausible else ()
+        rank = (fit, delimiter == usual)
         notes = title_note(label, "line", rows[:index], starts[index] + 1)
         candidates.append((rank, _Dialect(delimiter, starts[index], padded), notes))
     return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else None

@@ -44,11 +44,19 @@ def _is_title(above: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:
         return False
     if set_apart and all(filled(row) < names and (narrower or not _may_be_header(row)) for row in lines):
         return True
+    if len(lines) == 1 and not set_apart and _names_groups(lines[0], header, below):
+        return True
     return all(
         (row[0].startswith("#") and len(row) != len(header))
         or (filled(row) == 1 and (bool(row[0].strip()) or names > 2))
         for row in lines
     )
+
+
+def _names_groups(row: Row, header: Row, below: Sequence[Row]) -> bool:
+    """Whether it has the gaps that merged cells leave, over a full row of words, over numbers."""
+    gaps = len(row) == filled(header) and filled(row[1:]) < len(row) - 1
+    return gaps and len(below) > 1 and any(_NUMBER.fullmatch(cell) for cell in below[1])
 
 
 def _may_be_header(row: Row) -> bool:

@@ -22,7 +22,17 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
         for name, storage in zip(unique_names(_top_level(schema)), types, strict=True)
     )
     aliases = ", ".join(f"c{index}" for index in range(len(fields)))
-    return Scan(fields, f"SELECT * FROM {source} AS file({aliases}) {paging(head, 0)}", rows=rows)
+
+    def query(source: str) -> str:
+        return f"SELECT * FROM {source} AS file({aliases}) {paging(head, 0)}"
+
+    def clamping_times() -> Scan:
+        """Spark can write INT96 times that overflow, and DuckDB accepts those only in this mode."""
+        note = f"{file.label} has a time out of range, so all before 1678 or after 2261 were read as infinite"
+        clamped = f"read_parquet({path}, hive_partitioning = false, int96_as = 'timestamp_ns')"
+        return Scan(fields, query(clamped), (note,))
+
+    return Scan(fields, query(source), rows=rows, fallback=clamping_times)
 
 
 def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:

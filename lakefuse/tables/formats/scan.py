@@ -49,7 +49,9 @@ class Scan:
     rows: int | None = None  # Without blank ones. Always known for a scan of the head.
     grid: bool = False  # As in a spreadsheet, blank rows and blank unnamed columns are only layout.
     crlf: bool = False
-    slowly: Callable[[], str] | None = None  # Gives another query if DuckDB rejects the first.
+    fallback: Callable[[], "Scan"] | None = (
+        None  # Another way to read the same fields, if DuckDB rejects this.
+    )
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -1,11 +1,14 @@
 """Excel workbooks, of which one sheet is the table."""
 
 import datetime
+import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING
+from xml.etree import ElementTree
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable
@@ -22,7 +25,7 @@ _KINDS: dict[type, Kind] = {
     datetime.date: "time",
     datetime.datetime: "time",
 }
-_ERROR_CELL = re.compile(rb"""<(?:\w+:)?c [^>]*\bt=["']e["']""")
+_ERROR_OR_FORMULA = re.compile(rb"""t=["']e["']|[<:]f[ >]""")
 
 
 def scan_workbook(engine: Engine, file: File, head: int | None) -> Scan | None:
@@ -35,15 +38,16 @@ def scan_workbook(engine: Engine, file: File, head: int | None) -> Scan | None:
             )
             names = [each.name for each in listed if each.typ == SheetTypeEnum.WorkSheet]
             sheet = _first_table(map(workbook.get_sheet_by_name, names))
-        notes = _error_note(file)
-    except (CalamineError, zipfile.BadZipFile) as error:
+        missing = _cells_without_values(file, sheet.name) if sheet else {}
+    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError, StopIteration) as error:
         raise MalformedTable(f"{file.label} cannot be read as xlsx: {error}", file=file.label) from error
     if sheet is None:
         return None
+    notes: tuple[str, ...] = ()
     if others := ", ".join(repr(name) for name in names if name != sheet.name):
         notes += (f"{file.label}: only the sheet {sheet.name!r} was read, not {others}",)
 
-    rows = sheet.iter_rows()
+    rows = _rows(sheet, missing)
     sample = list(islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0]))
     written = [[_written(cell) for cell in row] for row in sample]
     index = find_header(written)
@@ -75,20 +79,50 @@ def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
     return fallback
 
 
-def _error_note(file: File) -> tuple[str, ...]:
-    """Calamine gives a cell such as #N/A as empty, so look for one in the XML."""
+def _cells_without_values(file: File, sheet: str) -> dict[int, dict[int, str]]:
+    """By row and column, the errors and the formulas never calculated, which calamine gives as empty."""
+    found: dict[int, dict[int, str]] = {}
     with zipfile.ZipFile(file.path) as archive:
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/"):
-                with archive.open(name) as stream:
-                    tail = b""
-                    while block := stream.read(1 << 20):
-                        if _ERROR_CELL.search(tail + block):
-                            return (
-                                f"{file.label}: cells that show an error, such as #N/A, were read as empty",
-                            )
-                        tail = block[-200:]
-    return ()
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        entry = next(each for each in sheets if each.get("name") == sheet)
+        link = next(value for name, value in entry.items() if name.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+        member = posixpath.normpath(posixpath.join("/xl", target))[1:]
+        with archive.open(member) as stream:
+            blocks = chain([b""], iter(lambda: stream.read(1 << 20), b""))
+            if not any(_ERROR_OR_FORMULA.search(before[-20:] + block) for before, block in pairwise(blocks)):
+                return found
+        with archive.open(member) as stream:
+            row = -1
+            for _, element in ElementTree.iterparse(stream):
+                if element.tag.endswith("}row"):
+                    row = int(element.get("r", row + 2)) - 1
+                    if cells := dict(_without_values(element)):
+                        found[row] = cells
+                    element.clear()
+    return found
+
+
+def _without_values(row: ElementTree.Element) -> Iterator[tuple[int, str]]:
+    column = -1
+    for cell in row:
+        letters = cell.get("r", "").rstrip("0123456789")
+        column = (
+            reduce(lambda sum, letter: sum * 26 + ord(letter) - 64, letters, 0) - 1 if letters else column + 1
+        )
+        value, formula = cell.findtext("{*}v"), cell.findtext("{*}f")
+        if cell.get("t") == "e" and value:
+            yield column, value
+        elif formula and not value and cell.get("t") != "str":
+            yield column, f"={formula}"
+
+
+def _rows(sheet: "CalamineSheet", missing: dict[int, dict[int, str]]) -> Iterator[Sequence[object]]:
+    left = (sheet.start or (0, 0))[1]
+    for number, row in enumerate(sheet.iter_rows()):
+        cells = missing.get(number)
+        yield [cells.get(column, cell) for column, cell in enumerate(row, left)] if cells else row
 
 
 def _written(cell: object) -> str:
