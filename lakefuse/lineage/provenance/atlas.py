@@ -1,0 +1,136 @@
+"""One query's view of the records in every repo of a lake, and of what its caller may see."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from lakefuse.history import graph
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.history.store import Store
+from lakefuse.lineage.provenance.answers import File, InputFile, Via
+from lakefuse.lineage.provenance.reading import Records
+from lakefuse.lineage.provenance.records import SAME_COMMIT, Input, Making
+from lakefuse.names import path_to_json
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, meta_id
+from lakefuse.objects.packs import Kind
+
+
+class Version(NamedTuple):
+    """A file at some time. `commit` is None for bytes that were not committed."""
+
+    repo: str
+    commit: bytes | None
+    path: bytes
+    content: Content | None
+
+
+class Made(NamedTuple):
+    """How a file of `repo` was made, according to a sheet that `holder` stores."""
+
+    holder: str
+    sheet: bytes
+    making: Making
+    repo: str
+
+
+class Atlas:
+    def __init__(self, store: Store, may_read: Callable[[Repo, bytes], bool]) -> None:
+        self.store = store
+        self._may_read = may_read
+        self._scratch: dict[bytes, bytes] = {}
+        self.repo = cache(self._repo)
+        self.records = cache(self._records)
+        self.commit_of = cache(self._commit_of)
+        self.history = cache(self._history)
+
+    def put_scratch(self, data: bytes) -> bytes:
+        """Staged files' records are compiled into memory, and then read like any other."""
+        self._scratch[meta_id(data)] = data
+        return meta_id(data)
+
+    def _repo(self, repo_id: str) -> Repo:
+        repo = self.store.repo_by_id(repo_id)
+        if not repo.deleted:
+            repo.refresh()
+        return repo
+
+    def _records(self, repo_id: str) -> Records:
+        objects = self.repo(repo_id).objects
+        return Records(lambda id: self._scratch.get(id) or bytes(objects.read(id, Kind.META)))
+
+    def _history(self, head: Recorded) -> frozenset[bytes]:
+        return frozenset(commit.id for commit in graph.walk([head]))
+
+    def _commit_of(self, repo_id: str, sheet: bytes) -> Recorded | None:
+        """The commit that wrote a sheet."""
+        if sheet in self._scratch:
+            return None
+        records, state = self.records(repo_id), self.repo(repo_id).state
+        base = state.commits.get(records.sheet(sheet).base)
+        for commit in state.order[base.number :] if base else ():
+            if commit.commit.provenance and records.manifest(commit.commit.provenance).sheet == sheet:
+                return commit
+        return None
+
+    def is_deleted(self, repo_id: str) -> bool:
+        return repo_id in self.store.deleted
+
+    def name(self, repo_id: str) -> str:
+        return self.store.ids.get(repo_id) or self.repo(repo_id).name
+
+    def may_read(self, version: Version) -> bool:
+        return self._may_read(self.repo(version.repo), version.path)
+
+    def made(self, repo_id: str, origin: bytes) -> Made | None:
+        if not origin or self.is_deleted(repo_id):
+            return None
+        record = self.records(repo_id).record(origin)
+        return Made(repo_id, record.sheet, record.making, repo_id)
+
+    def made_input(self, by: Made, found: Input) -> Made | None:
+        if found.making is not None:
+            return Made(by.holder, by.sheet, found.making, found.repo)
+        return self.made(found.repo, found.origin)
+
+    def with_previous(self, made: Made | None) -> Iterator[Made]:
+        while made is not None:
+            yield made
+            made = self.made(made.repo, made.making.previous)
+
+    def version(self, holder: str, sheet: bytes, found: Input) -> Version:
+        commit = found.commit
+        if commit == SAME_COMMIT:
+            commit = own.id if (own := self.commit_of(holder, sheet)) else None
+        return Version(found.repo, commit, found.path, found.content)
+
+    def content_at(self, repo_id: str, commit: Recorded, path: bytes) -> Content | None:
+        entry = trees.find(self.repo(repo_id).objects, commit.root, path)
+        return entry.data if entry is not None and isinstance(entry.data, Content) else None
+
+    def has_changed(self, version: Version, ref: str) -> bool:
+        """Whether the branch that it was read from, or else main if it came there, holds other bytes now."""
+        if version.commit is None or self.is_deleted(version.repo):
+            return False
+        refs = self.repo(version.repo).state.refs
+        for name in (ref, "main"):
+            branch = refs.get(name)
+            if branch and not branch.is_tag and version.commit in self.history(branch.head):
+                moved = branch.head.id != version.commit
+                return moved and self.content_at(version.repo, branch.head, version.path) != version.content
+        return False
+
+    def file(self, version: Version, stale: bool = False) -> File:
+        return File(*self.names(version), stale)
+
+    def input_file(self, version: Version, ref: str, via: Via, depth: int) -> InputFile:
+        return InputFile(*self.names(version), self.has_changed(version, ref), via, depth)
+
+    def names(self, version: Version) -> tuple[str, str | None, str, str | None]:
+        return (
+            self.name(version.repo),
+            version.commit.hex() if version.commit else None,
+            path_to_json(version.path),
+            version.content.content_id if version.content else None,
+        )

@@ -1,0 +1,135 @@
+"""Turns staged files' drafts into stored records, with each job's reads written once."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.lineage.provenance import ledger as ledgers
+from lakefuse.lineage.provenance.drafts import decode_draft, with_earlier
+from lakefuse.lineage.provenance.ledger import Ledger, Read
+from lakefuse.lineage.provenance.records import (
+    FORMAT,
+    SAME_COMMIT,
+    Gap,
+    Input,
+    Making,
+    Obstacle,
+    Part,
+    PutMeta,
+    Record,
+    Run,
+    Sheet,
+    Span,
+    decode,
+    encode,
+    put_blocks,
+)
+from lakefuse.objects.model import Content
+
+
+class Landing(msgspec.Struct, frozen=True, array_like=True):
+    """Where bytes that were read while staged have been committed."""
+
+    commit: bytes
+    path: bytes
+    content: Content
+    origin: bytes = b""
+
+
+class _List:
+    def __init__(self, index: int, reads: list[Read]) -> None:
+        self.index = index
+        self.reads = reads
+        self.inputs: list[Input] = []
+        self.start = len(reads)
+        self.stop = 0
+
+
+class Compiler:
+    """For one commit. `siblings` says, by landing key, which staged bytes this commit itself holds."""
+
+    def __init__(
+        self, ledger: Ledger, find_run: Callable[[int], Run | None], siblings: Mapping[bytes, Landing]
+    ) -> None:
+        self._ledger = ledger
+        self._find_run = find_run
+        self._siblings = siblings
+        self._makings: dict[bytes, Making] = {}
+        self._run_places: dict[int, int] = {}
+        self._runs: list[Run] = []
+        self._lists: dict[int, _List] = {}
+        self._unfinished: set[_List] = set()
+
+    def write(
+        self, all_notes: Iterable[bytes], base: bytes, put_meta: PutMeta
+    ) -> tuple[bytes, dict[bytes, bytes]]:
+        """Stores everything, and returns the sheet's id and the origin for each of the notes."""
+        makings = {notes: self._making(notes) for notes in all_notes}
+        # An intermediate file brings a draft of its own, which may reach further into any list.
+        while self._unfinished:
+            stored = self._unfinished.pop()
+            stored.inputs += [self.resolve(read) for read in stored.reads[len(stored.inputs) : stored.stop]]
+        lists = tuple(put_blocks(put_meta, stored.inputs) for stored in self._lists.values())
+        sheet = put_meta(encode(Sheet(FORMAT, tuple(self._runs), lists, base)))
+        origins = {
+            making: put_meta(encode(Record(FORMAT, sheet, making))) for making in set(makings.values())
+        }
+        return sheet, {notes: origins[making] for notes, making in makings.items()}
+
+    def input_commits(self) -> list[tuple[str, bytes]]:
+        """After `write`: the repos and commits that were read."""
+        used = (found for stored in self._lists.values() for found in stored.inputs[stored.start :])
+        return sorted({(found.repo, found.commit) for found in used if found.commit})
+
+    def resolve(self, read: Read) -> Input:
+        source, reader = read
+        found = Input(
+            source.repo, source.commit, source.path, source.content, source.origin, source.ref, reader
+        )
+        if source.staged is None:
+            return found
+        key, notes = source.staged.key(), source.staged.notes
+        landing = self._siblings.get(key)
+        if landing is None and (stored := self._ledger.get(key)):
+            landing = decode(stored, Landing)
+        if landing is not None:
+            found = replace(found, commit=landing.commit, path=landing.path, content=landing.content)
+            if landing.commit != SAME_COMMIT and landing.origin:
+                return replace(found, origin=landing.origin)
+        return replace(found, origin=b"", making=self._making(notes)) if notes else found
+
+    def _making(self, notes: bytes) -> Making:
+        if notes not in self._makings:
+            drafts = list(with_earlier(decode_draft(notes), self._ledger))
+            gaps: set[str] = {Gap.FORGOTTEN} if drafts[-1].earlier else set()
+            parts = []
+            for part in (part for draft in reversed(drafts) for part in draft.parts):
+                gaps.update(part.gaps)
+                spans = tuple(self._span(span, gaps) for span in part.spans)
+                parts.append(Part(self._run(part.run, part.time), spans, part.writers, part.ref))
+            self._makings[notes] = Making(tuple(parts), tuple(sorted(gaps)), drafts[0].previous)
+        return self._makings[notes]
+
+    def _span(self, span: Span, gaps: set[str]) -> Span:
+        stored = self._lists.get(span.list)
+        if stored is None:
+            stored = self._lists[span.list] = _List(len(self._lists), ledgers.load(self._ledger, span.list))
+        stop = min(span.stop, len(stored.reads))
+        if stop < span.stop:
+            gaps.add(Gap.FORGOTTEN)
+        stored.start = min(stored.start, span.start)
+        if stop > stored.stop:
+            stored.stop = stop
+            self._unfinished.add(stored)
+        return Span(stored.index, min(span.start, stop), stop)
+
+    def _run(self, number: int, written: int) -> int:
+        if number not in self._run_places:
+            self._run_places[number] = len(self._runs)
+            self._runs.append(self._find_run(number) or Run(number.to_bytes(8), obstacle=Obstacle.UNSEEN))
+        place = self._run_places[number]
+        run = self._runs[place]
+        if run.ended < written or not run.ended:
+            self._runs[place] = replace(run, started=run.started or written, ended=max(written, run.started))
+        return place

@@ -1,0 +1,138 @@
+"""What staged files' records refer to, kept in the state directory until they are committed."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+import msgspec
+
+from lakefuse.lineage.provenance.records import Gap, encode
+from lakefuse.objects.model import Content
+
+# Past this length a list stops telling readers apart, so that a new pool of workers for each pass over
+# the same files adds nothing.
+_LONG = 200_000
+_UNSAVED_LIMIT = 2048
+
+LISTS, RUNS, MARKS, LANDINGS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
+
+
+class Ledger(Protocol):
+    """A durable key-value space."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+    def put(self, key: bytes, value: bytes) -> None: ...
+    def delete(self, key: bytes) -> None: ...
+    def scan(self, prefix: bytes) -> Iterable[tuple[bytes, bytes]]: ...
+
+
+class Unlanded(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Names bytes that were staged when they were read."""
+
+    node: bytes
+    version: int
+    notes: bytes
+
+    def key(self) -> bytes:
+        return landing_key(self.node, self.version)
+
+
+class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A file as it was when it was opened."""
+
+    repo: str
+    ref: str
+    commit: bytes | None
+    path: bytes
+    content: Content | None
+    origin: bytes
+    staged: Unlanded | None = None
+
+
+Read = tuple[Source, int]
+"""A source, and the number of the process that read it."""
+
+
+class Loan(msgspec.Struct, frozen=True):
+    """A block that stands for the whole list of a job that has ended."""
+
+    list: int
+    length: int
+
+
+_decode_block = msgspec.msgpack.Decoder(list[Read] | Loan).decode
+
+
+def new_id() -> int:
+    return int.from_bytes(os.urandom(8))
+
+
+def key_of(space: bytes, number: int) -> bytes:
+    return space + number.to_bytes(8)
+
+
+def landing_key(node: bytes, version: int) -> bytes:
+    return LANDINGS + node + version.to_bytes(8)
+
+
+class ReadList:
+    """Append-only, so that an output need only remember its length. Saved once something refers to it."""
+
+    __slots__ = ("_ledger", "_pairs", "_seen", "_unsaved", "gaps", "id", "length")
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._seen: set[Source] = set()
+        self._pairs: set[Read] = set()
+        self._unsaved: list[Read] = []
+        self.id = new_id()
+        self.length = 0
+        self.gaps: set[Gap] = set()
+
+    def add(self, source: Source, reader: int) -> bool:
+        """False if it was there already."""
+        read = (source, reader)
+        if self.length < _LONG:
+            if read in self._pairs:
+                return False
+            self._pairs.add(read)
+        elif source in self._seen:
+            return False
+        self._seen.add(source)
+        self._unsaved.append(read)
+        self.length += 1
+        if len(self._unsaved) >= _UNSAVED_LIMIT:
+            self.save()
+        return True
+
+    def allow_repeats(self) -> None:
+        """For an output that counts only the reads from now on."""
+        self._seen.clear()
+        self._pairs.clear()
+
+    def borrow(self, other: "ReadList") -> None:
+        self.gaps |= other.gaps
+        if other.length:
+            other.save()
+            self._ledger.put(self._key(self.length), encode(Loan(other.id, other.length)))
+            self.length += other.length
+
+    def save(self) -> None:
+        if self._unsaved:
+            self._ledger.put(self._key(self.length - len(self._unsaved)), encode(self._unsaved))
+            self._unsaved = []
+
+    def _key(self, position: int) -> bytes:
+        return key_of(LISTS, self.id) + position.to_bytes(8)
+
+
+def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | Loan]:
+    for _, block in sorted(ledger.scan(key_of(LISTS, list_id))):
+        yield _decode_block(block)
+
+
+def load(ledger: Ledger, list_id: int) -> list[Read]:
+    reads: list[Read] = []
+    for block in blocks(ledger, list_id):
+        reads += load(ledger, block.list)[: block.length] if isinstance(block, Loan) else block
+    return reads

@@ -1,0 +1,59 @@
+"""Which jobs have read something, so that the next daemon knows whose reads it has missed."""
+
+import time
+from collections.abc import Container
+
+import msgspec
+
+from lakefuse.lineage.provenance import procfs
+from lakefuse.lineage.provenance.ledger import MARKS, Ledger
+from lakefuse.lineage.provenance.records import encode
+
+
+class _Mark(msgspec.Struct, frozen=True, array_like=True):
+    job: int
+    own: bool
+    """False if only a job below it has read."""
+    boot: bytes
+    time: int
+
+
+class Marks:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._boot = procfs.boot_id()
+        self._inherited: set[tuple[int, bool]] = set()
+        for key, value in list(ledger.scan(MARKS)):
+            mark = msgspec.msgpack.decode(value, type=_Mark)
+            leader = procfs.facts(abs(mark.job))
+            if (
+                mark.boot == self._boot
+                and procfs.job_lives(mark.job)
+                and (leader is None or leader.start <= mark.time)
+            ):
+                self._inherited.add((mark.job, mark.own))
+            else:
+                ledger.delete(key)
+        self._stored = set(self._inherited)
+
+    def set(self, job: int, own: bool) -> None:
+        if (job, own) not in self._stored:
+            self._stored.add((job, own))
+            mark = _Mark(job, own, self._boot, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+            self._ledger.put(_key(job, own), encode(mark))
+
+    def left_behind(self, job: int) -> tuple[bool, bool]:
+        """Whether an earlier daemon saw this job read, and whether it saw a job below it read."""
+        return (job, True) in self._inherited, (job, False) in self._inherited
+
+    def drop_ended(self, watched: Container[int]) -> None:
+        for mark in [
+            mark for mark in self._stored if mark[0] not in watched and not procfs.job_lives(mark[0])
+        ]:
+            self._stored.remove(mark)
+            self._inherited.discard(mark)
+            self._ledger.delete(_key(*mark))
+
+
+def _key(job: int, own: bool) -> bytes:
+    return MARKS + encode((job, own))

@@ -1,0 +1,95 @@
+"""`lakefuse run`: a process that marks all its descendants as one job.
+
+It tells no daemon anything. Every mount recognises it by its process name, and it adopts orphans, so
+that they stay its descendants. It outlives the command for as long as any of them runs.
+
+This file is also run as a script, so it imports only the standard library.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+NAME = b"lakefuse-job"
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_FORWARDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
+_SENT_BY_A_PROCESS = 0
+
+
+def command(argv: Sequence[str]) -> list[str]:
+    """The command line that runs `argv` as one job, and ends as it ends."""
+    return [sys.executable, "-I", "-S", __file__, *argv]
+
+
+def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    libc.prctl(_PR_SET_NAME, NAME, 0, 0, 0)
+    child = os.fork()
+    if child == 0:
+        _become(argv, mask)
+    os.write(report, b"%12d" % child)
+    # Whoever reads the command's output must not wait for this process too, nor must an unmount.
+    os.closerange(0, report)
+    os.closerange(report + 1, os.sysconf("SC_OPEN_MAX"))
+    os.chdir("/")
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            ended, status = os.wait()
+            if ended == child:
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(report, b"%12d" % os.waitstatus_to_exitcode(status))
+                    os.kill(os.getppid(), signal.SIGCHLD)
+
+
+def _become(argv: Sequence[str], mask: set[int]) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, b"lakefuse", 0, 0, 0)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        os.execvp(argv[0], list(argv))
+    except OSError as error:
+        os.write(2, os.fsencode(f"error: cannot run {argv[0]}: {error.strerror}\n"))
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def run(argv: Sequence[str]) -> int:
+    """Returns the command's exit status, or minus the signal that ended it."""
+    awaited = {*_FORWARDED, *_FROM_KEYBOARD, signal.SIGCHLD}
+    mask = {int(number) for number in signal.pthread_sigmask(signal.SIG_BLOCK, awaited)}
+    listen, report = os.pipe()
+    if os.fork() == 0:
+        try:
+            _supervise(argv, report, mask)
+        finally:
+            os._exit(0)
+    os.close(report)
+    child = int(os.read(listen, 12))
+    os.set_blocking(listen, False)
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            return int(os.read(listen, 12) or -signal.SIGKILL)
+        received = signal.sigwaitinfo(awaited)
+        # What the terminal sends has reached the command already.
+        if received.si_signo != signal.SIGCHLD and received.si_code == _SENT_BY_A_PROCESS:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, received.si_signo)
+
+
+def _end_like(status: int) -> None:
+    if status < 0:
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
+        os.kill(os.getpid(), -status)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+if __name__ == "__main__":
+    _end_like(run(sys.argv[1:]))

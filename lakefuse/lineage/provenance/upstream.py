@@ -1,0 +1,154 @@
+"""What files were made from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.lineage.provenance.answers import (
+    CommitName,
+    InputFile,
+    Level,
+    Provenance,
+    Reason,
+    RunAnswer,
+    Step,
+    Via,
+)
+from lakefuse.lineage.provenance.atlas import Atlas, Made, Version
+from lakefuse.lineage.provenance.reading import Coverage
+from lakefuse.lineage.provenance.records import Gap, Input, Part, Run
+from lakefuse.names import path_to_json
+
+Subject = tuple[Version, Made | None]
+
+
+@dataclass
+class _Step:
+    run: Run
+    inputs: dict[Version, InputFile] = field(default_factory=dict)
+    outputs: dict[Version, None] = field(default_factory=dict)
+    hides: bool = False
+
+    def answer(self) -> RunAnswer:
+        return RunAnswer.of(self.run, program_only=self.hides)
+
+
+class Upstream:
+    """Walks from some files to their inputs, a round at a time.
+
+    Files that one process wrote and that are met in the same round share a step. That keeps a copy of
+    100,000 files, each made after a longer list of reads, from costing their square.
+    """
+
+    def __init__(self, atlas: Atlas, recursive: bool) -> None:
+        self._atlas = atlas
+        self._recursive = recursive
+        self._steps: list[_Step] = []
+        self._inputs: dict[Version, InputFile] = {}
+        self._hidden: set[Version] = set()
+        self._followed: set[tuple[Version, Made]] = set()
+        self._commits: set[tuple[str, bytes]] = set()
+        self._gaps: set[str] = set()
+
+    def add_commits(self, commits: Iterable[tuple[str, bytes]]) -> None:
+        """Inputs that a commit declares as a whole, as a pipeline's does."""
+        self._commits.update(commits)
+
+    def follow(self, subjects: Iterable[Subject]) -> None:
+        level = [subject for subject in subjects if self._atlas.may_read(subject[0])]
+        if any(made is None for _, made in level):
+            self._gaps.add(Gap.UNRECORDED)
+        depth = 1
+        while level:
+            passing, further = self._round(level, depth, passed_on=False)
+            # What was never committed cannot be looked up later, so it passes its inputs on.
+            while passing:
+                passing, more = self._round(passing, depth, passed_on=True)
+                further += more
+            level, depth = further, depth + 1
+
+    def _round(
+        self, subjects: list[Subject], depth: int, passed_on: bool
+    ) -> tuple[list[Subject], list[Subject]]:
+        atlas, coverage = self._atlas, Coverage()
+        steps: dict[tuple[bytes, int], _Step] = {}
+        met: list[Subject] = []
+        for version, newest in subjects:
+            for made in atlas.with_previous(newest):
+                self._gaps.update(made.making.gaps)
+                records = atlas.records(made.holder)
+                for part in reversed(made.making.parts):
+                    if (made.sheet, part.run) not in steps:
+                        steps[made.sheet, part.run] = _Step(records.run(made.sheet, part.run))
+                    step = steps[made.sheet, part.run]
+                    step.outputs[version] = None
+                    for span in part.spans:
+                        for fresh in coverage.unvisited((made.sheet, part.run, part.writers), span):
+                            for found in records.inputs(made.sheet, fresh):
+                                met += self._add(step, made, part, found, depth, passed_on)
+        self._steps += steps.values()
+        return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
+
+    def _add(
+        self, step: _Step, by: Made, part: Part, found: Input, depth: int, passed_on: bool
+    ) -> list[Subject]:
+        """Returns the input if it is to be followed."""
+        atlas = self._atlas
+        version = atlas.version(by.holder, by.sheet, found)
+        if version.commit is None:
+            self._gaps.add(Gap.UNCOMMITTED)
+        if atlas.is_deleted(version.repo):
+            self._gaps.add(Gap.DELETED)
+        known = self._inputs.get(version)
+        if known is None and not atlas.may_read(version):
+            self._hidden.add(version)
+            step.hides = True
+            return []
+        via: Via = "process" if found.reader in part.writers else "job"
+        known = known or atlas.input_file(version, found.ref, "job", depth)
+        if via == "process" or version not in step.inputs:
+            step.inputs[version] = replace(known, via=via, depth=depth)
+        direct = via == "process" and known.depth == depth and not passed_on
+        self._inputs[version] = replace(known, via=via) if direct else known
+        made = atlas.made_input(by, found) if self._recursive or version.commit is None else None
+        if made is None or (version, made) in self._followed:
+            return []
+        self._followed.add((version, made))
+        return [(version, made)]
+
+    def versions(self) -> list[Version]:
+        return list(self._inputs)
+
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(
+            Step((step.answer(),), tuple(step.inputs.values()), tuple(map(self._atlas.file, step.outputs)))
+            for step in self._steps
+        )
+
+    def answer(self, level: Level, subject: Version, with_steps: bool) -> Provenance:
+        atlas = self._atlas
+        read = {(version.repo, version.commit) for version in self._inputs if version.commit}
+        commits = sorted(CommitName(atlas.name(repo), commit.hex()) for repo, commit in read | self._commits)
+        runs: dict[bytes, RunAnswer] = {}
+        for step in self._steps:
+            if step.hides or step.run.id not in runs:
+                runs[step.run.id] = step.answer()
+        return Provenance(
+            level=level,
+            repo=atlas.name(subject.repo),
+            path=path_to_json(subject.path),
+            commit=subject.commit.hex() if subject.commit else None,
+            complete=not self._gaps and not self._hidden,
+            reasons=(
+                *(Reason.of(gap) for gap in sorted(self._gaps)),
+                *([Reason("hidden", "access rules hide some inputs from you")] if self._hidden else []),
+            ),
+            runs=tuple(runs.values()),
+            inputs=tuple(self._inputs.values()),
+            commits=tuple(commits),
+            repos=tuple(sorted({name.repo for name in commits} | {f.repo for f in self._inputs.values()})),
+            hidden=len(self._hidden),
+            steps=self.steps() if with_steps else msgspec.UNSET,
+        )
