@@ -1,10 +1,11 @@
 """Compares two versions of a table."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from lakefuse.tables.engine import Engine, open_engine, paging
 from lakefuse.tables.equality import Pair
-from lakefuse.tables.loading import Loader, Stored
+from lakefuse.tables.loading import Loader
 from lakefuse.tables.matching import Matcher
 from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary, counted
 from lakefuse.tables.source import Part, Source, Table, as_table, format_of
@@ -13,23 +14,26 @@ from lakefuse.tables.source import Part, Source, Table, as_table, format_of
 def compare(
     old: Source, new: Source, *, key: Sequence[str] | None = None, limit: int | None = None, offset: int = 0
 ) -> Comparison:
-    """`limit` and `offset` page the rows and the cells, each on its own, and never affect the summary."""
+    """Lists added rows, then removed rows, and changed cells, each in the order of the key.
+
+    `limit` and `offset` page the rows and the cells, each on its own, and never affect the summary.
+    """
     tables = as_table(old), as_table(new)
     names = tuple(dict.fromkeys(key or ()))
-    window = paging(limit, offset)
+    paging(limit, offset)
     shared = _shared_parts(*tables)
     if shared and all(len(table.data_parts()) == len(shared) for table in tables):
         return Comparison(
             names, Summary(), notes=("every file is the same in both versions, so none was read",)
         )
     if shared:
-        with open_engine() as engine:
+        with open_engine(ordered=False) as engine:
             differences = _Differences(engine, *tables, names, shared)
             # A guessed key that leads from one partition to another may be one that each of them repeats.
             if names or not differences.cross_partitions():
-                return differences.report(window)
-    with open_engine() as engine:
-        return _Differences(engine, *tables, names, ()).report(window)
+                return differences.report(limit, offset)
+    with open_engine(ordered=False) as engine:
+        return _Differences(engine, *tables, names, ()).report(limit, offset)
 
 
 def _shared_parts(old: Table, new: Table) -> tuple[Part, ...]:
@@ -73,6 +77,11 @@ def _settle_key(matcher: Matcher, names: Sequence[str]) -> list[Pair]:
     return key
 
 
+def _naturally(values: Sequence[str]) -> str:
+    """An order for text in which 9 comes before 10."""
+    return ", ".join(f"try_cast({value} AS DOUBLE), {value}" for value in values)
+
+
 class _Differences:
     def __init__(
         self, engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[Part]
@@ -94,7 +103,7 @@ class _Differences:
             self._engine.rows(f"SELECT 1 FROM {self._table} WHERE list_has_any(cells, {indexes}) LIMIT 1")
         )
 
-    def report(self, window: str) -> Comparison:
+    def report(self, limit: int | None, offset: int) -> Comparison:
         columns = tuple(self._columns())
         changes = [column.change for column in columns]
         added, removed, values = self._engine.rows(
@@ -109,12 +118,16 @@ class _Differences:
             rows_removed=removed,
             values_changed=values,
         )
+        rows = list(self._rows("added", paging(limit, offset))) if added > offset and limit != 0 else []
+        room = None if limit is None else limit - len(rows)
+        if removed and room != 0:
+            rows += self._rows("removed", paging(room, max(offset - added, 0)))
         return Comparison(
             tuple(pair.name for pair in self._key),
             summary,
             columns,
-            tuple(self._rows(window)) if added or removed else (),
-            tuple(self._cells(window)) if values else (),
+            tuple(rows),
+            tuple(self._cells(paging(limit, offset))) if values and limit != 0 else (),
             tuple(dict.fromkeys(self._notes())),
         )
 
@@ -130,42 +143,30 @@ class _Differences:
             elif pair.retyped:
                 yield ColumnChange(pair.name, "retyped", None, *types)
 
-    def _rows(self, window: str) -> Iterator[RowChange]:
-        """Added rows in the order of the new table, then removed rows in the order of the old."""
-        page = self._engine.store(
-            f"SELECT old, new FROM {self._table} WHERE cells IS NULL ORDER BY new NULLS LAST, old {window}"
-        )
-        identity = self._key or self._pairs
-        added = {pair.name: pair.new for pair in identity} or {each.name: each for each in self._new.columns}
-        removed = {pair.name: pair.old for pair in identity} or {
-            each.name: each for each in self._old.columns
-        }
-
-        def keys(columns: dict[str, Stored], table: str, side: str) -> Iterator[dict[str, str | None]]:
-            shown = ", ".join(column.shown("t") for column in columns.values())
-            query = f"SELECT {shown} FROM {page} JOIN {table} AS t ON t.rowid = {side} ORDER BY {side}"
-            return (dict(zip(columns, row, strict=True)) for row in self._engine.rows(query))
-
-        yield from (RowChange(key, "added") for key in keys(added, self._new.sql, "new"))
-        yield from (RowChange(key, "removed") for key in keys(removed, self._old.sql, "old"))
+    def _rows(self, change: Literal["added", "removed"], window: str) -> Iterator[RowChange]:
+        table, side = (self._new, "new") if change == "added" else (self._old, "old")
+        named = {pair.name: pair.new if change == "added" else pair.old for pair in self._key or self._pairs}
+        key = named or {column.name: column for column in table.columns}
+        values = [column.shown("t") for column in key.values()]
+        for row in self._engine.rows(
+            f"SELECT {', '.join(values)} FROM {self._table} JOIN {table.sql} AS t ON t.rowid = {side}"
+            f" WHERE cells IS NULL ORDER BY {_naturally(values)} {window}"
+        ):
+            yield RowChange(dict(zip(key, row, strict=True)), change)
 
     def _cells(self, window: str) -> Iterator[CellChange]:
-        page = self._engine.store(
-            f"SELECT old, new, unnest(cells) AS cell FROM {self._table} ORDER BY new, cell {window}"
-        )
+        cells = f"(SELECT old, new, unnest(cells) AS cell FROM {self._table})"
         changed = {
-            index: self._pairs[index] for (index,) in self._engine.rows(f"SELECT DISTINCT cell FROM {page}")
+            index: self._pairs[index] for (index,) in self._engine.rows(f"SELECT DISTINCT cell FROM {cells}")
         }
-        if not changed:
-            return
         old = " ".join(f"WHEN {index} THEN {pair.old.shown('o')}" for index, pair in changed.items())
         new = " ".join(f"WHEN {index} THEN {pair.new.shown('n')}" for index, pair in changed.items())
         names = [pair.name for pair in self._key]
+        values = [pair.new.shown("n") for pair in self._key]
         for index, before, after, *key in self._engine.rows(
-            f"SELECT cell, CASE cell {old} END, CASE cell {new} END,"
-            f" {', '.join(pair.new.shown('n') for pair in self._key)} FROM {page} AS p"
-            f" JOIN {self._old.sql} AS o ON o.rowid = p.old JOIN {self._new.sql} AS n ON n.rowid = p.new"
-            " ORDER BY p.new, cell"
+            f"SELECT cell, CASE cell {old} END, CASE cell {new} END, {', '.join(values)} FROM {cells}"
+            f" JOIN {self._old.sql} AS o ON o.rowid = old JOIN {self._new.sql} AS n ON n.rowid = new"
+            f" ORDER BY {_naturally(values)}, cell {window}"
         ):
             yield CellChange(dict(zip(names, key, strict=True)), changed[index].name, before, after)
 

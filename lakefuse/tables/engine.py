@@ -94,7 +94,8 @@ class Engine:
 
 
 @contextmanager
-def open_engine() -> Iterator[Engine]:
+def open_engine(*, ordered: bool = True) -> Iterator[Engine]:
+    """Loading takes half the time if tables need not keep their rows in the order of the files."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="lakefuse-tables-") as scratch:
@@ -104,6 +105,7 @@ def open_engine() -> Iterator[Engine]:
             "autoload_known_extensions": False,
             "enable_external_file_cache": False,
             "memory_limit": memory,
+            "preserve_insertion_order": ordered,
             "temp_directory": f"{scratch}/spill",
             "threads": min(len(os.sched_getaffinity(0)), _MAX_THREADS),
         }

@@ -39,7 +39,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Loaded:
-    """In the table `sql`, rowid follows the order of the files, and `part` is an index into `parts`."""
+    """In the table `sql`, the column `part` is an index into `parts`."""
 
     label: str
     sql: str

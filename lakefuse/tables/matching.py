@@ -103,7 +103,7 @@ class Matcher:
         groups = ", ".join(pair.value(table) for pair in key)
         return self._engine.rows(
             f"SELECT {shown} FROM {self._from[table]} GROUP BY {groups}"
-            " HAVING count(*) > 1 ORDER BY min(rowid) LIMIT 1"
+            " HAVING count(*) > 1 ORDER BY ALL LIMIT 1"
         )[0]
 
     def choose_key(self) -> list[Pair]:
@@ -182,7 +182,7 @@ class Matcher:
         return {
             table: f"SELECT r.id FROM ({self._identified(pairs, table)}) AS r"
             f" JOIN {surplus} AS s ON {_joined(len(pairs), 'r', 's')} WHERE {extra} > 0"
-            f" QUALIFY row_number() OVER (PARTITION BY s.rowid ORDER BY r.id DESC) <= {extra}"
+            f" QUALIFY row_number() OVER (PARTITION BY s.rowid) <= {extra}"
             for table, extra in (("o", "-s.surplus"), ("n", "s.surplus"))
         }
 
