@@ -1,16 +1,16 @@
 """Turns staged files' drafts into stored records, with each job's reads written once."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from functools import cache
 
 import msgspec
 from msgspec.structs import replace
 
 from lakefuse.lineage.provenance import ledger as ledgers
 from lakefuse.lineage.provenance.drafts import decode_draft, with_earlier
-from lakefuse.lineage.provenance.ledger import Ledger, Read
+from lakefuse.lineage.provenance.ledger import Ledger, Read, Source
 from lakefuse.lineage.provenance.records import (
     FORMAT,
-    SAME_COMMIT,
     Gap,
     Input,
     Making,
@@ -21,7 +21,6 @@ from lakefuse.lineage.provenance.records import (
     Run,
     Sheet,
     Span,
-    decode,
     encode,
     put_blocks,
 )
@@ -29,11 +28,11 @@ from lakefuse.objects.model import Content
 
 
 class Landing(msgspec.Struct, frozen=True, array_like=True):
-    """Where bytes that were read while staged have been committed."""
+    """Where bytes that were read while staged have been committed, if anywhere."""
 
-    commit: bytes
+    commit: bytes | None
     path: bytes
-    content: Content
+    content: Content | None
     origin: bytes = b""
 
 
@@ -47,14 +46,14 @@ class _List:
 
 
 class Compiler:
-    """For one commit. `siblings` says, by landing key, which staged bytes this commit itself holds."""
+    """For one commit. `locate` says what has become of the bytes of a source that was staged, or unsure."""
 
     def __init__(
-        self, ledger: Ledger, find_run: Callable[[int], Run | None], siblings: Mapping[bytes, Landing]
+        self, ledger: Ledger, find_run: Callable[[int], Run | None], locate: Callable[[Source], Landing]
     ) -> None:
         self._ledger = ledger
         self._find_run = find_run
-        self._siblings = siblings
+        self._locate = cache(locate)
         self._makings: dict[bytes, Making] = {}
         self._run_places: dict[int, int] = {}
         self._runs: list[Run] = []
@@ -84,20 +83,15 @@ class Compiler:
 
     def resolve(self, read: Read) -> Input:
         source, reader = read
-        found = Input(
-            source.repo, source.commit, source.path, source.content, source.origin, source.ref, reader
+        if not source.landing and not source.unsure:
+            return Input(
+                source.repo, source.commit, source.path, source.content, source.origin, source.ref, reader
+            )
+        place = self._locate(source)
+        making = self._making(source.notes) if source.notes and not place.origin else None
+        return Input(
+            source.repo, place.commit, place.path, place.content, place.origin, source.ref, reader, making
         )
-        if source.staged is None:
-            return found
-        key, notes = source.staged.key(), source.staged.notes
-        landing = self._siblings.get(key)
-        if landing is None and (stored := self._ledger.get(key)):
-            landing = decode(stored, Landing)
-        if landing is not None:
-            found = replace(found, commit=landing.commit, path=landing.path, content=landing.content)
-            if landing.commit != SAME_COMMIT and landing.origin:
-                return replace(found, origin=landing.origin)
-        return replace(found, origin=b"", making=self._making(notes)) if notes else found
 
     def _making(self, notes: bytes) -> Making:
         if notes not in self._makings:

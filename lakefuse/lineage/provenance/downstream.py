@@ -12,12 +12,14 @@ from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.provenance.answers import (
     CommitName,
+    File,
     Impact,
     InputFile,
     Level,
     OutputFile,
     RunAnswer,
     Step,
+    Via,
 )
 from lakefuse.lineage.provenance.atlas import Atlas, Made, Version
 from lakefuse.lineage.provenance.reading import Coverage
@@ -197,7 +199,7 @@ class Downstream:
                 self._hidden.add(version)
             self._origins[batch.repo, output.origin] = stale
             for name in (b"/" + output.path, output.origin):
-                found.stale[batch.repo, output.content.id, name] = stale
+                found.stale[batch.repo, output.content.id if output.content else b"", name] = stale
             any_new = True
         if reached and places:
             self._reached.append((batch, places, reached))
@@ -211,38 +213,31 @@ class Downstream:
             self._atlas.content_at(version.repo, head, version.path) == version.content for head in heads
         )
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self, batch: _Batch, places: _Places, reached: list[tuple[Version, Made]]) -> Iterator[Step]:
         """With only those inputs through which the impact arrives."""
-        atlas = self._atlas
-        for batch, places, reached in self._reached:
-            coverage = Coverage()
-            inputs: defaultdict[int, dict[Version, InputFile]] = defaultdict(dict)
-            outputs: defaultdict[int, list[OutputFile]] = defaultdict(list)
-            hides = not all(atlas.may_read(version) for version, _ in batch.inputs.values())
-            waiting = list(reached)
-            for version, made in waiting:
-                for part in made.making.parts:
-                    if places.touch(Making((part,))):
-                        outputs[part.run].append(
-                            self._found.get(version) or OutputFile(*atlas.names(version), False, False, 0)
-                        )
-                    for span in (
-                        fresh for span in part.spans for fresh in coverage.unvisited(part.run, span)
-                    ):
-                        for read, found in (batch.inputs[span.list, at] for at in places.within(span)):
-                            if atlas.may_read(read) and read not in inputs[part.run]:
-                                own = found.reader in part.writers
-                                inputs[part.run][read] = atlas.input_file(
-                                    read, found.ref, "process" if own else "job", 1
-                                )
-                                if found.commit is None and found.making is not None:
-                                    waiting.append((read, made._replace(making=found.making)))
-            for place, files in outputs.items():
-                run = RunAnswer.of(atlas.records(batch.repo).run(batch.sheet, place), program_only=hides)
-                yield Step((run,), tuple(inputs[place].values()), tuple(dict.fromkeys(files)))
+        atlas, coverage = self._atlas, Coverage()
+        inputs: defaultdict[int, dict[Version, InputFile]] = defaultdict(dict)
+        outputs: defaultdict[int, dict[File, None]] = defaultdict(dict)
+        waiting = [(version, made.making) for version, made in reached]
+        for version, making in waiting:
+            stale = version in self._found and self._found[version].stale
+            for part in (part for part in making.parts if places.touch(Making((part,)))):
+                outputs[part.run][atlas.file(version, stale)] = None
+                spans = [fresh for span in part.spans for fresh in coverage.unvisited(part.run, span)]
+                for read, found in (batch.inputs[s.list, at] for s in spans for at in places.within(s)):
+                    if read not in inputs[part.run] and atlas.may_read(read):
+                        via: Via = "process" if found.reader in part.writers else "job"
+                        inputs[part.run][read] = atlas.input_file(read, found.ref, via, 1)
+                        if found.commit is None and found.making is not None:
+                            waiting.append((read, found.making))
+        hides = not all(atlas.may_read(version) for version, _ in batch.inputs.values())
+        for place, files in outputs.items():
+            run = RunAnswer.of(atlas.records(batch.repo).run(batch.sheet, place), program_only=hides)
+            yield Step((run,), tuple(inputs[place].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
         outputs = tuple(file for version, file in self._found.items() if version not in self._hidden)
+        steps = (step for reached in self._reached for step in self._steps(*reached))
         return Impact(
             level=level,
             repo=self._atlas.name(repo),
@@ -251,5 +246,5 @@ class Downstream:
             commits=tuple(sorted({CommitName(file.repo, file.commit) for file in outputs if file.commit})),
             repos=tuple(sorted({file.repo for file in outputs})),
             hidden=len(self._hidden),
-            steps=tuple(dict.fromkeys(self._steps())) if with_steps else msgspec.UNSET,
+            steps=tuple(dict.fromkeys(steps)) if with_steps else msgspec.UNSET,
         )

@@ -1,13 +1,17 @@
 """What staged files' records refer to, kept in the state directory until they are committed."""
 
 import os
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 
+from lakefuse.errors import NoSpace
 from lakefuse.lineage.provenance.records import Gap, encode
 from lakefuse.objects.model import Content
+from lakefuse.staging.database import Database
+from lakefuse.staging.layers import Layer
+from lakefuse.staging.watcher import WatcherSpace
 
 # Past this length a list stops telling readers apart, so that a new pool of workers for each pass over
 # the same files adds nothing.
@@ -17,24 +21,19 @@ _UNSAVED_LIMIT = 2048
 LISTS, RUNS, MARKS, LANDINGS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
 
 
-class Ledger(Protocol):
-    """A durable key-value space."""
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._space = WatcherSpace(database)
+        self.get = self._space.get
+        self.scan = self._space.scan
+        self.is_swept = False
 
-    def get(self, key: bytes) -> bytes | None: ...
-    def put(self, key: bytes, value: bytes) -> None: ...
-    def delete(self, key: bytes) -> None: ...
-    def scan(self, prefix: bytes) -> Iterable[tuple[bytes, bytes]]: ...
+    def put(self, key: bytes, value: bytes) -> None:
+        self.is_swept = False
+        self._space.write({key: value})
 
-
-class Unlanded(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Names bytes that were staged when they were read."""
-
-    node: bytes
-    version: int
-    notes: bytes
-
-    def key(self) -> bytes:
-        return landing_key(self.node, self.version)
+    def delete(self, *keys: bytes) -> None:
+        self._space.write(dict.fromkeys(keys))
 
 
 class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -46,7 +45,11 @@ class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
     path: bytes
     content: Content | None
     origin: bytes
-    staged: Unlanded | None = None
+    unsure: bool = False
+    """The branch had staged changes, so the file may be a staged import that `commit` does not hold."""
+    landing: bytes = b""
+    """For staged bytes: the key that says where they were committed, once they have been."""
+    notes: bytes = b""
 
 
 Read = tuple[Source, int]
@@ -71,8 +74,9 @@ def key_of(space: bytes, number: int) -> bytes:
     return space + number.to_bytes(8)
 
 
-def landing_key(node: bytes, version: int) -> bytes:
-    return LANDINGS + node + version.to_bytes(8)
+def landing_key(layers: Sequence[Layer], version: int) -> bytes:
+    """Names one state of a staged file. Inode numbers will not do, since they follow from paths."""
+    return LANDINGS + layers[-1].backing.id + version.to_bytes(8)
 
 
 class ReadList:
@@ -102,7 +106,9 @@ class ReadList:
         self._unsaved.append(read)
         self.length += 1
         if len(self._unsaved) >= _UNSAVED_LIMIT:
-            self.save()
+            # A full disk must not stop a reader.
+            with suppress(NoSpace):
+                self.save()
         return True
 
     def allow_repeats(self) -> None:
@@ -114,21 +120,28 @@ class ReadList:
         self.gaps |= other.gaps
         if other.length:
             other.save()
-            self._ledger.put(self._key(self.length), encode(Loan(other.id, other.length)))
+            self._ledger.put(_block_key(self.id, self.length), encode(Loan(other.id, other.length)))
             self.length += other.length
 
     def save(self) -> None:
         if self._unsaved:
-            self._ledger.put(self._key(self.length - len(self._unsaved)), encode(self._unsaved))
+            self._ledger.put(_block_key(self.id, self.length - len(self._unsaved)), encode(self._unsaved))
             self._unsaved = []
 
-    def _key(self, position: int) -> bytes:
-        return key_of(LISTS, self.id) + position.to_bytes(8)
+    def unsaved(self) -> list[Read]:
+        return list(self._unsaved)
+
+
+def _block_key(list_id: int, position: int) -> bytes:
+    return key_of(LISTS, list_id) + position.to_bytes(8)
 
 
 def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | Loan]:
-    for _, block in sorted(ledger.scan(key_of(LISTS, list_id))):
-        yield _decode_block(block)
+    position = 0
+    while stored := ledger.get(_block_key(list_id, position)):
+        block: list[Read] | Loan = _decode_block(stored)
+        position += block.length if isinstance(block, Loan) else len(block)
+        yield block
 
 
 def load(ledger: Ledger, list_id: int) -> list[Read]:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Container
+from contextlib import suppress
 
 import msgspec
 
+from lakefuse.errors import NoSpace
 from lakefuse.lineage.provenance import procfs
 from lakefuse.lineage.provenance.ledger import MARKS, Ledger
 from lakefuse.lineage.provenance.records import encode
@@ -40,7 +42,8 @@ class Marks:
         if (job, own) not in self._stored:
             self._stored.add((job, own))
             mark = _Mark(job, own, self._boot, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
-            self._ledger.put(_key(job, own), encode(mark))
+            with suppress(NoSpace):
+                self._ledger.put(_key(job, own), encode(mark))
 
     def left_behind(self, job: int) -> tuple[bool, bool]:
         """Whether an earlier daemon saw this job read, and whether it saw a job below it read."""

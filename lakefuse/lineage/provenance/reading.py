@@ -96,12 +96,12 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
         waiting: list[Making] = [record.making]
         while waiting:
             spans = [span for part in waiting.pop().parts for span in part.spans]
-            for span in (fresh for span in spans for fresh in coverage.unvisited(record.sheet, span)):
+            for span in (fresh for whole in spans for fresh in coverage.unvisited(record.sheet, whole)):
                 for found in records.inputs(record.sheet, span):
                     if found.making:
                         waiting.append(found.making)
                     origin = found.making.previous if found.making else found.origin
-                    item = NamedContent(found.repo, found.content, origin)
+                    item = NamedContent(found.repo, None if found.commit is None else found.content, origin)
                     if (item.content or item.origin) and item not in named:
                         named.add(item)
                         yield item

@@ -123,7 +123,7 @@ class Sheet(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
 
 class Output(msgspec.Struct, frozen=True, array_like=True):
     path: bytes
-    content: Content
+    content: Content | None
     origin: bytes
 
 

@@ -74,14 +74,14 @@ def _tree(steps: Sequence[Step]) -> Iterator[str]:
         stack: list[tuple[int | InputFile, str, bool]] = [] if root in drawn else [(root, "", True)]
         while stack:
             item, indent, last = stack.pop()
-            below: Sequence[int | InputFile]
+            below: list[int | InputFile]
             if isinstance(item, int):
                 again = item in drawn and bool(steps[item].inputs)
                 label = "$ " + show_command(steps[item].runs[0].command) + ("  (as above)" if again else "")
-                below = () if again else steps[item].inputs
+                below = [] if again else [*steps[item].inputs]
                 drawn.add(item)
             else:
-                label, below = _show_input(item), makers[item.identity()]
+                label, below = _show_input(item), [*makers[item.identity()]]
             yield f"{indent}{'└── ' if last else '├── '}{label}"
             deeper = indent + ("    " if last else "│   ")
             stack += [(child, deeper, at == 0) for at, child in enumerate(reversed(below))]

@@ -21,6 +21,7 @@ class Writer:
         self.process = process
         self.uid = uid
         self.run = new_id()
+        self.looks = 0
         self.described: tuple[View | None, int] | None = None
         self.fresh: tuple[tuple[int, int, str], bytes] | None = None
         """The notes of the last file that it started, and when they held: the next may share them."""
@@ -38,6 +39,7 @@ class Runs:
         self._waiting: dict[int, Inquiry] = {}
 
     def close(self) -> None:
+        self._waiting.clear()
         self._inquirer.close()
 
     def tick(self) -> None:
