@@ -17,14 +17,17 @@ from lakefuse.tables.results import (
 from lakefuse.tables.rows import duplicate_keys, find_rows, null_cells, preview
 from lakefuse.tables.schema import incompatibilities, shape
 from lakefuse.tables.source import Part, Source, Table, is_table, is_table_name
+from lakefuse.tables.tracing import Edit, History, trace
 
 __all__ = [
     "CellChange",
     "Column",
     "ColumnChange",
     "Comparison",
+    "Edit",
     "Finding",
     "Findings",
+    "History",
     "MalformedTable",
     "NotATable",
     "Page",
@@ -45,4 +48,5 @@ __all__ = [
     "null_cells",
     "preview",
     "shape",
+    "trace",
 ]

@@ -88,6 +88,12 @@ class Engine:
         self.rows(f"CREATE TABLE {name} AS {query}")
         return name
 
+    def discard(self, table: str) -> None:
+        """Drops a table and every scratch file, which no scan that is yet to run may need."""
+        self.rows(f"DROP TABLE {table}")
+        for path in self._scratch.glob("t*"):
+            path.unlink()
+
     def _cause(self, error: Exception) -> str:
         line = str(error).partition("\n")[0]
         return line.partition(" Error: ")[2].replace(f"{self._scratch}/", "") or line

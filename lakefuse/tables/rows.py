@@ -27,10 +27,10 @@ def find_rows(source: Source, key: Mapping[str, str], *, limit: int = 100) -> Pa
     """The rows whose cells equal these texts, by the rules of `compare`."""
     with open_engine() as engine:
         table = load(engine, as_table(source))
-        return _page(engine, table, _matching(table, key), limit, 0)
+        return _page(engine, table, has_key(table, key), limit, 0)
 
 
-def _matching(table: Loaded, key: Mapping[str, str]) -> str:
+def has_key(table: Loaded, key: Mapping[str, str]) -> str:
     """An SQL condition on the table, called `n`, for the rows with this key."""
     _require(list(key))
     pairs = [Pair(Stored(Field(name), f"k{index}"), table.column(name)) for index, name in enumerate(key)]

@@ -1,0 +1,222 @@
+"""Follows one row, by its key, through the versions of a table."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from lakefuse.errors import NotFound
+from lakefuse.tables.engine import Engine, open_engine
+from lakefuse.tables.equality import Pair
+from lakefuse.tables.errors import TableError, UnknownColumn, printable
+from lakefuse.tables.loading import Loaded, Loader
+from lakefuse.tables.results import Value
+from lakefuse.tables.rows import has_key
+from lakefuse.tables.source import Part, Table
+
+
+class AmbiguousRow(TableError):
+    code = "ambiguous_row"
+    hint = "give more columns of the key, each with its own --row"
+
+
+@dataclass(frozen=True)
+class History:
+    """The commits that `head` reaches, and the table in each."""
+
+    head: str
+    parents: Mapping[str, Sequence[str]]
+    content_id: Callable[[str], str | None]  # None where the table does not exist.
+    table: Callable[[str], Table]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`old` and `new` are the row, or None where there was none."""
+
+    commit: str
+    old: dict[str, Value] | None
+    new: dict[str, Value] | None
+    merged_by: str | None  # None if it was made on the head's own line of first parents.
+
+
+@dataclass(frozen=True)
+class _Row:
+    table: Loaded  # Holds this row alone.
+    values: dict[str, Value]
+
+
+class Tracer:
+    """Reads each distinct file at most once, and only as far back as the question needs."""
+
+    def __init__(self, engine: Engine, history: History, key: Mapping[str, str], column: str | None) -> None:
+        self._engine = engine
+        self._history = history
+        self._key = key
+        self._column = column
+        self._by_commit: dict[str, _Row | TableError | None] = {}
+        self._by_content: dict[str | None, _Row | TableError | None] = {None: None}
+        self._by_part: dict[tuple[str, str | None], list[_Row]] = {}
+        self._names: dict[str, None] = {}
+        self._brought_by = _brought_by(history)
+        self.notes: list[str] = []
+        if isinstance(head := self._read(history.head), TableError):
+            raise head
+
+    def blame(self) -> Edit:
+        """The last change. A merge is named only where it differs from every parent, as in git."""
+        commit = self._history.head
+        while parent := self._unchanged_from(commit):
+            commit = parent
+        if self._same(self._row(commit), None) and not self._parents(commit):
+            raise self._absent()
+        return self._edit(commit)
+
+    def log(self) -> Iterator[Edit]:
+        """Every change that reached the head's line, the latest to arrive first."""
+        commit, found = self._history.head, False
+        while True:
+            parents = self._parents(commit)
+            if not self._same(self._row(commit), self._row(parents[0]) if parents else None):
+                found = True
+                yield from self._arrivals(commit)
+            if not parents:
+                break
+            commit = parents[0]
+        if not found:
+            raise self._absent()
+
+    def _arrivals(self, merge: str) -> list[Edit]:
+        """The changes that explain why this commit differs from its first parent."""
+        edits, waiting, seen = [], [merge], set()
+        while waiting:
+            commit = waiting.pop()
+            if commit in seen or self._brought_by[commit] != self._brought_by[merge]:
+                continue
+            seen.add(commit)
+            if parent := self._unchanged_from(commit):
+                waiting.append(parent)
+            else:
+                edits.append(self._edit(commit))
+                waiting += self._parents(commit)
+        # A merge that settles a conflict can bring back an old value which no new commit wrote.
+        return edits or [self._edit(merge)]
+
+    def _edit(self, commit: str) -> Edit:
+        parents = self._parents(commit)
+        old, new = self._row(parents[0]) if parents else None, self._row(commit)
+        merge = self._brought_by[commit]
+        return Edit(
+            commit,
+            old.values if old else None,
+            new.values if new else None,
+            None if merge == commit else merge,
+        )
+
+    def _unchanged_from(self, commit: str) -> str | None:
+        row = self._row(commit)
+        return next((parent for parent in self._parents(commit) if self._same(row, self._row(parent))), None)
+
+    def _parents(self, commit: str) -> list[str]:
+        """Its parents, each replaced by its nearest first-parent ancestor in which the table can be read."""
+        readable = []
+        for parent in self._history.parents[commit]:
+            while isinstance(self._read(parent), TableError) and self._history.parents[parent]:
+                parent = self._history.parents[parent][0]
+            readable.append(parent)
+        return readable
+
+    def _same(self, old: _Row | None, new: _Row | None) -> bool:
+        if old is new:
+            return True
+        if self._column is not None:
+            old, new = (row if row and self._column in row.values else None for row in (old, new))
+        if old is None or new is None:
+            return old is new
+        conditions = []
+        for name in [self._column] if self._column is not None else old.values | new.values:
+            if name in old.values and name in new.values:
+                pair = Pair(old.table.column(name), new.table.column(name), old.table.crlf != new.table.crlf)
+                conditions.append(f"NOT ({pair.differs()})")
+            elif old.values.get(name) or new.values.get(name):
+                return False
+        both = f"{old.table.sql} AS o, {new.table.sql} AS n"
+        return bool(self._engine.rows(f"SELECT 1 FROM {both} WHERE {' AND '.join(conditions)}"))
+
+    def _row(self, commit: str) -> _Row | None:
+        row = self._read(commit)
+        return None if isinstance(row, TableError) else row
+
+    def _read(self, commit: str) -> _Row | TableError | None:
+        if commit not in self._by_commit:
+            content = self._history.content_id(commit)
+            if content not in self._by_content:
+                try:
+                    self._by_content[content] = self._find(self._history.table(commit))
+                except TableError as error:
+                    self._by_content[content] = error
+                    self.notes.append(
+                        f"{error.message}; what that version changed is attributed to the next one"
+                    )
+            self._by_commit[commit] = self._by_content[content]
+        return self._by_commit[commit]
+
+    def _find(self, table: Table) -> _Row | None:
+        rows = []
+        for part in table.data_parts():
+            identity = (part.name, part.content_id)
+            if part.content_id is None or identity not in self._by_part:
+                self._by_part[identity] = self._search(table, part)
+            rows += self._by_part[identity]
+        if len(rows) > 1:
+            raise AmbiguousRow(f"{printable(table.name)} has more than one row with {self._wanted()}")
+        return rows[0] if rows else None
+
+    def _search(self, table: Table, part: Part) -> list[_Row]:
+        loader = Loader(self._engine, replace(table, parts=(part,)))
+        if loader.add(part) is None:
+            return []
+        loaded = loader.load()
+        self._names |= dict.fromkeys(loaded.names)
+        rows = []
+        if set(self._key) <= set(loaded.names):
+            kept = self._engine.store(f"FROM {loaded.sql} AS n WHERE {has_key(loaded, self._key)} LIMIT 2")
+            shown = ", ".join(column.shown("n") for column in loaded.columns)
+            rows = [
+                _Row(replace(loaded, sql=kept), dict(zip(loaded.names, values, strict=True)))
+                for values in self._engine.rows(f"SELECT {shown} FROM {kept} AS n")
+            ]
+        self._engine.discard(loaded.sql)
+        return rows
+
+    def _absent(self) -> Exception:
+        name = printable(self._history.table(self._history.head).name)
+        for column in (*self._key, self._column):
+            if self._names and column is not None and column not in self._names:
+                return UnknownColumn.among(name, column, list(self._names))
+        cell = "" if self._column is None else f" and a column {self._column!r}"
+        return NotFound(f"no committed version of {name} has a row with {self._wanted()}{cell}")
+
+    def _wanted(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._key.items())
+
+
+@contextmanager
+def trace(history: History, key: Mapping[str, str], column: str | None = None) -> Iterator[Tracer]:
+    """Follows the row with this key or, with `column`, one cell of it."""
+    with open_engine(ordered=False) as engine:
+        yield Tracer(engine, history, key, column)
+
+
+def _brought_by(history: History) -> dict[str, str]:
+    """For each commit, the oldest on the head's line of first parents that reaches it."""
+    line = [history.head]
+    while parents := history.parents[line[-1]]:
+        line.append(parents[0])
+    brought: dict[str, str] = {}
+    for merge in reversed(line):
+        waiting = [merge]
+        while waiting:
+            if (commit := waiting.pop()) not in brought:
+                brought[commit] = merge
+                waiting += history.parents[commit]
+    return brought
