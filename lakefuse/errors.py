@@ -1,6 +1,7 @@
 """Every failure that a user can meet, declared once with what each edge needs to report it."""
 
 import errno as codes
+import os
 
 
 class LakeError(Exception):
@@ -146,3 +147,25 @@ class MissingExtra(LakeError):
             f"{purpose} needs the extra '{extra}'",
             hint=f"install it from the lakefuse checkout with: pip install '.[{extra}]'",
         )
+
+
+class FileError(LakeError):
+    """An ordinary refusal by the file system, such as `ENOTEMPTY`."""
+
+    code = "file_error"
+
+    def __init__(self, number: int) -> None:
+        super().__init__(os.strerror(number))
+        self.errno = number
+
+
+def as_lake_error(error: Exception) -> LakeError:
+    """What to tell a user of any exception. One that nobody foresaw is logged with its traceback."""
+    if isinstance(error, LakeError):
+        return error
+    if isinstance(error, OSError) and error.errno in (codes.ENOSPC, codes.EDQUOT):
+        return NoSpace("the disk that holds the state directory is full")
+    import logging  # Too slow to load for every command that only reports errors.
+
+    logging.getLogger("lakefuse").error("unexpected failure", exc_info=error)
+    return LakeError(f"unexpected failure: {error!r}", hint="the daemon's log has the details")

@@ -20,6 +20,7 @@ BUNDLE_SIZES = (32, 1024)
 """Bundles repeat runs of entries, so that a cold mount reads a long journal in a few requests."""
 
 _PATIENCE = 120.0
+_IN_FLIGHT = 2 * 10**9
 _entry_hash = hasher("journal entry")
 _decode = msgspec.msgpack.Decoder(JournalEntry).decode
 _decode_bundle = msgspec.msgpack.Decoder(list[bytes]).decode
@@ -55,12 +56,15 @@ class Journal:
         self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None]
     ) -> None:
         self.entries: list[JournalEntry] = []
+        self.complete_until = 0
+        """Entries from before this time have been read, unless one was unusually long on its way."""
         self._storage = storage
         self._prefix = prefix
         self._pool = pool
         self._apply = apply
         self._stored: list[bytes] = []
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """Held while an entry is applied."""
         self._appending = threading.Lock()
         self._bundles: set[tuple[int, int]] = set()
 
@@ -71,7 +75,7 @@ class Journal:
         return self._stored[-1][:32] if self._stored else self._prefix.encode()
 
     def _accept(self, sequence: int, stored: bytes) -> None:
-        with self._lock:
+        with self.lock:
             if sequence == len(self.entries) + 1:
                 entry = decode_entry(stored, sequence, self._tip())
                 self._apply(entry)
@@ -112,12 +116,14 @@ class Journal:
     def refresh(self, batch: int = 1) -> None:
         """Catch up. With nothing new, this is one request."""
         before_waiting(self.refresh)
+        started = time.time_ns()
         while True:
             first = len(self.entries) + 1
             keys = [self.key(sequence) for sequence in range(first, first + batch)]
             found = map(self._get, keys) if batch == 1 else self._pool.map(self._get, keys)
             for sequence, stored in enumerate(found, first):
                 if stored is None:
+                    self.complete_until = started - _IN_FLIGHT
                     return
                 self._accept(sequence, stored)
             batch = min(batch * 2, 32)
@@ -131,7 +137,7 @@ class Journal:
         losses = 0
         with self._appending:
             while time.monotonic() < deadline:
-                with self._lock:
+                with self.lock:
                     sequence, previous = len(self.entries) + 1, self._tip()
                     latest = self.entries[-1].time_ns if self.entries else 0
                 # If the state moves on while `decide` reads it, this slot is taken and its answer is void.

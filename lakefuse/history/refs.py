@@ -47,6 +47,12 @@ def resolve(repo: Repo, expression: str) -> Recorded:
     return found
 
 
+def needs_refresh(repo: Repo, expression: str) -> bool:
+    """Whether it names a time at which entries that this machine has not read may have been written."""
+    parsed = _EXPRESSION.fullmatch(expression)
+    return bool(parsed and parsed[2] and parse_time(parsed[2]) > repo.journal.complete_until)
+
+
 def _named(repo: Repo, name: str) -> Recorded:
     if ref := repo.state.refs.get(name):
         return ref.head

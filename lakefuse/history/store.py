@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -79,8 +80,11 @@ class Store:
         cache_size: int = DEFAULT_CACHE_SIZE,
         read_only: bool = False,
         create: bool = False,
+        accept: Callable[[str], object] = lambda lake_id: None,
     ) -> None:
+        """`accept` gets the lake's id before anything is written to `directory`, and raises to refuse it."""
         marker = read_format(storage, create=create and not read_only)
+        accept(marker.lake)
         self.id = marker.lake
         self.storage = storage
         self.read_only = read_only
@@ -133,10 +137,13 @@ class Store:
     def refresh(self) -> None:
         self.journal.refresh()
 
-    def require_writable(self) -> None:
+    def require_write_support(self) -> None:
         if self.read_only:
             raise ReadOnly("this mount is read-only", hint="mount without --read-only")
         self.requirements.check("write")
+
+    def require_writable(self) -> None:
+        self.require_write_support()
         if not self._probed:
             require_conditional_writes(self.storage)
             self._probed = True

@@ -35,8 +35,7 @@ _source_id = hasher("source")
 class Source(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """Where an imported file lies, outside the store."""
 
-    url: str
-    key: bytes
+    url: bytes
     version: str
 
 

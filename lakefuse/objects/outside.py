@@ -6,33 +6,35 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from lakefuse.blocking import before_waiting
-from lakefuse.errors import AccessDenied, SourceChanged
+from lakefuse.errors import AccessDenied
 from lakefuse.objects.cache import Cache
-from lakefuse.objects.model import Content, Source, chunk_id
-from lakefuse.storage.base import Storage
+from lakefuse.objects.model import Content, chunk_id
 
 BLOCK = 1 << 20
 
+SourceReader = Callable[[str, str, int, int, int], bytes]
+"""Takes an address, version, size, start and length. A length of 0 only checks that the place is allowed."""
 
-def _refuse(source: Source) -> Storage:
-    raise AccessDenied(
-        f"this file was imported from {source.url}, which is not an allowed source",
-        hint=f"pass --allow-source {source.url}",
-    )
+
+def _refuse(url: str, version: str, size: int, start: int, length: int) -> bytes:
+    raise AccessDenied(f"this file was imported from {url}, which is not an allowed source")
 
 
 class Outside:
     def __init__(self, cache: Cache, pool: Executor) -> None:
-        self.open_source: Callable[[Source], Storage] = _refuse
-        """Gives the storage at the source's URL if it is allowed. It is asked at every block read."""
+        self.read_source: SourceReader = _refuse
         self._cache = cache
         self._pool = pool
         self._lock = threading.Lock()
         self._running: dict[bytes, Future[bytes]] = {}
 
-    def block(self, content: Content, number: int) -> bytes | memoryview:
+    def _read(self, content: Content, start: int, length: int) -> bytes:
         assert content.source is not None
-        storage = self.open_source(content.source)
+        url, version = os.fsdecode(content.source.url), content.source.version
+        return self.read_source(url, version, content.size, start, length)
+
+    def block(self, content: Content, number: int) -> bytes | memoryview:
+        self._read(content, 0, 0)
         key, length = _place(content, number)
         # No id covers these bytes, so each cached block carries its own hash.
         if (cached := self._cache.get(key, 0, 32 + length)) is not None:
@@ -42,27 +44,19 @@ class Outside:
         before_waiting(lambda: self.block(content, number))
         with self._lock:
             running = self._running.get(key)
-        if running is not None and not running.cancel():
-            return running.result()
-        return self._fetch(storage, content, number)
+        return running.result() if running is not None else self._fetch(content, number)
 
     def prefetch(self, content: Content, start: int, end: int) -> None:
-        assert content.source is not None
-        storage = self.open_source(content.source)
         for number in range(start // BLOCK, -(-min(end, content.size) // BLOCK)):
             key, length = _place(content, number)
             with self._lock:
                 if key not in self._running and not self._cache.holds(key, 0, 32 + length):
-                    self._running[key] = self._pool.submit(self._fetch, storage, content, number)
+                    self._running[key] = self._pool.submit(self._fetch, content, number)
 
-    def _fetch(self, storage: Storage, content: Content, number: int) -> bytes:
-        source = content.source
-        assert source is not None
+    def _fetch(self, content: Content, number: int) -> bytes:
         key, length = _place(content, number)
         try:
-            data = storage.get(os.fsdecode(source.key), number * BLOCK, length, version=source.version)
-            if len(data) != length:
-                raise SourceChanged(f"{os.fsdecode(source.key)!r} in {source.url} is shorter than it was")
+            data = self._read(content, number * BLOCK, length)
             self._cache.put(key, 0, chunk_id(data) + data)
             return data
         finally:

@@ -61,7 +61,7 @@ class Local:
         self.requests = ThreadPoolExecutor(16, "request")
         """For single requests to the store. Its tasks never wait for other tasks."""
         self.background = ThreadPoolExecutor(4, "background")
-        self.outside = Outside(self.cache, self.background)
+        self.outside = Outside(self.cache, self.requests)
 
     def close(self) -> None:
         self.background.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Self, TypeVar
 
-from lakefuse.objects.model import Reader, chunk_id, meta_id
+from lakefuse.objects.model import Reader, Writer, chunk_id, meta_id
 from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
 from lakefuse.objects.store import Objects
 
@@ -30,6 +30,7 @@ class PackWriter:
         self.reused: set[bytes] = set()
         """Packs that made an upload needless. The entry may land only while none has been collected."""
         self.bytes_seen = 0
+        self.on_progress: Callable[[int], None] = lambda bytes_seen: None
         self._lock = threading.RLock()
         self._open: dict[Kind, dict[bytes, bytes]] = {kind: {} for kind in Kind}
         self._open_size = dict.fromkeys(Kind, 0)
@@ -87,6 +88,7 @@ class PackWriter:
         return self.objects.load(object_id, decode)
 
     def _start_upload(self, kind: Kind) -> None:
+        self.on_progress(self.bytes_seen)
         self._wait_for_uploads(_UPLOADS - 1)
         objects, self._open[kind], self._open_size[kind] = self._open[kind], {}, 0
         self._uploads.append((objects, self.objects.local.requests.submit(self._upload, kind, objects)))
@@ -121,11 +123,19 @@ class ScratchWriter:
     def __init__(self, below: Reader) -> None:
         self._below = below
         self._meta: dict[bytes, bytes] = {}
+        self._real: Writer | None = None
+
+    def writing_to(self, writer: Writer) -> Self:
+        """From now on store what is put, while what was worked out so far stays readable."""
+        self._below = self._real = writer
+        return self
 
     def put_chunk(self, data: bytes | memoryview) -> bytes:
-        return chunk_id(data)
+        return self._real.put_chunk(data) if self._real else chunk_id(data)
 
     def put_meta(self, data: bytes) -> bytes:
+        if self._real:
+            return self._real.put_meta(data)
         object_id = meta_id(data)
         self._meta[object_id] = data
         return object_id

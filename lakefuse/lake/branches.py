@@ -1,0 +1,148 @@
+"""Creating and deleting repos, branches and tags."""
+
+import errno
+import os
+
+from lakefuse.caller import Caller
+from lakefuse.errors import Busy, FileError, InvalidValue, StagedChanges, UnknownRef
+from lakefuse.history import events, refs
+from lakefuse.history.events import Access
+from lakefuse.history.publish import NewCommit
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded, Ref
+from lakefuse.lake.guard import settings_of, write_refusal
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.landing import Outcome, conflict, pass_checks
+from lakefuse.names import check_name
+from lakefuse.staging import snapshot, transitions
+from lakefuse.staging.workspace import Workspace
+
+
+def create_ref(
+    lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, mode: int, *, is_tag: bool = False
+) -> Outcome:
+    kind = "tag" if is_tag else "branch"
+    check_name(name, kind)
+    repo.require_writable()
+    if name not in repo.state.refs and lake.branch(repo, name) is not None:
+        raise StagedChanges(
+            f"a deleted branch {name} still has staged changes here",
+            hint="choose another name, or reset them",
+        )
+    if name in repo.state.refs:
+        repo.refresh()  # It may have been deleted since.
+
+    def allow() -> None:
+        if not is_tag and settings_of(repo).protects(name):
+            # Or a new name under a protected glob would bring anything past the checks.
+            lake.guard.require_merger(repo, name, caller)
+            as_merge = NewCommit(
+                "merge", commit.root, (repo.branch("main").head,), caller.login, caller.committer,
+                commit.commit.message, commit.commit.metadata,
+            )  # fmt: skip
+            with repo.writer() as writer:
+                pass_checks(lake, name, caller, as_merge, writer, repo, "merge")
+
+    created = events.RefCreated(name, commit.id, Access(mode, caller.uid, caller.gid), is_tag)
+    refs.create_ref(repo, caller.committer, created, allow)
+    return Outcome(f"created the {kind} {name} at {commit.hex[:8]}", commit)
+
+
+def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: str) -> Outcome:
+    """Move what is staged to a new branch, at the commit on which it was staged."""
+    repo = workspace.repo
+    lake.guard.require_mode(workspace.access, caller, os.W_OK, f"@{workspace.name}")
+    with workspace.acting:
+        lake.catch_up(workspace)
+        taken = snapshot.take(workspace)
+        if taken.open_files:
+            error = conflict(
+                Busy, lake, repo, caller, "files are still open for writing: {}", taken.open_files
+            )
+            error.hint = "close them first"
+            raise error
+        lake.guard.require_writes(repo, caller, (change.path for change in taken.changes()))
+        if refusal := write_refusal(repo, name):
+            raise refusal
+        start = lake.resolve(repo, (workspace.made_on or workspace.base).hex())
+        create_ref(lake, repo, caller, name, start, workspace.access.mode)
+        target = lake.branch(repo, name)
+        assert target is not None
+        with target.acting:
+            transitions.move_staged(workspace, target)
+            transitions.follow(target, start)
+            transitions.forget_conflicts(target)
+    lake.staging.sync()
+    return Outcome(f"moved the staged changes to the new branch {name}, at {start.hex[:8]}", start)
+
+
+def delete_ref(
+    lake: Lake, repo: Repo, caller: Caller, name: str, *, is_tag: bool, force: bool = False
+) -> Outcome:
+    kind = "tag" if is_tag else "branch"
+    repo.require_writable()
+    repo.refresh()
+    if force:
+        lake.guard.require_admin(repo, caller, "force a deletion")
+    workspace = None if is_tag else lake.branch(repo, name)
+
+    def allow(ref: Ref) -> None:
+        if ref.is_tag != is_tag:
+            raise InvalidValue(
+                f"{name} is not a {kind}", hint="use the other of `branch --delete` and `tag --delete`"
+            )
+        if not is_tag and (refusal := write_refusal(repo, name)):
+            raise refusal
+        if name == "main":
+            raise Busy("main cannot be deleted", hint="`lakefuse repo delete` removes the whole repo")
+        if caller.uid != ref.access.uid and not lake.guard.is_admin(repo, caller):
+            lake.guard.require_mode(ref.access, caller, os.W_OK, f"@{name}")
+        if not is_tag and not force:
+            refs.require_no_orphans(repo, ref)
+        require_nothing_staged()
+
+    def require_nothing_staged() -> None:
+        if workspace is not None and not force and lake.has_staged_content(workspace):
+            raise StagedChanges(
+                f"{name} has staged changes",
+                hint="commit or reset them, or use `lakefuse branch --delete --force`",
+            )
+
+    head = ref.head if (ref := repo.state.refs.get(name)) else None
+    if workspace is None or (ref is not None and not ref.is_tag):
+        refs.delete_ref(repo, caller.committer, name, allow)
+    else:
+        require_nothing_staged()
+    if workspace is not None and force:
+        with workspace.acting:
+            lake.drop(workspace)
+    lake.show_changes(repo)
+    return Outcome(f"deleted the {kind} {name}" + (f", which was at {head.hex[:8]}" if head else ""), head)
+
+
+def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
+    repo.require_writable()
+    repo.refresh()
+    if caller.uid != repo.state.access.uid:
+        lake.guard.require_admin(repo, caller, "remove this repo")
+    workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
+    if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
+        raise FileError(errno.ENOTEMPTY)
+    if refusal := write_refusal(repo, "main"):
+        raise refusal
+    lake.store.delete_repo(repo.id, caller.committer)
+    lake.show_changes(repo)
+
+
+def change_access(lake: Lake, repo: Repo, caller: Caller, name: str, access: Access) -> None:
+    """Of a branch's directory, or of the repo's where `name` is empty. Every mount sees it."""
+
+    def decide(_: int) -> list[events.Event]:
+        if name and name not in repo.state.refs:
+            raise UnknownRef(f"{repo.name} has no branch {name!r}")
+        now = repo.state.refs[name].access if name else repo.state.access
+        return [] if now == access else [events.AccessChanged(name, access)]
+
+    repo.append(caller.committer, decide)
+    if workspace := name and lake.branch(repo, name):
+        workspace.access = access

@@ -1,0 +1,241 @@
+"""An open lake, which keeps a workspace for each ref in use and each in step with the store."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from lakefuse.blocking import before_waiting
+from lakefuse.errors import CheckRefused, LakeError, ReadOnly, UnknownRef
+from lakefuse.history import refs
+from lakefuse.history.events import Access
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.history.store import FORMAT_KEY, Store
+from lakefuse.lake.guard import Guard, write_refusal
+from lakefuse.lake.options import Options
+from lakefuse.lake.state_directory import StateDirectory
+from lakefuse.objects.model import Entry
+from lakefuse.policy.sources import Sources
+from lakefuse.staging import snapshot, transitions
+from lakefuse.staging.area import StagingArea
+from lakefuse.staging.rebase import retire_node
+from lakefuse.staging.watcher import Watcher
+from lakefuse.staging.workspace import Workspace
+from lakefuse.storage import MissingKey, Storage, open_storage
+
+log = logging.getLogger(__name__)
+
+_PROPOSED = ".proposed-"
+"""No ref's name starts with a dot."""
+
+
+class Lake:
+    def __init__(self, options: Options, storage: Storage | None = None) -> None:
+        self.options = options
+        self.guard = Guard()
+        self.watcher = Watcher()
+        self._lock = threading.Lock()
+        self._views: dict[tuple[str, str], Workspace] = {}
+        self._settings_seen: dict[str, str] = {}
+        storage = storage or open_storage(options.store, endpoint_url=options.endpoint_url)
+        with ExitStack() as opened:
+            self.state = StateDirectory(options.state_directory)
+            opened.callback(self.state.close)
+            self.store = opened.enter_context(self._open_store(storage))
+            self.staging = StagingArea(self.state.path / "staging")
+            opened.callback(self.staging.close)
+            self.sources = Sources(
+                options.store, allowed=options.allow_sources, endpoint_url=options.endpoint_url,
+                state=self.state.path, mountpoint=options.mountpoint,
+            )  # fmt: skip
+            self.store.local.outside.read_source = self.sources.read
+            self._opened = opened.pop_all()
+
+    def _open_store(self, storage: Storage) -> Store:
+        if self.state.marker is not None:
+            # A state directory that has been used never starts a lake: its store may only be unplugged.
+            try:
+                storage.get(FORMAT_KEY)
+            except MissingKey:
+                raise self.state.made_for_another() from None
+        return Store(
+            storage, self.state.path, cache_size=self.options.cache_size, read_only=self.options.read_only,
+            create=True, accept=lambda lake: self.state.claim(lake, storage.url),
+        )  # fmt: skip
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.watcher.close()
+        self._opened.close()
+
+    def branch_names(self, repo: Repo) -> set[str]:
+        """Branches deleted elsewhere stay here for as long as they hold staged content."""
+        kept = {
+            name
+            for (owner, name), one in list(self.staging.branches.items())
+            if owner == repo.id and one.root.staged
+        }
+        return kept | {ref.name for ref in list(repo.state.refs.values()) if not ref.is_tag}
+
+    def branch(self, repo: Repo, name: str) -> Workspace | None:
+        """The workspace of a branch, or None if this machine knows no such branch."""
+        workspace = self.staging.branches.get((repo.id, name))
+        if workspace is None:
+            ref = repo.state.refs.get(name)
+            if ref is None or ref.is_tag:
+                return None
+            with self._lock:
+                if (repo.id, name) not in self.staging.branches:
+                    workspace = Workspace(self.staging.shared, repo.id, name, ref.head.id, ref.head.root)
+                    workspace.repo = repo
+                    self._apply_policy(workspace)
+                    self.staging.branches[repo.id, name] = workspace
+        elif not workspace.is_current:
+            before_waiting(lambda: self.branch(repo, name))
+            workspace.repo = repo
+            self.catch_up(workspace)
+        found = self.staging.branches.get((repo.id, name))
+        if found is not None:
+            found.is_current = True
+        return found
+
+    def resolve(self, repo: Repo, expression: str) -> Recorded:
+        """An unknown name may be new in the store, so look there before giving up."""
+        if not refs.needs_refresh(repo, expression):
+            with suppress(UnknownRef):
+                return refs.resolve(repo, expression)
+        repo.refresh()
+        return refs.resolve(repo, expression)
+
+    def view(self, repo: Repo, expression: str) -> Workspace:
+        """What `REPO/@expression` shows. Each spelling has nodes of its own."""
+        if expression.startswith(_PROPOSED) and (proposed := self._views.get((repo.id, expression))):
+            return proposed
+        if workspace := self.branch(repo, expression):
+            return workspace
+        commit = self.resolve(repo, expression)
+        if workspace := self.branch(repo, expression):
+            return workspace
+        with self._lock:
+            workspace = self._views.get((repo.id, expression))
+            if workspace is None or workspace.base != commit.id:
+                access = self.access_to(repo, expression, commit)
+                workspace = self._add_view(repo, expression, commit.id, commit.root, access)
+            return workspace
+
+    def access_to(self, repo: Repo, expression: str, commit: Recorded) -> Access:
+        """A commit is as private as the ref that names it, or else as the branch that it was made on."""
+        known = repo.state.refs
+        ref = known.get(re.split("[@~^]", expression)[0]) or known.get(commit.event.branch)
+        return ref.access if ref else repo.state.access
+
+    def _add_view(self, repo: Repo, name: str, commit_id: bytes, root: Entry, access: Access) -> Workspace:
+        view = self._views[repo.id, name] = Workspace(self.staging.shared, repo.id, name, commit_id, root)
+        view.repo, view.access, view.is_tag = repo, access, name in repo.state.refs
+        view.refusal = ReadOnly(f"@{name} is read-only", hint="make a branch from it with `lakefuse branch`")
+        return view
+
+    def is_branch(self, workspace: Workspace) -> bool:
+        return self.staging.branches.get((workspace.repo_id, workspace.name)) is workspace
+
+    def drop(self, workspace: Workspace) -> None:
+        """End a workspace, with whatever is staged in it."""
+        with workspace.lock:
+            retire_node(workspace.root)
+            transitions.forget_intent(workspace)
+        with self._lock:
+            for table in (self._views, self.staging.branches):
+                if table.get((workspace.repo_id, workspace.name)) is workspace:
+                    del table[workspace.repo_id, workspace.name]
+
+    @contextmanager
+    def expose(self, repo: Repo, root: Entry, access: Access) -> Iterator[Path]:
+        """Show a stored tree that no commit names, as a read-only directory of the mount."""
+        if self.options.mountpoint is None:
+            raise CheckRefused("this check reads files, which takes a mount")
+        view = self._add_view(repo, _PROPOSED + os.urandom(16).hex(), b"", root, access)
+        view.root.lookups += 1  # Or the kernel's forgetting it would end it early.
+        try:
+            yield self.options.mountpoint / repo.name / f"@{view.name}"
+        finally:
+            with view.lock:
+                view.root.lookups -= 1
+            self.drop(view)
+
+    def has_staged_content(self, workspace: Workspace) -> bool:
+        """Whether dropping it would lose anything. Removals are no loss."""
+        if not workspace.root.staged:
+            return False
+        taken = snapshot.take(workspace)
+        return bool(taken.open_files) or any(change.new is not None for change in taken.changes())
+
+    def catch_up(self, workspace: Workspace) -> None:
+        """Bring a branch's workspace to what this machine knows of the journal."""
+        repo = workspace.repo
+        with workspace.acting:
+            if workspace.root.stale:
+                return
+            # Under the journal's lock, or a commit could be seen at the head but not as the intended one.
+            with repo.journal.lock:
+                ref, has_landed = (
+                    repo.state.refs.get(workspace.name),
+                    workspace.intended in repo.state.commits,
+                )
+            if has_landed:
+                transitions.land(workspace)
+            if ref is None or ref.is_tag or repo.deleted:
+                if not self.has_staged_content(workspace):
+                    self.drop(workspace)
+                return
+            if (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
+                transitions.follow(workspace, ref.head)
+            self._apply_policy(workspace)
+
+    def _apply_policy(self, workspace: Workspace) -> None:
+        try:
+            self.store.require_write_support()
+            workspace.repo.state.requirements.check("write")
+            workspace.refusal = write_refusal(workspace.repo, workspace.name)
+        except LakeError as error:
+            workspace.refusal = ReadOnly(error.message, hint=error.hint)
+        ref = workspace.repo.state.refs.get(workspace.name)
+        if ref is not None and ref.access != workspace.access:
+            workspace.access = ref.access
+            self.staging.shared.kernel.node_changed(workspace.root.id)
+
+    def show_changes(self, repo: Repo) -> None:
+        """Make every workspace of a repo show what its journal now says. One that is acting sees to itself."""
+        for workspace in list(self.staging.branches.values()):
+            if (
+                workspace.repo_id == repo.id
+                and workspace.is_current
+                and workspace.acting.acquire(blocking=False)
+            ):
+                try:
+                    self.catch_up(workspace)
+                finally:
+                    workspace.acting.release()
+        for view in list(self._views.values()):
+            if view.repo is repo and (repo.deleted or (view.is_tag and not _is_tagged(view))):
+                self.drop(view)
+        if self._settings_seen.setdefault(repo.id, "") != repo.state.settings:
+            self._settings_seen[repo.id] = repo.state.settings
+            # The kernel shares what it has cached between users, whom new rules may tell apart.
+            for node in list(self.staging.shared.inodes.values()) if self.options.allow_other else ():
+                if node.workspace.repo_id == repo.id and node.lookups:
+                    self.staging.shared.kernel.node_changed(node.id)
+
+
+def _is_tagged(view: Workspace) -> bool:
+    ref = view.repo.state.refs.get(view.name)
+    return ref is not None and ref.is_tag and ref.head.id == view.base

@@ -1,0 +1,42 @@
+"""How a lake is opened, and where its parts go by default."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from lakefuse.history.store import DEFAULT_CACHE_SIZE
+from lakefuse.storage import canonical_url
+
+
+def _home(variable: str, fallback: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / fallback, "lakefuse")
+
+
+def default_store() -> str:
+    return str(_home("XDG_DATA_HOME", ".local/share") / "store")
+
+
+@dataclass(frozen=True)
+class Options:
+    store: str
+    mountpoint: Path | None = None
+    state: Path | None = None
+    cache_size: int = DEFAULT_CACHE_SIZE
+    endpoint_url: str | None = None
+    read_only: bool = False
+    allow_other: bool = False
+    allow_hooks: bool = False
+    allow_sources: tuple[str, ...] = ()
+    provenance: str = "full"
+    auto_anchor: tuple[str, ...] = ()
+
+    @property
+    def state_directory(self) -> Path:
+        if self.state is not None:
+            return self.state
+        # One bucket name can mean different stores on different servers.
+        url = canonical_url(self.store)
+        endpoint = self.endpoint_url or os.environ.get("AWS_ENDPOINT_URL", "")
+        address = url if url.startswith("/") else f"{url} {endpoint}"
+        return _home("XDG_STATE_HOME", ".local/state") / hashlib.sha256(os.fsencode(address)).hexdigest()[:16]

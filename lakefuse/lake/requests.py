@@ -1,0 +1,55 @@
+"""The values that actions take, as they are spelled in JSON."""
+
+from typing import Annotated
+
+import msgspec
+
+from lakefuse.history.merge import Side
+
+
+class _Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class _NewCommit(_Request, frozen=True, kw_only=True):
+    message: str = ""
+    metadata: dict[str, str] = {}
+    author: str = ""
+    expect: str | None = None
+
+
+class CommitRequest(_NewCommit, frozen=True, kw_only=True):
+    allow_empty: bool = False
+    if_changed: bool = False
+
+
+class MergeRequest(_NewCommit, frozen=True, kw_only=True):
+    source: str
+    strategy: Side | None = None
+    resolve: dict[str, Side] = {}
+
+
+class RevertRequest(_NewCommit, frozen=True, kw_only=True):
+    commit: str
+    parent: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+
+class RollbackRequest(_NewCommit, frozen=True, kw_only=True):
+    to: str
+
+
+class ResetRequest(_Request, frozen=True, kw_only=True):
+    path: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class BranchRequest(_Request, frozen=True, kw_only=True):
+    name: str
+    with_staged: bool = False
+
+
+class TagRequest(_Request, frozen=True, kw_only=True):
+    name: str
+
+
+class DeleteRequest(_Request, frozen=True, kw_only=True):
+    force: bool = False

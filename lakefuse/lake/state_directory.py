@@ -1,0 +1,109 @@
+"""The directory that holds one machine's staged changes, index and cache for one lake."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from lakefuse.errors import Corrupt, MountError, UnsupportedFormat
+from lakefuse.history.state import FEATURES
+from lakefuse.staging.database import sync_path
+
+STATE_VERSION = 1
+_MARKER = "state.json"
+_HARMLESS = {"lock", "log", "lost+found", f"{_MARKER}.new"}
+_PATIENCE = 2.0
+"""A daemon that was just unmounted may still be on its way out."""
+
+
+class Marker(msgspec.Struct, frozen=True):
+    version: int
+    lake: str = ""
+    store: str = ""
+    id: str = ""
+    """Tells this state directory from every other, as in leases."""
+    requires: tuple[str, ...] = ()
+
+
+class StateDirectory:
+    """Locked for as long as this object lives."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            names = set(os.listdir(path))
+            if _MARKER not in names and (strangers := names - _HARMLESS):
+                raise MountError(
+                    f"{path} is not a state directory: it holds {min(strangers)!r}",
+                    hint="give --state a new or empty directory",
+                )
+            path.chmod(0o700)
+            self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise MountError(
+                f"cannot use {path} as the state directory: {error.strerror}",
+                hint="choose another with --state",
+            ) from None
+        try:
+            self._acquire()
+            self.marker = self._read_marker()
+        except BaseException:
+            self.close()
+            raise
+
+    def _acquire(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise MountError(
+                        f"the state directory {self.path} is in use by another mount",
+                        hint="unmount that one, or give this one its own with --state",
+                    ) from None
+                time.sleep(0.05)
+
+    def _read_marker(self) -> Marker | None:
+        try:
+            marker = msgspec.json.decode((self.path / _MARKER).read_bytes(), type=Marker)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise Corrupt(f"{self.path / _MARKER} is damaged: {error}", hint="restore that file") from None
+        if marker.version != STATE_VERSION:
+            raise UnsupportedFormat(
+                f"the state directory {self.path} has format version {marker.version}, "
+                f"and this lakefuse reads version {STATE_VERSION}"
+            )
+        if missing := set(marker.requires) - FEATURES:
+            raise UnsupportedFormat(
+                f"the state directory {self.path} needs the feature {', '.join(sorted(missing))}"
+            )
+        return marker
+
+    def claim(self, lake: str, store: str) -> Marker:
+        """Bind a new state directory to its lake, or check that an old one belongs to it."""
+        if self.marker is None:
+            self.marker = Marker(STATE_VERSION, lake, store, os.urandom(16).hex())
+            draft = self.path / f"{_MARKER}.new"
+            draft.write_bytes(msgspec.json.encode(self.marker) + b"\n")
+            sync_path(draft)
+            draft.rename(self.path / _MARKER)
+            sync_path(self.path)
+        if self.marker.lake != lake:
+            raise self.made_for_another()
+        return self.marker
+
+    def made_for_another(self) -> MountError:
+        assert self.marker is not None
+        return MountError(
+            f"the state directory {self.path} was made for another store, which was at {self.marker.store}",
+            hint="choose another with --state, or delete this one if its staged changes are not needed",
+        )
+
+    def close(self) -> None:
+        os.close(self._lock)

@@ -1,0 +1,1 @@
+"""The one table of actions, queries and commands that control files, xattrs and clients all reach."""

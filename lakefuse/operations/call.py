@@ -1,0 +1,113 @@
+"""One request: who asks, and about which repo, ref and path."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+from lakefuse.blocking import run_locked
+from lakefuse.caller import Caller
+from lakefuse.errors import AccessDenied, InvalidValue, ReadOnly
+from lakefuse.history.events import Access
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.lake.commits import Progress
+from lakefuse.lake.lake import Lake
+from lakefuse.names import show_path, split_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Entry, is_directory
+from lakefuse.staging.workspace import Workspace
+
+
+@dataclass
+class Call:
+    """Each part is resolved on first use, so an operation can examine a repo too damaged to open."""
+
+    lake: Lake
+    caller: Caller
+    repo_name: str = ""
+    ref: str = ""
+    path: bytes = b""
+    view: Workspace | None = None
+    """Set where the request came through a ref's directory, which may since have moved or gone."""
+    progress: Progress = lambda step, done, total: None
+
+    @cached_property
+    def repo(self) -> Repo:
+        if not self.repo_name:
+            raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
+        repo = self.view.repo if self.view else self.lake.store.repo(self.repo_name)
+        self.lake.guard.require_mode(repo.state.access, self.caller, os.X_OK, repo.name)
+        return repo
+
+    @cached_property
+    def workspace(self) -> Workspace | None:
+        """The branch's workspace, or None where the ref is read-only."""
+        repo = self.repo
+        if not self.ref:
+            raise InvalidValue("this needs a path in a ref", hint=f"give one such as {repo.name}/@main")
+        if self.view is not None:
+            return self.view if self.lake.is_branch(self.view) else None
+        if self.lake.branch(repo, self.ref) is None:
+            self.lake.resolve(repo, self.ref)
+        return self.lake.branch(repo, self.ref)
+
+    @property
+    def commit(self) -> Recorded:
+        """For a branch, the commit that its staged changes lie on."""
+        holder = self.workspace or self.view
+        return self.lake.resolve(self.repo, holder.base.hex() if holder else self.ref)
+
+    @property
+    def access(self) -> Access:
+        holder = self.workspace or self.view
+        return holder.access if holder else self.lake.access_to(self.repo, self.ref, self.commit)
+
+    def branch(self) -> Workspace:
+        if self.workspace is None:
+            raise ReadOnly(f"@{self.ref} is read-only", hint="make a branch from it with `lakefuse branch`")
+        return self.workspace
+
+    def entry_at(self, path: bytes) -> Entry | None:
+        """A path's attributes as the ref shows them. Where it is staged, the entry's data is not current."""
+        workspace = self.workspace
+        if workspace is None:
+            return trees.find(self.repo.objects, self.commit.root, path)
+        return run_locked(workspace.lock, lambda: workspace.peek(path))
+
+    def may_see(self, path: bytes) -> bool:
+        """Whether the access rules, and the modes of the directories on the way, let the caller see a path."""
+        guard, caller = self.lake.guard, self.caller
+        if guard.is_owner(caller.uid):
+            return True
+        rules = guard.rules(self.repo, caller.uid)
+        if rules and not rules.may_read(caller, path):
+            is_a_way = is_directory(self.entry_at(path)) and rules.may_enter(caller, path)
+            if not is_a_way:
+                return False
+        return self._may_enter(b"/".join(split_path(path)[:-1]))
+
+    @cached_property
+    def _entered(self) -> dict[bytes, bool]:
+        return {b"": self.lake.guard.admits(self.access, self.caller, os.X_OK)}
+
+    def _may_enter(self, directory: bytes) -> bool:
+        if directory not in self._entered:
+            self._entered[directory] = self._may_enter(directory.rpartition(b"/")[0]) and self._admits(
+                directory, os.X_OK
+            )
+        return self._entered[directory]
+
+    def _admits(self, path: bytes, wanted: int) -> bool:
+        entry = self.entry_at(path) or trees.find(self.repo.objects, self.commit.root, path)
+        return entry is None or self.lake.guard.admits(
+            Access(entry.mode & 0o7777, entry.uid, entry.gid), self.caller, wanted
+        )
+
+    def require_sight(self, *, of_content: bool = False) -> None:
+        """Refuse a caller who could not reach the path through the mount, or not read it."""
+        if self.lake.guard.is_owner(self.caller.uid):
+            return
+        if not self.may_see(self.path) or (of_content and self.path and not self._admits(self.path, os.R_OK)):
+            raise AccessDenied(
+                f"{self.caller.login} may not read {show_path(self.path)}", hint="ask the repo's admins"
+            )

@@ -1,0 +1,31 @@
+"""A commit as queries give it."""
+
+import msgspec
+
+from lakefuse.history.state import Recorded
+from lakefuse.names import show_text
+from lakefuse.units import format_time
+
+
+class CommitInfo(msgspec.Struct, gc=False):
+    commit: str | None
+    parents: list[str]
+    author: str | None
+    committer: str | None
+    time: str | None
+    message: str | None
+    metadata: dict[str, str]
+    checks: tuple[str, ...]
+
+    @staticmethod
+    def of(recorded: Recorded) -> "CommitInfo":
+        commit = recorded.commit
+        return CommitInfo(
+            recorded.hex, [parent.hex for parent in recorded.parents], commit.author, commit.committer,
+            format_time(commit.time_ns), commit.message, commit.metadata, commit.checks,
+        )  # fmt: skip
+
+    def line(self) -> str:
+        assert self.commit and self.time and self.message is not None
+        title = self.message.strip().partition("\n")[0]
+        return show_text(f"{self.commit[:8]} {self.time[:19]}Z {self.author} {title}")

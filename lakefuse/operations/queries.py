@@ -1,0 +1,196 @@
+"""Questions about a ref or a path in it: head, status, log, blame, content id and diff."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec.structs import astuple
+
+from lakefuse.errors import Corrupt, NotFound
+from lakefuse.history import log as history
+from lakefuse.history.diff import Change, diff
+from lakefuse.names import path_from_json, path_to_json, show_path, show_text
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, Entry, Reader, meta_id
+from lakefuse.objects.writer import ScratchWriter
+from lakefuse.operations.call import Call
+from lakefuse.operations.commit_info import CommitInfo
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.staging import snapshot
+
+T = TypeVar("T")
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Head(msgspec.Struct):
+    head: str
+
+
+@operation("head", "query", Arguments, lambda answer: answer.head)
+def head(call: Call, _: Arguments) -> Head:
+    call.repo.refresh()
+    if call.workspace is not None:
+        call.lake.catch_up(call.workspace)
+    return Head(call.commit.hex)
+
+
+class ChangeInfo(msgspec.Struct, gc=False):
+    path: str
+    change: str
+
+
+class Changes(msgspec.Struct):
+    changes: list[ChangeInfo]
+
+    def plain(self) -> str:
+        return "\n".join(f"{one.change:<9}{show_text(one.path)}" for one in self.changes)
+
+
+class Status(Changes):
+    head: str
+
+
+def _visible(changes: Iterable[Change], may_see: Callable[[bytes], bool]) -> list[ChangeInfo]:
+    found = sorted((change.path, change.kind) for change in changes if may_see(change.path))
+    return [ChangeInfo(path_to_json(path), kind) for path, kind in found]
+
+
+@operation("status", "query", Arguments, Changes.plain)
+def status(call: Call, _: Arguments) -> Status:
+    call.require_sight()
+    if call.workspace is None:
+        _existing(call, trees.find(call.repo.objects, call.commit.root, call.path))
+        return Status([], call.commit.hex)
+    taken = snapshot.take(call.workspace, call.path)
+    return Status(_visible(taken.changes(), call.may_see), taken.base.hex())
+
+
+class LogArguments(Arguments, frozen=True, kw_only=True):
+    limit: Count | None = None
+    offset: Count = 0
+    metadata: dict[str, str] = {}
+
+
+class Log(msgspec.Struct):
+    commits: list[CommitInfo]
+
+    def plain(self) -> str:
+        return "\n".join(commit.line() for commit in self.commits)
+
+
+@operation("log", "query", LogArguments, Log.plain)
+def log(call: Call, arguments: LogArguments) -> Log:
+    call.require_sight()
+    start, wanted = call.commit, arguments.metadata.items()
+    if call.path and history.blame(call.repo.objects, start, call.path) is None:
+        _existing(call, call.entry_at(call.path))
+    found = (
+        one
+        for one in history.log(call.repo.objects, start, call.path)
+        if wanted <= one.commit.metadata.items()
+    )
+    end = None if arguments.limit is None else arguments.offset + arguments.limit
+    return Log([CommitInfo.of(one) for one in islice(found, arguments.offset, end)])
+
+
+class Blame(CommitInfo, gc=False):
+    path: str
+    staged: bool
+
+    def plain(self) -> str:
+        if self.commit is None:
+            return "not committed yet"
+        return self.line() + (" (with staged changes)" if self.staged else "")
+
+
+@operation("blame", "query", Arguments, Blame.plain)
+def blame(call: Call, _: Arguments) -> Blame:
+    call.require_sight()
+    found = history.blame(call.repo.objects, call.commit, call.path)
+    if found is None:
+        _existing(call, call.entry_at(call.path))
+    staged = False
+    if call.workspace is not None and call.workspace.root.staged and _is_there(call):
+        staged = snapshot.take(call.workspace, call.path).has_changes()
+    info = CommitInfo.of(found) if found else CommitInfo(None, [], None, None, None, None, {}, ())
+    return Blame(*astuple(info), path_to_json(call.path), staged)  # type: ignore[call-arg]
+
+
+def _is_there(call: Call) -> bool:
+    return bool(call.entry_at(call.path) or trees.find(call.repo.objects, call.commit.root, call.path))
+
+
+def _existing(call: Call, entry: Entry | None) -> Entry:
+    if entry is None:
+        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
+    return entry
+
+
+def current_entry(call: Call, writer: ScratchWriter) -> Entry | None:
+    """The path's entry with its staged changes, as a commit would record it. Read it through `writer`."""
+    if call.workspace is None or not call.workspace.root.staged:
+        return trees.find(writer, call.commit.root, call.path)
+    if not _is_there(call):
+        return None
+    taken = snapshot.take(call.workspace, call.path)
+    taken.identify_files(lambda file: True)
+    return taken.build(writer)
+
+
+class ContentId(msgspec.Struct):
+    content_id: str
+
+
+def content_id_of(entry: Entry) -> str:
+    if isinstance(entry.data, Content):
+        return entry.data.content_id
+    return (meta_id(b"symlink " + entry.data) if isinstance(entry.data, bytes) else entry.fingerprint).hex()
+
+
+@operation("content_id", "query", Arguments, lambda answer: answer.content_id)
+def content_id(call: Call, _: Arguments) -> ContentId:
+    call.require_sight(of_content=True)
+    return ContentId(content_id_of(_existing(call, current_entry(call, ScratchWriter(call.repo.objects)))))
+
+
+class DiffArguments(Arguments, frozen=True, kw_only=True):
+    """Where the old side is. The call itself names the new one."""
+
+    repo: str
+    ref: str
+    path: str = "."
+    limit: Count | None = None
+    offset: Count = 0
+
+
+class _EitherRepo:
+    def __init__(self, *readers: Reader) -> None:
+        self._readers = list(readers)
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        try:
+            return self._readers[0].load(object_id, decode)
+        except Corrupt:
+            self._readers.reverse()
+            return self._readers[0].load(object_id, decode)
+
+
+@operation("diff", "command", DiffArguments, Changes.plain)
+def difference(call: Call, arguments: DiffArguments) -> Changes:
+    other = Call(call.lake, call.caller, arguments.repo, arguments.ref, path_from_json(arguments.path))
+    call.require_sight()
+    other.require_sight()
+    readers = call.repo.objects, other.repo.objects
+    writer = ScratchWriter(readers[0] if readers[0] is readers[1] else _EitherRepo(*readers))
+    old, new = current_entry(other, writer), current_entry(call, writer)
+    _existing(call, old or new)
+
+    def may_see(path: bytes) -> bool:
+        return call.may_see(path) and other.may_see(
+            (other.path + b"/" + path[len(call.path) :].lstrip(b"/")).strip(b"/")
+        )
+
+    end = None if arguments.limit is None else arguments.offset + arguments.limit
+    changes = (change for change in diff(writer, old, new, call.path) if may_see(change.path))
+    return Changes(_visible(islice(changes, arguments.offset, end), lambda path: True))

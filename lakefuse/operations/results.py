@@ -1,0 +1,75 @@
+"""How an action ended, in the one shape that `.lakefuse/result` and `--json` share."""
+
+import threading
+from collections.abc import Callable
+from typing import cast
+
+import msgspec
+
+from lakefuse.errors import LakeError, as_lake_error
+from lakefuse.lake.landing import Outcome
+from lakefuse.names import path_to_json, show_text
+from lakefuse.operations.call import Call
+
+_REMEMBERED = 4096
+
+
+class Result(msgspec.Struct, frozen=True):
+    ok: bool
+    error: str | None
+    message: str
+    hint: str | None = None
+    commit: str | None = None
+    conflicts: list[str] = []
+    open_files: list[str] = []
+
+    @staticmethod
+    def of(outcome: Outcome) -> "Result":
+        commit = outcome.commit.hex if outcome.commit else None
+        return Result(
+            True, None, outcome.message, None, commit, [], list(map(path_to_json, outcome.open_files))
+        )
+
+    @staticmethod
+    def failed(error: LakeError) -> "Result":
+        conflicts = cast(list[str], error.details.get("conflicts", []))
+        message, hint = (
+            text.encode(errors="backslashreplace").decode() for text in (error.message, error.hint)
+        )
+        return Result(False, error.code, message, hint or None, None, conflicts)
+
+    def plain(self) -> str:
+        lines = [self.message if self.ok else f"error: {self.message}"]
+        lines += [f"conflict: {show_text(path)}" for path in self.conflicts]
+        lines += [f"still open for writing: {show_text(path)}" for path in self.open_files]
+        return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
+
+
+class Results:
+    """Each user's last action on each ref."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[int, str, str], Result] = {}
+        self._lock = threading.Lock()
+
+    def last(self, call: Call) -> Result:
+        nothing = Result(True, None, "you have run no action on this ref since it was mounted")
+        return self._last.get((call.caller.uid, call.repo_name, call.ref), nothing)
+
+    def keep(self, call: Call, result: Result) -> None:
+        key = call.caller.uid, call.repo_name, call.ref
+        with self._lock:
+            self._last.pop(key, None)
+            self._last[key] = result
+            if len(self._last) > _REMEMBERED:
+                del self._last[next(iter(self._last))]
+
+    def run(self, call: Call, action: Callable[[], Result]) -> Result:
+        try:
+            result = action()
+        except Exception as error:
+            failure = as_lake_error(error)
+            self.keep(call, Result.failed(failure))
+            raise failure from None
+        self.keep(call, result)
+        return result

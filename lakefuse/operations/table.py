@@ -1,0 +1,97 @@
+"""Declaring operations, and running one from any of its spellings."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from lakefuse import operations
+from lakefuse.errors import InvalidValue
+from lakefuse.operations.call import Call
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+MAX_VALUE = 64 << 10
+"""The most that an xattr can carry, and so the limit for every spelling of an action."""
+
+
+class Arguments(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The base of an operation's arguments, and all that one without any needs."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Actions and queries are also control files and xattrs. Commands are for clients alone."""
+
+    name: str
+    kind: Literal["action", "query", "command"]
+    arguments: type
+    run: Callable[[Call, Any], Any]
+    plain: Callable[[Any], str]
+    value_field: str
+
+    def parse_value(self, value: bytes) -> object:
+        """The arguments that a control file's or an xattr's value spells."""
+        self.check_size(len(value))
+        try:
+            text = value.decode()
+        except UnicodeDecodeError:
+            raise InvalidValue(f"the value for {self.name} is not UTF-8", hint="re-encode it") from None
+        if "\0" in text:
+            raise InvalidValue(f"the value for {self.name} holds a NUL byte", hint="send plain text or JSON")
+        if not text.lstrip().startswith("{"):
+            return self.parse({self.value_field: text.removesuffix("\n")})
+        try:
+            return self.parse(msgspec.json.decode(value))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InvalidValue(
+                f"the value for {self.name} starts like JSON, but: {error}",
+                hint="send one whole JSON object, in one write and on one line",
+            ) from None
+
+    def check_size(self, size: int) -> None:
+        if size > MAX_VALUE:
+            raise InvalidValue(
+                f"the value for {self.name} has {size} bytes, and the limit is {MAX_VALUE}",
+                hint="put long text in a file on the branch",
+            )
+
+    def parse(self, fields: object) -> object:
+        try:
+            return msgspec.convert(fields, self.arguments)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            known = ", ".join(getattr(self.arguments, "__struct_fields__", ())) or "none"
+            raise InvalidValue(
+                f"bad value for {self.name}: {error}", hint=f"its fields are: {known}"
+            ) from None
+
+
+_declared: dict[str, Operation] = {}
+
+
+def operation(
+    name: str,
+    kind: Literal["action", "query", "command"],
+    arguments: type[A],
+    plain: Callable[[R], str],
+    value_field: str = "",
+) -> Callable[[Callable[[Call, A], R]], Callable[[Call, A], R]]:
+    """Declare an operation. It runs on a thread, and returns what msgspec can write as JSON."""
+
+    def declare(run: Callable[[Call, A], R]) -> Callable[[Call, A], R]:
+        _declared[name] = Operation(name, kind, arguments, run, plain, value_field)
+        return run
+
+    return declare
+
+
+@cache
+def table() -> dict[str, Operation]:
+    for module in pkgutil.iter_modules(operations.__path__):
+        importlib.import_module(f"{operations.__name__}.{module.name}")
+    return _declared

@@ -1,0 +1,79 @@
+"""All that is staged on this machine, and its upkeep."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from lakefuse.errors import NoSpace
+from lakefuse.staging import records
+from lakefuse.staging.database import Batch, Database, sync_path
+from lakefuse.staging.layers import Files, Layer
+from lakefuse.staging.recovery import recover
+from lakefuse.staging.workspace import Shared, Workspace
+
+
+class StagingArea:
+    def __init__(self, directory: Path) -> None:
+        self.shared = Shared(Database(directory), Files(directory / "files"))
+        self.branches: dict[tuple[str, str], Workspace] = {
+            (workspace.repo_id, workspace.name): workspace for workspace in recover(self.shared)
+        }
+        """By repo id and branch."""
+        self._sweeping = threading.Lock()
+
+    def sync(self, layers: tuple[Layer, ...] = ()) -> None:
+        """Make these layers, and every change logged so far, survive power loss."""
+        for layer in layers:
+            layer.sync()
+        if layers:
+            sync_path(self.shared.files.directory)
+        self.shared.database.sync()
+
+    def sweep(self) -> None:
+        """Delete unused backing files, once the log that stopped naming them is on disk."""
+        files = self.shared.files
+        with self._sweeping:
+            unused = [files.unused.popleft() for _ in range(len(files.unused))]
+            if not unused:
+                return
+            try:
+                self._save_all()
+            except NoSpace:
+                files.unused.extend(unused)
+                raise
+            self.shared.database.sync()
+            extents: Batch = {}
+            for backing_id, starts in unused:
+                with suppress(FileNotFoundError):
+                    os.unlink(files.path(backing_id))
+                extents.update(
+                    (records.EXTENT + backing_id + records.number(start), None) for start in starts
+                )
+            if extents:
+                self.shared.database.write(extents)
+
+    def _save_all(self) -> None:
+        for workspace in list(self.branches.values()):
+            with workspace.lock:
+                workspace.save()
+
+    def staged_bytes(self) -> int:
+        """The disk space that staged bytes take."""
+        layers: set[Layer] = set()
+        for workspace in list(self.branches.values()):
+            with workspace.lock:
+                layers.update(layer for node in workspace.staged_nodes() for layer in node.layers)
+        total = 0
+        for layer in layers:
+            with suppress(FileNotFoundError):
+                found = os.stat(layer.backing.path)
+                total += min(found.st_size, found.st_blocks * 512)
+        return total
+
+    def close(self) -> None:
+        with suppress(NoSpace):
+            self._save_all()
+            self.sweep()
+            self.shared.database.fold()
+        self.shared.database.close()

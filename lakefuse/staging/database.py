@@ -1,0 +1,181 @@
+"""Durable keys and values for staging: a redo log for speed, folded into LMDB in batches.
+
+A batch survives the daemon's death once `write` returns, and power loss once `sync` does. Two log
+files take turns. Each frame's checksum starts from the log's generation, so old frames never count.
+"""
+
+import errno
+import os
+import struct
+import threading
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import lmdb
+import msgspec
+
+from lakefuse.errors import NoSpace
+
+Batch = dict[bytes, bytes | None]
+"""None deletes a key."""
+
+_FRAME = struct.Struct(">II")
+_GENERATION = b"g"
+_LOG_SIZE = 2 << 20
+_RESERVE = 1 << 20
+"""Allocated ahead, so that files can still be deleted when the disk is full."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Batch).decode
+
+
+def sync_path(path: str | Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+class Database:
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self._env = lmdb.open(str(directory), map_size=1 << 38, max_readers=1024, lib_version=0)
+        self._logs = [os.open(directory / f"redo-{turn}", os.O_RDWR | os.O_CREAT, 0o600) for turn in (0, 1)]
+        self._lock = threading.Lock()
+        self._folding_lock = threading.Lock()
+        self._pending: Batch = {}
+        self._folding: Batch = {}
+        self._generation = self._recover()
+        self._position = 0
+        for log in self._logs:
+            os.posix_fallocate(log, 0, _LOG_SIZE)
+        self._allocated = _LOG_SIZE
+        sync_path(directory)
+        sync_path(directory.parent)
+
+    def _recover(self) -> int:
+        with self._env.begin() as txn:
+            folded = int(txn.get(_GENERATION) or b"0")
+        batch: Batch = {}
+        # The later log counts only if the earlier one is whole, or changes would apply out of order.
+        if self._replay(folded + 1, batch):
+            self._replay(folded + 2, batch)
+        self._store(batch, folded + 2)
+        return folded + 3
+
+    def _replay(self, generation: int, into: Batch) -> bool:
+        with open(self._logs[generation % 2], "rb", closefd=False) as file:
+            data = memoryview(file.read())
+        at = 0
+        while at + _FRAME.size <= len(data):
+            length, checksum = _FRAME.unpack_from(data, at)
+            payload = data[at + _FRAME.size : at + _FRAME.size + length]
+            if len(payload) != length or zlib.crc32(payload, generation) != checksum:
+                break
+            if not length:
+                return True
+            into.update(_decode(payload))
+            at += _FRAME.size + length
+        return False
+
+    def _store(self, batch: Batch, generation: int) -> None:
+        try:
+            with self._env.begin(write=True) as txn:
+                for key, value in batch.items():
+                    if value is None:
+                        txn.delete(key)
+                    else:
+                        txn.put(key, value)
+                txn.put(_GENERATION, b"%d" % generation)
+        except lmdb.Error as error:
+            # LMDB reports a short write as an I/O error.
+            raise NoSpace(f"the staging database cannot be written: {error}") from error
+
+    def require_room(self) -> None:
+        """Call this before a change that takes space, so that a full disk refuses it whole."""
+        if self._allocated - self._position < _RESERVE:
+            with self._lock:
+                self._allocate(self._position + _LOG_SIZE)
+
+    def _allocate(self, size: int) -> None:
+        try:
+            os.posix_fallocate(self._logs[self._generation % 2], 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise NoSpace("the disk that holds the state directory is full") from None
+            raise
+        self._allocated = size
+
+    def write(self, batch: Batch) -> None:
+        payload = _encode(batch)
+        with self._lock:
+            self._append(payload)
+            self._pending.update(batch)
+
+    def _append(self, payload: bytes) -> None:
+        frame = _FRAME.pack(len(payload), zlib.crc32(payload, self._generation)) + payload
+        end = self._position + len(frame)
+        if payload and end + _FRAME.size > self._allocated:
+            self._allocate(end + _LOG_SIZE)
+        write_all(self._logs[self._generation % 2], frame, self._position)
+        self._position = end
+
+    def sync(self) -> None:
+        for log in self._logs:
+            os.fdatasync(log)
+
+    @property
+    def unfolded(self) -> int:
+        return self._position + len(self._folding)
+
+    def fold(self) -> None:
+        with self._folding_lock:
+            if not self._folding:
+                with self._lock:
+                    if not self._pending:
+                        return
+                    self._append(b"")
+                    self._folding, self._pending = self._pending, {}
+                    self._generation += 1
+                    self._position, self._allocated = 0, _LOG_SIZE
+            self._store(self._folding, self._generation - 1)
+            self._folding = {}
+            os.ftruncate(self._logs[(self._generation - 1) % 2], _LOG_SIZE)
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._lock:
+            for batch in (self._pending, self._folding):
+                if key in batch:
+                    return batch[key]
+            with self._env.begin() as txn:
+                return txn.get(key)
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Keys that start with `prefix`, in order, with their values."""
+        with self._lock:
+            recent = self._folding | self._pending
+            txn = self._env.begin()
+        found: Batch = {}
+        with txn:
+            cursor = txn.cursor()
+            if cursor.set_range(prefix):
+                for key, stored in cursor:
+                    if not key.startswith(prefix):
+                        break
+                    found[key] = stored
+        found.update((key, value) for key, value in recent.items() if key.startswith(prefix))
+        return ((key, value) for key, value in sorted(found.items()) if value is not None)
+
+    def close(self) -> None:
+        self.sync()
+        self._env.close()
+        for log in self._logs:
+            os.close(log)
+
+
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    done = os.pwrite(fd, data, offset)
+    while done < len(data):
+        done += os.pwrite(fd, memoryview(data)[done:], offset + done)

@@ -1,0 +1,201 @@
+"""A staged file's bytes: sparse local files, stacked on its committed content.
+
+Writes go to the top layer. A commit seals the layers that it takes, and the next write starts a new
+one, so writers carry on while the sealed bytes stay as they were.
+"""
+
+import errno
+import os
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from lakefuse.objects.chunks import Piece, pieces
+from lakefuse.objects.files import FileReader
+from lakefuse.objects.store import Objects
+from lakefuse.staging.database import sync_path, write_all
+
+ExtentChanges = list[tuple[int, int | None]]
+"""Starts of extents, each with its new end, or None if it is gone."""
+
+
+class Files:
+    """The directory of backing files, and those that nothing refers to any more."""
+
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.directory = str(directory)
+        self.unused: deque[tuple[bytes, list[int]]] = deque()
+
+    def path(self, backing_id: bytes) -> str:
+        return f"{self.directory}/{backing_id.hex()}"
+
+
+class Backing:
+    """A local file. It is deleted once no node, snapshot or open file holds it, and the log says so."""
+
+    __slots__ = ("files", "id", "starts")
+
+    def __init__(self, files: Files, backing_id: bytes, starts: list[int]) -> None:
+        self.files = files
+        self.id = backing_id
+        self.starts = starts
+
+    def __del__(self) -> None:
+        self.files.unused.append((self.id, self.starts))
+
+    @property
+    def path(self) -> str:
+        return self.files.path(self.id)
+
+
+class Layer:
+    """From `floor` up, the backing file is the truth. Below it, only within the written extents."""
+
+    __slots__ = ("backing", "ends", "floor", "sealed", "size", "starts")
+
+    def __init__(self, backing: Backing, floor: int, size: int, starts: list[int], ends: list[int]) -> None:
+        self.backing = backing
+        self.floor = floor
+        self.size = size
+        self.starts = starts
+        self.ends = ends
+        self.sealed = False
+
+    @staticmethod
+    def new(files: Files, floor: int) -> "Layer":
+        starts: list[int] = []
+        return Layer(Backing(files, os.urandom(12), starts), floor, floor, starts, [])
+
+    def as_it_stands(self) -> "Layer":
+        """A copy for another thread to read, while this one may still be written."""
+        if self.sealed:
+            return self
+        return Layer(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
+
+    def write(self, offset: int, data: bytes) -> ExtentChanges:
+        fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            write_all(fd, data, offset)
+        except OSError:
+            # What a failed write left beyond the end must not show when the file grows.
+            os.ftruncate(fd, min(self.size, os.fstat(fd).st_size))
+            raise
+        finally:
+            os.close(fd)
+        end = offset + len(data)
+        self.size = max(self.size, end)
+        return self._cover(offset, min(end, self.floor)) if offset < self.floor else []
+
+    def _cover(self, start: int, end: int) -> ExtentChanges:
+        first, last = bisect_left(self.ends, start), bisect_right(self.starts, end)
+        changes: ExtentChanges = [(gone, None) for gone in self.starts[first:last]]
+        if changes:
+            start, end = min(start, self.starts[first]), max(end, self.ends[last - 1])
+        self.starts[first:last], self.ends[first:last] = [start], [end]
+        return [*changes, (start, end)]
+
+    def resize_file(self, size: int) -> None:
+        fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.ftruncate(fd, size)
+        finally:
+            os.close(fd)
+
+    def resize(self, size: int) -> ExtentChanges:
+        self.floor, self.size = min(self.floor, size), size
+        return self.drop_extents_from(size)
+
+    def drop_extents_from(self, offset: int) -> ExtentChanges:
+        keep = bisect_left(self.starts, offset)
+        changes: ExtentChanges = [(gone, None) for gone in self.starts[keep:]]
+        del self.starts[keep:], self.ends[keep:]
+        if self.ends and self.ends[-1] > offset:
+            self.ends[-1] = offset
+            changes.append((self.starts[-1], offset))
+        return changes
+
+    def spans(self, start: int, end: int) -> Iterator[tuple[int, int, bool]]:
+        """Cut a range into parts, each marked True if this layer holds it."""
+        below_floor = min(end, self.floor)
+        at = bisect_right(self.ends, start)
+        while start < below_floor:
+            own = at < len(self.starts) and self.starts[at] <= start
+            limit = self.ends[at] if own else self.starts[at] if at < len(self.starts) else below_floor
+            yield start, min(limit, below_floor), own
+            start = min(limit, below_floor)
+            at += own
+        if start < end:
+            yield start, end, True
+
+    def read(self, start: int, end: int) -> bytes:
+        fd = os.open(self.backing.path, os.O_RDONLY)
+        try:
+            return os.pread(fd, end - start, start)
+        finally:
+            os.close(fd)
+
+    def is_hole(self, start: int, end: int) -> bool:
+        fd = os.open(self.backing.path, os.O_RDONLY)
+        try:
+            return os.lseek(fd, start, os.SEEK_DATA) >= end
+        except OSError as error:
+            return error.errno == errno.ENXIO
+        finally:
+            os.close(fd)
+
+    def sync(self) -> None:
+        with suppress(FileNotFoundError):  # A layer that was never written has no file.
+            sync_path(self.backing.path)
+
+
+class Layered:
+    """The bytes that a stack of layers shows. It serves reads, and the chunker."""
+
+    def __init__(self, objects: Objects, committed: FileReader, layers: tuple[Layer, ...]) -> None:
+        self._objects = objects
+        self._committed = committed
+        self._layers = layers
+        self.size = layers[-1].size if layers else committed.content.size
+
+    def _sources(self, start: int, end: int) -> list[tuple[int, int, Layer | None]]:
+        parts: list[tuple[int, int, Layer | None]] = [(start, end, None)]
+        for layer in reversed(self._layers):
+            cut: list[tuple[int, int, Layer | None]] = []
+            for low, high, holder in parts:
+                if holder is None:
+                    cut.extend((a, b, layer if own else None) for a, b, own in layer.spans(low, high))
+                else:
+                    cut.append((low, high, holder))
+            parts = cut
+        return parts
+
+    def read(self, offset: int, length: int) -> bytes:
+        end = min(offset + length, self.size)
+        if offset >= end:
+            return b""
+        parts = [
+            layer.read(low, high) if layer else self._committed.read(low, high - low)
+            for low, high, layer in self._sources(offset, end)
+        ]
+        return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    def known_chunk(self, offset: int) -> Piece | None:
+        content = self._committed.content
+        if offset >= content.size or self._sources(offset, offset + 1)[0][2] is not None:
+            return None
+        piece = next(pieces(self._objects, content, offset, offset + 1), None)
+        if piece is None or piece.start != offset:
+            return None
+        # The end of a file makes a cut of its own, and a cut depends on the bytes just beyond it.
+        is_last = piece.end == content.size
+        checked = piece.end if is_last else piece.end + 2
+        if checked > self.size or (is_last and self.size != content.size):
+            return None
+        return piece if all(layer is None for _, _, layer in self._sources(offset, checked)) else None
+
+    def is_hole(self, offset: int, length: int) -> bool:
+        parts = self._sources(offset, offset + length)
+        return all(layer is not None and layer.is_hole(low, high) for low, high, layer in parts)

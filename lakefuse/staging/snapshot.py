@@ -1,0 +1,158 @@
+"""What is staged at one moment, held still so that it can be turned into a tree without the lock."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lakefuse.blocking import before_waiting, run_locked
+from lakefuse.errors import NotFound
+from lakefuse.history.diff import Change, diff
+from lakefuse.names import join_path, show_path, split_path
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import write_content
+from lakefuse.objects.files import FileReader
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Writer, is_directory, tree_of
+from lakefuse.objects.writer import ScratchWriter
+from lakefuse.staging.layers import Layer, Layered
+from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.workspace import Workspace
+
+
+@dataclass(slots=True, eq=False)
+class StagedFile:
+    """A file with staged bytes. `content` and `origin` are filled in on the way to a commit."""
+
+    path: bytes
+    node: Node
+    entry: Entry
+    layers: tuple[Layer, ...]
+    version: int
+    notes: bytes
+    content: Content
+    origin: bytes = b""
+
+    @staticmethod
+    def of(node: Node, path: bytes) -> "StagedFile":
+        layers = tuple([layer.as_it_stands() for layer in node.layers])
+        return StagedFile(path, node, node.entry, layers, node.version, node.extra.notes, node.content)
+
+    def write(self, writer: Writer) -> Content:
+        assert isinstance(self.entry.data, Content)
+        objects = self.node.workspace.repo.objects
+        return write_content(writer, Layered(objects, FileReader(objects, self.entry.data), self.layers))
+
+    def identify(self) -> Content:
+        """The content that a commit would give it. The answer is kept until the file changes."""
+        known = self.node.extra.hashed
+        if known is not None and known[0] == self.version:
+            return known[1]
+        before_waiting(self.identify)
+        content = self.write(ScratchWriter(self.node.workspace.repo.objects))
+        with self.node.workspace.lock:
+            self.node.own_extra().hashed = self.version, content
+        return content
+
+
+@dataclass(slots=True)
+class _StagedDirectory:
+    entry: Entry
+    children: dict[bytes, "_Item"] = field(default_factory=dict)
+
+
+_Item = _StagedDirectory | StagedFile | Entry | None
+
+
+class Snapshot:
+    """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed."""
+
+    def __init__(self, workspace: Workspace, scope: bytes, *, seal: bool) -> None:
+        self.base = workspace.base
+        self.base_root = workspace.base_root
+        self.scope = scope
+        self.files: list[StagedFile] = []
+        self.open_files: list[bytes] = []
+        self._seal = seal
+        self._objects = workspace.repo.objects
+        self._ancestors: list[Entry | None] = []
+        node: Node | None = workspace.root
+        for name in split_path(scope):
+            self._ancestors.append(node.entry if isinstance(node, Directory) else None)
+            node = workspace.child(node, name) if isinstance(node, Directory) else None
+        self.old = trees.find(self._objects, self.base_root, scope)
+        if node is None and self.old is None:
+            raise NotFound(f"there is no {show_path(scope)} on {workspace.name}", hint="check the path")
+        self._top = self._take(node, scope)
+
+    def _take(self, node: Node | None, path: bytes) -> _Item:
+        if node is None or node.is_special:
+            return None
+        if isinstance(node, Directory):
+            children = {
+                name: self._take(child, join_path(path, name)) for name, child in node.overlay.items()
+            }
+            return _StagedDirectory(node.entry, children)
+        if node.writers:
+            self.open_files.append(path)
+        if not node.layers:
+            return node.entry
+        if self._seal:
+            node.layers[-1].sealed = True
+        self.files.append(StagedFile.of(node, path))
+        return self.files[-1]
+
+    def build(self, writer: Writer) -> Entry | None:
+        """The entry at the scope, from the `content` and `origin` that its files have been given."""
+
+        def entry_of(item: _Item, name: bytes) -> Entry | None:
+            if isinstance(item, StagedFile):
+                return replace(item.entry, name=name, data=item.content, origin=item.origin)
+            if isinstance(item, _StagedDirectory):
+                edits = {key: entry_of(child, key) for key, child in item.children.items()}
+                return replace(item.entry, data=trees.update(writer, tree_of(item.entry), edits))
+            return item and replace(item, name=name)
+
+        return entry_of(self._top, self.scope.rpartition(b"/")[2])
+
+    def build_root(self, writer: Writer) -> Entry:
+        """The base commit's tree, with the scope as it is staged."""
+        names, new = split_path(self.scope), self.build(writer)
+
+        def splice(old: Entry | None, depth: int) -> Entry | None:
+            if depth == len(names):
+                return new
+            below = splice(trees.lookup(writer, tree_of(old), names[depth]), depth + 1)
+            holder = old if is_directory(old) else self._ancestors[depth]
+            if holder is None or (below is None and holder is not old):
+                return old
+            tree = tree_of(old) if holder is old else EMPTY_TREE
+            return replace(holder, data=trees.update(writer, tree, {names[depth]: below}))
+
+        root = splice(self.base_root, 0)
+        assert root is not None
+        return root
+
+    def identify_files(self, wanted: Callable[[StagedFile], bool]) -> None:
+        """Give the wanted files their content ids, and the rest ids that equal no other."""
+        for file in self.files:
+            file.content = file.identify() if wanted(file) else Content(os.urandom(32), file.layers[-1].size)
+
+    def has_changes(self) -> bool:
+        return next(self._changes(), None) is not None
+
+    def changes(self) -> list[Change]:
+        return list(self._changes())
+
+    def _changes(self) -> Iterator[Change]:
+        def may_be_unchanged(file: StagedFile) -> bool:
+            old = trees.find(self._objects, self.base_root, file.path)
+            return old is not None and isinstance(old.data, Content) and old.data.size == file.layers[-1].size
+
+        self.identify_files(may_be_unchanged)
+        writer = ScratchWriter(self._objects)
+        return diff(writer, self.old, self.build(writer), self.scope)
+
+
+def take(workspace: Workspace, scope: bytes = b"", *, seal: bool = False) -> Snapshot:
+    return run_locked(workspace.lock, lambda: Snapshot(workspace, scope, seal=seal))

@@ -1,0 +1,227 @@
+"""What actions do to staging: take a commit out of it, follow the branch, reset, graft and copy."""
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.blocking import run_locked
+from lakefuse.errors import NotFound, StagedChanges
+from lakefuse.history.state import Recorded
+from lakefuse.names import is_within, show_path, split_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import EMPTY_TREE, Entry, is_directory, tree_of
+from lakefuse.staging import records
+from lakefuse.staging.nodes import Directory, Node, node_for
+from lakefuse.staging.rebase import Move, absorb, adopt, count_subdirectories, prune, reroot, retire
+from lakefuse.staging.snapshot import Snapshot
+from lakefuse.staging.workspace import Workspace
+
+
+def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
+    """Record what a commit of this snapshot does to staging, so that recovery can finish the job."""
+    files = [records.Settled(f.node.id, f.layers[-1].backing.id, f.content, f.origin) for f in snapshot.files]
+    intent = records.encode(records.Intent(root, snapshot.scope, files))
+    with workspace.lock:
+        workspace.intended = b""
+        workspace.note_header()
+        workspace.note(records.INTENT + workspace.key, intent)
+        workspace.save()
+
+
+def announce(workspace: Workspace, commit_id: bytes) -> None:
+    """Name the commit that the intent belongs to. This must be on disk before the commit can land."""
+    with workspace.lock:
+        workspace.intended = commit_id
+        workspace.note_header()
+        workspace.save()
+    workspace.shared.database.sync()
+
+
+def land(workspace: Workspace) -> None:
+    """The intended commit is in the journal: take what it holds out of staging."""
+    stored = workspace.shared.database.get(records.INTENT + workspace.key)
+    assert stored is not None
+    intent = msgspec.msgpack.decode(stored, type=records.Intent)
+
+    def step() -> None:
+        while intent.files:
+            _settle(workspace, intent.files.pop())
+        absorb(workspace.root, intent.root)
+        workspace.base, workspace.base_root, workspace.intended = workspace.intended, intent.root, b""
+        workspace.note(records.INTENT + workspace.key, None)
+        _finish(workspace, resolved=intent.scope)
+
+    run_locked(workspace.lock, step)
+
+
+def _settle(workspace: Workspace, settled: records.Settled) -> None:
+    node = workspace.shared.inodes.get(settled.node)
+    for at, layer in enumerate(node.layers if node else ()):
+        if node is not None and layer.backing.id == settled.backing:
+            node.layers = node.layers[at + 1 :]
+            node.entry = replace(node.entry, data=settled.content, origin=settled.origin)
+            workspace.stage(node)
+
+
+def _finish(workspace: Workspace, resolved: bytes | None = None) -> None:
+    prune(workspace.root, None, b"", workspace.base_root)
+    if not workspace.root.staged:
+        resolved = b""
+    if resolved is not None:
+        workspace.contested = {path for path in workspace.contested if not is_within(path, resolved)}
+    if not workspace.contested:
+        workspace.made_on = b""
+    workspace.note_header()
+    workspace.save()
+
+
+def in_the_way(workspace: Workspace, root: Entry) -> list[bytes]:
+    """Staged paths, and files open for writing, that moving to this tree would change too."""
+    return run_locked(workspace.lock, lambda: Move(workspace.root, workspace.base_root, root).conflicts)
+
+
+def follow(workspace: Workspace, head: Recorded) -> None:
+    """Show `head` beneath the staged changes. Paths that it changed too are marked as contested."""
+
+    def step() -> None:
+        move = Move(workspace.root, workspace.base_root, head.root)
+        move.apply()
+        if move.conflicts and not workspace.contested:
+            workspace.made_on = workspace.base
+        workspace.contested.update(move.conflicts)
+        workspace.base, workspace.base_root = head.id, head.root
+        _finish(workspace)
+
+    run_locked(workspace.lock, step)
+
+
+def reset(workspace: Workspace, path: bytes) -> None:
+    """Make `path` and all below it as they are in the base commit."""
+
+    def step() -> None:
+        committed = trees.find(workspace.repo.objects, workspace.base_root, path)
+        if committed is None and workspace.find(path) is None:
+            raise NotFound(f"there is no {show_path(path)} on {workspace.name}", hint="check the path")
+        if path:
+            _reset_below(workspace.root, workspace.base_root, split_path(path))
+        else:
+            _restore(workspace.root, workspace.base_root)
+        _finish(workspace, resolved=path)
+
+    run_locked(workspace.lock, step)
+
+
+def _reset_below(directory: Directory, committed: Entry | None, names: list[bytes]) -> None:
+    workspace = directory.workspace
+    reroot(directory, tree_of(committed))
+    name, entry = names[0], workspace.committed(directory, names[0])
+    if name not in directory.overlay:
+        return
+    if len(names) == 1:
+        _restore_name(directory, name)
+        return
+    node = directory.overlay[name]
+    if node is None and entry is not None:
+        # The file comes back, and so must the directories on the way to it, but not their other contents.
+        node = workspace.load(directory, replace(entry, data=EMPTY_TREE))
+        directory.subdirectories += 1
+        workspace.stage(node)
+        adopt(directory, directory.entry)
+    if not isinstance(node, Directory):
+        raise StagedChanges(
+            f"a staged file stands where the directory {show_path(name)} was", hint="reset that"
+        )
+    _reset_below(node, entry, names[1:])
+    if entry is not None:
+        prune(node, directory, name, entry)
+
+
+def _restore(directory: Directory, committed: Entry) -> None:
+    reroot(directory, tree_of(committed))
+    for name in list(directory.overlay):
+        _restore_name(directory, name)
+    directory.subdirectories = count_subdirectories(directory, directory.tree, directory.overlay.items())
+    adopt(directory, committed)
+
+
+def _restore_name(directory: Directory, name: bytes) -> None:
+    node, entry = directory.overlay[name], directory.workspace.committed(directory, name)
+    if node is None or entry is None:
+        keeps_node = False
+    elif isinstance(node, Directory):
+        keeps_node = is_directory(entry)
+    else:
+        keeps_node = not node.layers and not node.extra.links and node.entry.data == entry.data
+        keeps_node &= node.entry.mode >> 12 == entry.mode >> 12
+    if keeps_node and node is not None and entry is not None:
+        (_restore(node, entry) if isinstance(node, Directory) else adopt(node, entry))
+        prune(node, directory, name, entry)
+    else:
+        retire(directory, name)
+        directory.subdirectories += is_directory(entry) - isinstance(node, Directory)
+        adopt(directory, directory.entry)
+
+
+def graft(directory: Directory, old: Entry, new: Entry) -> list[bytes]:
+    """Stage a whole stored tree in one step: `new` takes the place of `old` beneath a directory.
+
+    Call it under the lock. `new` must be readable from packs that the journal names. If staged paths are
+    in the way, they are returned and nothing changes.
+    """
+    move = Move(directory, old, new)
+    if not move.conflicts:
+        move.apply()
+        directory.workspace.stage(directory)
+        directory.workspace.save()
+    return move.conflicts
+
+
+def move_staged(source: Workspace, target: Workspace) -> None:
+    """Make `target`, which has nothing staged, show exactly what `source` shows, and reset `source`."""
+    copies: dict[Node, Node] = {}
+
+    def fill(original: Directory, copy: Directory) -> None:
+        copy.subdirectories = original.subdirectories
+        for name, node in original.overlay.items():
+            if node is None:
+                target.set_overlay(copy, name, None)
+                continue
+            if node not in copies:
+                copies[node] = _copy_node(target, node)
+            target.attach(copy, name, copies[node])
+            if isinstance(node, Directory) and isinstance(made := copies[node], Directory):
+                copy.subdirectories -= 1
+                fill(node, made)
+
+    with source.lock, target.lock:
+        for name in list(target.root.children):
+            retire(target.root, name)
+        target.base, target.base_root = source.base, source.base_root
+        adopt(target.root, source.root.entry)
+        target.stage(target.root)
+        fill(source.root, target.root)
+        target.note_header()
+        target.save()
+        reset(source, b"")
+
+
+def _copy_node(workspace: Workspace, node: Node) -> Node:
+    copy = node_for(workspace, None, node.entry)
+    workspace.shared.inodes.enter(copy, workspace.key + records.number(node.id))
+    for layer in node.layers:
+        layer.sealed = True
+    copy.layers, copy.version = node.layers, node.version
+    extra = copy.own_extra()
+    extra.rdev, extra.moved_from, extra.notes = node.extra.rdev, node.extra.moved_from, node.extra.notes
+    return copy
+
+
+def forget_conflicts(workspace: Workspace) -> None:
+    with workspace.lock:
+        _finish(workspace, resolved=b"")
+
+
+def forget_intent(workspace: Workspace) -> None:
+    if workspace.intended:
+        workspace.intended = b""
+        workspace.note(records.INTENT + workspace.key, None)
+    workspace.save()

@@ -1,0 +1,73 @@
+"""The points at which provenance learns what programs do. This base class records nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lakefuse.history.state import Recorded
+from lakefuse.objects.model import Writer
+from lakefuse.staging import records
+from lakefuse.staging.database import Batch, Database
+from lakefuse.staging.nodes import Node
+from lakefuse.staging.snapshot import StagedFile
+from lakefuse.staging.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Origins:
+    """A commit's own provenance: the id of its record, and the repo and commit ids that it was made from."""
+
+    record: bytes = b""
+    inputs: tuple[tuple[str, bytes], ...] = ()
+
+
+class Watcher:
+    """The first four calls come from the mount's loop, under the workspace's lock, and must not wait.
+
+    To keep something with a file, set `node.own_extra().notes` and call `node.workspace.stage(node)`.
+    """
+
+    def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
+        """A regular file was opened, and any `O_TRUNC` is still to come. The result is the token below."""
+        return None
+
+    def wrote(self, token: object) -> None:
+        """Its bytes were written or truncated through this open file."""
+
+    def released(self, token: object) -> None:
+        """The last descriptor was closed. This comes before the closing process's next request."""
+
+    def truncated(self, node: Node, size: int, pid: int, uid: int) -> None:
+        """A file is about to be truncated by its path."""
+
+    def tick(self) -> None:
+        """About twice a second, on a thread, with no lock held."""
+
+    def originate(self, workspace: Workspace, files: Sequence[StagedFile], writer: Writer) -> Origins:
+        """Set each file's `origin` for a commit. It may be called again, and the commit may yet fail."""
+        return Origins()
+
+    def committed(self, workspace: Workspace, files: Sequence[StagedFile], commit: Recorded) -> None:
+        """That commit has landed. A crash can lose this call."""
+
+    def needed_commits(self) -> set[tuple[str, bytes]]:
+        """Repo and commit ids that staged records name, and that collection must therefore keep."""
+        return set()
+
+    def close(self) -> None:
+        pass
+
+
+class WatcherSpace:
+    """The watcher's own keys in the staging database. They are as durable as the staged files."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._database.get(records.WATCHER + key)
+
+    def write(self, batch: Batch) -> None:
+        self._database.write({records.WATCHER + key: value for key, value in batch.items()})
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return ((key[1:], value) for key, value in self._database.scan(records.WATCHER + prefix))
