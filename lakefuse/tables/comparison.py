@@ -183,7 +183,7 @@ class _Differences:
             )
             yield (
                 f"the key is not unique: {(self._old if table == 'o' else self._new).label} repeats {example}."
-                " Equal rows were matched first; ambiguous ones count as removed and added"
+                " Equal rows matched first; ambiguous ones count as removed and added"
             )
         if self._skipped:
             scope = "; the key was chosen from the others" if self._guessed and self._key else ""

@@ -32,11 +32,6 @@ class Descent:
         """The version that a commit holds, which an earlier commit may have made."""
         return self._current.get(commit)
 
-    def carry(self, commit: Hashable, parent: Hashable) -> None:
-        """Take in a commit that is known to have left the dataset as its only parent had it."""
-        if node := self._current.get(parent):
-            self._current[commit] = node
-
     def add(self, commit: Hashable, parents: Sequence[Hashable], state: Hashable | None) -> Node | None:
         """Take in a commit, and return the version that it made, if any.
 

@@ -1,0 +1,1 @@
+"""Where data came from: provenance, family trees and their integrity."""
