@@ -6,8 +6,8 @@ changes anything.
 """
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -34,9 +34,14 @@ def before_waiting(work: Callable[[], object]) -> None:
         raise WouldBlock(work)
 
 
-def forbid_waiting() -> None:
-    """Mark this thread as an event loop, for good."""
+@contextmanager
+def never_waiting() -> Iterator[None]:
+    """Mark this thread as an event loop."""
     _mode.may_wait = False
+    try:
+        yield
+    finally:
+        _mode.may_wait = True
 
 
 def run_locked(lock: AbstractContextManager[object], step: Callable[[], T]) -> T:

@@ -71,6 +71,10 @@ class Journal:
     def key(self, sequence: int) -> str:
         return f"{self._prefix}journal/{sequence:012d}"
 
+    def hashes(self) -> list[bytes]:
+        with self.lock:
+            return [stored[:32] for stored in self._stored]
+
     def _tip(self) -> bytes:
         return self._stored[-1][:32] if self._stored else self._prefix.encode()
 

@@ -46,7 +46,8 @@ def read_format(storage: Storage, *, create: bool = False) -> Format:
         ) from None
     if found.version != FORMAT_VERSION:
         raise UnsupportedFormat(
-            f"{storage.url} has format version {found.version}, and this lakefuse reads version {FORMAT_VERSION}"
+            f"{storage.url} has format version {found.version}, "
+            f"and this lakefuse reads version {FORMAT_VERSION}"
         )
     return found
 

@@ -61,8 +61,8 @@ def commit(
                     repo, caller, (change.path for change in diff(writer, head.root, root))
                 )
                 new = NewCommit(
-                    "commit", root, (head,), request.author or caller.login, caller.committer, request.message,
-                    request.metadata, provenance=origins.record, inputs=origins.inputs,
+                    "commit", root, (head,), request.author or caller.login, caller.committer,
+                    request.message, request.metadata, provenance=origins.record, inputs=origins.inputs,
                 )  # fmt: skip
                 new = checked(lake, workspace, caller, new, writer, "commit")
                 transitions.intend(workspace, taken, staged_root)
@@ -114,7 +114,7 @@ def _store_files(taken: Snapshot, writer: PackWriter, progress: Progress) -> Non
 
 
 def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes) -> Outcome:
-    """This needs no store beyond the trees that it reads, and is the way out of a branch that became protected."""
+    """It writes nothing to the store, so it also works on a branch that has become protected."""
     lake.store.require_write_support()
     if not workspace.root.staged:
         _require_unprotected(workspace)

@@ -19,6 +19,7 @@ from lakefuse.history.store import FORMAT_KEY, Store
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
+from lakefuse.lineage.anchors.automatic import AutoAnchor
 from lakefuse.objects.model import Entry
 from lakefuse.policy.sources import Sources
 from lakefuse.staging import snapshot, transitions
@@ -39,6 +40,7 @@ class Lake:
         self.options = options
         self.guard = Guard()
         self.watcher = Watcher()
+        self.auto_anchor: AutoAnchor | None = None
         self._lock = threading.Lock()
         self._views: dict[tuple[str, str], Workspace] = {}
         self._settings_seen: dict[str, str] = {}
@@ -214,7 +216,7 @@ class Lake:
             self.staging.shared.kernel.node_changed(workspace.root.id)
 
     def show_changes(self, repo: Repo) -> None:
-        """Make every workspace of a repo show what its journal now says. One that is acting sees to itself."""
+        """Make a repo's workspaces show what its journal now says. One that is acting sees to itself."""
         for workspace in list(self.staging.branches.values()):
             if (
                 workspace.repo_id == repo.id

@@ -80,7 +80,8 @@ class _Rewrite:
             self._require_clear_way(writer, root)
             new = NewCommit(
                 self._action, root, (head, source) if self._action == "merge" else (head,),
-                request.author or caller.login, caller.committer, request.message or message, request.metadata,
+                request.author or caller.login, caller.committer, request.message or message,
+                request.metadata,
             )  # fmt: skip
             return checked(lake, workspace, caller, new, writer, "merge") if needs_checks else new
 

@@ -57,7 +57,7 @@ class Content(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defau
 
 
 class Tree(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
-    """A directory's entries, or a run of them. `id` covers every byte; `digest` only what counts as change."""
+    """A directory's entries, or a run of them. `id` covers every byte; `digest` only what is a change."""
 
     id: Id
     digest: Id

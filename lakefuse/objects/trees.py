@@ -151,7 +151,7 @@ class _Cursor:
 
 
 def update(writer: Writer, tree: Tree, edits: Mapping[bytes, Entry | None]) -> Tree:
-    """`tree` with those names set, or removed where the value is None. Only nodes on the way are rewritten."""
+    """`tree` with those names set, or removed where the value is None. It rewrites few nodes."""
     if not edits:
         return tree
     builder = _Builder(writer)

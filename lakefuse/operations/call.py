@@ -75,7 +75,7 @@ class Call:
         return run_locked(workspace.lock, lambda: workspace.peek(path))
 
     def may_see(self, path: bytes) -> bool:
-        """Whether the access rules, and the modes of the directories on the way, let the caller see a path."""
+        """Whether the access rules, and the modes of the directories above it, let the caller see a path."""
         guard, caller = self.lake.guard, self.caller
         if guard.is_owner(caller.uid):
             return True

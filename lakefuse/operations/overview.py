@@ -15,8 +15,11 @@ class Daemon(msgspec.Struct):
     endpoint_url: str | None
     repos: list[str]
 
+    def plain(self) -> str:
+        return self.store
 
-@operation("daemon", "command", Arguments, lambda answer: answer.store)
+
+@operation("daemon", "command", Arguments, Daemon.plain)
 def daemon(call: Call, _: Arguments) -> Daemon:
     store = call.lake.store
     return Daemon(
@@ -34,8 +37,11 @@ class Refs(msgspec.Struct):
     repo_id: str
     refs: list[RefInfo]
 
+    def plain(self) -> str:
+        return "\n".join(ref.name for ref in self.refs)
 
-@operation("refs", "command", Arguments, lambda answer: "\n".join(ref.name for ref in answer.refs))
+
+@operation("refs", "command", Arguments, Refs.plain)
 def refs(call: Call, _: Arguments) -> Refs:
     known = sorted(call.repo.state.refs.values(), key=lambda ref: ref.name)
     return Refs(

@@ -26,8 +26,11 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 class Head(msgspec.Struct):
     head: str
 
+    def plain(self) -> str:
+        return self.head
 
-@operation("head", "query", Arguments, lambda answer: answer.head)
+
+@operation("head", "query", Arguments, Head.plain)
 def head(call: Call, _: Arguments) -> Head:
     call.repo.refresh()
     if call.workspace is not None:
@@ -141,6 +144,9 @@ def current_entry(call: Call, writer: ScratchWriter) -> Entry | None:
 class ContentId(msgspec.Struct):
     content_id: str
 
+    def plain(self) -> str:
+        return self.content_id
+
 
 def content_id_of(entry: Entry) -> str:
     if isinstance(entry.data, Content):
@@ -148,7 +154,7 @@ def content_id_of(entry: Entry) -> str:
     return (meta_id(b"symlink " + entry.data) if isinstance(entry.data, bytes) else entry.fingerprint).hex()
 
 
-@operation("content_id", "query", Arguments, lambda answer: answer.content_id)
+@operation("content_id", "query", Arguments, ContentId.plain)
 def content_id(call: Call, _: Arguments) -> ContentId:
     call.require_sight(of_content=True)
     return ContentId(content_id_of(_existing(call, current_entry(call, ScratchWriter(call.repo.objects)))))

@@ -29,7 +29,7 @@ def recover(shared: Shared) -> list[Workspace]:
     except (msgspec.DecodeError, KeyError) as error:
         raise Corrupt(
             f"the staging database is damaged: {error!r}",
-            hint="keep this state directory, whose staging/files hold the staged bytes, and mount with another",
+            hint="keep this state directory, as staging/files holds the staged bytes, and mount with another",
         ) from error
 
 

@@ -182,7 +182,8 @@ class _Differences:
                 f"{pair.name}={value!r}" for pair, value in zip(self._key, values, strict=True)
             )
             yield (
-                f"the key is not unique: {(self._old if table == 'o' else self._new).label} repeats {example}."
+                "the key is not unique: "
+                f"{(self._old if table == 'o' else self._new).label} repeats {example}."
                 " Equal rows matched first; ambiguous ones count as removed and added"
             )
         if self._skipped:

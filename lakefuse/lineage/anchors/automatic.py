@@ -98,7 +98,9 @@ class _Watch:
         if not tree.versions:
             raise NotFound("no version")
         if self._anchored != (tree.repo_id, len(tree.versions)):
-            receipt = anchor_dataset(self._anchor, tree.repo, tree.path, self._evidence, only_new_versions=True)
+            receipt = anchor_dataset(
+                self._anchor, tree.repo, tree.path, self._evidence, only_new_versions=True
+            )
             self._anchored = tree.repo_id, receipt.anchored_versions
         self.progress = Progress("anchored", self._anchored[1])
 
@@ -110,7 +112,9 @@ class _Watch:
             self._families = {repo.id: Family(repo.objects, self._path)}
         members = self._families[repo.id].catch_up(repo.state.order)
         journal = tuple(digest.hex() for digest in repo.journal.hashes())
-        return Evidence(self._store.storage.url, family_tree(repo.name, repo.id, self._path, members), journal)
+        return Evidence(
+            self._store.storage.url, family_tree(repo.name, repo.id, self._path, members), journal
+        )
 
     def _failed(self, state: Literal["could_not_check", "tampered"], message: str) -> None:
         if message != self.progress.message:

@@ -1,0 +1,3 @@
+from lakefuse.cli.main import main
+
+main()

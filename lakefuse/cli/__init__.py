@@ -1,0 +1,1 @@
+"""The command line. Each module imports heavy libraries only inside the commands that need them."""

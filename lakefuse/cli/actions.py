@@ -1,0 +1,125 @@
+"""Commands that change a branch or make a ref."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from lakefuse.cli.declare import PATH, F, command, pairs
+from lakefuse.cli.output import report
+from lakefuse.client import Place, locate
+from lakefuse.names import path_to_json
+
+_SIDES = ("source", "dest")
+
+
+def _commit_options(*, required: bool = False) -> Callable[[F], F]:
+    options = (
+        click.option("-m", "--message", metavar="TEXT", required=required, help="The commit's message."),
+        pairs("--meta", "metadata", metavar="KEY=VALUE", help="Metadata for the commit. Repeatable."),
+        click.option("--author", metavar="NAME", help="The author, if that is not you."),
+        click.option("--expect", metavar="COMMIT", help="Fail unless the branch is still at this commit."),
+    )
+
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _act(place: Place, name: str, fields: dict[str, Any], as_json: bool) -> None:
+    report(place, name, {key: value for key, value in fields.items() if value is not None}, as_json)
+
+
+@command("commit", 'lakefuse commit /mnt/hr/@ingest -m "Ingest employees" --meta source=hr-export')
+@click.argument("path", type=PATH, required=False)
+@_commit_options(required=True)
+@click.option("--allow-empty", is_flag=True, help="Commit even if nothing has changed.")
+@click.option("--if-changed", is_flag=True, help="Succeed when there is nothing to commit.")
+def commit(path: str | None, as_json: bool, **fields: Any) -> None:
+    """Commit what is staged on a branch, or under one path of it.
+
+    With no PATH, commit the whole branch that the current directory is in.
+    """
+    _act(locate(".").whole_ref if path is None else locate(path), "commit", fields, as_json)
+
+
+@command("merge", "lakefuse merge /mnt/hr/@fix /mnt/hr/@main --resolve Salaries.csv=source")
+@click.argument("source_path", type=PATH)
+@click.argument("dest_path", type=PATH)
+@_commit_options()
+@click.option("--strategy", type=click.Choice(_SIDES), help="The side that wins every conflict.")
+@pairs("--resolve", metavar="FILE=source|dest", help="The side that wins one path.", last_equals=True)
+def merge(source_path: str, dest_path: str, resolve: dict[str, str], as_json: bool, **fields: Any) -> None:
+    """Merge a ref into a branch, three-way and atomically."""
+    if wrong := set(resolve.values()) - set(_SIDES):
+        raise click.BadParameter(f"{min(wrong)!r} is neither source nor dest", param_hint="--resolve")
+    dest = locate(dest_path)
+    sides = {path_to_json(path.encode(errors="surrogateescape")): side for path, side in resolve.items()}
+    _act(dest, "merge", {**fields, "source": locate(source_path).ref_within(dest), "resolve": sides}, as_json)
+
+
+@command("reset", "lakefuse reset /mnt/hr/@ingest/Employees.csv")
+@click.argument("path", type=PATH)
+def reset(path: str, as_json: bool) -> None:
+    """Discard the staged changes at or under a path."""
+    _act(locate(path), "reset", {"path": "."}, as_json)
+
+
+@command("revert", "lakefuse revert /mnt/hr/@3fa9c2d1 /mnt/hr/@main")
+@click.argument("commit_path", type=PATH)
+@click.argument("dest_path", type=PATH)
+@_commit_options()
+@click.option("--parent", type=click.IntRange(1), help="For a merge, the parent to go back to. Default: 1.")
+def revert(commit_path: str, dest_path: str, as_json: bool, **fields: Any) -> None:
+    """Undo one commit, with a new commit."""
+    dest = locate(dest_path)
+    _act(dest, "revert", {**fields, "commit": locate(commit_path).ref_within(dest)}, as_json)
+
+
+@command("rollback", "lakefuse rollback /mnt/hr/@main~1 /mnt/hr/@main")
+@click.argument("ref_path", type=PATH)
+@click.argument("dest_path", type=PATH)
+@_commit_options()
+def rollback(ref_path: str, dest_path: str, as_json: bool, **fields: Any) -> None:
+    """Give a branch the content of a ref, with a new commit."""
+    dest = locate(dest_path)
+    _act(dest, "rollback", {**fields, "to": locate(ref_path).ref_within(dest)}, as_json)
+
+
+def _check_name(name: str | None, delete: bool) -> None:
+    if delete and name is not None:
+        raise click.UsageError("--delete takes a path alone, and no NAME")
+    if not delete and name is None:
+        raise click.UsageError("Missing argument 'NAME'.")
+
+
+@command("branch", "lakefuse branch /mnt/hr/@main fix\nlakefuse branch --delete /mnt/hr/@fix")
+@click.argument("ref_path", type=PATH)
+@click.argument("name", required=False)
+@click.option("--with-staged", is_flag=True, help="Move the staged changes to the new branch.")
+@click.option("--delete", is_flag=True, help="Delete the branch at REF_PATH.")
+@click.option("--force", is_flag=True, help="Delete it even with unmerged commits or staged changes.")
+def branch(
+    ref_path: str, name: str | None, with_staged: bool, delete: bool, force: bool, as_json: bool
+) -> None:
+    """Make a branch from a ref's commit, or delete one."""
+    _check_name(name, delete)
+    if with_staged if delete else force:
+        raise click.UsageError("--force goes with --delete, and --with-staged without it")
+    if delete:
+        _act(locate(ref_path), "delete_branch", {"force": force}, as_json)
+    else:
+        _act(locate(ref_path), "branch", {"name": name, "with_staged": with_staged}, as_json)
+
+
+@command("tag", "lakefuse tag /mnt/hr/@main 2026-q4\nlakefuse tag --delete /mnt/hr/@2026-q4")
+@click.argument("ref_path", type=PATH)
+@click.argument("name", required=False)
+@click.option("--delete", is_flag=True, help="Delete the tag at REF_PATH.")
+def tag(ref_path: str, name: str | None, delete: bool, as_json: bool) -> None:
+    """Give a ref's commit a name that never moves, or delete one."""
+    _check_name(name, delete)
+    _act(locate(ref_path), "delete_tag" if delete else "tag", {"name": name}, as_json)

@@ -1,0 +1,67 @@
+"""What every command has: an example in its help, `--json`, and one way to report failure."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from lakefuse.cli.output import fail
+from lakefuse.errors import LakeError, NoSpace
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(readable=False)
+"""Completes file names. The command, not Click, says what is wrong with a path."""
+
+
+class Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LakeError as error:
+            fail(error, as_json=ctx.params["as_json"])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = error.strerror or str(error)
+            text = (
+                f"{os.fsdecode(error.filename)}: {cause}"
+                if isinstance(error.filename, str | bytes)
+                else cause
+            )
+            fail(
+                (NoSpace if error.errno == NoSpace.errno else LakeError)(text), as_json=ctx.params["as_json"]
+            )
+
+
+def example(text: str) -> str:
+    """The end of a command's help. Click leaves a paragraph unwrapped after a backspace."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in text.splitlines())
+
+
+def command(name: str, shown: str, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    """Declare a command, with `shown` as its example. The function takes `as_json`."""
+
+    def declare(function: Callable[..., Any]) -> click.Command:
+        made = click.command(name, cls=Command, epilog=example(shown), **settings)(function)
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        return made
+
+    return declare
+
+
+def pairs(*names: str, metavar: str, help: str, last_equals: bool = False) -> Callable[[F], F]:
+    """A repeatable KEY=VALUE option, which arrives as a dict."""
+
+    def parse(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for pair in given:
+            key, equals, value = pair.rpartition("=") if last_equals else pair.partition("=")
+            if not key or not equals:
+                raise click.BadParameter(f"{pair!r} is not {metavar}")
+            if found.setdefault(key, value) != value:
+                raise click.BadParameter(f"{key!r} is given twice, with different values")
+        return found
+
+    return click.option(*names, metavar=metavar, help=help, multiple=True, callback=parse)

@@ -1,0 +1,73 @@
+"""The `lakefuse` command. A subcommand's module is loaded only when it is used."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from lakefuse.cli.output import fail
+from lakefuse.errors import LakeError
+
+SECTIONS = {
+    "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui"},
+    "Changing": {"actions": "commit merge reset revert rollback branch tag"},
+    "Looking": {"queries": "status log blame diff head content_id audit", "tables": "compare"},
+    "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
+    "Pipelines": {"pipelines": "pipeline worker flush"},
+    "Running a lake": {"policy": "config import", "upkeep": "get fsck gc repo stats"},
+}
+"""For each heading of the help: modules, and the commands in them."""
+
+COMMANDS = {
+    name: module
+    for modules in SECTIONS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+class _Lakefuse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.replace("-", "_")
+        if name not in COMMANDS:
+            return None
+        declared = vars(importlib.import_module(f"lakefuse.cli.{COMMANDS[name]}")).values()
+        return next(one for one in declared if isinstance(one, click.Command) and one.name == name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, modules in SECTIONS.items():
+            found = {name: self.get_command(ctx, name) for name in " ".join(modules.values()).split()}
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{name:<10}", one.get_short_help_str(90)) for name, one in found.items() if one]
+                )
+
+
+@click.group(cls=_Lakefuse, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lakefuse")
+def lakefuse() -> None:
+    """Git for data, as a file system. A ref is a directory, MOUNTPOINT/REPO/@REF, and commands take paths."""
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if len(arguments) == 4 and arguments[2] == "-o" and arguments[0] not in COMMANDS:
+        from lakefuse.cli.fstab import mount_arguments
+
+        try:
+            arguments = mount_arguments(arguments)
+        except LakeError as error:
+            fail(error, as_json=False)
+    try:
+        try:
+            lakefuse.main(arguments, prog_name="lakefuse")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # `lakefuse log | head` is no failure worth a message, not even when the interpreter flushes again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

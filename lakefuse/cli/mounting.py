@@ -1,0 +1,115 @@
+"""Mounting and unmounting."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.output import print_json
+from lakefuse.errors import InvalidValue, MountError
+
+if TYPE_CHECKING:
+    from lakefuse.lake.options import Options
+    from lakefuse.mount.background import Attached
+
+
+def _size(_: click.Context, __: click.Parameter, text: str) -> int:
+    from lakefuse.units import parse_size
+
+    try:
+        return parse_size(text)
+    except InvalidValue as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _real(path: str) -> Path:
+    if not path:
+        raise click.UsageError("a path is empty")
+    return Path(os.path.realpath(path))
+
+
+@command("mount", "lakefuse mount s3://bucket/lake /mnt\nlakefuse mount ~/lake")
+@click.argument("places", type=PATH, nargs=-1, required=True, metavar="[STORE] MOUNTPOINT")
+@click.option("--state", type=PATH, metavar="DIR", help="Where staged changes, the index and the cache go.")
+@click.option(
+    "--cache-size",
+    default="10G",
+    show_default=True,
+    metavar="SIZE",
+    callback=_size,
+    help="The cache's limit.",
+)
+@click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
+@click.option("--foreground", is_flag=True, help="Stay attached until unmounted, and log to standard error.")
+@click.option("--read-only", is_flag=True, help="Refuse every change.")
+@click.option("--allow-other", is_flag=True, help="Admit other users, and enforce modes and owners.")
+@click.option("--allow-hooks", is_flag=True, help="Run checks that are commands or URLs.")
+@click.option(
+    "--allow-source", "allow_sources", metavar="URL", multiple=True, help="Serve files imported from here."
+)
+@click.option(
+    "--provenance", type=click.Choice(["full", "names", "off"]), default="full", show_default=True,
+    help="Record command lines, programs' names, or nothing.",
+)  # fmt: skip
+@click.option(
+    "--auto-anchor", metavar="REPO/PATH", multiple=True, help="Anchor this dataset when it changes."
+)
+def mount(
+    places: tuple[str, ...], state: str | None, allow_sources: tuple[str, ...], foreground: bool,
+    as_json: bool, **settings: Any,
+) -> None:  # fmt: skip
+    """Mount a lake.
+
+    STORE is a directory, or s3://, az:// or gs://BUCKET/PREFIX. An empty one becomes a lake. The default
+    is under $XDG_DATA_HOME/lakefuse.
+    """
+    from lakefuse.lake.options import Options, default_store
+    from lakefuse.mount import background, mountpoint
+    from lakefuse.storage import canonical_url
+
+    if len(places) > 2 or "://" in places[-1]:
+        raise click.UsageError("give the store, if any, and then the mount point")
+    point = _real(places[-1])
+    store = canonical_url(places[0] if len(places) == 2 else default_store())
+    sources = tuple(map(canonical_url, allow_sources))
+    options = Options(
+        store, point, None if state is None else _real(state), allow_sources=sources, **settings
+    )
+    mountpoint.require_fuse()
+    covered = mountpoint.prepare(point)
+    _require_apart(options, point)
+
+    def serve(parent: "Attached") -> None:
+        from lakefuse.mount import daemon
+
+        daemon.serve(options, covered, parent)
+
+    if foreground:
+        serve(background.Attached())
+        return
+    background.start(serve)
+    if as_json:
+        print_json({"mountpoint": str(point), "store": store, "state": str(options.state_directory)})
+
+
+def _require_apart(options: "Options", point: Path) -> None:
+    parts = {"the mount point": point, "the state directory": _real(str(options.state_directory))}
+    if options.store.startswith("/"):
+        parts["the store"] = Path(options.store)
+    for name, path in parts.items():
+        for other, outer in parts.items():
+            if name != other and path.is_relative_to(outer):
+                raise MountError(f"{name}, {path}, lies in {other}", hint="give each a directory of its own")
+
+
+@command("unmount", "lakefuse unmount /mnt")
+@click.argument("mountpoint", type=PATH)
+def unmount(mountpoint: str, as_json: bool) -> None:
+    """Unmount a lake. Staged changes are kept for the next mount."""
+    from lakefuse.mount.mountpoint import unmount as unmount_at
+
+    unmount_at(_real(mountpoint))
+    if as_json:
+        print_json({"ok": True})

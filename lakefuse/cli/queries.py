@@ -1,0 +1,106 @@
+"""Commands that look at a ref or a path in it."""
+
+import click
+
+from lakefuse.cli.declare import PATH, F, command, pairs
+from lakefuse.cli.output import report
+from lakefuse.client import Place, locate
+from lakefuse.errors import InvalidValue
+from lakefuse.names import path_to_json
+
+_optional_path = click.argument("path", type=PATH, required=False)
+
+
+def _place(path: str | None) -> Place:
+    """No path means the whole ref that the current directory is in."""
+    return locate(".").whole_ref if path is None else locate(path)
+
+
+def _row_options(function: F) -> F:
+    function = click.option("--column", metavar="NAME", help="With --row, only this cell.")(function)
+    return pairs("--row", metavar="COLUMN=VALUE", help="Follow the table's row with this key.")(function)
+
+
+def _check_row(row: dict[str, str], column: str | None) -> None:
+    if column is not None and not row:
+        raise click.UsageError("--column needs --row")
+
+
+@command("head", "lakefuse head /mnt/hr/@main")
+@_optional_path
+def head(path: str | None, as_json: bool) -> None:
+    """Print a ref's commit id, after catching up with the store."""
+    report(_place(path), "head", None, as_json)
+
+
+@command("status", "lakefuse status /mnt/hr/@ingest")
+@_optional_path
+def status(path: str | None, as_json: bool) -> None:
+    """List the staged changes."""
+    report(_place(path), "status", None, as_json)
+
+
+@command("log", "lakefuse log /mnt/hr/@main -n 5\nlakefuse log /mnt/hr/@main/Salaries.csv --row id=101")
+@_optional_path
+@click.option("-n", "limit", type=click.IntRange(0), metavar="N", help="At most this many.")
+@pairs("--meta", "metadata", metavar="KEY=VALUE", help="Only commits with this metadata. Repeatable.")
+@_row_options
+def log(
+    path: str | None,
+    limit: int | None,
+    metadata: dict[str, str],
+    row: dict[str, str],
+    column: str | None,
+    as_json: bool,
+) -> None:
+    """List the commits that changed a path, a row or a cell, newest first."""
+    _check_row(row, column)
+    if row:
+        from lakefuse.cli.tables import log_row
+
+        log_row(_place(path), row, column, limit, metadata, as_json)
+    else:
+        report(_place(path), "log", {"limit": limit, "metadata": metadata}, as_json)
+
+
+@command(
+    "blame",
+    "lakefuse blame /mnt/hr/@main/Salaries.csv\n"
+    "lakefuse blame /mnt/hr/@main/Salaries.csv --row id=101 --column salary",
+)
+@_optional_path
+@_row_options
+def blame(path: str | None, row: dict[str, str], column: str | None, as_json: bool) -> None:
+    """Name the commit that last changed a path, a row or a cell."""
+    _check_row(row, column)
+    if row:
+        from lakefuse.cli.tables import blame_row
+
+        blame_row(_place(path), row, column, as_json)
+    else:
+        report(_place(path), "blame", None, as_json)
+
+
+@command("content_id", "lakefuse content_id /mnt/hr/@main/Salaries.csv")
+@_optional_path
+def content_id(path: str | None, as_json: bool) -> None:
+    """Print an id that is equal for equal content."""
+    report(_place(path), "content_id", None, as_json)
+
+
+@command("diff", "lakefuse diff /mnt/hr/@main /mnt/hr/@fix")
+@click.argument("old_path", type=PATH)
+@click.argument("new_path", type=PATH)
+def diff(old_path: str, new_path: str, as_json: bool) -> None:
+    """List the files that differ between two refs or directories."""
+    old, new = locate(old_path), locate(new_path)
+    if old.mountpoint != new.mountpoint:
+        raise InvalidValue("the two paths are in different mounts", hint="use `diff -rq` for that")
+    report(new, "diff", {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}, as_json)
+
+
+@command("audit", "lakefuse audit /mnt/hr")
+@click.argument("repo_path", type=PATH)
+def audit(repo_path: str, as_json: bool) -> None:
+    """List who moved or deleted which ref, changed settings, or collected."""
+    report(locate(repo_path), "audit", None, as_json)

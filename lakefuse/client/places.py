@@ -1,0 +1,119 @@
+"""From a path to the mount, repo and ref that it lies in."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from lakefuse.errors import InvalidValue, MountError, NotFound
+
+FILE_SYSTEM = b"fuse.lakefuse"
+
+AnyPath = str | bytes | os.PathLike[str]
+
+
+class NotInLake(NotFound):
+    code = "not_in_lake"
+    hint = "check the path, and that `lakefuse mount` is running"
+
+
+class Place(NamedTuple):
+    """Each part is empty where the path ends before it. `ref` has no "@"."""
+
+    mountpoint: Path
+    repo: str = ""
+    ref: str = ""
+    path: bytes = b""
+
+    @property
+    def location(self) -> Path:
+        return self.mountpoint.joinpath(self.repo, self.ref and f"@{self.ref}", os.fsdecode(self.path))
+
+    @property
+    def whole_ref(self) -> "Place":
+        return self._replace(path=b"")
+
+    def ref_within(self, other: "Place") -> str:
+        """This ref's name, for an action on `other`."""
+        if not self.ref or self.path:
+            raise InvalidValue(f"{self.location} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
+        if self[:2] != other[:2]:
+            raise InvalidValue(
+                f"{self.location} and {other.location} are not in the same repo of one mount",
+                hint="copy files between repos with cp",
+            )
+        return self.ref
+
+
+class _Mount(NamedTuple):
+    device: bytes
+    root: bytes
+    point: bytes
+    is_lake: bool
+
+
+def _mounts() -> list[_Mount]:
+    def unescaped(text: bytes) -> bytes:
+        return re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), text)
+
+    with open("/proc/self/mountinfo", "rb") as table:
+        rows = [line.split(b" ") for line in table.read().split(b"\n") if line]
+    return [
+        _Mount(row[2], unescaped(row[3]), unescaped(row[4]), row[row.index(b"-") + 1] == FILE_SYSTEM)
+        for row in rows
+    ]
+
+
+def _within_mount(path: bytes) -> tuple[bytes, list[bytes]] | None:
+    """The mount point, and the names below it. A bind mount of a part counts as that part."""
+    mounts = _mounts()
+    holders = [one for one in mounts if (path + b"/").startswith(one.point.rstrip(b"/") + b"/")]
+    holder = max(reversed(holders), key=lambda one: len(one.point), default=None)
+    if holder is None or not holder.is_lake:
+        return None
+    whole = (one for one in (holder, *mounts) if one.device == holder.device and one.root == b"/")
+    if (found := next(whole, None)) is None:
+        raise MountError(
+            f"only a part of the lake is mounted at {os.fsdecode(holder.point)}",
+            hint="use the control files in the ref's .lakefuse directory",
+        )
+    below = holder.root + b"/" + path[len(holder.point) :]
+    return found.point, [name for name in below.split(b"/") if name]
+
+
+def find_mount(path: AnyPath) -> Place | None:
+    """Where a path lies, or None if that is in no lake. A symlink in a ref names itself, as in git."""
+    given = os.fsencode(path)
+    if not given or 0 in given:
+        raise InvalidValue(f"{os.fsdecode(given)!r} is not a path", hint="give one in a mounted lake")
+    try:
+        absolute = given if given.startswith(b"/") else os.path.join(os.getcwdb(), given)
+    except OSError:
+        raise NotFound("the current directory no longer exists", hint="cd to it again") from None
+    parent, name = os.path.split(absolute)
+    found = None
+    if name not in (b"", b".", b".."):
+        found = _within_mount(os.path.join(os.path.realpath(parent), name))
+    if found is None or (len(found[1]) > 1 and not found[1][1].startswith(b"@")):
+        found = _within_mount(os.path.realpath(absolute))
+    if found is None:
+        return None
+    point, names = found
+    repo, ref = (os.fsdecode(one) for one in (*names, b"", b"")[:2])
+    if ref and (not ref.startswith("@") or ref == "@"):
+        raise InvalidValue(f"{os.fsdecode(given)} is not in a ref", hint=f"refs start with @: {repo}/@main")
+    return Place(Path(os.fsdecode(point)), repo, ref[1:], b"/".join(names[2:]))
+
+
+def locate(path: AnyPath) -> Place:
+    place = find_mount(path)
+    if place is None:
+        raise NotInLake(f"{os.fsdecode(path)} is not in a mounted lake")
+    return place
+
+
+def locate_mountpoint(path: AnyPath) -> Place:
+    place = locate(path)
+    if place.repo:
+        raise InvalidValue(f"{os.fsdecode(path)} is not a mount point", hint=f"give {place.mountpoint}")
+    return place

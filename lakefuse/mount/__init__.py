@@ -1,0 +1,1 @@
+"""The FUSE edge. Only this package imports pyfuse3 and trio."""

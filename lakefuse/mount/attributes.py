@@ -1,0 +1,46 @@
+"""What `stat` says."""
+
+from pyfuse3 import EntryAttributes
+
+from lakefuse.history.events import Access
+from lakefuse.staging.nodes import Node
+
+FOREVER = 86400.0
+"""Every change behind the kernel's back is announced, so it may keep what it learns."""
+
+_BLOCK_SIZE = 128 << 10
+"""Programs size their buffers by this, and each write is a round trip."""
+
+
+def of_node(node: Node, timeout: float) -> EntryAttributes:
+    entry, size = node.entry, node.size
+    found = EntryAttributes()
+    found.st_ino = node.id
+    found.entry_timeout = FOREVER
+    found.attr_timeout = timeout
+    found.st_mode, found.st_uid, found.st_gid = entry.mode, entry.uid, entry.gid
+    found.st_nlink = node.link_count
+    found.st_rdev = node.extra.rdev
+    found.st_size = size
+    found.st_blksize = _BLOCK_SIZE
+    found.st_blocks = (size + 511) // 512
+    found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime_ns, entry.mtime_ns, node.ctime_ns
+    workspace = node.workspace
+    if node is workspace.root:
+        access = workspace.access
+        found.st_mode, found.st_uid, found.st_gid = 0o040000 | access.mode, access.uid, access.gid
+        if not entry.mtime_ns and (commit := workspace.repo.state.commits.get(workspace.base)):
+            found.st_atime_ns = found.st_mtime_ns = found.st_ctime_ns = commit.commit.time_ns
+    return found
+
+
+def made_up(inode: int, kind: int, access: Access, time_ns: int, timeout: float) -> EntryAttributes:
+    found = EntryAttributes()
+    found.st_ino = inode
+    found.entry_timeout = found.attr_timeout = timeout
+    found.st_mode, found.st_uid, found.st_gid = kind | access.mode, access.uid, access.gid
+    # For a directory, 1 tells programs that the count says nothing of its subdirectories.
+    found.st_nlink = 1
+    found.st_blksize = _BLOCK_SIZE
+    found.st_atime_ns = found.st_mtime_ns = found.st_ctime_ns = time_ns
+    return found

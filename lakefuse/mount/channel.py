@@ -1,0 +1,143 @@
+"""`MOUNTPOINT/.lakefuse/call`, through which the command and the Python API run operations.
+
+`lakefuse.client.calls` is the other end. The work is done in reads, because the kernel would let only
+one write at a time into the file, and each read returns soon, so that a client can be interrupted.
+"""
+
+import errno
+import json
+import stat
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from lakefuse.caller import Caller
+from lakefuse.errors import FileError, InvalidValue, LakeError, as_lake_error
+from lakefuse.history.events import Access
+from lakefuse.mount.desk import Desk
+from lakefuse.mount.dispatch import on_a_thread
+from lakefuse.mount.virtual import OpenFile, Virtual
+from lakefuse.names import path_from_json
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Operation
+
+_MAX_REQUEST = 64 << 20
+_HEARTBEAT = 0.25
+
+
+class Interrupted(LakeError):
+    code = "interrupted"
+    errno = errno.EINTR
+
+
+class _Request(msgspec.Struct):
+    operation: str
+    repo: str
+    ref: str
+    path: str
+    arguments: dict[str, Any]
+    plain: bool
+
+
+class ChannelDirectory(Virtual):
+    def __init__(self, desk: Desk, top: Virtual) -> None:
+        super().__init__("channel", Access(0o555, top.access.uid, top.access.gid), top.time_ns)
+        self._desk = desk
+
+    def names(self) -> Sequence[str]:
+        return ["call"]
+
+    def child(self, name: str) -> Virtual:
+        if name != "call":
+            raise FileError(errno.ENOENT)
+        return _ChannelFile(self._desk, self)
+
+
+class _ChannelFile(Virtual):
+    kind = stat.S_IFREG
+
+    def __init__(self, desk: Desk, parent: Virtual) -> None:
+        super().__init__("channel call", Access(0o666, parent.access.uid, parent.access.gid), parent.time_ns)
+        self._desk = desk
+
+    def open(self, flags: int, caller: Caller) -> OpenFile:
+        return _Channel(self._desk, caller)
+
+
+class _Channel(OpenFile):
+    def __init__(self, desk: Desk, caller: Caller) -> None:
+        self._desk = desk
+        self._caller = caller
+        self._request = bytearray()
+        self._is_started = self._is_abandoned = False
+        self._progress = b""
+        self._reply = memoryview(b"")
+        self._done = threading.Event()
+
+    def write(self, offset: int, data: bytes) -> None:
+        if self._is_started or len(self._request) + len(data) > _MAX_REQUEST:
+            raise FileError(errno.EINVAL)
+        self._request += data
+
+    def read(self, offset: int, size: int) -> bytes:
+        if not self._is_started:
+            self._is_started = True
+            thread = threading.Thread(target=self._serve, name="call", daemon=True)
+            thread.start()
+        if not self._done.is_set():
+            on_a_thread()
+        if not self._done.wait(_HEARTBEAT):
+            return self._progress + b"\n" if len(self._progress) < size else b"\n"
+        data, self._reply = self._reply[:size], self._reply[size:]
+        return bytes(data)
+
+    def close(self) -> None:
+        self._is_abandoned = True
+
+    def _report(self, step: str, done: int, total: int | None) -> None:
+        if self._is_abandoned or self._desk.closing.is_set():
+            raise Interrupted("it was interrupted", hint="run it again")
+        self._progress = json.dumps({"progress": (step, done, total)}).encode()
+
+    def _serve(self) -> None:
+        self._desk.running.add(threading.current_thread())
+        try:
+            reply = self._answer()
+        except Exception as error:
+            reply = _failure(as_lake_error(error))
+        finally:
+            self._desk.running.discard(threading.current_thread())
+        self._reply = memoryview(reply + b"\n")
+        self._done.set()
+
+    def _answer(self) -> bytes:
+        try:
+            request = msgspec.json.decode(self._request, type=_Request)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InvalidValue(
+                f"the request is malformed: {error}", hint="use the lakefuse command"
+            ) from None
+        operation = self._desk.operations.get(request.operation)
+        if operation is None:
+            raise InvalidValue(
+                f"this mount has no operation {request.operation!r}", hint="mount again after an upgrade"
+            )
+        path = path_from_json(request.path)
+        call = Call(self._desk.lake, self._caller, request.repo, request.ref, path, progress=self._report)
+        value = self._desk.run(call, operation, lambda: _arguments(operation, request))
+        text = operation.plain(value) if request.plain else ""
+        return msgspec.json.encode({"value": value, "text": text.encode(errors="backslashreplace").decode()})
+
+
+def _arguments(operation: Operation, request: _Request) -> object:
+    if operation.kind == "action":
+        operation.check_size(len(msgspec.json.encode(request.arguments)))
+    return operation.parse(request.arguments)
+
+
+def _failure(error: LakeError) -> bytes:
+    fields = {"error": error.code, "errno": error.errno, "message": error.message, "hint": error.hint}
+    classes = [kind.__name__ for kind in type(error).__mro__]
+    return json.dumps({**fields, "classes": classes, "details": error.details}, default=str).encode()

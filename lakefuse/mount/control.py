@@ -1,0 +1,151 @@
+"""A ref's `.lakefuse` directory, and the same actions and queries as xattrs."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from lakefuse.caller import Caller
+from lakefuse.errors import FileError, InvalidValue
+from lakefuse.history.events import Access
+from lakefuse.mount.desk import Desk
+from lakefuse.mount.dispatch import on_a_thread
+from lakefuse.mount.virtual import OpenFile, Virtual
+from lakefuse.operations.call import Call
+from lakefuse.operations.results import Result
+from lakefuse.operations.table import MAX_VALUE, Operation
+from lakefuse.staging.workspace import Workspace
+
+XATTR_PREFIX = b"user.lakefuse."
+
+_RESULTS = ("result", "result.json")
+
+
+def call_on(desk: Desk, workspace: Workspace, caller: Caller, path: bytes = b"") -> Call:
+    return Call(desk.lake, caller, workspace.repo.name, workspace.name, path, workspace)
+
+
+class _OfRef(Virtual):
+    def __init__(self, desk: Desk, workspace: Workspace, name: str, mode: int) -> None:
+        access = Access(mode, workspace.access.uid, workspace.access.gid)
+        time_ns = workspace.repo.state.order[0].commit.time_ns
+        super().__init__(f"control {workspace.key.hex()} {name}", access, time_ns)
+        self._desk = desk
+        self._workspace = workspace
+
+    @property
+    def is_stale(self) -> bool:
+        return self._workspace.root.stale
+
+
+class ControlDirectory(_OfRef):
+    refusal = errno.EINVAL
+
+    def __init__(self, desk: Desk, workspace: Workspace) -> None:
+        super().__init__(desk, workspace, "", 0o755)
+
+    def names(self) -> Sequence[str]:
+        spellings = (name + ending for name in self._desk.operations for ending in ("", ".json"))
+        return sorted([*_RESULTS, *filter(self._desk.spelled, spellings)])
+
+    def child(self, name: str) -> Virtual:
+        found = self._desk.spelled(name)
+        if found is None and name not in _RESULTS:
+            raise FileError(errno.ENOENT)
+        return _ControlFile(self._desk, self._workspace, name, found[0] if found else None)
+
+
+class _ControlFile(_OfRef):
+    """Anyone may open it. The operation decides what the caller may do."""
+
+    kind = stat.S_IFREG
+
+    def __init__(self, desk: Desk, workspace: Workspace, name: str, operation: Operation | None) -> None:
+        self._is_action = operation is not None and operation.kind == "action"
+        super().__init__(desk, workspace, name, 0o222 if self._is_action else 0o444)
+        self._as_json = name.endswith(".json")
+        self._operation = operation
+
+    def open(self, flags: int, caller: Caller) -> OpenFile:
+        if (flags & os.O_ACCMODE == os.O_RDONLY) == self._is_action:
+            raise FileError(errno.EACCES)
+        desk, operation = self._desk, self._operation
+        call = call_on(desk, self._workspace, caller)
+        if operation is None:
+            return _Answer(_written(desk.results.last(call), Result.plain, self._as_json))
+        if self._is_action:
+            return _Action(desk, call, operation)
+        on_a_thread()
+        answer = desk.run(call, operation, lambda: operation.parse({}))
+        return _Answer(_written(answer, operation.plain, self._as_json))
+
+
+def _written(answer: object, plain: Callable[[Any], str], as_json: bool) -> bytes:
+    return msgspec.json.encode(answer) if as_json else plain(answer).encode(errors="backslashreplace")
+
+
+class _Answer(OpenFile):
+    def __init__(self, data: bytes) -> None:
+        self._data = data + b"\n" if data else b""
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._data[offset : offset + size]
+
+
+class _Action(OpenFile):
+    def __init__(self, desk: Desk, call: Call, operation: Operation) -> None:
+        self._desk = desk
+        self._call = call
+        self._operation = operation
+        self._is_spent = False
+
+    def write(self, offset: int, data: bytes) -> None:
+        if self._is_spent:
+            raise FileError(errno.EINVAL)
+        on_a_thread()
+        self._is_spent = True
+        self._desk.run(self._call, self._operation, lambda: self._operation.parse_value(data))
+
+
+def act_by_xattr(desk: Desk, call: Call, inode: int, name: str, value: bytes) -> None:
+    on_a_thread()
+    found = desk.spelled(name)
+    if found is None or found[0].kind != "action":
+        actions = ", ".join(one.name for one in desk.operations.values() if one.kind == "action")
+        error = InvalidValue(f"there is no action {name!r}", hint=f"the actions are {actions}")
+        desk.results.keep(call, Result.failed(error))
+        raise error
+    with desk.kernel.locked_by_kernel(inode):
+        desk.run(call, found[0], lambda: found[0].parse_value(value))
+
+
+def query_by_xattr(desk: Desk, call: Call, name: str) -> bytes:
+    found = desk.spelled(name)
+    if found is None or found[0].kind != "query":
+        raise FileError(errno.ENODATA)
+    on_a_thread()
+    operation, as_json = found
+    data = _written(desk.run(call, operation, lambda: operation.parse({})), operation.plain, as_json)
+    if len(data) <= MAX_VALUE:
+        return data
+    if as_json:
+        return _shortened(msgspec.json.decode(data))
+    notice = f"\n(cut short: `lakefuse {operation.name}` gives the whole answer)".encode()
+    kept = data[: MAX_VALUE - len(notice)]
+    return (kept.rpartition(b"\n")[0] or kept.decode(errors="ignore").encode()) + notice
+
+
+def _shortened(answer: dict[str, Any]) -> bytes:
+    """Still JSON of the same shape, with its largest field cut until the whole fits."""
+    answer["truncated"] = True
+    while len(data := msgspec.json.encode(answer)) > MAX_VALUE:
+        sizes = {key: len(msgspec.json.encode(value)) for key, value in answer.items()}
+        key = max(sizes, key=sizes.__getitem__)
+        whole = answer[key]
+        share = max(sizes[key] - (len(data) - MAX_VALUE), sizes[key] // 8) / sizes[key]
+        count = int(len(whole) * share)
+        answer[key] = dict(list(whole.items())[:count]) if isinstance(whole, dict) else whole[:count]
+    return data

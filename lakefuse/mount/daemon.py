@@ -1,0 +1,134 @@
+"""The daemon's life: open the lake, mount it, serve until told to stop, and save."""
+
+import faulthandler
+import gc
+import logging
+import os
+import re
+import resource
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pyfuse3
+import trio
+
+from lakefuse.blocking import never_waiting
+from lakefuse.errors import MountError
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.options import Options
+from lakefuse.lake.routine import Routine
+from lakefuse.lineage.anchors.address import open_anchor
+from lakefuse.lineage.anchors.automatic import AutoAnchor, parse_dataset
+from lakefuse.lineage.provenance.recorder import Recorder
+from lakefuse.mount import dispatch, mountpoint
+from lakefuse.mount.background import Attached
+from lakefuse.mount.desk import Desk
+from lakefuse.mount.handlers import Handlers
+from lakefuse.mount.invalidation import Invalidator
+from lakefuse.mount.notify import notify
+
+log = logging.getLogger(__name__)
+
+_FAREWELL_SECONDS = 30.0
+
+
+def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
+    assert options.mountpoint is not None
+    _tune_interpreter()
+    datasets = [parse_dataset(text) for text in options.auto_anchor]
+    anchor = open_anchor() if datasets else None
+    with ExitStack() as running:
+        lake = running.enter_context(Lake(options))
+        parent.log_to(lake.state.path / "log")
+        lake.watcher = Recorder(lake.store, lake.staging, os.fsencode(options.mountpoint), options.provenance)
+        if anchor is not None:
+            lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
+            running.callback(lake.auto_anchor.stop)
+        desk, initialised = Desk(lake, Invalidator()), trio.Event()
+        handlers = Handlers(desk, covered, initialised.set)
+        gc.freeze()
+        _mount(handlers, options.mountpoint, _mount_options(lake))
+        lake.staging.shared.kernel = desk.kernel
+        routine = Routine(lake)
+        routine.every(0.5, "showing repos", handlers.show_repos)
+        running.callback(routine.stop)
+        running.callback(_await_calls, desk)
+        running.callback(pyfuse3.close)
+        running.callback(desk.kernel.close)
+        with never_waiting():
+            trio.run(_answer_requests, desk, initialised, parent)
+    log.info("unmounted %s", options.mountpoint)
+
+
+def _tune_interpreter() -> None:
+    # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
+    sys.setswitchinterval(0.0005)
+    # Trees are walked by recursion, and paths can be thousands deep.
+    sys.setrecursionlimit(20_000)
+    gc.set_threshold(50_000, 20, 100)
+    faulthandler.enable()
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+
+
+def _mount_options(lake: Lake) -> set[str]:
+    """Never `ro`: clients ask their questions by writing to a file. Each change is refused instead."""
+    name = re.sub(r"[^\w./:@+=-]", "_", lake.store.storage.url, flags=re.ASCII)
+    shared = {"allow_other", "default_permissions"} if lake.options.allow_other else set()
+    return {"subtype=lakefuse", f"fsname={name}", *shared}
+
+
+def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
+    # libfuse and fusermount3 give their reasons on standard error only.
+    with tempfile.TemporaryFile() as said:
+        stderr = os.dup(2)
+        os.dup2(said.fileno(), 2)
+        try:
+            pyfuse3.init(handlers, str(path), options)
+        except RuntimeError:
+            said.seek(0)
+            reason = " ".join(said.read().decode(errors="replace").split())
+            hint = "you need write permission on it, and a container needs --cap-add SYS_ADMIN"
+            if "user_allow_other" in reason:
+                hint = "as root, add the line user_allow_other to /etc/fuse.conf"
+            raise MountError(f"cannot mount on {path}: {reason}", hint=hint) from None
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    for fd in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{fd}") == mountpoint.DEVICE:
+                dispatch.take_requests_directly(int(fd))
+
+
+async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached) -> None:
+    async def stop_on_signal() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            await initialised.wait()
+            log.info("mounted %s on %s", desk.lake.store.storage.url, desk.lake.options.mountpoint)
+            notify("READY=1")
+            parent.ready()
+            await anext(signals)
+            # Calls and invalidations under way may still need their requests answered.
+            await trio.to_thread.run_sync(_await_calls, desk)
+            await trio.to_thread.run_sync(desk.kernel.close)
+            pyfuse3.terminate()
+            await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(stop_on_signal)
+        await pyfuse3.main(min_tasks=4, max_tasks=dispatch.MAX_REQUESTS)
+        nursery.cancel_scope.cancel()
+    notify("STOPPING=1")
+
+
+def _await_calls(desk: Desk) -> None:
+    desk.closing.set()
+    deadline = time.monotonic() + _FAREWELL_SECONDS
+    for thread in list(desk.running):
+        thread.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,158 @@
+"""Running handlers: on the loop where memory can answer, on a thread where not, and never fatally."""
+
+import errno
+import functools
+import logging
+import select
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import pyfuse3
+import trio
+
+from lakefuse.blocking import MAX_RESTARTS, WouldBlock, before_waiting
+from lakefuse.errors import LakeError, as_lake_error
+from lakefuse.staging.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_REQUESTS = 1024
+"""That may wait at once. Each has a thread, so that those stuck on the store starve no other."""
+
+_LOCK_PATIENCE = 0.002
+_LINGER_MS = 5
+_TURN_SECONDS = 0.05
+
+
+class _Threads:
+    limiter = trio.CapacityLimiter(MAX_REQUESTS)
+    busy = 0
+
+
+def _whole_handler() -> None:
+    pass
+
+
+def on_a_thread() -> None:
+    """Call this first in a handler that waits. It starts again from the top, away from the loop."""
+    before_waiting(_whole_handler)
+
+
+def handler(step: Callable[..., T]) -> Any:
+    """Make a FUSE handler of a plain function. Any exception but `FUSEError` would end the mount."""
+
+    @functools.wraps(step)
+    async def guarded(*arguments: Any) -> T:
+        try:
+            try:
+                return step(*arguments)
+            except WouldBlock as blocked:
+                work = blocked.work
+            return await _after_waiting(work, functools.partial(step, *arguments))
+        except pyfuse3.FUSEError:
+            raise
+        except Exception as error:
+            raise pyfuse3.FUSEError(_report(error)) from None
+
+    return guarded
+
+
+async def _after_waiting(work: Callable[[], object], step: Callable[[], T]) -> T:
+    _Threads.busy += 1
+    try:
+        for _ in range(MAX_RESTARTS):
+            if work is _whole_handler:
+                break
+            await trio.to_thread.run_sync(work, limiter=_Threads.limiter)
+            try:
+                return step()
+            except WouldBlock as blocked:
+                work = blocked.work
+        return await trio.to_thread.run_sync(step, limiter=_Threads.limiter)
+    finally:
+        _Threads.busy -= 1
+
+
+def _report(error: Exception) -> int:
+    if isinstance(error, OSError) and error.errno == errno.EFBIG:
+        return errno.EFBIG
+    failure = as_lake_error(error)
+    # The caller gets only a number, and these two say nothing of the cause.
+    if failure.errno in (errno.EIO, errno.ENOSPC) and failure.code != LakeError.code:
+        _warn(str(failure), int(time.monotonic()) // 10)
+    return failure.errno
+
+
+@functools.lru_cache(maxsize=64)
+def _warn(message: str, period: int) -> None:
+    log.warning("%s", message)
+
+
+class Reading:
+    """Holds a workspace's lock. If an action has it for long, the handler waits away from the loop."""
+
+    __slots__ = ("workspace",)
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    def __enter__(self) -> Workspace:
+        lock = self.workspace.lock
+        if not lock.acquire(timeout=_LOCK_PATIENCE):
+            before_waiting(self._await_lock)
+            lock.acquire()
+        return self.workspace
+
+    def _await_lock(self) -> None:
+        with self.workspace.lock:
+            pass
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.workspace.lock.release()
+
+
+class Changing(Reading):
+    """Also logs the change, before the kernel hears that it succeeded."""
+
+    __slots__ = ()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self.workspace.save()
+        finally:
+            self.workspace.lock.release()
+
+
+def take_requests_directly(device: int) -> None:
+    """Spare each request a turn of trio's loop, which costs more than answering most of them.
+
+    pyfuse3 has no hook for this, so it wraps a private function. Without that one, only speed is lost.
+    """
+    through_trio: Callable[[], Awaitable[bool]] | None = getattr(pyfuse3, "_wait_fuse_readable", None)
+    if through_trio is None:
+        return
+    poller = select.poll()
+    poller.register(device, select.POLLIN)
+    standing_by = 0
+    turn_due = 0.0
+
+    async def wait_for_request() -> bool:
+        nonlocal standing_by, turn_due
+        # With a thread at work trio has things to do, and with nobody standing by it must start a task.
+        if standing_by and not _Threads.busy and time.monotonic() < turn_due and poller.poll(_LINGER_MS):
+            return True
+        standing_by += 1
+        try:
+            # The request that woke this task may have been taken since, and the read that follows blocks.
+            while (running := await through_trio()) and not poller.poll(0):
+                pass
+        finally:
+            standing_by -= 1
+        turn_due = time.monotonic() + _TURN_SECONDS
+        return running
+
+    vars(pyfuse3)["_wait_fuse_readable"] = wait_for_request

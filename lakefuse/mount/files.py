@@ -1,0 +1,89 @@
+"""A file of a ref, while it is open."""
+
+import errno
+import os
+from contextlib import suppress
+
+from pyfuse3 import RequestContext
+
+from lakefuse.errors import NoSpace
+from lakefuse.lake.lake import Lake
+from lakefuse.mount.dispatch import Changing, Reading, on_a_thread
+from lakefuse.mount.virtual import OpenFile
+from lakefuse.objects.files import FileReader
+from lakefuse.staging import posix
+from lakefuse.staging.layers import Layered
+from lakefuse.staging.nodes import Node
+
+
+class RefFile(OpenFile):
+    """It is tied to the node, so it follows renames and outlives unlinks and merges."""
+
+    def __init__(self, lake: Lake, node: Node, flags: int, created: bool, context: RequestContext) -> None:
+        """Call this under the workspace's lock."""
+        self._lake = lake
+        self._node = node
+        self._reader: FileReader | None = None
+        self._token: object = None
+        self._writes = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
+        if self._writes:
+            posix.begin_writing(node)
+        node.handles += 1
+        try:
+            self._token = lake.watcher.opened(node, flags, created, context.pid, context.uid)
+            if flags & os.O_TRUNC and not created:
+                posix.truncate(node, 0)
+            if self._writes or created:
+                node.workspace.save()
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, offset: int, size: int) -> bytes:
+        node = self._node
+        with Reading(node.workspace) as workspace:
+            reader = self._reader
+            if reader is None or reader.content is not node.entry.data:
+                reader = self._reader = FileReader(workspace.repo.objects, node.content)
+            if node.layers:
+                return Layered(workspace.repo.objects, reader, node.layers).read(offset, size)
+        return reader.read(offset, size)
+
+    def write(self, offset: int, data: bytes) -> None:
+        cache = self._lake.store.local.cache
+        while True:
+            try:
+                with Changing(self._node.workspace):
+                    posix.write(self._node, offset, data)
+                    self.changed()
+                return
+            except (OSError, NoSpace) as error:
+                # The cache can be fetched again, so it makes way for the only copy.
+                cached = cache.size
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    cache.shed()
+                if cache.size >= cached:
+                    raise
+
+    def changed(self) -> None:
+        if self._token is not None:
+            self._lake.watcher.wrote(self._token)
+
+    def sync(self) -> None:
+        on_a_thread()
+        with Changing(self._node.workspace):
+            layers = self._node.layers
+        self._lake.staging.sync(layers)
+
+    def close(self) -> None:
+        node = self._node
+        with Reading(node.workspace) as workspace, suppress(NoSpace):
+            try:
+                if self._token is not None:
+                    self._lake.watcher.released(self._token)
+            finally:
+                node.handles -= 1
+                node.writers -= self._writes
+                workspace.release(node)
+            if self._writes:
+                workspace.save()

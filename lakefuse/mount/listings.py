@@ -1,0 +1,112 @@
+"""A directory while it is open. An offset stands for the name before it, so deleting skips nothing."""
+
+import errno
+import os
+import stat
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, ReaddirToken
+
+from lakefuse.blocking import WouldBlock
+from lakefuse.errors import LakeError
+from lakefuse.mount import attributes
+from lakefuse.mount.dispatch import Reading, on_a_thread
+from lakefuse.mount.inodes import Inodes
+from lakefuse.mount.virtual import Virtual
+from lakefuse.objects.model import Tree
+from lakefuse.staging.nodes import Directory, Node
+
+_DOTS = (b".", b"..")
+
+
+def _reply_dots(token: ReaddirToken, start: int, inodes: tuple[int, int]) -> None:
+    for at in range(start, len(_DOTS)):
+        found = EntryAttributes()
+        found.st_ino, found.st_mode = inodes[at], stat.S_IFDIR
+        pyfuse3.readdir_reply(token, _DOTS[at], found, at + 1)
+
+
+class RefListing:
+    def __init__(
+        self, inodes: Inodes, directory: Directory, sees: Callable[[bytes, Node | None], bool] | None
+    ) -> None:
+        self._inodes = inodes
+        self._directory = directory
+        self._sees = sees
+        self._given: list[bytes] = []
+        self._staged: list[bytes] = []
+        self._tree: Tree | None = None
+        self._answered: ReaddirToken | None = None
+        directory.handles += 1
+
+    def read(self, start: int, token: ReaddirToken) -> None:
+        directory = self._directory
+        with Reading(directory.workspace):
+            # A restarted handler has the same token, which keeps what was put in it.
+            if self._answered is not token:
+                self._answered = token
+                _reply_dots(token, start, (directory.id, (directory.parent or directory).id))
+            if not start or self._tree is not directory.tree:
+                self._staged, self._tree = sorted(directory.overlay), directory.tree
+            at = min(max(start - len(_DOTS), 0), len(self._given))
+            del self._given[at:]
+            try:
+                self._fill(token)
+            except (WouldBlock, LakeError):
+                # What is in the reply has been counted, so it must go out. The next call meets this again.
+                if len(self._given) == at:
+                    raise
+
+    def _fill(self, token: ReaddirToken) -> None:
+        directory, given, staged = self._directory, self._given, self._staged
+        workspace = directory.workspace
+        timeout = self._inodes.timeout(workspace)
+        after = given[-1] if given else b""
+        later = map(staged.__getitem__, range(bisect_right(staged, after), len(staged)))
+        for name, node in workspace.listing(directory, later, after) if not directory.stale else ():
+            if self._sees is not None and not self._sees(name, node):
+                workspace.release(node)
+                continue
+            offset = len(_DOTS) + len(given) + 1
+            if not pyfuse3.readdir_reply(token, name, attributes.of_node(node, timeout), offset):
+                workspace.release(node)
+                return
+            node.lookups += 1
+            given.append(name)
+
+    def close(self) -> None:
+        with Reading(self._directory.workspace) as workspace:
+            self._directory.handles -= 1
+            workspace.release(self._directory)
+
+
+class VirtualListing:
+    def __init__(self, inodes: Inodes, directory: Virtual) -> None:
+        self._inodes = inodes
+        self._directory = directory
+        self._names: Sequence[str] = ()
+
+    def read(self, start: int, token: ReaddirToken) -> None:
+        on_a_thread()
+        if not start:
+            self._names = self._directory.names()
+        _reply_dots(token, start, (self._directory.id, pyfuse3.ROOT_INODE))
+        has_entries = False
+        for at in range(max(start - len(_DOTS), 0), len(self._names)):
+            try:
+                found = self._inodes.enter_child(self._directory, self._names[at], listed=True)
+            except LakeError as error:
+                if error.errno == errno.ENOENT:
+                    continue
+                if has_entries:
+                    return
+                raise
+            if not pyfuse3.readdir_reply(token, os.fsencode(self._names[at]), found, len(_DOTS) + at + 1):
+                self._inodes.forget(found.st_ino, 1)
+                return
+            has_entries = True
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,132 @@
+"""The mount point, which lists repos, and each repo's directory, which lists refs."""
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+
+import pyfuse3
+
+from lakefuse.caller import Caller
+from lakefuse.errors import FileError, InvalidName
+from lakefuse.history.events import Access
+from lakefuse.history.repo import Repo
+from lakefuse.lake import branches
+from lakefuse.mount.channel import ChannelDirectory
+from lakefuse.mount.desk import Desk
+from lakefuse.mount.dispatch import on_a_thread
+from lakefuse.mount.history import History
+from lakefuse.mount.virtual import Virtual
+from lakefuse.names import CONTROL_DIRECTORY, check_name
+from lakefuse.operations.call import Call
+from lakefuse.operations.results import Result
+from lakefuse.staging.workspace import Workspace
+
+
+class Top(Virtual):
+    """It takes the mode and owner of the directory that it covers, which so decides who may make repos."""
+
+    def __init__(self, desk: Desk, covered: os.stat_result) -> None:
+        super().__init__(
+            "top", Access(covered.st_mode & 0o7777, covered.st_uid, covered.st_gid), covered.st_mtime_ns
+        )
+        self.id = pyfuse3.ROOT_INODE
+        self._desk = desk
+        self._store = desk.lake.store
+
+    def names(self) -> Sequence[str]:
+        return sorted(self._store.names)
+
+    def child(self, name: str) -> Virtual:
+        if name == CONTROL_DIRECTORY.decode():
+            return ChannelDirectory(self._desk, self)
+        if name not in self._store.names:
+            check_name(name, "repo")  # Spares the store the likes of `.git`.
+            on_a_thread()
+        return RepoDirectory(self._desk, self, name, self._store.repo_id(name))
+
+    def make(self, name: str, mode: int, caller: Caller) -> None:
+        self._store.create_repo(name, caller.committer, Access(mode, caller.uid, caller.gid))
+
+    def remove(self, name: str, caller: Caller) -> None:
+        branches.remove_empty_repo(self._desk.lake, self._store.repo(name), caller)
+
+    def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:
+        self.access = change(self.access)
+
+
+class RepoDirectory(Virtual):
+    def __init__(self, desk: Desk, top: Top, name: str, repo_id: str) -> None:
+        super().__init__(f"repo {repo_id}", top.access, top.time_ns)
+        self._desk = desk
+        self._lake = desk.lake
+        self._name = name
+        self._repo_id = repo_id
+        self._told: object = None
+
+    @property
+    def _repo(self) -> Repo:
+        return self._lake.store.repo_by_id(self._repo_id)
+
+    @property
+    def is_stale(self) -> bool:
+        return self._repo_id in self._lake.store.deleted
+
+    def attributes(self) -> pyfuse3.EntryAttributes:
+        repo = self._repo
+        self.access, self.time_ns = repo.state.access, repo.state.order[-1].commit.time_ns
+        return super().attributes()
+
+    def listed_attributes(self) -> pyfuse3.EntryAttributes:
+        """Listing repos reads no journal, so it is quick, and a damaged repo hides no other."""
+        if self._repo_id in self._lake.store.opened:
+            return self.attributes()
+        found = super().attributes()
+        found.attr_timeout = 0
+        return found
+
+    def show_changes(self) -> None:
+        repo = self._lake.store.opened.get(self._repo_id)
+        now = self.is_stale, repo and (repo.state.access, len(repo.state.order))
+        if now != self._told:
+            self._told = now
+            self._desk.kernel.node_changed(self.id)
+
+    def names(self) -> Sequence[str]:
+        refs = self._lake.branch_names(self._repo) | self._repo.state.refs.keys()
+        return [*(f"@{name}" for name in sorted(refs)), "history"]
+
+    def child(self, name: str) -> Virtual | Workspace:
+        if name == "history":
+            return History(self._repo)
+        if not name.startswith("@"):
+            raise FileError(errno.ENOENT)
+        on_a_thread()
+        return self._lake.view(self._repo, name[1:])
+
+    def make(self, name: str, mode: int, caller: Caller) -> None:
+        if not name.startswith("@"):
+            raise InvalidName(f"a branch's directory starts with @: @{name}")
+        repo = self._repo
+        repo.require_writable()
+        repo.refresh()
+        main = repo.branch("main")
+        self._lake.guard.require_mode(main.access, caller, os.R_OK | os.X_OK, "@main")
+        branches.create_ref(self._lake, repo, caller, name[1:], main.head, mode)
+
+    def remove(self, name: str, caller: Caller) -> None:
+        repo, ref = self._repo, name[1:]
+        if not name.startswith("@"):
+            raise FileError(errno.EPERM)
+        if self._lake.branch(repo, ref) is None:
+            raise FileError(errno.EROFS)
+        self._desk.results.run(
+            Call(self._lake, caller, self._name, ref),
+            lambda: Result.of(branches.delete_ref(self._lake, repo, caller, ref, is_tag=False)),
+        )
+
+    def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:
+        if (access := change(self._repo.state.access)) != self._repo.state.access:
+            branches.change_access(self._lake, self._repo, caller, "", access)
+
+    def call(self, caller: Caller) -> Call:
+        return Call(self._lake, caller, self._name)
