@@ -85,6 +85,10 @@ class Tracer:
         if not found:
             raise self._absent()
 
+    def is_changed_in(self, table: Table | None) -> bool:
+        """Whether a table that is not committed differs from the head in this row or cell."""
+        return not self._same(self._row(self._history.head), table and self._find(table))
+
     def _arrivals(self, merge: str) -> list[Edit]:
         """The changes that explain why this commit differs from its first parent."""
         edits, waiting, seen = [], [merge], set()

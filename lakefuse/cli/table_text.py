@@ -1,0 +1,110 @@
+"""How comparisons and the changes of a row look on a terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import click
+from rich.cells import cell_len
+
+from lakefuse.client.tables import Commit, RowCommit, Shown
+from lakefuse.names import show_text
+from lakefuse.tables import ColumnChange, Comparison
+from lakefuse.tables.results import Value, counted
+
+_MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
+_OTHER_MARK = ("~", "yellow")
+_MOST_PADDING = 40
+"""A longer value is shown whole, but does not push the other lines apart."""
+
+
+def comparison_lines(found: Comparison) -> Iterator[str]:
+    summary = found.summary
+    if found.key:
+        yield f"Key: {', '.join(map(_value, found.key))}"
+    if summary.identical:
+        yield "No differences"
+        return
+    yield (
+        f"Columns: {summary.columns_added:,} added, {summary.columns_removed:,} removed,"
+        f" {summary.columns_changed:,} changed"
+    )
+    yield from (_marked(column.change, _column(column)) for column in found.columns)
+    yield f"Rows: {summary.rows_added:,} added, {summary.rows_removed:,} removed"
+    yield from (_marked(row.change, _row(row.key)) for row in found.rows)
+    yield from _rest(summary.rows_added + summary.rows_removed - len(found.rows), "more row")
+    yield f"Values: {summary.values_changed:,} changed"
+    if found.cells:
+        cells = [(*cell.key.values(), cell.column, cell.old, cell.new) for cell in found.cells]
+        yield from _grid((*found.key, "column", "old", "new"), cells)
+    yield from _rest(summary.values_changed - len(found.cells), "more value")
+
+
+def change_lines(change: RowCommit, column: str | None, remark: str = "") -> Iterator[str]:
+    yield _commit(change) + remark
+    old, new = _cells(change.old, column), _cells(change.new, column)
+    if change.change == "modified":
+        for name in old | new:
+            if old.get(name) != new.get(name):
+                before = click.style(_value(old.get(name)), fg="red")
+                yield f"  {_value(name)}: {before} -> {click.style(_value(new.get(name)), fg='green')}"
+    else:
+        yield _marked(change.change, _row(new if change.change == "added" else old))
+    if change.merge is not None:
+        yield f"  merged by {_commit(change.merge)}"
+
+
+def _cells(shown: Shown, column: str | None) -> dict[str, Value]:
+    if isinstance(shown, dict):
+        return shown
+    return {} if column is None else {column: shown}
+
+
+def _commit(commit: Commit) -> str:
+    title = commit.message.strip().partition("\n")[0]
+    return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {commit.author} {title}")
+
+
+def _value(value: Value) -> str:
+    """Quoted wherever two different values could otherwise look alike."""
+    if value is None:
+        return "null"
+    if value not in ("", "null") and value == value.strip() and value.isprintable() and value[0] != '"':
+        return value
+    return '"' + show_text(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def _row(cells: Mapping[str, Value]) -> str:
+    return ", ".join(f"{_value(name)}={_value(value)}" for name, value in cells.items())
+
+
+def _column(column: ColumnChange) -> str:
+    text = _value(column.name)
+    if column.old_name is not None:
+        text += f", renamed from {_value(column.old_name)}"
+    if column.old_type is not None:
+        text += show_text(f", {column.old_type} -> {column.new_type}")
+    return text
+
+
+def _marked(change: str, text: str) -> str:
+    mark, colour = _MARKS.get(change, _OTHER_MARK)
+    return "  " + click.style(f"{mark} {text}", fg=colour)
+
+
+def _rest(count: int, noun: str) -> Iterator[str]:
+    if count:
+        yield f"  ... {counted(count, noun)} (see --limit)"
+
+
+def _grid(header: Sequence[str], rows: Sequence[Sequence[Value]]) -> Iterator[str]:
+    """The last two columns are the old and the new value."""
+    lines = [[_value(value) for value in row] for row in (header, *rows)]
+    widths = [min(max(map(cell_len, column)), _MOST_PADDING) for column in zip(*lines, strict=True)]
+    widths[-1] = 0
+    for number, line in enumerate(lines):
+        *names, old, new = (
+            text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)
+        )
+        if number == 0:
+            yield "  " + click.style("  ".join([*names, old, new]), bold=True)
+        else:
+            yield "  " + "  ".join([*names, click.style(old, fg="red"), click.style(new, fg="green")])

@@ -1,0 +1,110 @@
+"""Comparing tables, and the blame and log of a row."""
+
+import csv
+import os
+import sys
+from collections.abc import Iterable
+
+import click
+
+from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.output import print_json, print_text, say
+from lakefuse.client import Place, locate
+from lakefuse.names import show_text
+
+_LISTED = 50
+
+
+def _key_columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    try:
+        lists = [next(csv.reader([text], skipinitialspace=True, strict=True)) for text in given]
+    except csv.Error:
+        lists = [[]]
+    if not all(names and all(names) for names in lists):
+        raise click.BadParameter("give column names between commas, and double-quote a name that holds one")
+    return [name for names in lists for name in names]
+
+
+@command(
+    "compare",
+    "lakefuse compare /mnt/hr/@main~1/Salaries.csv /mnt/hr/@main/Salaries.csv --key id\n"
+    "lakefuse compare /mnt/hr/@main/Salaries.csv --versions A.1 A.2",
+)
+@click.argument("old_path", type=PATH)
+@click.argument("new_path", type=PATH, required=False)
+@click.option(
+    "--key",
+    metavar="COL[,COL]",
+    multiple=True,
+    callback=_key_columns,
+    help="The columns that identify a row. By default, the leftmost that is unique.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"List at most N rows and N cells. By default {_LISTED}, or all with --json.",
+)
+@click.option("--versions", nargs=2, metavar="OLD NEW", help="Compare two versions of one path, by label.")
+def compare(
+    old_path: str,
+    new_path: str | None,
+    key: list[str],
+    limit: int | None,
+    versions: tuple[str, str] | None,
+    as_json: bool,
+) -> None:
+    """Show how two tables differ, down to the cell."""
+    from lakefuse import tables
+    from lakefuse.cli.table_text import comparison_lines
+    from lakefuse.client.tables import table_at, tables_of_versions
+
+    if "" in (old_path, new_path):
+        raise click.UsageError("a path is empty")
+    if versions and new_path is None:
+        old, new = tables_of_versions(locate(old_path), *versions)
+    elif new_path is not None and not versions:
+        old, new = table_at(old_path), table_at(new_path)
+    else:
+        raise click.UsageError("give two paths, or one path and --versions OLD NEW")
+    found = tables.compare(old, new, key=key, limit=_LISTED if limit is None and not as_json else limit)
+    _answer(found, comparison_lines(found), found.notes, as_json)
+
+
+def blame_row(place: Place, row: dict[str, str], column: str | None, as_json: bool) -> None:
+    from lakefuse.cli.table_text import change_lines
+    from lakefuse.client import tables
+
+    found = tables.blame_row(place, row, column)
+    lines = change_lines(found, column, " (with staged changes)" if found.staged else "")
+    _answer(found, lines, found.notes, as_json)
+
+
+def log_row(
+    place: Place,
+    row: dict[str, str],
+    column: str | None,
+    limit: int | None,
+    metadata: dict[str, str],
+    as_json: bool,
+) -> None:
+    from lakefuse.cli.table_text import change_lines
+    from lakefuse.client import tables
+
+    found = tables.log_row(place, row, column, limit=limit, metadata=metadata)
+    lines = (line for change in found.commits for line in change_lines(change, column))
+    _answer(found, lines, found.notes, as_json)
+
+
+def _answer(value: object, lines: Iterable[str], notes: Iterable[str], as_json: bool) -> None:
+    import msgspec
+
+    if as_json:
+        print_json(msgspec.to_builtins(value))
+        return
+    text = "\n".join(lines)
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    print_text(text if coloured else click.unstyle(text))
+    sys.stdout.flush()
+    for note in notes:
+        say(f"note: {show_text(note)}")
