@@ -1,0 +1,1 @@
+"""Looking after a store: copying data out, checking it, and collecting garbage."""

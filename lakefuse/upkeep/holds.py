@@ -1,0 +1,35 @@
+"""Keeping stored content that no commit names, by a note in the journal."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from lakefuse.errors import Corrupt
+from lakefuse.history.events import Noted
+from lakefuse.history.state import RepoState
+from lakefuse.objects.model import Content, Tree
+
+_TOPIC = "hold"
+_HANDOVER_SECONDS = 3600
+"""Ample for a mount to stage the content and name it in its lease."""
+
+
+class _Hold(msgspec.Struct, frozen=True):
+    data: tuple[Content | Tree, ...]
+    seconds: int | None
+
+
+def hold(*data: Content | Tree, seconds: int | None = _HANDOVER_SECONDS) -> Noted:
+    """An event for the entry that adds the content's packs. With no `seconds`, it is kept for good."""
+    return Noted(_TOPIC, msgspec.msgpack.encode(_Hold(data, seconds)), "")
+
+
+def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:
+    """What was still held at that time, or has been since."""
+    for entry, body in state.notes.get(_TOPIC, ()):
+        try:
+            note = msgspec.msgpack.decode(body, type=_Hold)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise Corrupt(f"the hold in journal entry {entry.sequence} is malformed: {error}") from None
+        if note.seconds is None or entry.time_ns + note.seconds * 10**9 > since_ns:
+            yield from note.data
