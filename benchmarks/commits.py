@@ -1,4 +1,4 @@
-"""Committing, beside git, Git LFS and DVC. They write to the local disk, and lakefuse all the way to MinIO."""
+"""Committing, beside git, Git LFS and DVC. They write to the local disk, and lakefuse to MinIO."""
 
 import os
 import subprocess

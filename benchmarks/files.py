@@ -21,8 +21,8 @@ LARGE_WARM = "Read 256 MiB, warm"
 _FAR = ", 20 ms away"
 
 TARGETS = {
-    CREATE: 1.5, UPLOAD: 5, READ_COLD: 5, READ_WARM: 2.5, LIST: 5, WRITE_LARGE: 1, LARGE_COLD: 1, LARGE_WARM: 3,
-    READ_COLD + _FAR: 5, LIST + _FAR: 5, LARGE_COLD + _FAR: 1,
+    CREATE: 1.5, UPLOAD: 5, READ_COLD: 5, READ_WARM: 2.5, LIST: 5, WRITE_LARGE: 1, LARGE_COLD: 1,
+    LARGE_WARM: 3, READ_COLD + _FAR: 5, LIST + _FAR: 5, LARGE_COLD + _FAR: 1,
 }  # fmt: skip
 """How many times as fast as the best peer."""
 

@@ -1,4 +1,4 @@
-"""A pyfuse3 file system that does nothing, to show what the library itself costs. It keeps names and sizes."""
+"""A pyfuse3 file system that does nothing, to show what the library costs. It keeps names and sizes."""
 
 import errno
 import stat

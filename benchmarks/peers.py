@@ -72,7 +72,8 @@ def rclone(bench: Bench, store: Store) -> Iterator[Mounted]:
         command = [
             program("rclone"), "mount", f":s3:{bucket}/{prefix}", directory / "mnt", "--config", os.devnull,
             "--vfs-cache-mode", "full", "--cache-dir", directory / "cache", "--vfs-write-back", "1ms",
-            "--s3-provider", "Minio", "--s3-env-auth", "--s3-endpoint", store.endpoint, "--s3-no-check-bucket",
+            "--s3-provider", "Minio", "--s3-env-auth", "--s3-endpoint", store.endpoint,
+            "--s3-no-check-bucket",
         ]  # fmt: skip
         with _serving(command, directory / "mnt", store.env):
             yield Mounted(directory / "mnt", upload)
@@ -105,5 +106,6 @@ def ext4(bench: Bench, store: Store) -> Iterator[Mounted]:
 @contextmanager
 def nothing(bench: Bench, store: Store) -> Iterator[Mounted]:
     with bench.scratch() as directory:
-        with _serving([sys.executable, "-m", "benchmarks.nothing", directory / "mnt"], directory / "mnt", {}):
-            yield Mounted(directory / "mnt")
+        point = directory / "mnt"
+        with _serving([sys.executable, "-m", "benchmarks.nothing", point], point, {}):
+            yield Mounted(point)

@@ -84,6 +84,14 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return data.id if isinstance(data, Content) else data.digest if isinstance(data, Tree) else data
 
     @property
+    def content_id(self) -> str:
+        """Anchors cover it, so it is part of the format."""
+        data = self.data
+        if isinstance(data, Content):
+            return data.content_id
+        return (meta_id(b"symlink " + data) if isinstance(data, bytes) else data.digest).hex()
+
+    @property
     def identity(self) -> tuple[int, bytes, Xattrs]:
         """What counts as a change: kind, mode, content and xattrs, but not time, owner or origin."""
         return self.mode, self.fingerprint, self.xattrs
