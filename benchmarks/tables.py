@@ -1,50 +1,31 @@
 """Table comparison, against the join that a DuckDB user would write by hand."""
 
 import json
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
 
+from benchmarks.harness import Bench, Row, quiesce
 from lakefuse import tables
 
 _COLUMNS = ("name", "age", "department", "salary", "hired", "email", "score")
-_IN_A_PROCESS = """
-import json, re, sys, msgspec
-from lakefuse import tables
-summary = tables.compare(*sys.argv[1:], limit=100).summary
-peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print(json.dumps([msgspec.structs.astuple(summary)[3:], int(peak) * 1024]))
+# The command reports its own peak, because the one that `wait4` gives can be this process's, from before exec.
+_COMMAND = """
+import atexit, re, sys
+from lakefuse.cli.main import main
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+atexit.register(lambda: print(peak(), file=sys.stderr))
+main()
 """
 
-
-@dataclass(frozen=True)
-class Speed:
-    lakefuse_seconds: float
-    duckdb_seconds: float
-
-    @property
-    def ratio(self) -> float:
-        return self.lakefuse_seconds / self.duckdb_seconds
+Counts = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class Memory:
-    peak_bytes: int
-    seconds: float
-
-    @property
-    def ratio(self) -> float:
-        """The share of 1 GiB."""
-        return self.peak_bytes / 2**30
-
-
-def write_versions(directory: Path, rows: int) -> tuple[Path, Path, tuple[int, int, int]]:
+def write_versions(directory: Path, rows: int) -> tuple[Path, Path, Counts]:
     """Two CSVs of 8 columns, the second shuffled, with their rows added, rows removed and values changed."""
     moved = rows // 1000
     old, new = directory / "old.csv", directory / "new.csv"
@@ -79,29 +60,34 @@ def _by_lakefuse(old: Path, new: Path) -> tuple[int, ...]:
     return summary.rows_added, summary.rows_removed, summary.values_changed
 
 
-def measure_speed(directory: Path, rows: int = 1_000_000, rounds: int = 5) -> Speed:
-    """The target is a ratio of at most 2. lakefuse also finds the key and lists every change."""
-    old, new, expected = write_versions(directory, rows)
-    seconds: list[list[float]] = [[], []]
-    for _ in range(rounds):
-        for taken, run in zip(seconds, (_by_lakefuse, _by_hand), strict=True):
-            start = time.perf_counter()
-            counts = run(old, new)
-            taken.append(time.perf_counter() - start)
-            assert counts == expected, (run.__name__, counts, expected)
-    return Speed(*map(statistics.median, seconds))
+def _timed(count: Callable[[Path, Path], tuple[int, ...]], old: Path, new: Path, expected: Counts) -> float:
+    started = time.perf_counter()
+    counts = count(old, new)
+    taken = time.perf_counter() - started
+    assert counts == expected, (count.__name__, counts, expected)
+    return taken
 
 
-def measure_memory(directory: Path, rows: int = 10_000_000) -> Memory:
-    """The target is a ratio of at most 1, for the peak resident size of a whole process."""
-    old, new, expected = write_versions(directory, rows)
-    start = time.perf_counter()
-    counts, peak = json.loads(subprocess.check_output([sys.executable, "-c", _IN_A_PROCESS, old, new]))
-    assert tuple(counts) == expected, (counts, expected)
-    return Memory(peak, time.perf_counter() - start)
+def _speed(bench: Bench) -> Row:
+    """Both run in this process. lakefuse also finds the key and lists every change."""
+    with bench.scratch() as directory:
+        versions = write_versions(directory, bench.scaled(1_000_000))
+        quiesce()
+        ours = bench.median(lambda: _timed(_by_lakefuse, *versions))
+        theirs = bench.median(lambda: _timed(_by_hand, *versions))
+    return Row("Compare two CSVs of a million rows", ours, "a DuckDB join", theirs, 2)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        for result in (measure_speed(Path(scratch)), measure_memory(Path(scratch))):
-            print(f"{result}: ratio {result.ratio:.2f}")
+def _memory(bench: Bench) -> Row:
+    with bench.scratch() as directory:
+        old, new, expected = write_versions(directory, bench.scaled(10_000_000))
+        command = [sys.executable, "-c", _COMMAND, "compare", str(old), str(new), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+    summary = json.loads(done.stdout)["summary"]
+    counts = summary["rows_added"], summary["rows_removed"], summary["values_changed"]
+    assert counts == expected, (counts, expected)
+    return Row.under("Compare two CSVs of ten million rows: peak memory", int(done.stderr), 2**30, "B")
+
+
+def run(bench: Bench) -> list[Row]:
+    return [_speed(bench), _memory(bench)]

@@ -70,15 +70,11 @@ def table_at(path: AnyPath, *, name: str | None = None, follow_links: bool = Tru
 
 def tables_of_versions(place: Place, *labels: str) -> list[tables.Table]:
     """The dataset as it was in these versions of its family tree."""
-    versions = {one["label"]: one for one in call(place, "lineage", {"describe": False})["versions"]}
-    path, found = show_path(place.path), []
-    for label in labels:
-        if (version := versions.get(label.upper())) is None:
-            raise NotFound(f"{path} has no version {label}", hint="`lakefuse lineage` lists its versions")
-        if version["content_id"] is None:
-            raise NotFound(f"{path} was deleted in version {label}", hint="choose the version before that")
-        found.append(_committed(place, version["commit"], f"{path} ({version['label']})"))
-    return found
+    commits = call(place, "versions", {"labels": labels})["commits"]
+    return [
+        _committed(place, commit, f"{show_path(place.path)} ({label})")
+        for label, commit in zip(labels, commits, strict=True)
+    ]
 
 
 def blame_row(place: Place, key: Mapping[str, str], column: str | None = None) -> RowBlame:
