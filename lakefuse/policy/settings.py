@@ -65,15 +65,25 @@ class Settings:
     def is_admin(self, caller: Caller) -> bool:
         return bool(self.admins & caller.principals)
 
+    @property
+    def principals(self) -> Principals:
+        """Everyone who is named anywhere."""
+        granted = (names or () for rule in self.access.rules for names in (rule.read, rule.write))
+        return self.admins.union(self.mergers or (), *granted)
+
 
 def _names_branch(globs: tuple[Glob, ...], branch: str) -> bool:
     return any(glob.matches(branch.encode("utf-8", "surrogateescape")) for glob in globs)
 
 
+def too_large() -> InvalidSettings:
+    return InvalidSettings("the settings are larger than 1 MiB", hint="is this the right file?")
+
+
 def parse_settings(text: str) -> Settings:
     """Any mistake refuses the whole text: a key that was ignored would be a guard that is not there."""
     if len(text) > MAX_SETTINGS_BYTES:
-        raise InvalidSettings("the settings are larger than 1 MiB", hint="is this the right file?")
+        raise too_large()
     try:
         document = tomllib.loads(text.removeprefix("\ufeff"))
     except RecursionError:
