@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from lakefuse.errors import LakeError, NotFound
+from lakefuse.errors import InvalidValue, LakeError, NotFound
 from lakefuse.lineage.anchors.base import MARKS_PER_RECORD, Anchor
 from lakefuse.lineage.anchors.verdict import Inquiry, Verdict, mark
 from lakefuse.lineage.family.model import Evidence
@@ -33,6 +33,11 @@ def anchor_dataset(
     With `only_new_versions`, a journal that grew without touching the dataset earns no new record.
     """
     inquiry = Inquiry(anchor, repo, path, examine)
+    if anchor.lies_within(inquiry.evidence.store):
+        raise InvalidValue(
+            f"the anchor {anchor.address} is inside the store, so whoever can forge one can forge both",
+            hint="keep it elsewhere",
+        )
     report, versions = inquiry.report(), inquiry.evidence.tree.versions
     if report.verdict is Verdict.TAMPERED:
         raise Tampered(f"{repo}/{path} fails verification, so it was not anchored: {report.message}")

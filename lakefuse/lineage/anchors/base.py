@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from lakefuse.errors import LakeError
+from lakefuse.errors import InvalidValue, LakeError
 
 Hash = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 
@@ -66,3 +66,10 @@ class Anchor(ABC):
     @abstractmethod
     def append(self, dataset: str, claim: Claim, marks: Sequence[str]) -> None:
         """Add a record, with at most `MARKS_PER_RECORD` marks. It is durable when this returns."""
+
+    def permit(self, account: str, allowed: bool) -> None:
+        """Let another account anchor, or stop it."""
+        raise InvalidValue("only an Ethereum anchor has accounts", hint="give --to ethereum:RPC_URL#CONTRACT")
+
+    def lies_within(self, store: str) -> bool:
+        return False

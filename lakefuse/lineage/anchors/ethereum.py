@@ -45,7 +45,7 @@ class EthereumAnchor(Anchor):
             return cls(url, str(node.send(factory.constructor())["contractAddress"]))
 
     def permit(self, account: str, allowed: bool) -> None:
-        """Let another account anchor, or stop it. Only the deployer may."""
+        """Only the deployer may."""
         other = _checked_address(account)
         with self._node.reporting():
             self._node.send(self._contract.functions.permit(other, allowed))

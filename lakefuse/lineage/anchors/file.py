@@ -67,6 +67,9 @@ class FileAnchor(Anchor):
             if not held:
                 _sync_directory(self.path.parent)
 
+    def lies_within(self, store: str) -> bool:
+        return Path(os.path.realpath(self.path)).is_relative_to(store)
+
     def _read(self) -> dict[int, _Line]:
         with self._reporting("read"):
             try:

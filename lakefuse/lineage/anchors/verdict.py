@@ -7,8 +7,8 @@ from enum import StrEnum
 import msgspec
 import rfc8785
 
-from lakefuse.errors import LakeError, StoreError
-from lakefuse.lineage.anchors.base import MARK_BYTES, Anchor, AnchorRefused, AnchorUnavailable, Claim, Record
+from lakefuse.errors import LakeError
+from lakefuse.lineage.anchors.base import MARK_BYTES, Anchor, Claim, Record
 from lakefuse.lineage.family.canonical import canonical_version, prefix_hashes
 from lakefuse.lineage.family.labels import Labeller
 from lakefuse.lineage.family.model import Evidence, Version
@@ -35,6 +35,8 @@ class Report(msgspec.Struct, frozen=True):
     unanchored_versions: int | None = None
     first_difference: str | None = None
     """The label of the first version that is not as it was anchored, where that can be told."""
+    read_by: str | None = None
+    """Who read the store: the "client" itself, or the "mount" on its behalf."""
 
 
 def verify(
@@ -43,15 +45,15 @@ def verify(
     """Give a verdict on a dataset. `examine` must read the store itself."""
     try:
         report = Inquiry(anchor, repo, path, examine).report()
-    except (AnchorUnavailable, AnchorRefused, StoreError) as error:
-        return could_not_check(anchor, error)
+    except LakeError as error:
+        return could_not_check(anchor.address, error)
     if strict and report.verdict is Verdict.VERIFIED and report.unanchored_versions:
         return msgspec.structs.replace(report, verdict=Verdict.NOT_ANCHORED)
     return report
 
 
-def could_not_check(anchor: Anchor, error: LakeError) -> Report:
-    return Report(Verdict.COULD_NOT_CHECK, str(error), anchor.address)
+def could_not_check(address: str, error: Exception) -> Report:
+    return Report(Verdict.COULD_NOT_CHECK, str(error), address)
 
 
 def mark(version: Version) -> str:
@@ -84,6 +86,8 @@ class Inquiry:
 
     def report(self) -> Report:
         """Every record must hold, not only the newest, or anchoring again would clear a forgery."""
+        if self.evidence.withheld and self.evidence.damage:
+            return Report(Verdict.TAMPERED, self.evidence.damage.message, self.anchor.address)
         journal, proven, newest = set(self.evidence.journal), 0, None
         for record in self.records:
             length = self._lengths.get(record.claim.tree)

@@ -1,38 +1,31 @@
 """What happened to a dataset's content between two versions, in words."""
 
+import os
 import stat
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from lakefuse import tables
 from lakefuse.history.diff import diff, walk
-from lakefuse.lineage.family.remarks import Kind, Remark, counted, listed
+from lakefuse.lineage.family.remarks import Kind, Remark, counted
+from lakefuse.lineage.family.table_reader import StoredTable, TableReader, Unreadable
 from lakefuse.names import show_path
-from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.store import Objects
 from lakefuse.units import format_size
 
-MAX_TABLE_BYTES = 512 << 20
 MAX_FILES = 20_000
 """A description is asked for in passing, so the work for one version is bounded."""
 
 
-class _TooLarge(Exception):
-    pass
-
-
-def describe_content(objects: Objects, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
+def describe_content(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
     """`old` is None for a dataset that is new."""
     if old is not None and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(objects, path, None, new)]
+        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(reader, path, None, new)]
     remarks = []
     if old is None or old.fingerprint != new.fingerprint:
-        remarks = _as_table(objects, path, old, new) or [_as_files(objects, old, new)]
+        remarks = _as_table(reader, path, old, new) or [_as_files(reader.objects, old, new)]
     if old is not None and old.mode != new.mode:
         remarks.append(Remark(f"mode {stat.S_IMODE(old.mode):o} changed to {stat.S_IMODE(new.mode):o}"))
     if old is not None and old.xattrs != new.xattrs:
@@ -69,83 +62,25 @@ def _as_files(objects: Objects, old: Entry | None, new: Entry) -> Remark:
     return Remark(", ".join(words), kind)
 
 
-def _as_table(objects: Objects, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
-    with tempfile.TemporaryDirectory(prefix="lakefuse-describe-") as directory:
-        copies = _Copies(objects, Path(directory))
-        try:
-            if (after := copies.table(path, new)) is None:
-                return []
-            if old is None:
-                shape = tables.shape(after)
-                return [Remark(f"{counted(len(shape.columns), 'column')}, {counted(shape.rows, 'row')}")]
-            if (before := copies.table(path, old)) is None:
-                return []
-            return list(_table_changes(tables.compare(before, after, limit=0)))
-        except _TooLarge:
-            cause = "too large to read in passing, so use `lakefuse compare`"
-        except tables.TableError as error:
-            cause = f"not read as a table: {error.message}"
-    return [_as_files(objects, old, new), Remark(cause)]
+def _as_table(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
+    after = _stored_table(reader.objects, path, new)
+    before = _stored_table(reader.objects, path, old) if after and old else None
+    if after is None or (old and before is None):
+        return []
+    try:
+        return reader.describe(before, after)
+    except Unreadable as cause:
+        return [_as_files(reader.objects, old, new), Remark(str(cause))]
 
 
-def _table_changes(comparison: tables.Comparison) -> Iterator[Remark]:
-    summary = comparison.summary
-    same_rows = not summary.rows_added and not summary.rows_removed
-    for change, verb in (("added", "added"), ("removed", "dropped")):
-        if names := [column.name for column in comparison.columns if column.change == change]:
-            columns = f"column{'s' * (len(names) > 1)} {listed(names)}"
-            if change == "added" and same_rows:
-                yield Remark(f"enriched with {columns}", Kind.ENRICHMENT)
-            else:
-                yield Remark(f"{verb} {columns}", Kind.SCHEMA)
-    if renamed := [f"{c.old_name} to {c.name}" for c in comparison.columns if c.change == "renamed"]:
-        yield Remark(f"renamed column {listed(renamed)}", Kind.SCHEMA)
-    if retyped := [f"{c.name} from {c.old_type} to {c.new_type}" for c in comparison.columns if c.new_type]:
-        yield Remark(f"changed the type of {listed(retyped)}", Kind.SCHEMA)
-    counts = [
-        (summary.rows_added, "row", "added"),
-        (summary.rows_removed, "row", "removed"),
-        (summary.values_changed, "value", "changed"),
-    ]
-    if words := [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]:
-        yield Remark(", ".join(words), Kind.DATA)
-    if summary.identical:
-        yield Remark("rewritten with the same rows and columns")
-
-
-class _Copies:
-    """Stored files as the local files that the table readers need, made only if they are read."""
-
-    def __init__(self, objects: Objects, directory: Path) -> None:
-        self._objects = objects
-        self._directory = directory
-        self._room = MAX_TABLE_BYTES
-        self._made: dict[Content, Path] = {}
-
-    def table(self, path: bytes, entry: Entry) -> tables.Table | None:
-        name = show_path(path)
-        if isinstance(entry.data, Content):
-            table = tables.Table.file(name, partial(self._copy, entry.data))
-            return table if tables.is_table(table) else None
-        found = list(islice(walk(self._objects, entry), MAX_FILES + 1))
-        parts = [
-            tables.Part(
-                below.decode(errors="surrogateescape"), partial(self._copy, file.data), file.data.content_id
-            )
-            for below, file in found
-            if isinstance(file.data, Content)
-        ]
-        table = tables.Table.of(name, parts)
-        # A plain directory of CSV files is more often several tables than one.
-        partitioned = all(part.partition or part.name.startswith("part-") for part in table.parts)
-        return table if len(found) <= MAX_FILES and partitioned and tables.is_table(table) else None
-
-    def _copy(self, content: Content) -> Path:
-        if content not in self._made:
-            self._room -= content.size
-            if self._room < 0:
-                raise _TooLarge
-            with tempfile.NamedTemporaryFile(dir=self._directory, delete=False) as file:
-                file.writelines(FileReader(self._objects, content))
-            self._made[content] = Path(file.name)
-        return self._made[content]
+def _stored_table(objects: Objects, path: bytes, entry: Entry) -> StoredTable | None:
+    found = list(islice(walk(objects, entry), MAX_FILES + 1))
+    files = [(os.fsdecode(below), one.data) for below, one in found if isinstance(one.data, Content)]
+    stored = StoredTable(show_path(path), files)
+    try:
+        table = stored.opened(lambda _: Path())
+    except tables.NotATable:
+        return None
+    # A plain directory of CSV files is more often several tables than one.
+    is_one = not table.directory or all(p.partition or p.name.startswith("part-") for p in table.parts)
+    return stored if len(found) <= MAX_FILES and is_one and tables.is_table(table) else None

@@ -23,13 +23,17 @@ from lakefuse.objects.store import Local, Objects
 from lakefuse.storage.base import MissingKey, Storage
 
 _BATCH_BYTES = 16 << 20
+_CACHE_BYTES = 8 * _BATCH_BYTES
+"""It starts empty, and only lets chunks be fetched many to a request."""
+
+Progress = Callable[[str, int, int | None], None]
 
 
-def examine(storage: Storage, name: str, path: bytes, *, read_content: bool) -> Evidence:
+def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, progress: Progress) -> Evidence:
     """Damage is reported in the answer, with the versions before it. A store that fails to answer raises."""
     with tempfile.TemporaryDirectory(prefix="lakefuse-verify-") as scratch:
         try:
-            store = Store(storage, Path(scratch), cache_size=0, read_only=True)
+            store = Store(storage, Path(scratch), cache_size=_CACHE_BYTES, read_only=True)
         except Corrupt as error:
             damage = Damage(f"the lake's list of repos is damaged: {error.message}")
             return Evidence(storage.url, family_tree(name, "", path, []), (), damage)
@@ -40,7 +44,7 @@ def examine(storage: Storage, name: str, path: bytes, *, read_content: bool) -> 
             if not repo_id:
                 return Evidence(storage.url, family_tree(name, "", path, []), (), damage_to_lake)
             repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
-            found = repo.run(read_content) or damage_to_lake
+            found = repo.run(read_content, progress) or damage_to_lake
             return Evidence(
                 storage.url, family_tree(name, repo_id, path, repo.family.members), repo.hashes, found
             )
@@ -101,12 +105,13 @@ class _Examination:
         if any(isinstance(event, events.PacksRemoved) for event in entry.events):
             self._collections.append(entry.time_ns)
 
-    def run(self, read_content: bool) -> Damage | None:
+    def run(self, read_content: bool, progress: Progress) -> Damage | None:
         fault = self._journal.fault or (
             None if self._commits else "the repo's journal is missing from the store"
         )
         held: dict[Recorded, Entry | None] = {}
-        for commit in self._commits:
+        for done, commit in enumerate(self._commits):
+            progress("checking commits", done, len(self._commits))
             try:
                 held[commit] = trees.find(self._objects, commit.root, self.family.path)
                 self._check_summaries(commit, held)
@@ -115,7 +120,7 @@ class _Examination:
             self.family.add(commit, held[commit])
         if fault:
             return Damage(fault)
-        return self._check_content() if read_content else None
+        return self._check_content(progress) if read_content else None
 
     def _check_summaries(self, commit: Recorded, held: dict[Recorded, Entry | None]) -> None:
         """Filters and digests spare a mount from reading trees, so a false one would hide a version."""
@@ -128,8 +133,8 @@ class _Examination:
                 if not all(same(change.old, change.new) for change in changes):
                     raise Corrupt("it changes the dataset, but its tree's digest says that it does not")
 
-    def _check_content(self) -> Damage | None:
-        content = _ContentCheck(self._objects)
+    def _check_content(self, progress: Progress) -> Damage | None:
+        content = _ContentCheck(self._objects, progress)
         collectable = self._collectable()
         # Versions share chunks, each of which is read once, so those that may lack none go first.
         for member in sorted(self.family.members, key=lambda member: member.commit in collectable):
@@ -143,7 +148,7 @@ class _Examination:
         return None
 
     def _collectable(self) -> set[Recorded]:
-        """The commits that no ref reached at the time of some collection."""
+        """The commits that no ref reached at the time of some collection, and later ones built on those."""
         found: set[Recorded] = set()
         for time_ns in self._collections:
             latest = (
@@ -152,6 +157,9 @@ class _Examination:
             )
             reached = set(graph.walk(head for head in latest if head))
             found.update(c for c in self._commits if c.commit.time_ns <= time_ns and c not in reached)
+        for commit in self._commits:
+            if not found.isdisjoint(commit.parents):
+                found.add(commit)
         return found
 
 
@@ -163,8 +171,10 @@ def _damage_to(member: Member, cause: str) -> Damage:
 class _ContentCheck:
     """Reads objects, which checks them against their ids. Imported files are not in the store."""
 
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: Objects, progress: Progress) -> None:
         self._objects = objects
+        self._progress = progress
+        self._bytes = 0
         self._walked: set[object] = set()
         self._chunks: set[bytes] = set()
 
@@ -202,6 +212,8 @@ class _ContentCheck:
             # A failed read asks the store again, so skip the chunks that the index knows are collected.
             return may_be_collected and bool(self._objects.locator.known(piece.id, Kind.COLLECTED))
 
+        self._progress("checking bytes", self._bytes, None)
+        self._bytes += sum(piece.end - piece.start for piece in batch)
         self._objects.prefetch(piece.id for piece in batch if not is_gone(piece))
         for piece in batch:
             try:

@@ -51,3 +51,5 @@ class Evidence(msgspec.Struct, frozen=True):
     journal: tuple[str, ...]
     """The hash of each entry of the repo's journal."""
     damage: Damage | None = None
+    withheld: bool = False
+    """The versions are left out, as the damage keeps the mount from telling who may see them."""

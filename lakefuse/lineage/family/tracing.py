@@ -10,7 +10,7 @@ from lakefuse.lineage.family.descent import Descent
 from lakefuse.lineage.family.model import FamilyTree, Version
 from lakefuse.names import path_to_json
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader
+from lakefuse.objects.model import Content, Entry, Reader, meta_id
 from lakefuse.units import format_time
 
 
@@ -91,4 +91,4 @@ def family_tree(name: str, repo_id: str, path: bytes, members: Sequence[Member])
 def _content_id(entry: Entry) -> str:
     if isinstance(entry.data, Content):
         return entry.data.content_id
-    return f"symlink:{entry.data.hex()}" if isinstance(entry.data, bytes) else entry.fingerprint.hex()
+    return (meta_id(b"symlink " + entry.data) if isinstance(entry.data, bytes) else entry.fingerprint).hex()

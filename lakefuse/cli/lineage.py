@@ -1,0 +1,139 @@
+"""Commands for a dataset's family tree, and for proof that nobody changed it."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
+from lakefuse.client import call, locate
+from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.names import show_text
+
+if TYPE_CHECKING:
+    from lakefuse.lineage.anchors.verdict import Report
+
+_EXIT_STATUS = {"verified": 0, "tampered": 1, "not_anchored": 3, "could_not_check": 4}
+_ANCHOR_HELP = "file:PATH or ethereum:RPC_URL#CONTRACT. Default: $LAKEFUSE_ANCHOR, else a file of your own."
+
+
+@command("lineage", "lakefuse lineage /mnt/hr/@main/Salaries.csv --search 'dropped column'")
+@click.argument("path", type=PATH)
+@click.option("--search", metavar="TEXT", default="", help="Only versions with this text in some column.")
+@click.option("--canonical", is_flag=True, help="Print the RFC 8785 bytes whose hash is anchored.")
+def lineage(path: str, search: str, canonical: bool, as_json: bool) -> None:
+    """Draw a dataset's versions on all branches, and say what each changed."""
+    if canonical and search:
+        raise click.UsageError("--canonical covers every version, so it takes no --search")
+    place = locate(path)
+    if canonical:
+        # With no final newline, so that sha256sum gives the anchored hash.
+        sys.stdout.buffer.write(call(place, "canonical")["canonical"].encode())
+    elif not report(place, "lineage", {"search": search, "wait": None}, as_json)["versions"] and not as_json:
+        say("no version matches" if search else "it has no committed version yet")
+
+
+@command(
+    "anchor", "lakefuse anchor /mnt/hr/@main/Salaries.csv\nlakefuse anchor --deploy https://rpc.example.com"
+)
+@click.argument("path", type=PATH, required=False)
+@click.option("--to", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
+@click.option("--deploy", metavar="RPC_URL", help="Deploy the Ethereum contract, and print its ANCHOR.")
+@click.option("--allow", metavar="ACCOUNT", help="As the contract's deployer, let this account anchor too.")
+@click.option("--revoke", metavar="ACCOUNT", help="As the contract's deployer, stop this account anchoring.")
+def anchor(
+    path: str | None,
+    address: str | None,
+    deploy: str | None,
+    allow: str | None,
+    revoke: str | None,
+    as_json: bool,
+) -> None:
+    """Store the hash of a dataset's family tree outside the store."""
+    import msgspec
+
+    from lakefuse import integrity
+    from lakefuse.lineage.anchors.address import deploy_anchor, open_anchor
+
+    if sum(given is not None for given in (path, deploy, allow, revoke)) != 1:
+        raise click.UsageError("give exactly one of PATH, --deploy, --allow and --revoke")
+    if path is not None:
+        with progress_bar() as progress:
+            receipt = integrity.anchor(locate(path), address, progress)
+        answer, count = msgspec.to_builtins(receipt), receipt.anchored_versions
+        text = _fields(
+            f"{'anchored' if receipt.added else 'already anchored'}: {count} version{'s' * (count != 1)}",
+            {"anchor": receipt.anchor, "anchored hash": receipt.anchored_hash},
+        )
+    elif deploy is not None:
+        if address is not None:
+            raise click.UsageError("--deploy makes a new anchor, so it takes no --to")
+        text = deploy_anchor(deploy).address
+        answer = {"anchor": text}
+    else:
+        target, account, allowed = open_anchor(address), allow or revoke or "", allow is not None
+        target.permit(account, allowed)
+        answer = {"anchor": target.address, "account": account, "allowed": allowed}
+        text = f"{account} may {'now' if allowed else 'no longer'} anchor"
+    if as_json:
+        print_json(answer)
+    else:
+        print_text(text)
+
+
+@command(
+    "verify",
+    "lakefuse verify /mnt/hr/@main/Salaries.csv\nlakefuse verify hr/Salaries.csv --store s3://bucket/lake",
+)
+@click.argument("path", type=PATH)
+@click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
+@click.option("--strict", is_flag=True, help="Give not_anchored if any version is newer than the anchor.")
+@click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH.")
+@click.option("--endpoint-url", metavar="URL", help="With --store, the store's server.")
+def verify(
+    path: str, address: str | None, strict: bool, store: str | None, endpoint_url: str | None, as_json: bool
+) -> None:
+    """Check a dataset in the store against its anchor.
+
+    Exit status: 0 verified, 1 tampered, 3 not anchored, 4 could not check.
+    """
+    import msgspec
+
+    from lakefuse import integrity
+    from lakefuse.lineage.anchors.automatic import parse_dataset
+    from lakefuse.lineage.anchors.verdict import could_not_check
+
+    if endpoint_url is not None and store is None:
+        raise click.UsageError("--endpoint-url needs --store")
+    # Status 1 accuses someone of tampering, so no other failure may end in it.
+    try:
+        dataset = (
+            locate(path) if store is None else integrity.Unmounted(store, endpoint_url, *parse_dataset(path))
+        )
+        with progress_bar() as progress:
+            found = integrity.verify(dataset, address, strict=strict, progress=progress)
+    except InvalidValue as error:
+        raise click.UsageError(show_text(str(error))) from None
+    except (LakeError, OSError) as error:
+        found = could_not_check(address or "", error)
+    if as_json:
+        print_json(msgspec.to_builtins(found))
+    else:
+        print_text(_plain(found))
+    sys.exit(_EXIT_STATUS[found.verdict])
+
+
+def _plain(found: "Report") -> str:
+    fields = {
+        "anchor": found.anchor,
+        "anchored hash": found.anchored_hash,
+        "computed hash": found.computed_hash,
+        "read by": "the mount, as you cannot reach its store" if found.read_by == "mount" else None,
+    }
+    return _fields(f"{found.verdict.replace('_', ' ')}: {found.message}", fields)
+
+
+def _fields(title: str, fields: dict[str, str | None]) -> str:
+    lines = [title, *(f"  {name:<15}{value}" for name, value in fields.items() if value)]
+    return "\n".join(map(show_text, lines))

@@ -1,0 +1,91 @@
+"""Anchoring and verifying a dataset. Both run in the caller's process, with the caller's anchor and key."""
+
+import os
+from typing import NamedTuple
+
+import msgspec
+
+from lakefuse.client import Place, Progress, call, find_mount
+from lakefuse.errors import Corrupt, InvalidValue, MissingExtra, MountError, StoreError
+from lakefuse.history.store import read_format
+from lakefuse.lineage.anchors import verdict
+from lakefuse.lineage.anchors.address import open_anchor
+from lakefuse.lineage.anchors.anchoring import Receipt, anchor_dataset
+from lakefuse.lineage.anchors.file import FileAnchor
+from lakefuse.lineage.anchors.verdict import Report
+from lakefuse.lineage.family.examination import examine
+from lakefuse.lineage.family.model import Evidence
+from lakefuse.names import path_to_json
+from lakefuse.storage import Storage, open_storage
+
+
+class Unmounted(NamedTuple):
+    """A dataset named by its store, for an auditor with no mount, or a store too damaged to mount."""
+
+    store: str
+    endpoint_url: str | None
+    repo: str
+    path: bytes
+
+
+def _quiet(step: str, done: int, total: int | None) -> None:
+    pass
+
+
+def anchor(place: Place, address: str | None = None, progress: Progress = _quiet) -> Receipt:
+    target = open_anchor(address)
+    if isinstance(target, FileAnchor) and find_mount(os.path.realpath(target.path)):
+        raise InvalidValue(f"the anchor {target.path} is in a lake", hint="keep it outside")
+    witness = _Witness(place, progress, read_content=False)
+    return anchor_dataset(target, place.repo, path_to_json(place.path), witness.examine)
+
+
+def verify(
+    dataset: Place | Unmounted,
+    address: str | None = None,
+    *,
+    strict: bool = False,
+    progress: Progress = _quiet,
+) -> Report:
+    """Raises only `InvalidValue`, for a malformed address or a path outside any repo."""
+    witness = _Witness(dataset, progress, read_content=True)
+    try:
+        target = open_anchor(address)
+    except MissingExtra as error:
+        return verdict.could_not_check(address or "", error)
+    report = verdict.verify(target, dataset.repo, path_to_json(dataset.path), witness.examine, strict=strict)
+    return msgspec.structs.replace(report, read_by=witness.read_by)
+
+
+class _Witness:
+    """Reads the store itself, or has the mount do so where this process cannot reach it."""
+
+    def __init__(self, dataset: Place | Unmounted, progress: Progress, *, read_content: bool) -> None:
+        if not dataset.repo:
+            raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
+        self.read_by: str | None = None
+        self._dataset = dataset
+        self._progress = progress
+        self._read_content = read_content
+
+    def examine(self) -> Evidence:
+        dataset = self._dataset
+        if isinstance(dataset, Unmounted):
+            return self._read(open_storage(dataset.store, endpoint_url=dataset.endpoint_url))
+        daemon = call(dataset, "daemon")
+        try:
+            storage = open_storage(daemon["store"], endpoint_url=daemon["endpoint_url"])
+            # With other settings than the mount's, the same address can lead to another lake.
+            if read_format(storage).lake == daemon["lake"]:
+                return self._read(storage)
+        except (StoreError, MountError, MissingExtra, Corrupt):
+            pass
+        found = call(dataset, "evidence", {"read_content": self._read_content}, self._progress)
+        self.read_by = "mount"
+        return msgspec.convert(found, Evidence)
+
+    def _read(self, storage: Storage) -> Evidence:
+        repo, path = self._dataset.repo, self._dataset.path
+        found = examine(storage, repo, path, read_content=self._read_content, progress=self._progress)
+        self.read_by = "client"
+        return found
