@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lakefuse.client import Place, call, locate
 from lakefuse.errors import InvalidValue
-from lakefuse.names import path_from_json, path_to_json, split_path
+from lakefuse.names import path_from_json, path_to_json
 
 _Path = str | os.PathLike[str]
 _Side = Literal["source", "dest"]
@@ -54,6 +54,10 @@ class Result:
     message: str
     commit: str
     open_files: tuple[str, ...]
+
+
+_Commitish = Commit | Blame | Result | _Path
+"""A `Ref`, its name or its directory, or an answer that names a commit."""
 
 
 def _text(path: str) -> str:
@@ -115,20 +119,29 @@ class Ref:
 
     def _at(self, path: _Path) -> Place:
         if not os.path.isabs(path):
-            return self._place._replace(path=b"/".join(split_path(os.fsencode(path))))
+            return self._place._replace(path=self._place.path_of(path))
         if (place := locate(path)).whole_ref != self._place:
             raise InvalidValue(f"{path} is not in {self.path}", hint="give a path relative to the ref")
         return place
 
-    def _name_of(self, other: "Ref | Commit | str") -> str:
+    def _name_of(self, other: _Commitish) -> str:
         if isinstance(other, Ref):
             return other._place.ref_within(self._place)
-        return other.commit if isinstance(other, Commit) else other.removeprefix("@")
+        if isinstance(other, Commit | Blame | Result) and other.commit:
+            return other.commit
+        if isinstance(other, str) and "/" not in other:
+            return other.removeprefix("@")
+        if isinstance(other, str | os.PathLike):
+            return locate(other).ref_within(self._place)
+        raise InvalidValue(f"{other!r} names no commit", hint="give a ref, its name or its directory")
 
     def _sibling(self, name: str) -> "Ref":
         return Ref(self._place._replace(ref=name.removeprefix("@")))
 
-    def _act(self, action: str, path: _Path = ".", **fields: object) -> Result:
+    def _act(
+        self, action: str, path: _Path = ".", expect: _Commitish | None = None, **fields: object
+    ) -> Result:
+        fields["expect"] = None if expect is None else self._name_of(expect)
         found = call(self._at(path), action, {key: one for key, one in fields.items() if one is not None})
         return Result(found["message"], found["commit"], tuple(map(_text, found["open_files"])))
 
@@ -152,7 +165,7 @@ class Ref:
     def commit(
         self, message: str, *, path: _Path = ".", metadata: Mapping[str, str] | None = None,
         author: str | None = None, allow_empty: bool = False, if_changed: bool = False,
-        expect: str | None = None,
+        expect: _Commitish | None = None,
     ) -> Result:  # fmt: skip
         return self._act(
             "commit", path, message=message, metadata=dict(metadata or {}), author=author,
@@ -160,19 +173,20 @@ class Ref:
         )  # fmt: skip
 
     def merge(
-        self, source: "Ref | Commit | str", message: str | None = None, *,
+        self, source: _Commitish, message: str | None = None, *,
         metadata: Mapping[str, str] | None = None, author: str | None = None, strategy: _Side | None = None,
-        resolve: Mapping[str, _Side] | None = None, expect: str | None = None,
+        resolve: Mapping[str, _Side] | None = None, expect: _Commitish | None = None,
     ) -> Result:  # fmt: skip
-        sides = {path_to_json(os.fsencode(path)): side for path, side in (resolve or {}).items()}
+        sides = {path_to_json(self._place.path_of(path)): side for path, side in (resolve or {}).items()}
         return self._act(
             "merge", source=self._name_of(source), message=message, metadata=dict(metadata or {}),
             author=author, strategy=strategy, resolve=sides, expect=expect,
         )  # fmt: skip
 
     def revert(
-        self, commit: "Ref | Commit | str", message: str | None = None, *, parent: int = 1,
-        metadata: Mapping[str, str] | None = None, author: str | None = None, expect: str | None = None,
+        self, commit: _Commitish, message: str | None = None, *, parent: int = 1,
+        metadata: Mapping[str, str] | None = None, author: str | None = None,
+        expect: _Commitish | None = None,
     ) -> Result:  # fmt: skip
         return self._act(
             "revert", commit=self._name_of(commit), message=message, parent=parent,
@@ -180,8 +194,9 @@ class Ref:
         )  # fmt: skip
 
     def rollback(
-        self, to: "Ref | Commit | str", message: str | None = None, *,
-        metadata: Mapping[str, str] | None = None, author: str | None = None, expect: str | None = None,
+        self, to: _Commitish, message: str | None = None, *,
+        metadata: Mapping[str, str] | None = None, author: str | None = None,
+        expect: _Commitish | None = None,
     ) -> Result:  # fmt: skip
         return self._act(
             "rollback", to=self._name_of(to), message=message, metadata=dict(metadata or {}), author=author,
@@ -195,7 +210,7 @@ class Ref:
     def status(self, path: _Path = ".") -> list[Change]:
         return _changes(call(self._at(path), "status"))
 
-    def diff(self, new: "Ref | Commit | str", path: _Path = ".") -> list[Change]:
+    def diff(self, new: _Commitish, path: _Path = ".") -> list[Change]:
         """What changes on the way from this ref to `new`."""
         old = self._at(path)
         arguments = {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}

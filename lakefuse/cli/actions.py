@@ -56,9 +56,9 @@ def merge(source_path: str, dest_path: str, resolve: dict[str, str], as_json: bo
     """Merge a ref into a branch, three-way and atomically."""
     if wrong := set(resolve.values()) - set(_SIDES):
         raise click.BadParameter(f"{min(wrong)!r} is neither source nor dest", param_hint="--resolve")
-    dest = locate(dest_path)
-    sides = {path_to_json(path.encode(errors="surrogateescape")): side for path, side in resolve.items()}
-    _act(dest, "merge", {**fields, "source": locate(source_path).ref_within(dest), "resolve": sides}, as_json)
+    source, dest = locate(source_path), locate(dest_path)
+    sides = {path_to_json(dest.path_of(path)): side for path, side in resolve.items()}
+    _act(dest, "merge", {**fields, "source": source.ref_within(dest), "resolve": sides}, as_json)
 
 
 @command("reset", "lakefuse reset /mnt/hr/@ingest/Employees.csv")

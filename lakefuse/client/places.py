@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lakefuse.errors import InvalidValue, MountError, NotFound
+from lakefuse.names import split_path
 
 FILE_SYSTEM = b"fuse.lakefuse"
 
@@ -32,6 +33,14 @@ class Place(NamedTuple):
     @property
     def whole_ref(self) -> "Place":
         return self._replace(path=b"")
+
+    def path_of(self, given: AnyPath) -> bytes:
+        """A path from a ref's root, given as that or as an absolute path in any ref of this repo."""
+        if not os.path.isabs(given):
+            return b"/".join(split_path(os.fsencode(given)))
+        found = locate(given)
+        found.whole_ref.ref_within(self)
+        return found.path
 
     def ref_within(self, other: "Place") -> str:
         """This ref's name, for an action on `other`."""

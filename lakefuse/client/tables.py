@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
+from msgspec.structs import asdict
 
 from lakefuse import tables
 from lakefuse.client.calls import call
@@ -17,6 +18,7 @@ from lakefuse.names import path_from_json, path_to_json, show_path
 from lakefuse.tables.results import Value
 from lakefuse.tables.tracing import Tracer
 
+Change = Literal["added", "modified", "removed"]
 Shown = Value | dict[str, Value]
 
 
@@ -34,7 +36,7 @@ class Commit(msgspec.Struct, frozen=True):
 class RowCommit(Commit, frozen=True):
     """A commit that changed a row. `old` and `new` are the cell, or the whole row if no column was named."""
 
-    change: Literal["added", "modified", "removed"]
+    change: Change
     old: Shown
     new: Shown
     merged_by: str | None
@@ -81,8 +83,9 @@ def blame_row(place: Place, key: Mapping[str, str], column: str | None = None) -
     """The commit that last changed the row with this key, or one cell of it."""
     past = _Past(place, column)
     with past.trace(key) as tracer:
-        fields = past.fields(tracer.blame())
-        return RowBlame(*fields, path_to_json(past.place.path), past.is_staged(tracer), tracer.notes)
+        found = asdict(past.described(tracer.blame()))
+        path = path_to_json(past.place.path)
+        return RowBlame(**found, path=path, staged=past.is_staged(tracer), notes=tracer.notes)
 
 
 def log_row(
@@ -96,7 +99,7 @@ def log_row(
     """Each change of the row or cell that reached this ref, the latest to arrive first."""
     past, wanted = _Past(place, column), (metadata or {}).items()
     with past.trace(key) as tracer:
-        commits = (RowCommit(*past.fields(edit)) for edit in tracer.log())
+        commits = map(past.described, tracer.log())
         matching = (commit for commit in commits if wanted <= commit.metadata.items())
         return RowLog(list(islice(matching, None if limit is None else min(limit, 1 << 60))), tracer.notes)
 
@@ -132,21 +135,14 @@ class _Past:
         with tables.trace(history, key, self._column) as tracer:
             yield tracer
 
-    def fields(self, edit: tables.Edit) -> tuple[Any, ...]:
-        """Those of a RowCommit."""
+    def described(self, edit: tables.Edit) -> RowCommit:
         column = self._column
         had, has = (row is not None and (column is None or column in row) for row in (edit.old, edit.new))
-        change = "modified" if had and has else "added" if has else "removed"
+        change: Change = "modified" if had and has else "added" if has else "removed"
         old, new = (row.get(column) if row and column is not None else row for row in (edit.old, edit.new))
         merge = self._steps[edit.merged_by].info if edit.merged_by else None
-        return (
-            *msgspec.structs.astuple(self._steps[edit.commit].info),
-            change,
-            old,
-            new,
-            edit.merged_by,
-            merge,
-        )
+        commit = asdict(self._steps[edit.commit].info)
+        return RowCommit(**commit, change=change, old=old, new=new, merged_by=edit.merged_by, merge=merge)
 
     def is_staged(self, tracer: Tracer) -> bool:
         if not call(self.place, "blame")["staged"]:

@@ -9,6 +9,8 @@ from lakefuse.objects.packs import Pack
 
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 RepoId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
+RefName = Annotated[str, msgspec.Meta(pattern=r"^[^./\x00][^/\x00]{0,199}\Z")]
+"""Of a ref or a repo. Looser than what users may choose, but always the name of one directory."""
 
 commit_id = hasher("commit")
 
@@ -44,7 +46,7 @@ class _Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Committed(_Event, frozen=True, tag="commit"):
     """A new commit, to which `branch` moves. The filters are those of `history.filters`."""
 
-    branch: str
+    branch: RefName
     commit: bytes
     action: str
     touched: bytes = b""
@@ -52,7 +54,7 @@ class Committed(_Event, frozen=True, tag="commit"):
 
 
 class RefCreated(_Event, frozen=True, tag="create"):
-    name: str
+    name: RefName
     commit: Id
     access: Access
     is_tag: bool = False
@@ -97,11 +99,13 @@ class Noted(_Event, frozen=True, tag="note"):
 
 
 class RepoCreated(_Event, frozen=True, tag="repo"):
-    name: str
+    name: RefName
     repo: RepoId
 
 
 class RepoDeleted(_Event, frozen=True, tag="drop"):
+    """In the lake's journal it frees the name. In the repo's own, it bars every later entry."""
+
     repo: RepoId
 
 

@@ -151,6 +151,7 @@ class Journal:
                     return None
                 entry = JournalEntry(sequence, previous, os.urandom(16), now, who, events)
                 stored = encode_entry(entry)
+                decode_entry(stored, sequence, previous)  # Nothing could take an unreadable entry back.
                 if self._create(sequence, stored):
                     self._accept(sequence, stored)
                     return entry

@@ -118,7 +118,15 @@ class Merge:
             return None
         tree = self._trees(path, tree_of(base), tree_of(dest), tree_of(source))
         if dest is None or source is None:
-            return replace(either, data=tree) if tree.count or base is None else None
+            if tree.count or base is None:
+                return replace(either, data=tree)
+            if (either.mode, either.xattrs) == (base.mode, base.xattrs):
+                return None
+            # One side removed it, and the other changed the directory itself.
+            side = self._choose(path)
+            if side is None:
+                self.conflicts.append(path)
+            return replace(either, data=tree) if (source if side == "source" else dest) else None
         if path and not tree.count and tree_of(dest).count and tree_of(source).count:
             return None  # Each side removed a part. Neither asked for an empty directory.
         holder = replace(dest, data=tree, mtime_ns=max(dest.mtime_ns, source.mtime_ns))

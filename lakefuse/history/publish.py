@@ -8,7 +8,7 @@ import msgspec
 from lakefuse.errors import Busy
 from lakefuse.history import events, filters
 from lakefuse.history.repo import Repo
-from lakefuse.history.state import Recorded
+from lakefuse.history.state import Recorded, decode_commit
 from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
 
@@ -64,6 +64,7 @@ def publish(
             dict(sorted(new.metadata.items())), new.checks, new.provenance, new.inputs,
         )  # fmt: skip
         stored = msgspec.msgpack.encode(commit)
+        decode_commit(stored)  # Nothing could take an unreadable commit back.
         identifier = events.commit_id(stored)
         if (more := confirm(identifier)) is None:
             return []

@@ -53,6 +53,8 @@ class Repo:
         self.state.requirements.check("write")
         if self.deleted:
             raise NotFound(f"the repo {self.name} has been deleted")
+        if self.state.is_closed:
+            raise NotFound(f"the repo {self.name} is being removed", hint="rmdir finishes that")
 
     def append(self, who: str, decide: Callable[[int], Sequence[Event]]) -> JournalEntry | None:
         """See `Journal.append`. `decide` reads `state`, and raises to refuse."""

@@ -1,5 +1,6 @@
 """A repo as its journal leaves it: refs, commits, packs and settings."""
 
+import stat
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,16 @@ FEATURES: frozenset[str] = frozenset()
 """The optional features of the format that this version understands."""
 
 _decode_commit = msgspec.msgpack.Decoder(Commit).decode
+
+
+def decode_commit(stored: bytes) -> Commit:
+    try:
+        commit = _decode_commit(stored)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Corrupt(f"a commit is malformed: {error}") from None
+    if not is_directory(commit.root) or not stat.S_ISDIR(commit.root.mode):
+        raise Corrupt("a commit is malformed: its root is no directory")
+    return commit
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -33,6 +44,10 @@ class Recorded:
     @property
     def hex(self) -> str:
         return self.id.hex()
+
+    @property
+    def title(self) -> str:
+        return self.commit.message.strip().partition("\n")[0]
 
     @property
     def root(self) -> Entry:
@@ -78,15 +93,16 @@ class RepoState:
         self.reserved: dict[str, str] = {}
         self.notes: defaultdict[str, list[tuple[JournalEntry, bytes]]] = defaultdict(list)
         self.requirements = Requirements()
+        self.is_closed = False
 
     def apply(self, entry: JournalEntry) -> None:
         try:
             for event in entry.events:
                 self._apply(entry, event)
-        except (KeyError, msgspec.DecodeError, UnicodeError, RecursionError):
-            raise Corrupt(
-                f"journal entry {entry.sequence} holds a malformed or unknown commit or ref"
-            ) from None
+        except KeyError:
+            raise Corrupt(f"journal entry {entry.sequence} names an unknown commit or ref") from None
+        except Corrupt as error:
+            raise Corrupt(f"in journal entry {entry.sequence}, {error.message}") from None
 
     def _apply(self, entry: JournalEntry, event: events.Event) -> None:
         match event:
@@ -115,11 +131,11 @@ class RepoState:
                 self.notes[event.topic].append((entry, event.body))
             case events.Required():
                 self.requirements.add(event)
+            case events.RepoDeleted():
+                self.is_closed = True
 
     def _add_commit(self, entry: JournalEntry, event: events.Committed) -> None:
-        commit = _decode_commit(event.commit)
-        if not is_directory(commit.root):
-            raise Corrupt(f"the commit in journal entry {entry.sequence} has no root directory")
+        commit = decode_commit(event.commit)
         parents = tuple([self.commits[parent] for parent in commit.parents])
         identifier = events.commit_id(event.commit)
         recorded = self.commits.get(identifier)

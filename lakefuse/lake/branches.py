@@ -12,10 +12,11 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, Ref
 from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Outcome, conflict, pass_checks
+from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
 from lakefuse.names import check_name
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
+from lakefuse.upkeep.presence import require_content
 
 
 def create_ref(
@@ -33,6 +34,7 @@ def create_ref(
         repo.refresh()  # It may have been deleted since.
 
     def allow() -> None:
+        require_content(repo, commit)
         if not is_tag and settings_of(repo).protects(name):
             # Or a new name under a protected glob would bring anything past the checks.
             lake.guard.require_merger(repo, name, caller)
@@ -113,23 +115,32 @@ def delete_ref(
         refs.delete_ref(repo, caller.committer, name, allow)
     else:
         require_nothing_staged()
-    if workspace is not None and force:
-        with workspace.acting:
-            lake.drop(workspace)
-    lake.show_changes(repo)
+    with outcome_stands(f"show that {name} has gone yet"):
+        if workspace is not None:
+            with workspace.acting:
+                (lake.drop if force else lake.catch_up)(workspace)
+        lake.show_changes(repo)
+    lake.staging.sync()
     return Outcome(f"deleted the {kind} {name}" + (f", which was at {head.hex[:8]}" if head else ""), head)
 
 
 def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
-    repo.require_writable()
+    lake.store.require_writable()
     repo.refresh()
     if caller.uid != repo.state.access.uid:
         lake.guard.require_admin(repo, caller, "remove this repo")
-    workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
-    if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
-        raise FileError(errno.ENOTEMPTY)
-    if refusal := write_refusal(repo, "main"):
-        raise refusal
+
+    def decide(_: int) -> list[events.Event]:
+        workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
+        if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
+            raise FileError(errno.ENOTEMPTY)
+        if refusal := write_refusal(repo, "main"):
+            raise refusal
+        return [events.RepoDeleted(repo.id)]
+
+    # In its own journal first, so that another machine's commit lands before the test or not at all.
+    if not repo.state.is_closed:
+        repo.append(caller.committer, decide)
     lake.store.delete_repo(repo.id, caller.committer)
     lake.show_changes(repo)
 

@@ -1,7 +1,7 @@
 """Committing and resetting what is staged."""
 
 import os
-from collections.abc import Callable
+from functools import partial
 
 from lakefuse.caller import Caller
 from lakefuse.errors import CommitConflict, InvalidValue, NotFound, NothingToCommit
@@ -11,7 +11,18 @@ from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Outcome, acting_on, checked, conflict, expected_head, land, with_writer
+from lakefuse.lake.landing import (
+    Outcome,
+    acting_on,
+    checked,
+    conflict,
+    expected_head,
+    land,
+    no_progress,
+    outcome_stands,
+    with_writer,
+)
+from lakefuse.lake.landing import Progress as Progress
 from lakefuse.lake.requests import CommitRequest
 from lakefuse.names import is_within, show_path
 from lakefuse.objects.model import same
@@ -20,9 +31,6 @@ from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
 
-Progress = Callable[[str, int, int | None], None]
-"""Takes what is being done, how much of it is, and the total if that is known."""
-
 
 def commit(
     lake: Lake,
@@ -30,7 +38,7 @@ def commit(
     caller: Caller,
     request: CommitRequest,
     scope: bytes = b"",
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = no_progress,
 ) -> Outcome:
     repo, branch = workspace.repo, workspace.name
     _require_unprotected(workspace)
@@ -68,13 +76,12 @@ def commit(
                 transitions.intend(workspace, taken, staged_root)
                 return new
 
-            return land(
-                workspace, writer, propose, lambda commit_id: transitions.announce(workspace, commit_id)
-            )
+            return land(workspace, writer, propose, progress, partial(transitions.announce, workspace))
 
         recorded = with_writer(repo, write)
         if recorded is not None:
-            lake.watcher.committed(workspace, taken.files, recorded)
+            with outcome_stands(f"note the provenance of {recorded.hex[:8]}"):
+                lake.watcher.committed(workspace, taken.files, recorded)
     open_files = tuple(sorted(taken.open_files))
     if recorded is not None:
         return Outcome(f"committed {recorded.hex[:8]} to {branch}", recorded, open_files)
@@ -107,10 +114,12 @@ def _still_contested(workspace: Workspace, scope: bytes) -> list[bytes]:
 
 def _store_files(taken: Snapshot, writer: PackWriter, progress: Progress) -> None:
     total = sum(file.layers[-1].size for file in taken.files)
-    writer.on_progress = lambda done: progress("storing bytes", done, total)
+    writer.on_progress = lambda done: progress("storing bytes", min(done, total), total)
     # In the order of a listing, so that files which are read together lie together.
     for file in sorted(taken.files, key=lambda file: file.path.rpartition(b"/")):
         file.content = file.write(writer)
+    # Provenance and checks use the writer too, and would take an interruption for a failure of their own.
+    writer.on_progress = lambda done: None
 
 
 def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes) -> Outcome:

@@ -31,6 +31,7 @@ from lakefuse.storage import MissingKey, Storage, open_storage
 
 log = logging.getLogger(__name__)
 
+_BRIEFLY = 5.0
 _PROPOSED = ".proposed-"
 """No ref's name starts with a dot."""
 
@@ -202,6 +203,17 @@ class Lake:
             if (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
                 transitions.follow(workspace, ref.head)
             self._apply_policy(workspace)
+
+    def show_latest(self, workspace: Workspace) -> None:
+        """Catch up, but do not wait out a long action: the caller may be one of its checks."""
+        ref = workspace.repo.state.refs.get(workspace.name)
+        if (ref is None or ref.head.id != workspace.base) and workspace.acting.acquire(timeout=_BRIEFLY):
+            try:
+                self.catch_up(workspace)
+            finally:
+                workspace.acting.release()
+        if workspace.root.stale:
+            raise UnknownRef(f"the branch {workspace.name} has been deleted")
 
     def _apply_policy(self, workspace: Workspace) -> None:
         try:

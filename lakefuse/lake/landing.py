@@ -31,6 +31,16 @@ T = TypeVar("T")
 _PATIENCE = 300.0
 _REWRITES = 5
 
+Progress = Callable[[str, int, int | None], None]
+"""Takes what is being done, how much of it is, and the total if that is known.
+
+It raises when the caller has left, so nothing may call it once the change can no longer be given up.
+"""
+
+
+def no_progress(step: str, done: int, total: int | None) -> None:
+    pass
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -70,17 +80,25 @@ def acting_on(lake: Lake, workspace: Workspace, caller: Caller) -> Iterator[None
         try:
             yield
         finally:
-            try:
-                lake.catch_up(workspace)
-            except LakeError as error:
-                # The action's own outcome stands. The next poll tries again.
-                log.warning("could not show the new state of %s yet: %s", workspace.name, error)
+            with outcome_stands(f"show the new state of {workspace.name} yet"):
+                lake.catch_up(workspace)  # Or the next poll does.
+
+
+@contextmanager
+def outcome_stands(step: str) -> Iterator[None]:
+    """For work after the journal entry. To report its failure would say that nothing had changed."""
+    try:
+        yield
+    except (LakeError, OSError) as error:
+        log.warning("could not %s: %s", step, error)
+    except Exception:
+        log.exception("could not %s", step)
 
 
 def expected_head(lake: Lake, repo: Repo, branch: str, expect: str | None) -> Callable[[Recorded], None]:
     """A test for the head, which raises unless it is the commit that `expect` names now."""
     try:
-        wanted = None if expect is None else lake.resolve(repo, expect.strip())
+        wanted = None if expect is None else lake.resolve(repo, expect.strip().removeprefix("@"))
     except UnknownRef:
         raise BranchMoved(f"{branch} is not at {expect}, which is no commit of {repo.name}") from None
 
@@ -124,6 +142,7 @@ def land(
     workspace: Workspace,
     writer: PackWriter,
     propose: Callable[[Recorded], NewCommit | None],
+    progress: Progress,
     announce: Callable[[bytes], None] = lambda commit_id: None,
 ) -> Recorded | None:
     """Publish what `propose` makes of the head. It is asked again if the head or the policy moves first."""
@@ -131,7 +150,7 @@ def land(
     deadline = time.monotonic() + _PATIENCE
 
     def policy() -> object:
-        return repo.state.settings, repo.state.reserved.get(branch)
+        return repo.state.settings, repo.state.reserved.get(branch), len(repo.state.packs.removed)
 
     def confirm(commit_id: bytes) -> tuple[()] | None:
         if policy() != judged_under:
@@ -145,6 +164,8 @@ def land(
         new = propose(repo.branch(branch).head)
         if new is None:
             return None
+        writer.flush()
+        progress("landing", 0, None)  # The last moment at which an interrupted client stops it.
         if recorded := publish(repo, branch, new, writer, confirm):
             return recorded
         time.sleep(random.uniform(0, 0.005 * min(losses, 20)))

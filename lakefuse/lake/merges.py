@@ -5,7 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from lakefuse.caller import Caller
-from lakefuse.errors import InvalidValue, MergeConflict, NothingToCommit, ProtectedBranch, StagedChanges
+from lakefuse.errors import (
+    InvalidValue,
+    MergeConflict,
+    NotFound,
+    NothingToCommit,
+    ProtectedBranch,
+    StagedChanges,
+)
 from lakefuse.history import graph
 from lakefuse.history.diff import diff
 from lakefuse.history.merge import Merge, Side, merge_base
@@ -14,9 +21,20 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import reservation, settings_of
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Outcome, acting_on, checked, conflict, expected_head, land, with_writer
+from lakefuse.lake.landing import (
+    Outcome,
+    Progress,
+    acting_on,
+    checked,
+    conflict,
+    expected_head,
+    land,
+    no_progress,
+    with_writer,
+)
 from lakefuse.lake.requests import MergeRequest, RevertRequest, RollbackRequest
-from lakefuse.names import path_from_json
+from lakefuse.names import path_from_json, show_path
+from lakefuse.objects import trees
 from lakefuse.objects.chunks import pieces
 from lakefuse.objects.model import Content, Entry, same
 from lakefuse.objects.packs import Kind
@@ -31,8 +49,15 @@ class _Rewrite:
     """The steps that all three share. Each brings the tree that the branch should get."""
 
     def __init__(
-        self, lake: Lake, workspace: Workspace, caller: Caller, request: _Request, action: str
+        self,
+        lake: Lake,
+        workspace: Workspace,
+        caller: Caller,
+        request: _Request,
+        action: str,
+        progress: Progress,
     ) -> None:
+        self._progress = progress
         self._lake = lake
         self._workspace = workspace
         self._repo = workspace.repo
@@ -80,12 +105,14 @@ class _Rewrite:
             self._require_clear_way(writer, root)
             new = NewCommit(
                 self._action, root, (head, source) if self._action == "merge" else (head,),
-                request.author or caller.login, caller.committer, request.message or message,
-                request.metadata,
+                request.author or caller.login, caller.committer,
+                request.message if request.message.strip() else message, request.metadata,
             )  # fmt: skip
             return checked(lake, workspace, caller, new, writer, "merge") if needs_checks else new
 
-        return with_writer(self._repo, lambda writer: land(workspace, writer, partial(propose, writer)))
+        return with_writer(
+            self._repo, lambda writer: land(workspace, writer, partial(propose, writer), self._progress)
+        )
 
     def _require_rights(self, writer: PackWriter, head: Recorded, root: Entry) -> None:
         settings = settings_of(self._repo)
@@ -113,7 +140,9 @@ class _Rewrite:
                 raise conflict(StagedChanges, self._lake, self._repo, self._caller, text, paths)
 
 
-def merge(lake: Lake, workspace: Workspace, caller: Caller, request: MergeRequest) -> Outcome:
+def merge(
+    lake: Lake, workspace: Workspace, caller: Caller, request: MergeRequest, progress: Progress = no_progress
+) -> Outcome:
     repo, name = workspace.repo, request.source.strip().removeprefix("@")
     chosen = {path_from_json(path): side for path, side in request.resolve.items()}
 
@@ -123,7 +152,7 @@ def merge(lake: Lake, workspace: Workspace, caller: Caller, request: MergeReques
         return chosen.get(path, request.strategy)
 
     with acting_on(lake, workspace, caller):
-        rewrite = _Rewrite(lake, workspace, caller, request, "merge")
+        rewrite = _Rewrite(lake, workspace, caller, request, "merge", progress)
         source = rewrite.source(name)
         other = lake.branch(repo, name)
         if other is not None and other.root.staged and snapshot.take(other).has_changes():
@@ -137,6 +166,13 @@ def merge(lake: Lake, workspace: Workspace, caller: Caller, request: MergeReques
                 return None
             scratch = ScratchWriter(repo.objects)
             base = merge_base(scratch, [head], [source])
+            for path in chosen:
+                # Beside a strategy, a mistyped path would quietly go to the other side.
+                if not any(trees.find(scratch, root, path) for root in (head.root, source.root, base)):
+                    raise NotFound(
+                        f"neither {name} nor {workspace.name} has {show_path(path)}",
+                        hint="give the path to resolve from the ref's root",
+                    )
             text = f"{name} and {workspace.name} both changed {{}}"
             return rewrite.three_way(
                 Merge(scratch.writing_to(writer), choose), (base, head.root, source.root), text
@@ -148,9 +184,11 @@ def merge(lake: Lake, workspace: Workspace, caller: Caller, request: MergeReques
     return Outcome(f"merged {name} into {workspace.name} as {recorded.hex[:8]}", recorded)
 
 
-def revert(lake: Lake, workspace: Workspace, caller: Caller, request: RevertRequest) -> Outcome:
+def revert(
+    lake: Lake, workspace: Workspace, caller: Caller, request: RevertRequest, progress: Progress = no_progress
+) -> Outcome:
     with acting_on(lake, workspace, caller):
-        rewrite = _Rewrite(lake, workspace, caller, request, "revert")
+        rewrite = _Rewrite(lake, workspace, caller, request, "revert", progress)
         undone = rewrite.source(request.commit)
         short = undone.hex[:8]
         if request.parent > len(undone.parents):
@@ -161,19 +199,28 @@ def revert(lake: Lake, workspace: Workspace, caller: Caller, request: RevertRequ
             text = f"{workspace.name} has changed {{}} again since {short}"
             root = rewrite.three_way(Merge(writer), (undone.root, head.root, parent.root), text)
             if same(root, head.root):
-                raise NothingToCommit(f"undoing {short} changes nothing on {workspace.name}", hint="")
+                raise NothingToCommit(
+                    f"undoing {short} changes nothing on {workspace.name}",
+                    hint="`lakefuse log` shows whether it is there, or has been undone already",
+                )
             return root
 
-        title = undone.commit.message.partition("\n")[0]
+        title = undone.title
         recorded = rewrite.land(parent, f'Revert {short} "{title}"', root_for)
     assert recorded is not None
     return Outcome(f"reverted {short} on {workspace.name} as {recorded.hex[:8]}", recorded)
 
 
-def rollback(lake: Lake, workspace: Workspace, caller: Caller, request: RollbackRequest) -> Outcome:
+def rollback(
+    lake: Lake,
+    workspace: Workspace,
+    caller: Caller,
+    request: RollbackRequest,
+    progress: Progress = no_progress,
+) -> Outcome:
     repo, branch = workspace.repo, workspace.name
     with acting_on(lake, workspace, caller):
-        rewrite = _Rewrite(lake, workspace, caller, request, "rollback")
+        rewrite = _Rewrite(lake, workspace, caller, request, "rollback", progress)
         target = rewrite.source(request.to)
         is_own = _was_head(repo, branch, target)
 

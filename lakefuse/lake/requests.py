@@ -17,6 +17,13 @@ class _NewCommit(_Request, frozen=True, kw_only=True):
     author: str = ""
     expect: str | None = None
 
+    def __post_init__(self) -> None:
+        # Checks and jobs get these as environment variables and arguments.
+        if any("\0" in text for text in (self.message, self.author, *self.metadata, *self.metadata.values())):
+            raise ValueError("a message, author or metadata cannot hold a NUL character")
+        if "" in self.metadata:
+            raise ValueError("a metadata key cannot be empty")
+
 
 class CommitRequest(_NewCommit, frozen=True, kw_only=True):
     allow_empty: bool = False

@@ -7,6 +7,7 @@ from lakefuse.history.state import Recorded
 from lakefuse.lake import branches, commits, merges, requests
 from lakefuse.names import join_path, path_from_json
 from lakefuse.operations.call import Call
+from lakefuse.operations.queries import require_path
 from lakefuse.operations.results import Result
 from lakefuse.operations.table import operation
 from lakefuse.staging.workspace import Workspace
@@ -35,29 +36,36 @@ def _whole_branch(call: Call, action: str) -> Workspace:
 
 @operation("merge", "action", requests.MergeRequest, Result.plain, "source")
 def merge(call: Call, request: requests.MergeRequest) -> Result:
-    return Result.of(merges.merge(call.lake, _whole_branch(call, "merge"), call.caller, request))
+    return Result.of(
+        merges.merge(call.lake, _whole_branch(call, "merge"), call.caller, request, call.progress)
+    )
 
 
 @operation("revert", "action", requests.RevertRequest, Result.plain, "commit")
 def revert(call: Call, request: requests.RevertRequest) -> Result:
-    return Result.of(merges.revert(call.lake, _whole_branch(call, "revert"), call.caller, request))
+    return Result.of(
+        merges.revert(call.lake, _whole_branch(call, "revert"), call.caller, request, call.progress)
+    )
 
 
 @operation("rollback", "action", requests.RollbackRequest, Result.plain, "to")
 def rollback(call: Call, request: requests.RollbackRequest) -> Result:
-    return Result.of(merges.rollback(call.lake, _whole_branch(call, "rollback"), call.caller, request))
+    return Result.of(
+        merges.rollback(call.lake, _whole_branch(call, "rollback"), call.caller, request, call.progress)
+    )
 
 
 def _start_of_new_ref(call: Call) -> Recorded:
     """It takes write permission on the repo's directory, as mkdir does, or on the ref that it starts from."""
     guard = call.lake.guard
     call.repo.require_writable()
+    call.repo.refresh()
     guard.require_mode(call.access, call.caller, os.R_OK | os.X_OK, f"@{call.ref}")
     if not guard.admits(call.repo.state.access, call.caller, os.W_OK):
         guard.require_mode(call.access, call.caller, os.W_OK, f"@{call.ref}")
     if call.workspace is not None:
-        call.repo.refresh()
-        call.lake.catch_up(call.workspace)
+        call.lake.show_latest(call.workspace)
+    require_path(call)
     return call.commit
 
 
@@ -65,7 +73,8 @@ def _start_of_new_ref(call: Call) -> Recorded:
 def branch(call: Call, request: requests.BranchRequest) -> Result:
     name = request.name.removeprefix("@")
     if request.with_staged:
-        return Result.of(branches.branch_with_staged(call.lake, call.branch(), call.caller, name))
+        workspace = _whole_branch(call, "with_staged")
+        return Result.of(branches.branch_with_staged(call.lake, workspace, call.caller, name))
     start = _start_of_new_ref(call)
     return Result.of(
         branches.create_ref(call.lake, call.repo, call.caller, name, start, call.access.mode | 0o700)

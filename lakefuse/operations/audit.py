@@ -1,5 +1,7 @@
 """The journal, told for people: who moved or deleted which ref, changed settings, or collected."""
 
+import os
+
 import msgspec
 
 from lakefuse.history import events
@@ -32,6 +34,7 @@ class Audit(msgspec.Struct):
 
 class _Teller:
     def __init__(self, call: Call) -> None:
+        self._call = call
         self._commits = call.repo.state.commits
         self._heads: dict[str, str] = {}
         self._tags: set[str] = set()
@@ -48,10 +51,12 @@ class _Teller:
         match event:
             case events.Committed():
                 made = self._commits[events.commit_id(event.commit)]
-                title = made.commit.message.partition("\n")[0]
+                access = self._call.lake.access_to(self._call.repo, event.branch, made)
+                is_open = self._call.lake.guard.admits(access, self._call.caller, os.X_OK)
                 return told(
                     event.action,
-                    f"{event.action} {made.hex[:8]} on {event.branch}: {title}",
+                    f"{event.action} {made.hex[:8]} on {event.branch}"
+                    + (f": {made.title}" if is_open else ""),
                     event.branch,
                     made.hex,
                 )
@@ -92,6 +97,7 @@ class _Teller:
 
 @operation("audit", "command", Arguments, Audit.plain)
 def audit(call: Call, _: Arguments) -> Audit:
+    call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     call.repo.refresh()
     teller = _Teller(call)
     told = (teller.tell(entry, event) for entry in list(call.repo.journal.entries) for event in entry.events)

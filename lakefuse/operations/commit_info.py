@@ -6,6 +6,8 @@ from lakefuse.history.state import Recorded
 from lakefuse.names import show_text
 from lakefuse.units import format_time
 
+_SHOWN = 64
+
 
 class CommitInfo(msgspec.Struct, gc=False):
     commit: str | None
@@ -29,3 +31,11 @@ class CommitInfo(msgspec.Struct, gc=False):
         assert self.commit and self.time and self.message is not None
         title = self.message.strip().partition("\n")[0]
         return show_text(f"{self.commit[:8]} {self.time[:19]}Z {self.author} {title}")
+
+    def metadata_note(self) -> str:
+        """What a log adds to the line. Long values are cut: JSON has them whole."""
+        pairs = (
+            f"{key}={value if len(value) <= _SHOWN else value[: _SHOWN - 3] + '...'}"
+            for key, value in self.metadata.items()
+        )
+        return show_text(f" [{', '.join(pairs)}]") if self.metadata else ""

@@ -43,6 +43,7 @@ class Refs(msgspec.Struct):
 
 @operation("refs", "command", Arguments, Refs.plain)
 def refs(call: Call, _: Arguments) -> Refs:
+    call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     known = sorted(call.repo.state.refs.values(), key=lambda ref: ref.name)
     return Refs(
         call.repo.id, [RefInfo(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex) for ref in known]

@@ -12,7 +12,7 @@ from lakefuse.history import log as history
 from lakefuse.history.diff import Change, diff
 from lakefuse.names import path_from_json, path_to_json, show_path, show_text
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader, meta_id
+from lakefuse.objects.model import Entry, Reader
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
@@ -20,7 +20,7 @@ from lakefuse.operations.table import Arguments, operation
 from lakefuse.staging import snapshot
 
 T = TypeVar("T")
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
 class Head(msgspec.Struct):
@@ -34,7 +34,8 @@ class Head(msgspec.Struct):
 def head(call: Call, _: Arguments) -> Head:
     call.repo.refresh()
     if call.workspace is not None:
-        call.lake.catch_up(call.workspace)
+        call.lake.show_latest(call.workspace)
+    require_path(call)
     return Head(call.commit.hex)
 
 
@@ -79,7 +80,7 @@ class Log(msgspec.Struct):
     commits: list[CommitInfo]
 
     def plain(self) -> str:
-        return "\n".join(commit.line() for commit in self.commits)
+        return "\n".join(commit.line() + commit.metadata_note() for commit in self.commits)
 
 
 @operation("log", "query", LogArguments, Log.plain)
@@ -124,6 +125,13 @@ def _is_there(call: Call) -> bool:
     return bool(call.entry_at(call.path) or trees.find(call.repo.objects, call.commit.root, call.path))
 
 
+def require_path(call: Call) -> None:
+    """For operations on a whole ref, which any path in it may name."""
+    call.require_sight()
+    if call.path:
+        _existing(call, call.entry_at(call.path))
+
+
 def _existing(call: Call, entry: Entry | None) -> Entry:
     if entry is None:
         raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
@@ -149,15 +157,13 @@ class ContentId(msgspec.Struct):
 
 
 def content_id_of(entry: Entry) -> str:
-    if isinstance(entry.data, Content):
-        return entry.data.content_id
-    return (meta_id(b"symlink " + entry.data) if isinstance(entry.data, bytes) else entry.fingerprint).hex()
+    return entry.content_id
 
 
 @operation("content_id", "query", Arguments, ContentId.plain)
 def content_id(call: Call, _: Arguments) -> ContentId:
     call.require_sight(of_content=True)
-    return ContentId(content_id_of(_existing(call, current_entry(call, ScratchWriter(call.repo.objects)))))
+    return ContentId(_existing(call, current_entry(call, ScratchWriter(call.repo.objects))).content_id)
 
 
 class DiffArguments(Arguments, frozen=True, kw_only=True):

@@ -39,10 +39,10 @@ class Result(msgspec.Struct, frozen=True):
         return Result(False, error.code, message, hint or None, None, conflicts)
 
     def plain(self) -> str:
-        lines = [self.message if self.ok else f"error: {self.message}"]
+        lines = list(map(show_text, (self.message if self.ok else f"error: {self.message}").split("\n")))
         lines += [f"conflict: {show_text(path)}" for path in self.conflicts]
         lines += [f"still open for writing: {show_text(path)}" for path in self.open_files]
-        return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
+        return "\n".join([*lines, f"hint: {show_text(self.hint)}"] if self.hint else lines)
 
 
 class Results:

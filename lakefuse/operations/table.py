@@ -11,6 +11,7 @@ import msgspec
 
 from lakefuse import operations
 from lakefuse.errors import InvalidValue
+from lakefuse.names import path_to_json, split_path
 from lakefuse.operations.call import Call
 
 A = TypeVar("A")
@@ -18,6 +19,9 @@ R = TypeVar("R")
 
 MAX_VALUE = 64 << 10
 """The most that an xattr can carry, and so the limit for every spelling of an action."""
+
+_BUFFER = 1024
+"""The buffers of shells and of stdio are multiples of this."""
 
 
 class Arguments(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -38,6 +42,8 @@ class Operation:
     def parse_value(self, value: bytes) -> object:
         """The arguments that a control file's or an xattr's value spells."""
         self.check_size(len(value))
+        if self.value_field == "path" and value.strip() and not value.lstrip().startswith(b"{"):
+            return self.parse({"path": path_to_json(b"/".join(split_path(value.removesuffix(b"\n"))))})
         try:
             text = value.decode()
         except UnicodeDecodeError:
@@ -53,6 +59,15 @@ class Operation:
                 f"the value for {self.name} starts like JSON, but: {error}",
                 hint="send one whole JSON object, in one write and on one line",
             ) from None
+
+    def parse_write(self, data: bytes) -> object:
+        """The same for a control file's first write, which may be only the first buffer of a long line."""
+        if not len(data) % _BUFFER and not data.endswith(b"\n") and not data.lstrip().startswith(b"{"):
+            raise InvalidValue(
+                f"the value for {self.name} seems cut short by its writer, at {len(data)} bytes",
+                hint=f"end it with a newline, or use the command; the limit is {MAX_VALUE} bytes",
+            )
+        return self.parse_value(data)
 
     def check_size(self, size: int) -> None:
         if size > MAX_VALUE:
