@@ -13,7 +13,7 @@ from benchmarks.harness import Bench, Row, quiesce
 from lakefuse import tables
 
 _COLUMNS = ("name", "age", "department", "salary", "hired", "email", "score")
-# The command reports its own peak, because the one that `wait4` gives can be this process's, from before exec.
+# The command reports its own peak, because `wait4` can give this process's, from before exec.
 _COMMAND = """
 import atexit, re, sys
 from lakefuse.cli.main import main

@@ -1,5 +1,7 @@
 """How comparisons and the changes of a row look on a terminal."""
 
+import json
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 import click
@@ -67,6 +69,8 @@ def _value(value: Value) -> str:
     """Quoted wherever two different values could otherwise look alike."""
     if value is None:
         return "null"
+    if not unicodedata.is_normalized("NFC", value):
+        return json.dumps(value)
     if value not in ("", "null") and value == value.strip() and value.isprintable() and value[0] != '"':
         return value
     return '"' + show_text(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'

@@ -12,7 +12,7 @@ from lakefuse.objects.model import Content, tree_of
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.queries import content_id_of, current_entry
+from lakefuse.operations.queries import current_entry
 from lakefuse.operations.table import Arguments, operation
 
 
@@ -38,7 +38,7 @@ def file_ids(call: Call, _: Arguments) -> FileIds:
             if not _may_read(call, join_path(call.path, path)):
                 continue
             if isinstance(entry.data, Content):
-                files[path_to_json(path)] = entry.data.content_id
+                files[path_to_json(path)] = entry.content_id
             else:
                 waiting.append((path, entry))
     return FileIds(files)
@@ -84,7 +84,7 @@ def path_graph(call: Call, _: Arguments) -> PathGraph:
             stands_for[commit] = parents[0]
             continue
         entry = history.entry(commit)
-        state = None if entry is None else states.setdefault(content_id_of(entry), len(states))
+        state = None if entry is None else states.setdefault(entry.content_id, len(states))
         steps[commit.hex] = Step(CommitInfo.of(commit), parents, state)
         stands_for[commit] = commit.hex
     return PathGraph(stands_for[head], steps)

@@ -87,7 +87,7 @@ class Tracer:
 
     def is_changed_in(self, table: Table | None) -> bool:
         """Whether a table that is not committed differs from the head in this row or cell."""
-        return not self._same(self._row(self._history.head), table and self._find(table))
+        return not self._same(self._row(self._history.head), self._find(table) if table else None)
 
     def _arrivals(self, merge: str) -> list[Edit]:
         """The changes that explain why this commit differs from its first parent."""

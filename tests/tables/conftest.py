@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.support.users import public, public_mounts, public_programs, users  # noqa: F401
+
 
 @pytest.fixture
 def write(tmp_path):

@@ -71,6 +71,16 @@ def test_a_terminal_gets_our_colours_and_none_of_the_tables(write):
     assert "\x1b" not in on_a_terminal("compare", *paths, NO_COLOR="1")
 
 
+def test_values_that_look_alike_are_told_apart(write):
+    old = write("a.jsonl", '{"id": 1, "a": "Zo\\u00eb", "b": null, "c": "x y"}\n')
+    new = write("b.jsonl", '{"id": 1, "a": "Zoe\\u0308", "b": "null", "c": "x\\u00a0y"}\n')
+    assert lakefuse("compare", old, new).stdout.splitlines()[-3:] == [
+        '  1   a       Zo\u00eb   "Zoe\\u0308"',
+        '  1   b       null  "null"',
+        '  1   c       x y   "x\\xa0y"',
+    ]
+
+
 def test_a_key_may_hold_a_comma_and_a_table_may_be_a_pipe(write):
     old = write("a.csv", '"a,b",c,v\n1,1,x\n1,2,y\n')
     done = sh(f"""lakefuse compare {old} <(sed s/y/z/ {old}) --key '"a,b", c' --json""")
@@ -130,8 +140,8 @@ def test_versions_come_from_the_family_tree(repo):
     assert lakefuse_json(*command, "A.2", "B.1")["cells"] == [
         {"key": {"id": "1"}, "column": "v", "old": "second", "new": "aside"}
     ]
-    assert "deleted in version A.3" in lakefuse(*command, "A.1", "A.3", check=False).stderr
-    assert "no version C.1" in lakefuse(*command, "A.1", "C.1", check=False).stderr
+    assert "is its deletion" in lakefuse(*command, "A.1", "A.3", check=False).stderr
+    assert "no version 'C.1'" in lakefuse(*command, "A.1", "C.1", check=False).stderr
 
 
 @pytest.mark.parametrize(
