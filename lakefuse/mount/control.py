@@ -107,7 +107,7 @@ class _Action(OpenFile):
             raise FileError(errno.EINVAL)
         on_a_thread()
         self._is_spent = True
-        self._desk.run(self._call, self._operation, lambda: self._operation.parse_value(data))
+        self._desk.run(self._call, self._operation, lambda: self._operation.parse_write(data))
 
 
 def act_by_xattr(desk: Desk, call: Call, inode: int, name: str, value: bytes) -> None:

@@ -179,9 +179,10 @@ class Handlers(XattrHandlers):
         directory = self.inodes.directory(parent)
         with Changing(directory.workspace):
             self.permissions.change_name(directory, name, context)
-            return self.inodes.enter(
-                posix.create(directory, name, mode, context.uid, context.gid, target, rdev)
-            )
+            node = posix.create(directory, name, mode, context.uid, context.gid, target, rdev)
+            if stat.S_ISDIR(mode):
+                self.lake.watcher.made_directory(node, context.pid)
+            return self.inodes.enter(node)
 
     @handler
     def mknod(

@@ -36,6 +36,9 @@ class RefListing:
         self._directory = directory
         self._sees = sees
         self._given: list[bytes] = []
+        """Names by offset. It only grows, so that `seekdir` may go back and then forward again."""
+        self._position = 0
+        self._has_repeats = False
         self._staged: list[bytes] = []
         self._tree: Tree | None = None
         self._answered: ReaddirToken | None = None
@@ -50,31 +53,36 @@ class RefListing:
                 _reply_dots(token, start, (directory.id, (directory.parent or directory).id))
             if not start or self._tree is not directory.tree:
                 self._staged, self._tree = sorted(directory.overlay), directory.tree
-            at = min(max(start - len(_DOTS), 0), len(self._given))
-            del self._given[at:]
+            if not start and self._has_repeats:
+                self._given, self._has_repeats = [], False
+            at = self._position = min(max(start - len(_DOTS), 0), len(self._given))
             try:
                 self._fill(token)
             except (WouldBlock, LakeError):
                 # What is in the reply has been counted, so it must go out. The next call meets this again.
-                if len(self._given) == at:
+                if self._position == at:
                     raise
 
     def _fill(self, token: ReaddirToken) -> None:
         directory, given, staged = self._directory, self._given, self._staged
         workspace = directory.workspace
         timeout = self._inodes.timeout(workspace)
-        after = given[-1] if given else b""
+        after = given[self._position - 1] if self._position else b""
         later = map(staged.__getitem__, range(bisect_right(staged, after), len(staged)))
         for name, node in workspace.listing(directory, later, after) if not directory.stale else ():
             if self._sees is not None and not self._sees(name, node):
                 workspace.release(node)
                 continue
-            offset = len(_DOTS) + len(given) + 1
-            if not pyfuse3.readdir_reply(token, name, attributes.of_node(node, timeout), offset):
+            at = self._position
+            if at < len(given) and given[at] != name:
+                at, self._has_repeats = len(given), True
+            if not pyfuse3.readdir_reply(token, name, attributes.of_node(node, timeout), len(_DOTS) + at + 1):
                 workspace.release(node)
                 return
             node.lookups += 1
-            given.append(name)
+            if at == len(given):
+                given.append(name)
+            self._position = at + 1
 
     def close(self) -> None:
         with Reading(self._directory.workspace) as workspace:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.store import Objects
@@ -73,7 +74,7 @@ class Layer:
         """A copy for another thread to read, while this one may still be written."""
         if self.sealed:
             return self
-        return Layer(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
+        return _Glimpse(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
 
     def write(self, offset: int, data: bytes) -> ExtentChanges:
         fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -131,6 +132,15 @@ class Layer:
             yield start, end, True
 
     def read(self, start: int, end: int) -> bytes:
+        data = self._read(start, end)
+        if len(data) < end - start:
+            raise Corrupt(
+                f"the staged bytes in {self.backing.path} have been cut short",
+                hint="write the file again, or reset it",
+            )
+        return data
+
+    def _read(self, start: int, end: int) -> bytes:
         fd = os.open(self.backing.path, os.O_RDONLY)
         try:
             return os.pread(fd, end - start, start)
@@ -149,6 +159,15 @@ class Layer:
     def sync(self) -> None:
         with suppress(FileNotFoundError):  # A layer that was never written has no file.
             sync_path(self.backing.path)
+
+
+class _Glimpse(Layer):
+    """A layer that a writer may truncate meanwhile. Such a mix of old and new is never committed."""
+
+    __slots__ = ()
+
+    def read(self, start: int, end: int) -> bytes:
+        return self._read(start, end).ljust(end - start, b"\0")
 
 
 class Layered:

@@ -80,6 +80,10 @@ class Node:
     def is_attached(self) -> bool:
         return self.parent is not None
 
+    @property
+    def is_in_overlay(self) -> bool:
+        return any(name in parent.overlay for parent, name in self.links)
+
     def path(self) -> bytes:
         names, node = [], self
         while node.parent is not None:

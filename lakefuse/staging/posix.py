@@ -8,11 +8,14 @@ import os
 import stat
 import time
 from enum import IntFlag
+from functools import partial
 
 from msgspec.structs import replace
 
+from lakefuse.blocking import before_waiting
 from lakefuse.errors import FileError
 from lakefuse.names import CONTROL_DIRECTORY, MAX_FILE_NAME
+from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import EMPTY_CONTENT, EMPTY_TREE, Content, Entry, Tree
 from lakefuse.staging.layers import Layer
 from lakefuse.staging.nodes import Directory, Node
@@ -21,6 +24,8 @@ from lakefuse.staging.workspace import Workspace
 MAX_XATTRS = 64 << 10
 """The bytes of all names and values on one file."""
 MAX_FILE_SIZE = (1 << 44) - 4096
+
+_COPY_STEP = 4 << 20
 
 
 class RenameMode(IntFlag):
@@ -200,10 +205,31 @@ def _changed_bytes(node: Node, top: Layer) -> None:
     _modified(node, time.time_ns())
 
 
+def _take_own_copy(node: Node, size: int) -> None:
+    """An edit must not lie on imported bytes, which their owner may change or remove before the commit."""
+    if size and not node.layers and node.content.source is not None:
+        copy = partial(_copy_imported, node, node.content, min(size, node.size))
+        before_waiting(copy)
+        copy()
+
+
+def _copy_imported(node: Node, content: Content, size: int) -> None:
+    workspace = node.workspace
+    layer, reader = Layer.new(workspace.shared.files, 0), FileReader(workspace.repo.objects, content)
+    for offset in range(0, size, _COPY_STEP):
+        layer.write(offset, reader.read(offset, min(_COPY_STEP, size - offset)))
+    with workspace.lock:
+        if not node.layers and node.content == content:
+            _writable(node)
+            _changed_bytes(node, layer)
+            workspace.save()
+
+
 def write(node: Node, offset: int, data: bytes) -> None:
     workspace = _writable(node)
     if offset + len(data) > MAX_FILE_SIZE:
         raise FileError(errno.EFBIG)
+    _take_own_copy(node, node.size)
     top = _top(node)
     workspace.note_extents(top, top.write(offset, data))
     _changed_bytes(node, top)
@@ -213,6 +239,7 @@ def truncate(node: Node, size: int) -> None:
     workspace = _writable(node, takes_room=size > node.size)
     if size > MAX_FILE_SIZE:
         raise FileError(errno.EFBIG)
+    _take_own_copy(node, size)
     top = _top(node) if size or not node.size else Layer.new(workspace.shared.files, 0)
     shrinks = size < top.size
     if size > top.size:
@@ -221,8 +248,11 @@ def truncate(node: Node, size: int) -> None:
     _changed_bytes(node, top)
     if shrinks and os.path.exists(top.backing.path):
         # The log must never promise more bytes than the backing file holds.
+        # And if either step fails, what is left beyond the end must not show when the file grows.
+        top.sealed = True
         workspace.save()
         top.resize_file(size)
+        top.sealed = False
 
 
 def set_attributes(

@@ -40,7 +40,7 @@ def prune(node: Node, directory: Directory | None, name: bytes, committed: Entry
         return
     if directory is not None:
         workspace.clear_overlay(directory, name)
-    if not any(link in parent.overlay for parent, link in node.links):
+    if not node.is_in_overlay:
         node.extra.moved_from = node.extra.notes = b""
         node.extra.hashed = None
         workspace.unstage(node)
@@ -68,9 +68,8 @@ def retire(directory: Directory, name: bytes) -> None:
         workspace.shared.kernel.name_changed(directory.id, name)
     if not node.is_attached:
         retire_node(node)
-    elif node.staged:
-        workspace.stage(node)
-    _announce(node)
+    else:
+        _announce(node)
 
 
 def retire_node(node: Node) -> None:

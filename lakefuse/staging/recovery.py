@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 
 import msgspec
@@ -16,6 +17,7 @@ from lakefuse.staging.workspace import Shared, Workspace
 
 log = logging.getLogger(__name__)
 
+_BACKING_NAME = re.compile("[0-9a-f]{24}")
 _decode_node = msgspec.msgpack.Decoder(records.NodeRecord).decode
 
 
@@ -49,7 +51,7 @@ class _Recovery:
             log.warning(
                 "power was lost before %s was synced, and its last writes with it", show_path(node.path())
             )
-        for name in os.listdir(files.directory):
+        for name in filter(_BACKING_NAME.fullmatch, os.listdir(files.directory)):
             if bytes.fromhex(name) not in self._layers:
                 files.unused.append((bytes.fromhex(name), []))
         files.unused.extend(

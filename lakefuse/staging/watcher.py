@@ -21,7 +21,7 @@ class Origins:
 
 
 class Watcher:
-    """The first four calls come from the mount's loop, under the workspace's lock, and must not wait.
+    """The first five calls come from the mount's loop, under the workspace's lock, and must not wait.
 
     To keep something with a file, set `node.own_extra().notes` and call `node.workspace.stage(node)`.
     """
@@ -38,6 +38,9 @@ class Watcher:
 
     def truncated(self, node: Node, size: int, pid: int, uid: int) -> None:
         """A file is about to be truncated by its path."""
+
+    def made_directory(self, node: Node, pid: int) -> None:
+        """A directory was created."""
 
     def tick(self) -> None:
         """About twice a second, on a thread, with no lock held."""

@@ -208,6 +208,10 @@ class Workspace:
             node.entry = replace(node.entry, name=first)
         else:
             node.parent = None
+            return node
+        # A commit may have taken the names that remain, and `stage` counts on a staged node being reachable.
+        if not node.is_in_overlay:
+            self.unstage(node)
         return node
 
     def discard(self, node: Node) -> None:
