@@ -16,7 +16,8 @@ _REASONS: dict[str, str] = {
     Gap.RESTART: "the daemon restarted while the job ran, so its earlier reads are not listed",
     Gap.FORGOTTEN: "the job's relatives read more than the mount keeps for it",
     Gap.UNCOMMITTED: "an input had not been committed, so its bytes may not be there to read again",
-    Gap.UNRECORDED: "a file has no record: it was imported, or written while provenance was off",
+    Gap.UNRECORDED: "some bytes have no record: they were imported, or written while provenance was off",
+    Gap.FAULT: "recording failed during the job, as it does when the disk is full; see the daemon's log",
     Gap.DELETED: "an input's repo has been deleted",
 }
 

@@ -36,9 +36,14 @@ class Made(NamedTuple):
 
 
 class Atlas:
-    def __init__(self, store: Store, may_read: Callable[[Repo, bytes], bool]) -> None:
+    """`may_read` also takes the branch on which uncommitted bytes lay. `asked` is a repo id and a branch."""
+
+    def __init__(
+        self, store: Store, may_read: Callable[[Version, str], bool], asked: tuple[str, str]
+    ) -> None:
         self.store = store
-        self._may_read = may_read
+        self.may_read = may_read
+        self._asked = asked
         self._scratch: dict[bytes, bytes] = {}
         self.repo = cache(self._repo)
         self.records = cache(self._records)
@@ -80,9 +85,6 @@ class Atlas:
     def name(self, repo_id: str) -> str:
         return self.store.ids.get(repo_id) or self.repo(repo_id).name
 
-    def may_read(self, version: Version) -> bool:
-        return self._may_read(self.repo(version.repo), version.path)
-
     def made(self, repo_id: str, origin: bytes) -> Made | None:
         if not origin or self.is_deleted(repo_id):
             return None
@@ -110,16 +112,18 @@ class Atlas:
         return entry.data if entry is not None and isinstance(entry.data, Content) else None
 
     def has_changed(self, version: Version, ref: str) -> bool:
-        """Whether the branch that it was read from, or else main if it came there, holds other bytes now."""
+        """Whether a branch has moved on to other bytes: the one that was read, the one asked, or main."""
         if version.commit is None or self.is_deleted(version.repo):
             return False
         refs = self.repo(version.repo).state.refs
-        for name in (ref, "main"):
-            branch = refs.get(name)
-            if branch and not branch.is_tag and version.commit in self.history(branch.head):
-                moved = branch.head.id != version.commit
-                return moved and self.content_at(version.repo, branch.head, version.path) != version.content
-        return False
+        names = {ref, "main", self._asked[1] if self._asked[0] == version.repo else ref}
+        return any(
+            branch.head.id != version.commit
+            and version.commit in self.history(branch.head)
+            and self.content_at(version.repo, branch.head, version.path) != version.content
+            for branch in map(refs.get, names)
+            if branch and not branch.is_tag
+        )
 
     def file(self, version: Version, stale: bool = False) -> File:
         return File(*self.names(version), stale)

@@ -1,5 +1,6 @@
 """The git commit that a command ran in, found in the background and with the caller's rights."""
 
+import logging
 import os
 import pwd
 import queue
@@ -9,7 +10,13 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from lakefuse.errors import as_lake_error
+
+log = logging.getLogger(__name__)
+
 _PATIENCE = 20.0
+
+Exists = Callable[[bytes], bool]
 
 
 @dataclass(frozen=True)
@@ -26,14 +33,16 @@ class CodeVersion:
     """Whether a tracked file differs from the commit. None if git could not tell."""
 
 
-def code_version(directories: Sequence[bytes], rights: Rights) -> CodeVersion | None:
+def code_version(
+    directories: Sequence[bytes], rights: Rights, exists: Exists = os.path.lexists
+) -> CodeVersion | None:
     """From the first of the directories that lies in a checkout which this user can read."""
     if os.geteuid() not in (0, rights.uid):
         return None
     for directory in directories:
         head = (
             _git(directory, rights, b"rev-parse", b"--verify", b"HEAD")
-            if _may_be_checkout(directory)
+            if _may_be_checkout(directory, exists)
             else None
         )
         if head:
@@ -41,10 +50,10 @@ def code_version(directories: Sequence[bytes], rights: Rights) -> CodeVersion | 
     return None
 
 
-def _may_be_checkout(directory: bytes) -> bool:
+def _may_be_checkout(directory: bytes, exists: Exists) -> bool:
     """Saves starting git for most jobs. Only git's own answer is ever recorded."""
     while directory.startswith(b"/"):
-        if os.path.lexists(os.path.join(directory, b".git")):
+        if exists(os.path.join(directory, b".git")):
             return True
         directory = os.path.dirname(directory) if directory.strip(b"/") else b""
     return False
@@ -102,8 +111,9 @@ class Inquiry:
 class Inquirer:
     """Answers inquiries one after another on a thread, and reports each to `on_answer`."""
 
-    def __init__(self, on_answer: Callable[[Inquiry], None]) -> None:
+    def __init__(self, on_answer: Callable[[Inquiry], None], exists: Exists) -> None:
         self._on_answer = on_answer
+        self._exists = exists
         self._waiting: queue.SimpleQueue[Inquiry | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -118,5 +128,10 @@ class Inquirer:
 
     def _serve(self) -> None:
         while inquiry := self._waiting.get():
-            inquiry.version = code_version(inquiry.directories, inquiry.rights)
-            self._on_answer(inquiry)
+            try:
+                try:
+                    inquiry.version = code_version(inquiry.directories, inquiry.rights, self._exists)
+                finally:
+                    self._on_answer(inquiry)
+            except Exception as error:
+                log.warning("a job's code version was not recorded: %s", as_lake_error(error))

@@ -97,7 +97,7 @@ def code_directories(view: View) -> tuple[bytes, ...]:
     """Where a process's checkout may be: around its directory, or else around its script."""
     scripts = [word for word in view.argv[:4] if _SOURCE_FILE.fullmatch(word)]
     places = [view.directory, *(posixpath.dirname(posixpath.join(view.directory, s)) for s in scripts[:1])]
-    return tuple(dict.fromkeys(place for place in places if place.startswith(b"/")))
+    return tuple(dict.fromkeys(posixpath.normpath(place) for place in places if place.startswith(b"/")))
 
 
 def _redacted(argv: Iterable[bytes]) -> tuple[bytes, ...]:

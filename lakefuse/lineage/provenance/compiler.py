@@ -59,9 +59,14 @@ class Compiler:
         self._runs: list[Run] = []
         self._lists: dict[int, _List] = {}
         self._unfinished: set[_List] = set()
+        self._beneath: set[tuple[str, bytes]] = set()
 
     def write(
-        self, all_notes: Iterable[bytes], base: bytes, put_meta: PutMeta
+        self,
+        all_notes: Iterable[bytes],
+        base: bytes,
+        directories: tuple[tuple[bytes, bytes], ...],
+        put_meta: PutMeta,
     ) -> tuple[bytes, dict[bytes, bytes]]:
         """Stores everything, and returns the sheet's id and the origin for each of the notes."""
         makings = {notes: self._making(notes) for notes in all_notes}
@@ -70,16 +75,16 @@ class Compiler:
             stored = self._unfinished.pop()
             stored.inputs += [self.resolve(read) for read in stored.reads[len(stored.inputs) : stored.stop]]
         lists = tuple(put_blocks(put_meta, stored.inputs) for stored in self._lists.values())
-        sheet = put_meta(encode(Sheet(FORMAT, tuple(self._runs), lists, base)))
+        sheet = put_meta(encode(Sheet(FORMAT, tuple(self._runs), lists, base, directories)))
         origins = {
             making: put_meta(encode(Record(FORMAT, sheet, making))) for making in set(makings.values())
         }
         return sheet, {notes: origins[making] for notes, making in makings.items()}
 
     def input_commits(self) -> list[tuple[str, bytes]]:
-        """After `write`: the repos and commits that were read."""
+        """After `write`: the repos and commits that were read, or that uncommitted inputs were staged on."""
         used = (found for stored in self._lists.values() for found in stored.inputs[stored.start :])
-        return sorted({(found.repo, found.commit) for found in used if found.commit})
+        return sorted({(found.repo, found.commit) for found in used if found.commit} | self._beneath)
 
     def resolve(self, read: Read) -> Input:
         source, reader = read
@@ -89,14 +94,19 @@ class Compiler:
             )
         place = self._locate(source)
         making = self._making(source.notes) if source.notes and not place.origin else None
+        if place.commit is None and source.commit:
+            self._beneath.add((source.repo, source.commit))
+        opened_as = source.opened_as or source.path
         return Input(
-            source.repo, place.commit, place.path, place.content, place.origin, source.ref, reader, making
-        )
+            source.repo, place.commit, place.path, place.content, place.origin, source.ref, reader, making,
+            b"" if opened_as == place.path else opened_as,
+        )  # fmt: skip
 
     def _making(self, notes: bytes) -> Making:
         if notes not in self._makings:
             drafts = list(with_earlier(decode_draft(notes), self._ledger))
             gaps: set[str] = {Gap.FORGOTTEN} if drafts[-1].earlier else set()
+            gaps.update(gap for draft in drafts for gap in draft.gaps)
             parts = []
             for part in (part for draft in reversed(drafts) for part in draft.parts):
                 gaps.update(part.gaps)

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import msgspec
 
-from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.provenance.answers import (
     CommitName,
@@ -57,8 +56,11 @@ class _Places:
 class _Batch:
     """The outputs of one commit, or of one branch's staged files, that share a sheet."""
 
-    def __init__(self, atlas: Atlas, repo: str, commit: bytes | None, sheet: bytes) -> None:
-        self.atlas, self.repo, self.commit, self.sheet = atlas, repo, commit, sheet
+    def __init__(self, atlas: Atlas, repo: str, holder: bytes | str, sheet: bytes) -> None:
+        """`holder` is the commit's id, or the branch's name."""
+        self.atlas, self.repo, self.sheet = atlas, repo, sheet
+        self.commit = holder if isinstance(holder, bytes) else None
+        self.branch = holder if isinstance(holder, str) else ""
         self.outputs: list[tuple[Output, Made]] = []
 
     @cached_property
@@ -114,25 +116,24 @@ class _Round:
 
 
 class Downstream:
-    def __init__(self, atlas: Atlas, staged: Sequence[tuple[str, Sequence[Output]]]) -> None:
-        """`staged` has each repo's staged files, with their origins in the atlas's scratch."""
+    def __init__(self, atlas: Atlas, staged: Sequence[tuple[str, str, Sequence[Output]]]) -> None:
+        """`staged` has repos, branches and their staged files, whose origins are in the atlas's scratch."""
         self._atlas = atlas
-        self._staged = [batch for repo, outputs in staged for batch in self._group(repo, None, outputs)]
+        self._staged = [batch for branch in staged for batch in self._group(*branch)]
         self._batches: dict[Recorded, list[_Batch]] = {}
         self._found: dict[Version, OutputFile] = {}
         self._origins: dict[tuple[str, bytes], bool] = {}
         self._hidden: set[Version] = set()
         self._reached: list[tuple[_Batch, _Places, list[tuple[Version, Made]]]] = []
 
-    def follow(self, repo: str, path: bytes, verdict: Verdict) -> None:
-        """Finds what was made from the inputs in `repo`, at or below `path`, that `verdict` accepts."""
-        query = PathQuery(path)
+    def follow(self, repo: str, is_sought: Callable[[Version, Input], bool]) -> None:
+        """Finds what was made from those inputs in `repo` that are sought."""
 
         def may_hold(holder: str, commit: Recorded) -> bool:
-            own = holder == repo and (
-                not path or query.may_have_changed(commit.event.touched, commit.event.opaque)
-            )
-            return own or any(read == repo for read, _ in commit.commit.inputs)
+            return holder == repo or any(read == repo for read, _ in commit.commit.inputs)
+
+        def verdict(version: Version, found: Input) -> bool | None:
+            return False if version.repo == repo and is_sought(version, found) else None
 
         depth = 1
         found = self._round(may_hold, verdict, depth)
@@ -166,12 +167,12 @@ class Downstream:
             self._batches[commit] = self._group(repo, commit.id, outputs)
         return self._batches[commit]
 
-    def _group(self, repo: str, commit: bytes | None, outputs: Sequence[Output]) -> list[_Batch]:
+    def _group(self, repo: str, holder: bytes | str, outputs: Sequence[Output]) -> list[_Batch]:
         batches: dict[bytes, _Batch] = {}
         for output in outputs:
             if made := self._atlas.made(repo, output.origin):
                 if made.sheet not in batches:
-                    batches[made.sheet] = _Batch(self._atlas, repo, commit, made.sheet)
+                    batches[made.sheet] = _Batch(self._atlas, repo, holder, made.sheet)
                 batches[made.sheet].outputs.append((output, made))
         return list(batches.values())
 
@@ -186,7 +187,7 @@ class Downstream:
                 continue
             version = Version(batch.repo, batch.commit, output.path, output.content)
             stale = bool(earlier) or stale_places.touch(made.making) or batch.changed.touch(made.making)
-            known, visible = self._found.get(version), atlas.may_read(version)
+            known, visible = self._found.get(version), atlas.may_read(version, batch.branch)
             if visible:
                 reached.append((version, made))
             if known is not None and (known.stale or not stale):
@@ -225,12 +226,12 @@ class Downstream:
                 outputs[part.run][atlas.file(version, stale)] = None
                 spans = [fresh for span in part.spans for fresh in coverage.unvisited(part.run, span)]
                 for read, found in (batch.inputs[s.list, at] for s in spans for at in places.within(s)):
-                    if read not in inputs[part.run] and atlas.may_read(read):
+                    if read not in inputs[part.run] and atlas.may_read(read, found.ref):
                         via: Via = "process" if found.reader in part.writers else "job"
                         inputs[part.run][read] = atlas.input_file(read, found.ref, via, 1)
                         if found.commit is None and found.making is not None:
                             waiting.append((read, found.making))
-        hides = not all(atlas.may_read(version) for version, _ in batch.inputs.values())
+        hides = not all(atlas.may_read(version, found.ref) for version, found in batch.inputs.values())
         for place, files in outputs.items():
             run = RunAnswer.of(atlas.records(batch.repo).run(batch.sheet, place), program_only=hides)
             yield Step((run,), tuple(inputs[place].values()), tuple(files))
@@ -238,13 +239,14 @@ class Downstream:
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
         outputs = tuple(file for version, file in self._found.items() if version not in self._hidden)
         steps = (step for reached in self._reached for step in self._steps(*reached))
+        repos = {file.repo for file in outputs} - ({self._atlas.name(repo)} if level == "repo" else set())
         return Impact(
             level=level,
             repo=self._atlas.name(repo),
             path=path_to_json(path),
             outputs=outputs,
             commits=tuple(sorted({CommitName(file.repo, file.commit) for file in outputs if file.commit})),
-            repos=tuple(sorted({file.repo for file in outputs})),
+            repos=tuple(sorted(repos)),
             hidden=len(self._hidden),
             steps=tuple(dict.fromkeys(steps)) if with_steps else msgspec.UNSET,
         )

@@ -27,9 +27,15 @@ class Draft(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The record of the committed version that these parts add to."""
     earlier: int = 0
     """Where the ledger holds the draft with the parts before these."""
+    gaps: tuple[str, ...] = ()
 
 
 decode_draft = msgspec.msgpack.Decoder(Draft).decode
+
+
+def with_gap(notes: bytes, gap: str) -> bytes:
+    draft = decode_draft(notes) if notes else Draft()
+    return encode(replace(draft, gaps=tuple(sorted({*draft.gaps, gap}))))
 
 
 def merged_spans(spans: Iterable[Span]) -> tuple[Span, ...]:

@@ -16,9 +16,12 @@ def source_of(node: Node) -> Source:
     repo, ref = workspace.repo_id, workspace.name
     if node.layers:
         landing = landing_key(node.layers, node.version)
-        return Source(repo, ref, None, node.path(), None, b"", False, landing, node.extra.notes)
-    unsure = workspace.root.staged or node.parent is None
-    return Source(repo, ref, workspace.base, node.committed_path(), node.content, node.entry.origin, unsure)
+        return Source(repo, ref, workspace.base, node.path(), None, b"", False, landing, node.extra.notes)
+    base, path = workspace.base, node.committed_path()
+    if not workspace.root.staged and node.parent is not None:
+        return Source(repo, ref, base, path, node.content, node.entry.origin)
+    renamed = b"" if (shown := node.path()) == path else shown
+    return Source(repo, ref, base, path, node.content, node.entry.origin, True, opened_as=renamed)
 
 
 class Handle:
@@ -33,6 +36,7 @@ class Handle:
         "sharing",
         "source",
         "stamp",
+        "unrecorded",
         "writer",
         "written",
     )
@@ -46,16 +50,18 @@ class Handle:
         self.changed = False
         """It has created, truncated or written the file."""
         self.written = False
+        self.unrecorded = False
+        """When it was opened, the file had bytes of which there is no record."""
         self.before = b""
         """The file's notes without this handle's part."""
         self.notes = b""
         self.stamp: tuple[int, int, str] | None = None
         """When `notes` were made: by the jobs' clock, by the time, and for which ref."""
 
-    def location(self) -> bytes:
-        """Its path below the mount point."""
-        workspace = self.node.workspace
-        return f"/{workspace.repo.name}/@{workspace.name}/".encode() + self.node.path()
+    def lies_at(self, location: bytes) -> bool:
+        """`location` is below the mount point. Its ref is ignored, since a rerun gives refs other names."""
+        repo, _, path = (*location.split(b"/", 2), b"", b"")[:3]
+        return path == self.node.path() and repo == self.node.workspace.repo.name.encode()
 
     def shared(self) -> "Sharing":
         if self.sharing is None:

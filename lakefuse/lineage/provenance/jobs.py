@@ -135,6 +135,17 @@ class Jobs:
                 if not higher.ended:
                     self.marks.set(higher.key, own=False)
 
+    def note_fault(self, thread: int) -> None:
+        """A read of this caller's may have been missed."""
+        self.clock += 1
+        group = procfs.group_of(thread)
+        process = self._threads.get(thread)
+        if process is None and group > 0 and group not in self.live:
+            self.live[group] = Job(group, self._ledger)
+        # If the caller could not be placed, any job may be its relative.
+        for job in [process.job] if process else self.live.values():
+            job.reads.gaps.add(Gap.FAULT)
+
     def _meet(self, pid: int) -> Process | None:
         chain = self._lookout.ask(lambda: self._climb(pid, careful=False), _PATIENCE)
         blind = chain is None

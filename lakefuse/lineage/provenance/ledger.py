@@ -50,6 +50,8 @@ class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
     landing: bytes = b""
     """For staged bytes: the key that says where they were committed, once they have been."""
     notes: bytes = b""
+    opened_as: bytes = b""
+    """Its path on the branch, if a staged rename has made that differ from `path`."""
 
 
 Read = tuple[Source, int]
@@ -105,7 +107,7 @@ class ReadList:
         self._seen.add(source)
         self._unsaved.append(read)
         self.length += 1
-        if len(self._unsaved) >= _UNSAVED_LIMIT:
+        if len(self._unsaved) % _UNSAVED_LIMIT == 0:
             # A full disk must not stop a reader.
             with suppress(NoSpace):
                 self.save()
@@ -118,9 +120,14 @@ class ReadList:
 
     def borrow(self, other: "ReadList") -> None:
         self.gaps |= other.gaps
-        if other.length:
+        if not other.length:
+            return
+        try:
             other.save()
             self._ledger.put(_block_key(self.id, self.length), encode(Loan(other.id, other.length)))
+        except NoSpace:
+            self.gaps.add(Gap.FAULT)
+        else:
             self.length += other.length
 
     def save(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lakefuse.blocking import run_locked
+from lakefuse.errors import ContentCollected, Corrupt, NotFound
 from lakefuse.history.store import Store
 from lakefuse.lineage.provenance.compiler import Landing
 from lakefuse.lineage.provenance.ledger import Ledger, Source, landing_key
@@ -36,6 +37,13 @@ class Locator:
         self._staged: dict[Workspace, dict[bytes, StagedFile]] = {}
 
     def __call__(self, source: Source) -> Landing:
+        try:
+            return self._locate(source)
+        except (Corrupt, NotFound, ContentCollected):
+            # Damage to an input's repo must not keep the output from being committed.
+            return Landing(None, source.path, source.content)
+
+    def _locate(self, source: Source) -> Landing:
         if not source.landing:
             return self._confirm(source)
         if sibling := self._siblings.get(source.landing):
@@ -61,7 +69,8 @@ class Locator:
 
     def _staged_files(self, workspace: Workspace) -> dict[bytes, StagedFile]:
         if workspace not in self._staged:
-            self._store.repo_by_id(workspace.repo_id)
+            # One that was recovered after a restart has no repo until somebody looks at it.
+            workspace.repo = self._store.repo_by_id(workspace.repo_id)
             self._staged[workspace] = {landing_key(f.layers, f.version): f for f in staged_files(workspace)}
         return self._staged[workspace]
 

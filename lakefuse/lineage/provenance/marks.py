@@ -37,24 +37,34 @@ class Marks:
             else:
                 ledger.delete(key)
         self._stored = set(self._inherited)
+        self._unsaved: set[tuple[int, bool]] = set()
 
     def set(self, job: int, own: bool) -> None:
         if (job, own) not in self._stored:
             self._stored.add((job, own))
-            mark = _Mark(job, own, self._boot, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
-            with suppress(NoSpace):
-                self._ledger.put(_key(job, own), encode(mark))
+            self._unsaved.add((job, own))
+            self._save()
+
+    def _save(self) -> None:
+        """What a full disk refuses is tried again at each `drop_ended`."""
+        now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        with suppress(NoSpace):
+            for job, own in list(self._unsaved):
+                self._ledger.put(_key(job, own), encode(_Mark(job, own, self._boot, now)))
+                self._unsaved.remove((job, own))
 
     def left_behind(self, job: int) -> tuple[bool, bool]:
         """Whether an earlier daemon saw this job read, and whether it saw a job below it read."""
         return (job, True) in self._inherited, (job, False) in self._inherited
 
     def drop_ended(self, watched: Container[int]) -> None:
+        self._save()
         for mark in [
             mark for mark in self._stored if mark[0] not in watched and not procfs.job_lives(mark[0])
         ]:
             self._stored.remove(mark)
             self._inherited.discard(mark)
+            self._unsaved.discard(mark)
             self._ledger.delete(_key(*mark))
 
 

@@ -6,19 +6,32 @@ import time
 from collections.abc import Sequence
 from typing import cast
 
-from lakefuse.errors import NoSpace
+from msgspec.structs import replace
+
+from lakefuse.blocking import run_locked
+from lakefuse.errors import LakeError, NoSpace
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.lineage.provenance.compiler import Compiler, Landing
+from lakefuse.lineage.provenance.drafts import with_gap
 from lakefuse.lineage.provenance.handles import Handle
-from lakefuse.lineage.provenance.ledger import LANDINGS, Ledger, landing_key
+from lakefuse.lineage.provenance.ledger import LANDINGS, Ledger, landing_key, load
 from lakefuse.lineage.provenance.locating import Locator
-from lakefuse.lineage.provenance.records import FORMAT, Manifest, Output, PutMeta, encode, put_blocks
+from lakefuse.lineage.provenance.records import (
+    FORMAT,
+    Gap,
+    Input,
+    Manifest,
+    Output,
+    PutMeta,
+    encode,
+    put_blocks,
+)
 from lakefuse.lineage.provenance.sweeping import Reach, Roots, Sweeper
 from lakefuse.lineage.provenance.tracker import Tracker
 from lakefuse.objects.model import Writer
 from lakefuse.staging.area import StagingArea
-from lakefuse.staging.nodes import Node
+from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.watcher import Origins, Watcher
 from lakefuse.staging.workspace import Workspace
@@ -26,48 +39,107 @@ from lakefuse.staging.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _WAIT_FOR_GIT = 5.0
+_WRITES = os.O_ACCMODE | os.O_TRUNC
+_COMPLAINT_PAUSE = 60.0
 
 
 class Recorder(Watcher):
-    """`mode` is full, names or off. When it is off, what an earlier daemon recorded is still committed."""
+    """`mode` is full, names or off. When it is off, what an earlier daemon recorded is still committed.
+
+    No fault in here may fail a request. It leaves a gap in the records that it could have touched.
+    """
 
     def __init__(self, store: Store, area: StagingArea, mountpoint: bytes, mode: str = "full") -> None:
         self._store = store
         self._area = area
         self._is_off = mode == "off"
         self._ledger = Ledger(area.shared.database)
-        self._tracker = Tracker(self._ledger, mountpoint.rstrip(b"/"), names_only=mode == "names")
+        self._mountpoint = mountpoint.rstrip(b"/")
+        self._tracker = Tracker(self._ledger, self._mountpoint, mode == "names", self._exists)
         self._lock = self._tracker.lock
         self._sweeper = Sweeper(self._ledger)
         self._recovered = False
+        self._quiet_until = 0.0
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
         if self._is_off:
-            return node if node.extra.notes and (flags & (os.O_ACCMODE | os.O_TRUNC)) else None
+            return node if node.extra.notes and flags & _WRITES else None
         with self._lock:
-            return self._tracker.open(node, flags, created, pid, uid)
+            try:
+                return self._tracker.open(node, flags, created, pid, uid)
+            except Exception as error:
+                self._complain(error)
+                if flags & os.O_ACCMODE != os.O_WRONLY and not created:
+                    self._tracker.jobs.note_fault(pid)
+                if created or flags & os.O_TRUNC:
+                    _spoil(node, anew=True)
+                return node if flags & _WRITES else None
 
     def wrote(self, token: object) -> None:
         if self._is_off:
             _forget(cast(Node, token))
-            return
-        with self._lock:
-            self._tracker.write(cast(Handle, token))
+        elif isinstance(token, Handle):
+            with self._lock:
+                try:
+                    self._tracker.write(token)
+                except Exception as error:
+                    self._complain(error)
+                    _spoil(token.node)
+        else:
+            _spoil(cast(Node, token))
 
     def released(self, token: object) -> None:
         if self._is_off:
             if not cast(Node, token).size:
                 _forget(cast(Node, token))
-            return
-        with self._lock:
-            self._tracker.release(cast(Handle, token))
+        elif isinstance(token, Handle):
+            with self._lock:
+                try:
+                    self._tracker.release(token)
+                except Exception as error:
+                    self._complain(error)
+                    if token.changed and token.node.layers:
+                        _spoil(token.node)
 
     def truncated(self, node: Node, size: int, pid: int, uid: int) -> None:
         if self._is_off:
             _forget(node)
             return
         with self._lock:
-            self._tracker.truncate(node, size, pid, uid)
+            try:
+                self._tracker.truncate(node, size, pid, uid)
+            except Exception as error:
+                self._complain(error)
+                _spoil(node, anew=not size)
+
+    def made_directory(self, node: Node, pid: int) -> None:
+        if self._is_off:
+            return
+        with self._lock:
+            try:
+                if process := self._tracker.jobs.identify(pid):
+                    node.own_extra().notes = process.job.id.to_bytes(8)
+            except Exception as error:
+                self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_PAUSE
+            if isinstance(error, LakeError):
+                log.warning("provenance is incomplete: %s", error)
+            else:
+                log.error("provenance is incomplete", exc_info=error)
+
+    def _exists(self, path: bytes) -> bool:
+        """A daemon that is killed while it waits for its own mount never exits, so it looks from within."""
+        if not path.startswith(self._mountpoint + b"/"):
+            return os.path.lexists(path)
+        repo, ref, below = (*path[len(self._mountpoint) + 1 :].split(b"/", 2), b"", b"")[:3]
+        key = self._store.names.get(os.fsdecode(repo), ""), os.fsdecode(ref[1:])
+        workspace = self._area.branches.get(key)
+        if workspace is None or not workspace.is_current or not below:
+            return False
+        return run_locked(workspace.lock, lambda: workspace.peek(below)) is not None
 
     def tick(self) -> None:
         try:
@@ -96,18 +168,42 @@ class Recorder(Watcher):
                 roots.runs.update([handle.writer.run] if handle.writer else [])
         for workspace in list(self._area.branches.values()):
             with workspace.lock:
-                roots.notes.update(node.extra.notes for node in workspace.staged_nodes())
+                roots.notes.update(node.extra.notes for node in workspace.staged_nodes() if node.layers)
         return roots
 
     def needed_commits(self) -> set[tuple[str, bytes]]:
-        return Reach(self._ledger, self._roots()).commits
+        return Reach(self._ledger, Roots(notes=self._roots().notes)).commits
+
+    def inputs_of(self, supervisor: int) -> tuple[list[Input], set[str]] | None:
+        """What the job below this living supervisor has read, and the gaps. None if nothing is recorded."""
+        if self._is_off:
+            return None
+        with self._lock:
+            job = self._tracker.jobs.live.get(-supervisor)
+            if job is None:
+                return [], set()
+            unsaved, gaps = job.reads.unsaved(), {str(gap) for gap in job.reads.gaps}
+            saved = job.reads.length - len(unsaved)
+        sources = dict.fromkeys(source for source, _ in [*load(self._ledger, job.reads.id)[:saved], *unsaved])
+        compiler = self._compiler(Locator(self._store, self._ledger, self._area.branches))
+        return list(dict.fromkeys(replace(compiler.resolve((one, 0)), making=None) for one in sources)), gaps
 
     def originate(self, workspace: Workspace, files: Sequence[StagedFile], writer: Writer) -> Origins:
         noted = [file for file in files if file.notes]
         if not noted:
             return Origins()
-        compiler = self._compiler(Locator(self._store, self._ledger, self._area.branches, workspace, files))
-        sheet, origins = compiler.write((file.notes for file in noted), workspace.base, writer.put_meta)
+        locator = Locator(self._store, self._ledger, self._area.branches, workspace, files)
+        compiler, all_notes = self._compiler(locator), [file.notes for file in noted]
+        try:
+            sheet, origins = compiler.write(all_notes, workspace.base, _directories(noted), writer.put_meta)
+        except (LakeError, OSError):
+            raise
+        except Exception as error:
+            # The bytes matter more than their record.
+            self._complain(error)
+            compiler, spoiled = self._compiler(locator), with_gap(b"", Gap.FAULT)
+            sheet, origins = compiler.write([spoiled], workspace.base, (), writer.put_meta)
+            origins = dict.fromkeys(all_notes, origins[spoiled])
         for file in noted:
             file.origin = origins[file.notes]
         outputs = [
@@ -118,6 +214,13 @@ class Recorder(Watcher):
         return Origins(writer.put_meta(encode(manifest)), commits)
 
     def committed(self, workspace: Workspace, files: Sequence[StagedFile], commit: Recorded) -> None:
+        try:
+            self._note_landings(files, commit)
+        except Exception as error:
+            # Whoever read these files will name them as uncommitted.
+            self._complain(error)
+
+    def _note_landings(self, files: Sequence[StagedFile], commit: Recorded) -> None:
         self._ledger.is_swept = False
         recovered: set[bytes] = set()
         if not self._recovered:
@@ -135,7 +238,7 @@ class Recorder(Watcher):
         """Staged files with the records that they have so far, for a query."""
         locator = Locator(self._store, self._ledger, self._area.branches)
         _, origins = self._compiler(locator).write(
-            (file.notes for file in files if file.notes), b"", put_meta
+            (file.notes for file in files if file.notes), b"", _directories(files), put_meta
         )
         return [Output(file.path, locator.identify(file), origins.get(file.notes, b"")) for file in files]
 
@@ -147,6 +250,22 @@ class Recorder(Watcher):
         with self._lock:
             self._tracker.jobs.close()
             self._tracker.runs.close()
+
+
+def _directories(files: Sequence[StagedFile]) -> tuple[tuple[bytes, bytes], ...]:
+    """Those above the files that a recorded job made, each with that job."""
+    above: set[Directory] = set()
+    for file in files:
+        directory = file.node.parent
+        while directory is not None and directory not in above:
+            above.add(directory)
+            directory = directory.parent
+    return tuple(sorted((one.path(), one.extra.notes) for one in above if one.extra.notes))
+
+
+def _spoil(node: Node, *, anew: bool = False) -> None:
+    node.own_extra().notes = with_gap(b"" if anew else node.extra.notes, Gap.FAULT)
+    node.workspace.stage(node)
 
 
 def _forget(node: Node) -> None:

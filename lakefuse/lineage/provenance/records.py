@@ -32,6 +32,7 @@ class Gap(StrEnum):
     UNCOMMITTED = "uncommitted_input"
     UNRECORDED = "not_recorded"
     DELETED = "input_deleted"
+    FAULT = "recording_failed"
 
 
 class Obstacle(StrEnum):
@@ -104,6 +105,8 @@ class Input(msgspec.Struct, frozen=True, array_like=True):
     reader: int = 0
     making: Making | None = None
     """Takes the place of `origin` for bytes that no earlier commit holds. It points into the same sheet."""
+    opened_as: bytes = b""
+    """The path by which it was read, if a rename has made that differ from `path`."""
 
 
 class Record(msgspec.Struct, frozen=True, tag="record", tag_field="kind"):
@@ -119,6 +122,8 @@ class Sheet(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
     """Each list is the ids of its blocks, and each block but the last has `BLOCK_LENGTH` inputs."""
     base: bytes = b""
     """The commit that the files were staged on. The one that holds this sheet comes after it."""
+    directories: tuple[tuple[bytes, bytes], ...] = ()
+    """New directories that hold outputs, each with the job that made it."""
 
 
 class Output(msgspec.Struct, frozen=True, array_like=True):

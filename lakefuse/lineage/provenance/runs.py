@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from lakefuse.lineage.provenance import procfs
-from lakefuse.lineage.provenance.checkout import Inquirer, Inquiry, Rights
+from lakefuse.lineage.provenance.checkout import Exists, Inquirer, Inquiry, Rights
 from lakefuse.lineage.provenance.commands import Describer, code_directories
 from lakefuse.lineage.provenance.jobs import Process
 from lakefuse.lineage.provenance.ledger import RUNS, Ledger, key_of, new_id
@@ -30,11 +30,11 @@ class Writer:
 class Runs:
     """Call with `lock` held, but for `finished`."""
 
-    def __init__(self, ledger: Ledger, describer: Describer, lock: threading.RLock) -> None:
+    def __init__(self, ledger: Ledger, describer: Describer, lock: threading.RLock, exists: Exists) -> None:
         self._ledger = ledger
         self._describer = describer
         self._lock = lock
-        self._inquirer = Inquirer(self._answered)
+        self._inquirer = Inquirer(self._answered, exists)
         self._recent: dict[tuple[int, int, tuple[bytes, ...]], Inquiry] = {}
         self._waiting: dict[int, Inquiry] = {}
 
@@ -50,7 +50,11 @@ class Runs:
         state = (process.view, process.job.revision) if process else (None, 0)
         if writer.described == state:
             return
+        self._describe(writer)
         writer.described = state
+
+    def _describe(self, writer: Writer) -> None:
+        process = writer.process
         run_id = writer.run.to_bytes(8)
         if process is None:
             self._put(writer.run, self._describer.unknown(run_id, writer.uid))
@@ -71,7 +75,8 @@ class Runs:
         inquiry = self._waiting.get(run)
         if inquiry is not None:
             inquiry.answered.wait(max(0, deadline - time.monotonic()))
-        return self._get(run)
+        found = self._get(run)
+        return _with_code(found, inquiry) if found and inquiry else found
 
     def _inquire(self, process: Process, uid: int) -> Inquiry | None:
         directories = code_directories(process.view)
@@ -86,13 +91,11 @@ class Runs:
 
     def _answered(self, inquiry: Inquiry) -> None:
         with self._lock:
-            try:
-                for number in [number for number, asked in self._waiting.items() if asked is inquiry]:
-                    if inquiry.version and (run := self._get(number)):
-                        self._put(number, _with_code(run, inquiry))
-                    del self._waiting[number]
-            finally:
-                inquiry.answered.set()
+            inquiry.answered.set()
+            for number in [number for number, asked in self._waiting.items() if asked is inquiry]:
+                if inquiry.version and (run := self._get(number)):
+                    self._put(number, _with_code(run, inquiry))
+                del self._waiting[number]
 
     def _get(self, number: int) -> Run | None:
         stored = self._ledger.get(key_of(RUNS, number))

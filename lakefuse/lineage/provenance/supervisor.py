@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 NAME = b"lakefuse-job"
 _PR_SET_NAME = 15
@@ -32,7 +33,7 @@ def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
     libc.prctl(_PR_SET_NAME, NAME, 0, 0, 0)
     child = os.fork()
     if child == 0:
-        _become(argv, mask)
+        become(argv, mask)
     os.write(report, b"%12d" % child)
     # Whoever reads the command's output must not wait for this process too, nor must an unmount.
     os.closerange(0, report)
@@ -47,7 +48,7 @@ def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
                     os.kill(os.getppid(), signal.SIGCHLD)
 
 
-def _become(argv: Sequence[str], mask: set[int]) -> None:
+def become(argv: Sequence[str], mask: set[int]) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_NAME, b"lakefuse", 0, 0, 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -82,7 +83,7 @@ def run(argv: Sequence[str]) -> int:
                 os.kill(child, received.si_signo)
 
 
-def _end_like(status: int) -> None:
+def end_like(status: int) -> NoReturn:
     if status < 0:
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
@@ -92,4 +93,4 @@ def _end_like(status: int) -> None:
 
 
 if __name__ == "__main__":
-    _end_like(run(sys.argv[1:]))
+    end_like(run(sys.argv[1:]))

@@ -5,12 +5,13 @@ import threading
 import time
 
 from lakefuse.lineage.provenance import procfs
+from lakefuse.lineage.provenance.checkout import Exists
 from lakefuse.lineage.provenance.commands import SHELLS, Describer
 from lakefuse.lineage.provenance.drafts import Draft, decode_draft, with_part
 from lakefuse.lineage.provenance.handles import Handle, source_of
 from lakefuse.lineage.provenance.jobs import Jobs, Process
 from lakefuse.lineage.provenance.ledger import Ledger, ReadList, Source
-from lakefuse.lineage.provenance.records import encode
+from lakefuse.lineage.provenance.records import Gap, encode
 from lakefuse.lineage.provenance.runs import Runs, Writer
 from lakefuse.staging.nodes import Node
 
@@ -21,10 +22,10 @@ _LOOKS_AT_WRITES = 4
 class Tracker:
     """Hold `lock` for every use."""
 
-    def __init__(self, ledger: Ledger, mountpoint: bytes, names_only: bool) -> None:
+    def __init__(self, ledger: Ledger, mountpoint: bytes, names_only: bool, exists: Exists) -> None:
         self.lock = threading.RLock()
         self.jobs = Jobs(ledger, self._sighted)
-        self.runs = Runs(ledger, Describer(mountpoint, names_only), self.lock)
+        self.runs = Runs(ledger, Describer(mountpoint, names_only), self.lock, exists)
         self.writers: dict[Process, Writer] = {}
         self.handles: dict[Node, list[Handle]] = {}
         self.awaited: set[bytes] = set()
@@ -55,6 +56,8 @@ class Tracker:
         if node.extra.notes and not node.layers:
             # They describe bytes that a commit has taken since.
             node.extra.notes = b""
+        has_record = node.extra.notes if node.layers else node.entry.origin
+        handle.unrecorded = bool(node.size) and not has_record
         if process is not None and (process.job.interactive or process.facts.name in SHELLS):
             handle.shared().opened_at = process.job.reads.length
             if process.job.interactive:
@@ -138,9 +141,9 @@ class Tracker:
         stamp = (self.jobs.clock, time.time_ns() // _SECOND * _SECOND, node.workspace.name)
         notes = node.extra.notes
         if anew:
-            handle.before = b""
+            handle.before, handle.unrecorded = b"", False
         elif notes is not handle.notes or not handle.changed:
-            handle.before = notes or (encode(Draft(previous=node.entry.origin)) if node.entry.origin else b"")
+            handle.before = notes or _continuing(handle)
         elif stamp == handle.stamp:
             return
         ordinary = not handle.before and handle.sharing is None
@@ -161,9 +164,9 @@ class Tracker:
         inside = self._mountpoint + b"/"
         for number, link in enumerate(process.view.streams):
             if link.startswith(inside):
-                location = link[len(self._mountpoint) :]
+                location = link[len(inside) :]
                 for handle in [h for same in self.handles.values() for h in same if h.process is not process]:
-                    if handle.location() != location:
+                    if not handle.lies_at(location):
                         continue
                     if number == 0 and handle.source is not None:
                         self._read(process, handle.source)
@@ -206,3 +209,11 @@ class Tracker:
             self.runs.tick()
             known = self.jobs.processes
             self.writers = {p: writer for p, writer in self.writers.items() if known.get(p.facts.pid) is p}
+
+
+def _continuing(handle: Handle) -> bytes:
+    """The notes with which a write that keeps a file's earlier bytes begins."""
+    if handle.unrecorded:
+        return encode(Draft(gaps=(Gap.UNRECORDED,)))
+    origin = handle.node.entry.origin
+    return encode(Draft(previous=origin)) if origin else b""

@@ -57,7 +57,7 @@ class Upstream:
         self._commits.update(commits)
 
     def follow(self, subjects: Iterable[Subject]) -> None:
-        level = [subject for subject in subjects if self._atlas.may_read(subject[0])]
+        level = list(subjects)
         if any(made is None for _, made in level):
             self._gaps.add(Gap.UNRECORDED)
         depth = 1
@@ -102,7 +102,7 @@ class Upstream:
         if atlas.is_deleted(version.repo):
             self._gaps.add(Gap.DELETED)
         known = self._inputs.get(version)
-        if known is None and not atlas.may_read(version):
+        if known is None and not atlas.may_read(version, found.ref):
             self._hidden.add(version)
             step.hides = True
             return []
@@ -118,9 +118,6 @@ class Upstream:
         self._followed.add((version, made))
         return [(version, made)]
 
-    def versions(self) -> list[Version]:
-        return list(self._inputs)
-
     def steps(self) -> tuple[Step, ...]:
         return tuple(
             Step((step.answer(),), tuple(step.inputs.values()), tuple(map(self._atlas.file, step.outputs)))
@@ -131,6 +128,9 @@ class Upstream:
         atlas = self._atlas
         read = {(version.repo, version.commit) for version in self._inputs if version.commit}
         commits = sorted(CommitName(atlas.name(repo), commit.hex()) for repo, commit in read | self._commits)
+        repos = {name.repo for name in commits} | {file.repo for file in self._inputs.values()}
+        if level == "repo":
+            repos.discard(atlas.name(subject.repo))
         runs: dict[bytes, RunAnswer] = {}
         for step in self._steps:
             if step.hides or step.run.id not in runs:
@@ -148,7 +148,7 @@ class Upstream:
             runs=tuple(runs.values()),
             inputs=tuple(self._inputs.values()),
             commits=tuple(commits),
-            repos=tuple(sorted({name.repo for name in commits} | {f.repo for f in self._inputs.values()})),
+            repos=tuple(sorted(repos)),
             hidden=len(self._hidden),
             steps=self.steps() if with_steps else msgspec.UNSET,
         )

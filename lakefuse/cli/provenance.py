@@ -1,0 +1,107 @@
+"""Commands about what files were made from, and what was made from them."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+import click
+
+from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.output import print_json, print_text, report
+from lakefuse.client import Place, call, locate
+
+_format = click.option(
+    "--format", "form", type=click.Choice(["dot", "openlineage"]),
+    help="Print the graph for Graphviz, or as OpenLineage events, one to a line.",
+)  # fmt: skip
+
+
+def _answer(
+    place: Place, name: str, arguments: Mapping[str, object], form: str | None, as_json: bool
+) -> None:
+    if form is None:
+        report(place, name, arguments, as_json)
+        return
+    if form == "dot" and as_json:
+        raise click.UsageError("give either --format dot or --json")
+    import json
+
+    import msgspec
+
+    from lakefuse.lineage.provenance import export
+    from lakefuse.lineage.provenance.answers import Step
+
+    steps = msgspec.convert(call(place, name, {**arguments, "steps": True})["steps"], list[Step])
+    if form == "dot":
+        print_text(export.to_dot(steps))
+        return
+    events = export.to_openlineage(steps, call(place, "daemon")["lake"])
+    if as_json:
+        print_json(events)
+    else:
+        print_text("\n".join(json.dumps(event, ensure_ascii=False) for event in events))
+
+
+@command(
+    "provenance",
+    "lakefuse provenance /mnt/hr/@main/partitioned_data --recursive\n"
+    "lakefuse provenance /mnt/hr --format dot | dot -Tsvg > hr.svg",
+)
+@click.argument("path", type=PATH)
+@click.option("--recursive", "-r", is_flag=True, help="Follow the inputs back to raw data.")
+@_format
+def provenance(path: str, recursive: bool, form: str | None, as_json: bool) -> None:
+    """Say what a file, a directory, a commit or a repo was made from."""
+    _answer(locate(path), "provenance", {"recursive": recursive}, form, as_json)
+
+
+@command("impact", "lakefuse impact /mnt/hr/@main/Employees.csv")
+@click.argument("path", type=PATH)
+@_format
+def impact(path: str, form: str | None, as_json: bool) -> None:
+    """Say what was made from a file, a directory, a commit or a repo."""
+    _answer(locate(path), "impact", {}, form, as_json)
+
+
+@command("run", "lakefuse run -- python clean.py", context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(words: tuple[str, ...], as_json: bool) -> None:
+    """Run a command as a job of its own, apart from the script around it.
+
+    It ends with the command's exit status.
+    """
+    from lakefuse.lineage.provenance import supervisor
+
+    if "LAKEFUSE_OUT" in os.environ:
+        # A pipeline's run is one job already, and must not lose sight of what its steps read.
+        supervisor.become(words, set())
+    status = supervisor.run(words)
+    if as_json:
+        print_json({"exit_code": status if status >= 0 else 128 - status})
+        sys.stdout.flush()
+    supervisor.end_like(status)
+
+
+@command(
+    "rerun",
+    "lakefuse rerun /mnt/hr/@main/partitioned_data\n"
+    "lakefuse rerun /mnt/hr/@main/report.csv --command 'python mended.py'",
+)
+@click.argument("path", type=PATH)
+@click.option("--command", "text", metavar="TEXT", help="Run this with sh, in place of the recorded command.")
+@click.option("--yes", "-y", is_flag=True, help="Run the recorded command without asking.")
+def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
+    """Run the recorded command again on the recorded inputs, writing to a new branch."""
+    from lakefuse.cli.replaying import Rerun
+
+    if text is not None and not text.strip():
+        raise click.UsageError("--command is empty")
+    again = Rerun(locate(path), text)
+    again.announce()
+    if text is None and not yes:
+        again.ask()
+    verdict = again.run()
+    if as_json:
+        print_json(verdict.as_json())
+    else:
+        print_text(verdict.plain())

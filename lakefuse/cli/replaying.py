@@ -1,0 +1,182 @@
+"""The steps of `lakefuse rerun`. All go through the mount, so they have only their caller's rights."""
+
+import os
+import shutil
+import sys
+from itertools import count
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.cli.output import say
+from lakefuse.client import Place, call
+from lakefuse.errors import LakeError, NameTaken, NotFound
+from lakefuse.lineage.provenance import namespace, supervisor
+from lakefuse.lineage.provenance.namespace import Bind, Plan
+from lakefuse.lineage.provenance.replay import CannotReplay, Command, Replay, View
+from lakefuse.names import is_within, path_from_json, show_text
+
+
+class Declined(LakeError):
+    code = "declined"
+    hint = "answer y, or give --yes"
+
+
+class RerunFailed(LakeError):
+    code = "rerun_failed"
+
+
+class Change(msgspec.Struct, frozen=True):
+    path: str
+    change: str
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    identical: bool
+    changes: list[Change]
+    repo: str
+    branch: str
+    commit: str
+
+    def as_json(self) -> object:
+        return msgspec.to_builtins(self)
+
+    def plain(self) -> str:
+        word = "are identical" if self.identical else "differ"
+        lines = [f"{change.change:<9}{show_text(change.path)}" for change in self.changes]
+        return "\n".join([*lines, f"the outputs {word}; they are on {self.repo}/@{self.branch}"])
+
+
+class Rerun:
+    def __init__(self, place: Place, text: str | None) -> None:
+        self._place = place
+        self._mountpoint = os.fsencode(place.mountpoint)
+        self._replay = msgspec.convert(call(place, "replay", {"stored_command": text is None}), Replay)
+        commands = [self._moved_here(command) for command in self._replay.commands]
+        if text is not None:
+            directory = commands[-1].directory
+            if not directory or not self._can_enter(directory):
+                directory = os.getcwdb()
+            commands = [Command(os.fsencode(text), directory, commands[-1].mountpoint, None, None)]
+        self._commands = commands
+        for command in commands:
+            if not self._can_enter(command.directory):
+                raise CannotReplay(
+                    f"the command ran in {_shown(command.directory)}, which is not on this machine",
+                    hint="put the code there, or give a command with --command",
+                )
+        namespace.check()
+
+    def _moved_here(self, command: Command) -> Command:
+        """Where the recorded mount point does not exist, this one takes its place in the command."""
+        old, new = command.mountpoint, self._mountpoint
+        if not old or os.path.isdir(old):
+            return command
+        inside = is_within(command.directory, old)
+        return replace(
+            command,
+            script=command.script.replace(old + b"/", new + b"/"),
+            directory=new + command.directory[len(old) :] if inside else command.directory,
+            mountpoint=new,
+        )
+
+    def _mountpoints(self) -> tuple[bytes, ...]:
+        recorded = (command.mountpoint for command in self._replay.commands)
+        return tuple(dict.fromkeys([self._mountpoint, *filter(os.path.isdir, recorded)]))
+
+    def _in_lake(self, directory: bytes) -> bytes | None:
+        points = (point for point in self._mountpoints() if is_within(directory, point))
+        return next((directory[len(point) + 1 :] for point in points), None)
+
+    def _can_enter(self, directory: bytes) -> bool:
+        return self._in_lake(directory) is not None or os.path.isdir(directory)
+
+    def announce(self) -> None:
+        for command in self._commands:
+            say(f"command  {_shown(command.script)}\n  in     {_shown(command.directory)}")
+            if command.code_version:
+                dirty = ", with uncommitted changes" if command.code_dirty else ""
+                say(f"  code   was at {show_text(command.code_version)}{dirty}; it runs as it is now")
+        for view in self._replay.views:
+            say(show_text(f"data     {view.repo}/@{view.ref} as it was at {view.commit[:12]}"))
+        for reason in self._replay.reasons:
+            say(f"warning: the record may lack inputs: {reason.message}")
+
+    def ask(self) -> None:
+        print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.buffer.readline() if sys.stdin else b""
+        if not answer or not sys.stdin.isatty():
+            say("")
+        if answer.strip().lower() not in (b"y", b"yes"):
+            raise Declined("the command was not run")
+
+    def run(self) -> Verdict:
+        places = [(view, self._prepare(view)) for view in self._replay.views]
+        target = next(place for view, place in places if view.writable and view.repo == self._place.repo)
+        start = call(target, "head")["head"]
+        binds = [Bind(b".lakefuse", b".lakefuse", writable=True)]
+        for view, place in places:
+            binds.append(Bind(_below(place.repo, place.ref), _below(view.repo, view.ref), view.writable))
+        for command in self._commands:
+            self._execute(command, binds, target)
+        about = show_text(str(self._place.location.relative_to(self._place.mountpoint)))
+        request = {"message": f"Rerun {about}", "metadata": {"rerun_of": about}, "if_changed": True}
+        commit = call(target, "commit", request)["commit"]
+        changes = self._compare(target, start)
+        return Verdict(not changes, changes, target.repo, target.ref, commit)
+
+    def _prepare(self, view: View) -> Place:
+        """A ref that shows the recorded inputs: their commit if that will do, or else a new branch."""
+        pinned = Place(self._place.mountpoint, view.repo, view.commit)
+        if not view.writable and not view.restored:
+            return pinned
+        for number in count(1):
+            branch = pinned._replace(ref=f"rerun-{number}")
+            try:
+                call(pinned, "branch", {"name": branch.ref})
+                break
+            except NameTaken:
+                continue
+        for directory in view.directories:
+            branch._replace(path=directory).location.mkdir(parents=True, exist_ok=True)
+        for file in view.restored:
+            copy = branch._replace(path=file.path).location
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            source = pinned._replace(ref=file.commit, path=file.source).location
+            shutil.copy(source, copy)
+        call(branch, "commit", {"message": "Restore the inputs for a rerun", "if_changed": True})
+        return branch
+
+    def _execute(self, command: Command, binds: list[Bind], target: Place) -> None:
+        argv = supervisor.command(["sh", "-c", os.fsdecode(command.script)])
+        plan = Plan(self._mountpoints(), tuple(binds), command.directory, tuple(map(os.fsencode, argv)))
+        # Standard output is for the verdict.
+        if status := namespace.run(plan, stdout=sys.stderr.fileno()):
+            how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+            raise RerunFailed(f"the command {how}", hint=f"what it wrote is staged in {target.location}")
+
+    def _compare(self, target: Place, start: str) -> list[Change]:
+        recorded = self._replay.outputs
+        written = call(target, "diff", {"repo": target.repo, "ref": start})["changes"]
+        changes = []
+        for path in sorted({*recorded, *(one["path"] for one in written if one["change"] != "removed")}):
+            place = target._replace(path=path_from_json(path))
+            if path not in recorded:
+                if place.location.is_file() and not place.location.is_symlink():
+                    changes.append(Change(path, "added"))
+                continue
+            try:
+                if call(place, "content_id")["content_id"] != recorded[path]:
+                    changes.append(Change(path, "modified"))
+            except NotFound:
+                changes.append(Change(path, "removed"))
+        return changes
+
+
+def _below(repo: str, ref: str) -> bytes:
+    return os.fsencode(f"{repo}/@{ref}")
+
+
+def _shown(raw: bytes) -> str:
+    return show_text(raw.decode(errors="backslashreplace"))
