@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.stores", "tests.support.mounts"]
+pytest_plugins = ["tests.support.stores", "tests.support.mounts", "tests.support.users"]
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from tests.support.users import public, public_mounts, public_programs, users  # noqa: F401
 
 
 @pytest.fixture

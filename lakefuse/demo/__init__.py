@@ -1,0 +1,1 @@
+"""`lakefuse demo`: the main workflow on sample data, as shell commands."""

@@ -1,0 +1,62 @@
+"""Setting the demo up, and running its commands."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from lakefuse.client import find_mount
+from lakefuse.demo import tour
+from lakefuse.errors import InvalidValue, LakeError
+
+Show = Callable[[Literal["title", "command", "output"], str], None]
+
+
+def prepare(directory: Path | None) -> Path:
+    directory = Path(os.path.realpath(directory or tempfile.mkdtemp(prefix="lakefuse-demo-")))
+    directory.mkdir(parents=True, exist_ok=True)
+    if os.listdir(directory):
+        raise InvalidValue(f"{directory} is not empty", hint="give a new directory, or none")
+    (directory / "mnt").mkdir()
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(__file__).with_name("samples"), directory / "samples", ignore=skipped)
+    return directory
+
+
+def exports(directory: Path) -> list[str]:
+    """What a shell needs to carry on where the demo ends."""
+    lines = [f"export LAKEFUSE_ANCHOR={shlex.quote(f'file:{directory}/anchors.jsonl')}"]
+    if sys.prefix != sys.base_prefix and os.environ.get("VIRTUAL_ENV") != sys.prefix:
+        lines.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
+    return lines
+
+
+def run(directory: Path, show: Show) -> None:
+    try:
+        for step in tour.steps(has_attr=shutil.which("setfattr") is not None):
+            show("title", step.title)
+            for command in step.commands:
+                show("command", command)
+                show("output", _type(directory, command))
+    except BaseException:
+        if find_mount(directory / "mnt"):
+            _type(directory, "lakefuse unmount mnt")
+        raise
+
+
+def _type(directory: Path, command: str) -> str:
+    setup = [*exports(directory), f'lakefuse() {{ {shlex.quote(sys.executable)} -m lakefuse "$@"; }}']
+    # A session for each makes it a job of its own for provenance, as a typed command is.
+    done = subprocess.run(
+        ["sh", "-c", "\n".join([*setup, command])], cwd=directory, start_new_session=True, errors="replace",
+        stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    )  # fmt: skip
+    if done.returncode:
+        raise LakeError(f"the demo stopped at `{command}`:\n{done.stdout.strip()}")
+    return done.stdout.rstrip()
