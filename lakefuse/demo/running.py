@@ -29,9 +29,13 @@ def prepare(directory: Path | None) -> Path:
     return directory
 
 
+def _anchor(directory: Path) -> str:
+    return f"file:{directory}/anchors.jsonl"
+
+
 def exports(directory: Path) -> list[str]:
     """What a shell needs to carry on where the demo ends."""
-    lines = [f"export LAKEFUSE_ANCHOR={shlex.quote(f'file:{directory}/anchors.jsonl')}"]
+    lines = [f"export LAKEFUSE_ANCHOR={shlex.quote(_anchor(directory))}"]
     if sys.prefix != sys.base_prefix and os.environ.get("VIRTUAL_ENV") != sys.prefix:
         lines.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
     return lines
@@ -51,10 +55,15 @@ def run(directory: Path, show: Show) -> None:
 
 
 def _type(directory: Path, command: str) -> str:
-    setup = [*exports(directory), f'lakefuse() {{ {shlex.quote(sys.executable)} -m lakefuse "$@"; }}']
+    programs = [
+        sysconfig.get_path("scripts"),
+        os.path.dirname(os.path.abspath(sys.argv[0])),
+        *os.get_exec_path(),
+    ]
+    env = {**os.environ, "PATH": os.pathsep.join(programs), "LAKEFUSE_ANCHOR": _anchor(directory)}
     # A session for each makes it a job of its own for provenance, as a typed command is.
     done = subprocess.run(
-        ["sh", "-c", "\n".join([*setup, command])], cwd=directory, start_new_session=True, errors="replace",
+        ["bash", "-c", command], cwd=directory, env=env, start_new_session=True, errors="replace",
         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
     )  # fmt: skip
     if done.returncode:
