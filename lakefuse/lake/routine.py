@@ -1,4 +1,4 @@
-"""What a lake does unasked: follow the store, and keep staging tidy."""
+"""What a lake does unasked: follow the store, keep staging tidy, and lease what staging rests on."""
 
 import logging
 import threading
@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from lakefuse.errors import LakeError
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
+from lakefuse.upkeep.leases import LeaseKeeper
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,11 @@ class Routine:
         self.every(0.5, "tidying staging", self._tidy_staging)
         self.every(0.5, "writing checkpoints", self._checkpoint)
         self.every(0.5, "watching jobs", lambda: lake.watcher.tick())
+        self._leases: LeaseKeeper | None = None
+        if lake.state.marker is not None and not lake.options.read_only:
+            directory = lake.state.path / "leases"
+            leases = self._leases = LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, directory)
+            self.every(0.5, "renewing leases", lambda: leases.tend(lake.watcher))
 
     def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
         """Repeat `chore` until `stop`. A failure is logged when it first appears, and tried again."""
@@ -80,3 +86,9 @@ class Routine:
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
         self._pollers.shutdown(wait=False, cancel_futures=True)
+        # While a chore still waits for the store, one more request would only wait too.
+        if self._leases is not None and not any(thread.is_alive() for thread in self._threads):
+            try:
+                self._leases.renew(self._lake.watcher)
+            except (LakeError, OSError) as error:
+                log.warning("could not lease what the staged changes rest on: %s", error)

@@ -8,8 +8,6 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.units import format_size
 
-_REQUESTS = ("get", "put", "list", "delete")
-
 
 class CacheUse(msgspec.Struct):
     bytes: int
@@ -18,24 +16,31 @@ class CacheUse(msgspec.Struct):
     misses: int
 
 
+class StoreUse(msgspec.Struct):
+    get: int
+    put: int
+    list: int
+    delete: int
+    bytes_read: int
+    bytes_written: int
+
+
 class Stats(msgspec.Struct):
     """Counts run from the start of the mount."""
 
     cache: CacheUse
     staged_bytes: int
-    requests: dict[str, int]
-    bytes_read: int
-    bytes_written: int
+    store: StoreUse
     auto_anchor: dict[str, Progress]
 
     def plain(self) -> str:
-        cache = self.cache
+        cache, store = self.cache, self.store
         lines = [
             f"cache     {format_size(cache.bytes)} of {format_size(cache.limit)}, "
             f"{cache.hits:,} hits, {cache.misses:,} misses",
             f"staged    {format_size(self.staged_bytes)}",
-            "requests  " + ", ".join(f"{count:,} {kind}" for kind, count in self.requests.items()),
-            f"traffic   {format_size(self.bytes_read)} read, {format_size(self.bytes_written)} written",
+            f"requests  {store.get:,} get, {store.put:,} put, {store.list:,} list, {store.delete:,} delete",
+            f"traffic   {format_size(store.bytes_read)} read, {format_size(store.bytes_written)} written",
         ]
         for dataset, progress in self.auto_anchor.items():
             detail = progress.message or f"{progress.anchored_versions} versions"
@@ -52,8 +57,6 @@ def stats(call: Call, _: Arguments) -> Stats:
     return Stats(
         CacheUse(cache.size, cache.limit, cache.hits, cache.misses),
         lake.staging.staged_bytes(),
-        {kind: counts[kind] for kind in _REQUESTS},
-        counts["bytes_read"],
-        counts["bytes_written"],
+        StoreUse(*(counts[field] for field in StoreUse.__struct_fields__)),
         anchoring.progress() if anchoring else {},
     )

@@ -1,0 +1,204 @@
+"""Leases: how a machine tells collectors what its staged changes rest on."""
+
+import os
+import re
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from lakefuse.errors import Corrupt, StoreError, UnsupportedFormat
+from lakefuse.history import graph
+from lakefuse.history.events import RefDeleted, Time
+from lakefuse.history.repo import Repo, repo_prefix
+from lakefuse.history.store import Store
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, Entry, Id, Tree, hasher
+from lakefuse.staging.area import StagingArea
+from lakefuse.staging.database import sync_path
+from lakefuse.staging.watcher import Watcher
+from lakefuse.staging.workspace import Workspace
+from lakefuse.storage.base import MissingKey, Storage
+
+LEASE_VERSION = 1
+LIFETIME_NS = 90 * 86400 * 10**9
+"""How long a machine may stay away with staged changes, and still find all that they rest on."""
+
+_RENEWAL_NS = 86400 * 10**9
+_PAUSE = 2.0
+_PAUSE_PER_SECOND_SPENT = 200
+_HOLDER = re.compile(r"[0-9a-f]{32}")
+_checksum = hasher("lease")
+
+
+@dataclass
+class Needs:
+    """What one machine needs of one repo."""
+
+    bases: set[Id] = field(default_factory=set)
+    """Commits that changes are staged on. Each is kept with its history, as a branch's head is."""
+    inputs: set[Id] = field(default_factory=set)
+    """Commits that staged provenance names. Their own files are kept."""
+    data: set[Content | Tree] = field(default_factory=set)
+    """Staged content that lies in the store but in no base, as that of an import does."""
+
+    def __bool__(self) -> bool:
+        return bool(self.bases or self.inputs or self.data)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class Lease(_Versioned):
+    host: str
+    expires_ns: Time
+    needs: Needs
+
+
+def _directory(repo_id: str) -> str:
+    return f"{repo_prefix(repo_id)}leases/"
+
+
+def read_leases(storage: Storage, repo_id: str) -> Iterator[tuple[str, Lease]]:
+    """Each lease that has not expired, with the id of the state directory that holds it."""
+    directory = _directory(repo_id)
+    for item in list(storage.list(directory)):
+        holder = item.key[len(directory) :]
+        if _HOLDER.fullmatch(holder):
+            with suppress(MissingKey):
+                lease = _decode(item.key, storage.get(item.key))
+                if lease.expires_ns > time.time_ns():
+                    yield holder, lease
+
+
+def _decode(key: str, stored: bytes) -> Lease:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if _checksum(stored[32:]) == stored[:32]:
+            if msgspec.msgpack.decode(stored[32:], type=_Versioned).version != LEASE_VERSION:
+                raise UnsupportedFormat(f"a newer lakefuse wrote the lease {key}")
+            return msgspec.msgpack.decode(stored[32:], type=Lease)
+    raise Corrupt(f"the lease {key} is damaged", hint="delete it, then remount the machine that holds it")
+
+
+def survey(store: Store, staging: StagingArea, watcher: Watcher) -> dict[str, Needs]:
+    """This machine's needs, by repo id. What main reaches is kept for good, and so is left out."""
+    found: defaultdict[str, Needs] = defaultdict(Needs)
+    for workspace in list(staging.branches.values()):
+        if workspace.root.staged and workspace.repo_id not in store.deleted:
+            _add_workspace(store, workspace, found[workspace.repo_id])
+    for repo_id, commit in watcher.needed_commits():
+        found[repo_id].inputs.add(commit)
+    for repo_id, needs in found.items():
+        if repo_id not in store.deleted:
+            with suppress(Corrupt):
+                _drop_permanent(store.repo_by_id(repo_id), needs)
+    return {repo_id: needs for repo_id, needs in found.items() if needs}
+
+
+def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
+    with workspace.lock:
+        needs.bases.update(filter(None, (workspace.base, workspace.made_on)))
+        base = workspace.base_root
+        resting = [
+            (node.committed_path(), node.entry) for node in workspace.staged_nodes() if _is_stored(node.entry)
+        ]
+    repo = None
+    # Damage makes the lease larger than it need be, but must not keep it from being written.
+    with suppress(Corrupt):
+        repo = store.repo_by_id(workspace.repo_id)
+    for path, entry in resting:
+        committed = None
+        with suppress(Corrupt):
+            committed = trees.find(repo.objects, base, path) if repo else None
+        if not isinstance(entry.data, bytes) and (committed is None or committed.data != entry.data):
+            needs.data.add(entry.data)
+
+
+def _is_stored(entry: Entry) -> bool:
+    data = entry.data
+    if isinstance(data, Content):
+        return data.size > 0 and data.source is None
+    return isinstance(data, Tree) and data.count > 0
+
+
+def _drop_permanent(repo: Repo, needs: Needs) -> None:
+    known = repo.state.commits
+    oldest = min((known[one].number for one in needs.bases | needs.inputs if one in known), default=None)
+    for commit in graph.walk([repo.branch("main").head]):
+        if oldest is None or commit.number < oldest:
+            return
+        needs.bases.discard(commit.id)
+        needs.inputs.discard(commit.id)
+
+
+class LeaseKeeper:
+    """Keeps this machine's leases in step with its staging. With nothing to protect, it makes no request."""
+
+    def __init__(self, store: Store, staging: StagingArea, holder: str, directory: Path) -> None:
+        self._store = store
+        self._staging = staging
+        self._holder = holder
+        self._directory = directory
+        directory.mkdir(exist_ok=True)
+        # An empty file for each repo in which a lease may stand, so that a later mount can release it.
+        self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
+        self._due = 0.0
+        self._deletions = self._refs_deleted = 0
+        self._entries_seen: Counter[str] = Counter()
+
+    def tend(self, watcher: Watcher) -> None:
+        """Call it often. A survey reads all of staging, so it is rationed unless something was deleted."""
+        deletions = self._count_deletions()
+        if deletions != self._deletions or time.monotonic() >= self._due:
+            started = time.thread_time()
+            self.renew(watcher)
+            spent = time.thread_time() - started
+            self._deletions = deletions
+            self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
+
+    def _count_deletions(self) -> int:
+        for repo in list(self._store.opened.values()):
+            entries = repo.journal.entries[self._entries_seen[repo.id] :]
+            self._entries_seen[repo.id] += len(entries)
+            self._refs_deleted += sum(
+                isinstance(one, RefDeleted) for entry in entries for one in entry.events
+            )
+        return self._refs_deleted + len(self._store.deleted)
+
+    def renew(self, watcher: Watcher) -> None:
+        wanted = survey(self._store, self._staging, watcher)
+        for repo_id, needs in wanted.items():
+            before, written = self._standing.get(repo_id, (None, 0))
+            if needs != before or abs(time.time_ns() - written) > _RENEWAL_NS:
+                self._take(repo_id, needs)
+        for repo_id in self._standing.keys() - wanted.keys():
+            self._release(repo_id)
+
+    def _take(self, repo_id: str, needs: Needs) -> None:
+        if repo_id not in self._standing:
+            (self._directory / repo_id).touch()
+            sync_path(self._directory)
+        # A put that fails may still have landed.
+        self._standing[repo_id] = Needs(), 0
+        now = time.time_ns()
+        self._put(repo_id, needs, now + LIFETIME_NS)
+        self._standing[repo_id] = needs, now
+
+    def _release(self, repo_id: str) -> None:
+        self._standing[repo_id] = Needs(), 0
+        try:
+            self._store.storage.delete(_directory(repo_id) + self._holder)
+        except StoreError:
+            self._put(repo_id, Needs(), 0)  # A writer may lack the right to delete.
+        (self._directory / repo_id).unlink(missing_ok=True)
+        del self._standing[repo_id]
+
+    def _put(self, repo_id: str, needs: Needs, expires_ns: int) -> None:
+        body = msgspec.msgpack.encode(Lease(LEASE_VERSION, socket.gethostname(), expires_ns, needs))
+        self._store.storage.put(_directory(repo_id) + self._holder, _checksum(body) + body)

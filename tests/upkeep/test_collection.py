@@ -1,0 +1,218 @@
+"""What a collection keeps and frees, when nothing else is going on."""
+
+import os
+import stat
+import time
+
+import pytest
+
+from lakefuse.errors import ContentCollected, Corrupt, UnsupportedFormat
+from lakefuse.history import events
+from lakefuse.lineage.provenance.declared import write_run
+from lakefuse.lineage.provenance.records import Input, Run
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import write_bytes
+from lakefuse.objects.model import Entry
+from lakefuse.upkeep import collection
+from lakefuse.upkeep.holds import hold
+
+everywhere = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
+
+
+@everywhere
+def test_it_frees_what_no_ref_reaches_and_repacks_the_rest(world, noise):
+    one, shared, junk = world.machine(), noise(600_000), noise(900_000)
+    gone = one.commit("work", {"junk": junk, "shared": shared})
+    one.commit("main", {"copy": shared})
+    one.delete("work")
+    assert world.holding(junk) == world.holding(shared)
+    before = world.keys()
+
+    planned = one.gc(dry_run=True)
+    assert world.keys() == before
+    done = one.gc()
+
+    assert done.repos == planned.repos
+    assert len(junk) <= done.bytes_freed < len(junk) + 100
+    assert world.holding(junk) == []
+    assert len(world.holding(shared)) == 1
+    assert world.files("main") == {"copy": shared}
+    with pytest.raises(ContentCollected):
+        world.files(gone)
+    checked = one.fsck()
+    assert checked.ok
+    assert [(found.path, found.commit) for found in checked.collected] == [("junk", gone)]
+    assert [entry.action for entry in one.run("audit").entries].count("gc") == 1
+    before = world.keys()
+    assert one.gc().bytes_freed == 0
+    assert world.keys() == before
+
+
+def test_history_tags_and_both_parents_of_a_merge_stay(world, noise):
+    one, versions = world.machine(), [noise() for _ in range(4)]
+    commits = [one.commit("b", {"a": data}) for data in versions[:2]]
+    one.commit("main", {"other": b"1"})
+    one.run("merge", ref="main", source="b")
+    commits += [one.commit("b", {"a": data}) for data in versions[2:]]
+    one.branch("v1", commits[2], is_tag=True)
+    one.delete("b")
+
+    one.gc()
+
+    assert [world.files(commit)["a"] for commit in commits[:3]] == versions[:3]
+    assert world.holding(versions[3]) == []
+    one.delete("v1", is_tag=True)
+    one.gc()
+    assert world.holding(versions[2]) == []
+
+
+def test_the_grace_runs_from_the_deletion_not_from_the_commit(world, noise, monkeypatch):
+    one, data, real = world.machine(), noise(), time.time_ns
+
+    def days_later(days):
+        monkeypatch.setattr(time, "time_ns", lambda: real() + days * 86400 * 10**9)
+
+    commit = one.commit("work", {"a": data})
+    days_later(100)
+    one.delete("work")
+    one.branch("work")
+    days_later(113)
+    assert one.run("gc").bytes_freed == 0
+    assert world.files(commit) == {"a": data}
+    days_later(115)
+    one.run("gc")
+    assert world.holding(data) == []
+
+
+def test_collected_content_can_be_committed_again(world, noise):
+    one, data = world.machine(), noise(500_000)
+    old = one.abandon({"a": data})
+    one.gc()
+    one.commit("main", {"b": data})
+    one.gc()
+    assert world.files("main") == {"b": data}
+    assert world.files(old) == {"a": data}
+
+
+def test_many_small_packs_are_gathered_in_batches(world, noise, monkeypatch):
+    monkeypatch.setattr(collection, "BATCH_BYTES", 110_000)
+    one, files = world.machine(), {f"f{number}": noise() for number in range(40)}
+    for name, data in files.items():
+        one.commit("main", {name: data})
+        one.repo().tidy()
+    assert one.gc().repos[0].packs_removed == 40
+    assert len(world.keys("/packs/")) == 40 + 2
+    assert world.files("main") == files
+    assert one.fsck().ok
+
+
+def test_an_abandoned_upload_goes_only_when_it_is_old(world, noise):
+    one, data = world.machine(), noise()
+    with one.repo().writer() as writer:
+        write_bytes(writer, data)
+        writer.flush()
+    world.storage.put(f"{one.repo().prefix}packs/notes.txt", b"not a pack")
+    one.gc()
+    [key] = world.holding(data)
+    for name in world.keys("/packs/"):
+        os.utime(f"{world.url}/{name}", (0, time.time() - 7200))
+    assert one.gc(grace="3h").bytes_freed == 0
+    assert one.gc().bytes_freed > len(data)
+    assert [name.rpartition("/")[2] for name in world.keys("/packs/")] == ["notes.txt"]
+    assert bytes.fromhex(key[-32:]) in one.repo().state.packs.removed
+
+
+def test_a_hold_keeps_content_until_it_runs_out(world, noise):
+    one, lasting, brief = world.machine(), noise(), noise()
+    with one.repo().writer() as writer:
+        holds = [
+            hold(write_bytes(writer, lasting), seconds=None),
+            hold(write_bytes(writer, brief), seconds=0),
+        ]
+        one.repo().append("t", lambda _: [events.PacksAdded(tuple(writer.flush())), *holds])
+    one.gc()
+    assert world.holding(lasting) and not world.holding(brief)
+
+
+def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise, monkeypatch):
+    one, raw, middle, junk = world.machine(), noise(400_000), noise(), noise()
+
+    def derive(repo, branch, data, source_repo, commit):
+        source = one.repo(source_repo)
+        read = trees.find(source.objects, source.state.commits[bytes.fromhex(commit)].root, b"f")
+        named = Input(source.id, bytes.fromhex(commit), b"f", read.data, read.origin)
+
+        def entry(writer):
+            origin = write_run(writer.put_meta, Run(b"run"), [named])
+            return Entry(b"f", stat.S_IFREG | 0o644, write_bytes(writer, data), origin=origin)
+
+        return one.commit(branch, {"f": entry}, repo, inputs=((source.id, named.commit),))
+
+    first = one.commit("main", {"f": raw, "junk": junk}, "raw")
+    second = derive("middle", "main", middle, "raw", first)
+    derive("report", "draft", b"report", "middle", second)
+    for name in ("raw", "middle"):
+        one.run("delete_repo", name)
+
+    assert one.gc("", grace="1h").bytes_freed == 0
+    one.gc("")
+    assert world.holding(raw) and world.holding(middle) and not world.holding(junk)
+    one.delete("draft", "report")
+    one.gc("")
+    assert not world.holding(raw) and not world.holding(middle)
+
+
+def test_a_pack_with_a_damaged_survivor_is_left_alone(world, noise):
+    one, shared, junk, other = world.machine(), noise(), noise(), noise()
+    one.abandon({"shared": shared, "junk": junk})
+    one.commit("main", {"shared": shared})
+    one.abandon({"other": other})
+    [key] = world.holding(shared)
+    world.flip(key, shared)
+
+    done = one.gc()
+
+    assert not done.ok
+    assert key[-32:] in done.repos[0].problems[0]
+    assert world.holding(junk) == [key]
+    assert world.holding(other) == []
+
+
+def test_nothing_is_freed_while_a_kept_tree_is_unreadable(world, noise):
+    one = world.machine()
+    one.commit("main", {"a": noise()})
+    [tree_pack] = [pack for pack in one.repo().state.packs.recorded if pack.kind.name == "META"]
+    one.abandon({"junk": noise()})
+    world.storage.delete(one.repo().objects.locator.key(tree_pack.id))
+    before = world.keys()
+    with pytest.raises(Corrupt):
+        world.machine().gc()
+    assert world.keys() == before
+
+
+def test_lost_journal_entries_stop_every_collection_until_that_repo_is_deleted(world, noise, monkeypatch):
+    monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
+    one, junk = world.machine(), noise()
+    one.abandon({"junk": junk}, "other")
+    for number in range(5):
+        one.commit("main", {"a": noise(), str(number): b""})
+    for sequence in (2, 3, 4):
+        world.storage.delete(one.repo().journal.key(sequence))
+    two, before = world.machine(), world.keys()
+
+    with pytest.raises(Corrupt, match="in hr, journal entry 2 is missing"):
+        two.gc()
+    assert not two.gc("").ok
+    assert world.keys() == before
+    two.run("delete_repo")
+    two.gc("other")
+    assert world.holding(junk) == []
+
+
+def test_a_repo_that_needs_a_newer_collector_is_refused(world, noise):
+    one, junk = world.machine(), noise()
+    one.abandon({"junk": junk})
+    one.repo().append("t", lambda _: [events.Required(collect=("pins-v2",))])
+    with pytest.raises(UnsupportedFormat, match="pins-v2"):
+        one.gc()
+    assert world.holding(junk)

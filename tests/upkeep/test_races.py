@@ -1,0 +1,195 @@
+"""A collection beside writers, readers, another collector and a crash, with the steps forced into order."""
+
+import itertools
+
+import pytest
+
+from lakefuse.errors import ContentCollected, StoreError
+from lakefuse.history import events
+from lakefuse.lake import merges
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import write_bytes
+from lakefuse.objects.files import FileReader
+from lakefuse.upkeep import collection
+
+pytestmark = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
+
+
+def once(action):
+    waiting = [action]
+    return lambda: waiting and waiting.pop()()
+
+
+def before(machine, method, part, action):
+    """Run `action` just before the machine's first such request."""
+    real, act = getattr(machine.storage, method), once(action)
+
+    def request(key, *arguments, **options):
+        if part in key:
+            act()
+        return real(key, *arguments, **options)
+
+    setattr(machine.storage, method, request)
+
+
+def test_a_commit_that_reuses_garbage_just_before_the_entry_keeps_it(world, noise):
+    writer, collector, data, junk = world.machine(), world.machine(), noise(), noise()
+    writer.abandon({"a": data, "junk": junk})
+    before(collector, "create", "/journal/", lambda: writer.commit("main", {"b": data}))
+    collector.gc()
+    assert world.files("main") == {"b": data}
+    assert not world.holding(junk)
+    assert len(world.keys("/packs/")) == len(writer.repo().state.packs.live)
+
+
+def test_a_commit_that_counted_on_garbage_which_then_went_uploads_it(world, noise):
+    writer, collector, data = world.machine(), world.machine(), noise()
+    writer.abandon({"a": data})
+
+    def collect():
+        collector.gc()
+        assert not world.holding(data)
+
+    writer.commit("main", {"b": data}, before_landing=once(collect))
+    assert world.files("main") == {"b": data}
+    assert collector.fsck().ok
+
+
+def test_a_slow_commit_whose_packs_were_taken_for_orphans_uploads_again(world, noise, monkeypatch):
+    monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
+    writer, collector, data, freed = world.machine(), world.machine(), noise(), []
+    writer.commit("main", {"a": data}, before_landing=once(lambda: freed.append(collector.gc().bytes_freed)))
+    assert freed[0] > len(data)
+    assert world.files("main") == {"a": data}
+
+
+def test_an_orphan_that_lands_just_before_the_entry_stays(world, noise, monkeypatch):
+    monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
+    writer, collector, data = world.machine(), world.machine(), noise()
+    with writer.repo().writer() as slow:
+        write_bytes(slow, data)
+        added = events.PacksAdded(tuple(slow.flush()))
+
+    def land():
+        writer.repo().append("t", lambda _: [added])
+        writer.commit("main", {"a": data})
+
+    before(collector, "create", "/journal/", land)
+    collector.gc()
+    assert world.files("main") == {"a": data}
+
+
+def test_a_branch_made_at_an_old_commit_just_before_the_entry_keeps_it(world, noise):
+    writer, collector, data = world.machine(), world.machine(), noise()
+    old = writer.abandon({"a": data})
+    before(collector, "create", "/journal/", lambda: writer.branch("rescued", old))
+    assert collector.gc().bytes_freed == 0
+    assert world.files("rescued") == {"a": data}
+
+
+def test_a_branch_at_a_commit_that_was_collected_a_moment_before_is_refused(world, noise):
+    writer, collector = world.machine(), world.machine()
+    old = writer.abandon({"a": noise()})
+    before(writer, "create", "/journal/", collector.gc)
+    with pytest.raises(ContentCollected):
+        writer.branch("rescued", old)
+    assert "rescued" not in writer.repo().state.refs
+
+
+def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(world, noise, monkeypatch):
+    writer, collector = world.machine(), world.machine()
+    writer.commit("work", {"a": noise()})
+    interfere, real = once(lambda: (collector.delete("work"), collector.gc())), merges.checked
+    monkeypatch.setattr(merges, "checked", lambda *given, **named: (interfere(), real(*given, **named))[1])
+    with pytest.raises(ContentCollected):
+        writer.run("merge", ref="main", source="work")
+    assert world.files("main") == {}
+
+
+def test_a_reader_carries_on_when_its_pack_is_repacked(world, noise):
+    collector, data = world.machine(), noise(3 << 20)
+    collector.abandon({"a": data, "junk": noise()})
+    collector.commit("main", {"a": data})
+    repo = world.machine().repo()
+    reader = FileReader(repo.objects, trees.find(repo.objects, repo.branch("main").head.root, b"a").data)
+    assert reader.read(0, 1000) == data[:1000]
+    old = world.holding(data)
+    collector.gc()
+    assert world.holding(data) != old
+    assert reader.read(0, len(data)) == data
+
+
+@pytest.mark.parametrize("moment", [("get", "/packs/"), ("create", "/journal/"), ("delete", "/packs/")])
+def test_two_collectors_leave_one_copy(world, noise, moment):
+    first, second, data, junk = world.machine(), world.machine(), noise(), noise()
+    second.abandon({"a": data, "junk": junk})
+    second.commit("main", {"a": data})
+    before(first, *moment, second.gc)
+    assert first.gc().ok
+    assert (len(world.holding(data)), world.holding(junk)) == (1, [])
+    assert world.files("main") == {"a": data}
+    assert first.fsck().ok
+
+
+def test_fsck_beside_a_collection_finds_no_damage(world, noise):
+    checker, collector, data = world.machine(), world.machine(), noise()
+    collector.abandon({"a": data, "junk": noise()})
+    collector.commit("main", {"a": data})
+    before(checker, "list", "/packs/", collector.gc)
+    checked = checker.fsck()
+    assert checked.ok
+    assert [found.path for found in checked.collected] == ["junk"]
+
+
+class Crash:
+    """From the nth write on, the store is out of reach. With `lands`, that write still arrives."""
+
+    def __init__(self, storage, nth, lands):
+        self.has_happened = False
+        self._writes = itertools.count(1)
+        self._nth, self._lands = nth, lands
+        for method in ("get", "list", "put", "create", "delete"):
+            setattr(storage, method, self._wrap(getattr(storage, method), method not in ("get", "list")))
+
+    def _wrap(self, real, is_write):
+        def request(*arguments):
+            if not self.has_happened and is_write and next(self._writes) == self._nth:
+                self.has_happened = True
+                if self._lands:
+                    real(*arguments)
+            if self.has_happened:
+                raise StoreError("crashed")
+            return real(*arguments)
+
+        return request
+
+
+@pytest.mark.parametrize("lands", [False, True])
+def test_a_crash_at_any_write_loses_nothing_and_the_next_run_finishes(world, noise, monkeypatch, lands):
+    monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
+    survivor = world.machine()
+    for nth in itertools.count(1):
+        name, data, junk, stray = f"r{nth}", noise(), noise(), noise()
+        survivor.abandon({"a": data, "junk": junk}, name)
+        survivor.commit("main", {"a": data}, name)
+        with survivor.repo(name).writer() as writer:
+            write_bytes(writer, stray)
+            writer.flush()
+        doomed = world.machine()
+        doomed.store.require_writable()
+        crash = Crash(doomed.storage, nth, lands)
+        try:
+            doomed.gc(name)
+        except StoreError:
+            assert crash.has_happened
+        assert world.files("main", name) == {"a": data}
+        assert survivor.fsck(name).ok
+        survivor.gc(name)
+        repo = survivor.repo(name)
+        packs = {key: world.storage.get(key) for key in world.keys(f"{repo.prefix}packs/")}
+        assert [sum(one in pack for pack in packs.values()) for one in (data, junk, stray)] == [1, 0, 0]
+        assert len(packs) == len(repo.state.packs.live)
+        if not crash.has_happened:
+            break
+    # For the orphan an entry and a deletion; then two packs, an entry and a deletion.
+    assert nth == 7
