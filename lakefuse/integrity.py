@@ -1,6 +1,9 @@
 """Anchoring and verifying a dataset. Both run in the caller's process, with the caller's anchor and key."""
 
 import os
+import re
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -73,13 +76,13 @@ class _Witness:
         if isinstance(dataset, Unmounted):
             return self._read(open_storage(dataset.store, endpoint_url=dataset.endpoint_url))
         daemon = call(dataset, "daemon")
-        try:
-            storage = open_storage(daemon["store"], endpoint_url=daemon["endpoint_url"])
-            # With other settings than the mount's, the same address can lead to another lake.
-            if read_format(storage).lake == daemon["lake"]:
-                return self._read(storage)
-        except (StoreError, MountError, MissingExtra, Corrupt):
-            pass
+        # Our credentials must not go to a server that another user chose.
+        if daemon["endpoint_url"] is None or _is_ours(dataset.mountpoint):
+            with suppress(StoreError, MountError, MissingExtra, Corrupt):
+                storage = open_storage(daemon["store"], endpoint_url=daemon["endpoint_url"])
+                # With other settings than the mount's, the same address can lead to another lake.
+                if read_format(storage).lake == daemon["lake"]:
+                    return self._read(storage)
         found = call(dataset, "evidence", {"read_content": self._read_content}, self._progress)
         self.read_by = "mount"
         return msgspec.convert(found, Evidence)
@@ -89,3 +92,10 @@ class _Witness:
         found = examine(storage, repo, path, read_content=self._read_content, progress=self._progress)
         self.read_by = "client"
         return found
+
+
+def _is_ours(mountpoint: Path) -> bool:
+    """By the kernel's word, since the daemon could give any answer."""
+    device = mountpoint.stat().st_dev
+    row = rb"^\d+ \d+ %d:%d .*[ ,]user_id=%d,\S*$" % (os.major(device), os.minor(device), os.geteuid())
+    return bool(re.search(row, Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE))

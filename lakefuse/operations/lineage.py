@@ -4,16 +4,19 @@ import hashlib
 import math
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Annotated
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from lakefuse.errors import Corrupt, NotFound
+from lakefuse.errors import ContentCollected, Corrupt, NotFound, StoreError
+from lakefuse.history import graph
 from lakefuse.history.repo import Repo
 from lakefuse.lineage.family.canonical import canonical
+from lakefuse.lineage.family.content_check import ContentCheck
 from lakefuse.lineage.family.descriptions import Descriptions
 from lakefuse.lineage.family.examination import examine
 from lakefuse.lineage.family.listing import DescribedVersion, Lineage
@@ -37,7 +40,10 @@ def _members(call: Call) -> list[Member]:
     """Empty for a dataset that is only staged."""
     if call.ref:
         call.require_sight()
-    members = _family(call.repo, call.path).catch_up(call.repo.state.order)
+    repo = call.repo
+    with suppress(StoreError):
+        repo.refresh()
+    members = _family(repo, call.path).catch_up(repo.state.order)
     if not members and not (call.ref and call.entry_at(call.path)):
         raise NotFound(
             f"no branch of {call.repo.name} has ever had {show_path(call.path)}", hint="check the path"
@@ -106,8 +112,20 @@ def versions(call: Call, arguments: VersionsArguments) -> Commits:
             raise NotFound(f"{name} has no version {label!r}", hint=hint)
         if member.entry is None:
             raise NotFound(f"version {member.version.label} of {name} is its deletion", hint="choose another")
+        _require_content(call, member)
         commits.append(member.commit.hex)
     return Commits(commits)
+
+
+def _require_content(call: Call, member: Member) -> None:
+    """Through the mount, collected content is a bare I/O error."""
+    state = call.repo.state
+    if state.packs.removed and member.commit not in graph.walk(ref.head for ref in list(state.refs.values())):
+        try:
+            ContentCheck(call.repo.objects, call.progress).locate(member.entry)
+        except ContentCollected:
+            version = f"version {member.version.label} of {show_path(call.path)}"
+            raise ContentCollected(f"the content of {version} was collected") from None
 
 
 class Canonical(msgspec.Struct):
@@ -120,7 +138,6 @@ class Canonical(msgspec.Struct):
 
 @operation("canonical", "command", Arguments, Canonical.plain)
 def canonical_form(call: Call, _: Arguments) -> Canonical:
-    call.repo.refresh()
     members = _members(call)
     Sight(call).require_all(members)
     form = canonical(family_tree(call.repo.name, call.repo.id, call.path, members))
@@ -131,7 +148,7 @@ class EvidenceArguments(Arguments, frozen=True, kw_only=True):
     read_content: bool
 
 
-@operation("evidence", "command", EvidenceArguments, lambda found: found.store)
+@operation("evidence", "command", EvidenceArguments, attrgetter("store"))
 def evidence(call: Call, arguments: EvidenceArguments) -> Evidence:
     """Read the store afresh for a client that cannot. The client keeps its anchor to itself."""
     while not _examining.acquire(timeout=0.25):
@@ -146,8 +163,11 @@ def evidence(call: Call, arguments: EvidenceArguments) -> Evidence:
     if call.lake.guard.is_owner(call.caller.uid) or not found.tree.repo_id:
         return found
     try:
-        call.repo.refresh()
-        Sight(call).require_all(_family(call.repo, call.path).catch_up(call.repo.state.order))
+        repo = call.repo
+        # A journal that was rewritten does not follow from what this mount has read.
+        with suppress(Corrupt):
+            repo.refresh()
+        Sight(call).require_all(_family(repo, call.path).catch_up(repo.state.order))
     except Corrupt:
         if found.damage is None:
             raise

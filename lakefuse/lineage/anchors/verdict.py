@@ -45,7 +45,7 @@ def verify(
     """Give a verdict on a dataset. `examine` must read the store itself."""
     try:
         report = Inquiry(anchor, repo, path, examine).report()
-    except LakeError as error:
+    except (LakeError, OSError) as error:
         return could_not_check(anchor.address, error)
     if strict and report.verdict is Verdict.VERIFIED and report.unanchored_versions:
         return msgspec.structs.replace(report, verdict=Verdict.NOT_ANCHORED)
@@ -99,6 +99,8 @@ class Inquiry:
             return self._report(Verdict.TAMPERED, damage.message, newest, proven, damage.version)
         if newest is None:
             message = "this dataset has no record in the anchor"
+            if not self.evidence.tree.versions:
+                message += ", and no committed version"
             if self._named:
                 message += "; it holds one of the same name, but for a different repo in a different store"
             return self._report(Verdict.NOT_ANCHORED, message, None, 0)
@@ -111,6 +113,8 @@ class Inquiry:
         message = f"{_versions(proven)} as anchored at {newest.time}"
         if later:
             message += f"; {_versions(later)} newer than the anchor"
+        if self.evidence.collected:
+            message += "; content that only deleted refs reached has been collected"
         return self._report(Verdict.VERIFIED, message, newest, proven)
 
     def _tree_differs(self, record: Record, proven: int) -> Report:

@@ -74,13 +74,22 @@ def _as_table(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -
 
 
 def _stored_table(objects: Objects, path: bytes, entry: Entry) -> StoredTable | None:
-    found = list(islice(walk(objects, entry), MAX_FILES + 1))
-    files = [(os.fsdecode(below), one.data) for below, one in found if isinstance(one.data, Content)]
+    files = []
+    for count, (below, found) in enumerate(walk(objects, entry)):
+        if count > MAX_FILES:
+            return None
+        if isinstance(found.data, Content):
+            if below and not _belongs_in_table(os.fsdecode(below)):
+                return None
+            files.append((os.fsdecode(below), found.data))
     stored = StoredTable(show_path(path), files)
+    return stored if tables.is_table(stored.opened(lambda _: Path())) else None
+
+
+def _belongs_in_table(name: str) -> bool:
+    """A plain directory of CSV files is more often several tables than one."""
     try:
-        table = stored.opened(lambda _: Path())
+        parts = tables.Table.of("", [tables.Part(name, Path())]).parts
     except tables.NotATable:
-        return None
-    # A plain directory of CSV files is more often several tables than one.
-    is_one = not table.directory or all(p.partition or p.name.startswith("part-") for p in table.parts)
-    return stored if len(found) <= MAX_FILES and is_one and tables.is_table(table) else None
+        return False
+    return all(tables.is_table_name(name) and (part.partition or name.startswith("part-")) for part in parts)

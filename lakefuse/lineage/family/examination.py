@@ -1,7 +1,7 @@
 """A dataset's family tree read from the store itself, trusting nothing that this machine remembers."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,20 +13,16 @@ from lakefuse.history.journal import Journal, decode_entry
 from lakefuse.history.repo import repo_prefix
 from lakefuse.history.state import Recorded, RepoState
 from lakefuse.history.store import Store
+from lakefuse.lineage.family.content_check import BATCH_BYTES, ContentCheck, Progress
 from lakefuse.lineage.family.model import Damage, Evidence
 from lakefuse.lineage.family.tracing import Family, Member, family_tree
 from lakefuse.objects import trees
-from lakefuse.objects.chunks import Piece, pieces
-from lakefuse.objects.model import Content, Entry, Tree, same
-from lakefuse.objects.packs import Kind
+from lakefuse.objects.model import Entry, same
 from lakefuse.objects.store import Local, Objects
 from lakefuse.storage.base import MissingKey, Storage
 
-_BATCH_BYTES = 16 << 20
-_CACHE_BYTES = 8 * _BATCH_BYTES
+_CACHE_BYTES = 8 * BATCH_BYTES
 """It starts empty, and only lets chunks be fetched many to a request."""
-
-Progress = Callable[[str, int, int | None], None]
 
 
 def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, progress: Progress) -> Evidence:
@@ -45,9 +41,8 @@ def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, pro
                 return Evidence(storage.url, family_tree(name, "", path, []), (), damage_to_lake)
             repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
             found = repo.run(read_content, progress) or damage_to_lake
-            return Evidence(
-                storage.url, family_tree(name, repo_id, path, repo.family.members), repo.hashes, found
-            )
+            tree = family_tree(name, repo_id, path, repo.family.members)
+            return Evidence(storage.url, tree, repo.hashes, found, repo.met_collected)
 
 
 class _CheckedJournal:
@@ -98,6 +93,7 @@ class _Examination:
         self._objects = Objects(storage, prefix, self._state.packs, local, self._journal.catch_up)
         self._commits = self._state.order.copy()
         self.hashes = tuple(digest.hex() for digest in self._journal.hashes)
+        self.met_collected = False
         self.family = Family(self._objects, path)
 
     def _apply(self, entry: JournalEntry) -> None:
@@ -134,7 +130,7 @@ class _Examination:
                     raise Corrupt("it changes the dataset, but its tree's digest says that it does not")
 
     def _check_content(self, progress: Progress) -> Damage | None:
-        content = _ContentCheck(self._objects, progress)
+        content = ContentCheck(self._objects, progress)
         collectable = self._collectable()
         # Versions share chunks, each of which is read once, so those that may lack none go first.
         for member in sorted(self.family.members, key=lambda member: member.commit in collectable):
@@ -145,6 +141,7 @@ class _Examination:
             except ContentCollected:
                 if member.commit not in self._collectable():
                     return _damage_to(member, "it is marked as collected, though a ref has always reached it")
+        self.met_collected = content.met_collected
         return None
 
     def _collectable(self) -> set[Recorded]:
@@ -166,59 +163,3 @@ class _Examination:
 def _damage_to(member: Member, cause: str) -> Damage:
     label = member.version.label
     return Damage(f"the content of version {label} is damaged: {cause}", label)
-
-
-class _ContentCheck:
-    """Reads objects, which checks them against their ids. Imported files are not in the store."""
-
-    def __init__(self, objects: Objects, progress: Progress) -> None:
-        self._objects = objects
-        self._progress = progress
-        self._bytes = 0
-        self._walked: set[object] = set()
-        self._chunks: set[bytes] = set()
-
-    def check(self, entry: Entry | None, may_be_collected: bool) -> None:
-        batch: list[Piece] = []
-        size = 0
-        for piece in self._new_pieces(entry):
-            batch.append(piece)
-            size += piece.end - piece.start + 4096
-            if size >= _BATCH_BYTES:
-                self._read(batch, may_be_collected)
-                batch, size = [], 0
-        self._read(batch, may_be_collected)
-
-    def _new_pieces(self, entry: Entry | None) -> Iterable[Piece]:
-        waiting = [entry.data] if entry else []
-        while waiting:
-            data = waiting.pop()
-            if data in self._walked:
-                continue
-            self._walked.add(data)
-            if isinstance(data, Tree):
-                node = trees.load_node(self._objects, data)
-                waiting += reversed(
-                    [*(one.data for one in node.entries), *(one.tree for one in node.children)]
-                )
-            elif isinstance(data, Content):
-                for piece in pieces(self._objects, data):
-                    if piece.id not in self._chunks:
-                        self._chunks.add(piece.id)
-                        yield piece
-
-    def _read(self, batch: list[Piece], may_be_collected: bool) -> None:
-        def is_gone(piece: Piece) -> bool:
-            # A failed read asks the store again, so skip the chunks that the index knows are collected.
-            return may_be_collected and bool(self._objects.locator.known(piece.id, Kind.COLLECTED))
-
-        self._progress("checking bytes", self._bytes, None)
-        self._bytes += sum(piece.end - piece.start for piece in batch)
-        self._objects.prefetch(piece.id for piece in batch if not is_gone(piece))
-        for piece in batch:
-            try:
-                if not is_gone(piece):
-                    self._objects.read(piece.id, Kind.DATA, neighbours=False)
-            except ContentCollected:
-                if not may_be_collected:
-                    raise

@@ -51,5 +51,7 @@ class Evidence(msgspec.Struct, frozen=True):
     journal: tuple[str, ...]
     """The hash of each entry of the repo's journal."""
     damage: Damage | None = None
+    collected: bool = False
+    """Some of the content was removed by garbage collection, and so could not be checked."""
     withheld: bool = False
     """The versions are left out, as the damage keeps the mount from telling who may see them."""

@@ -10,7 +10,7 @@ from lakefuse.lineage.family.descent import Descent
 from lakefuse.lineage.family.model import FamilyTree, Version
 from lakefuse.names import path_to_json
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader, meta_id
+from lakefuse.objects.model import Entry, Reader
 from lakefuse.units import format_time
 
 
@@ -77,7 +77,7 @@ class Family:
             time=format_time(commit.commit.time_ns),
             activity=node.activity,
             message=commit.commit.message,
-            content_id=_content_id(entry) if entry else None,
+            content_id=entry.content_id if entry else None,
         )
         parents = tuple(self.members[parent.index] for parent in node.parents)
         self.members.append(Member(version, commit, entry, parents, self._first_with.get(state)))
@@ -86,9 +86,3 @@ class Family:
 
 def family_tree(name: str, repo_id: str, path: bytes, members: Sequence[Member]) -> FamilyTree:
     return FamilyTree(name, repo_id, path_to_json(path), tuple(member.version for member in members))
-
-
-def _content_id(entry: Entry) -> str:
-    if isinstance(entry.data, Content):
-        return entry.data.content_id
-    return (meta_id(b"symlink " + entry.data) if isinstance(entry.data, bytes) else entry.fingerprint).hex()
