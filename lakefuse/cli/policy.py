@@ -10,6 +10,7 @@ from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, report, say
 from lakefuse.client import call, locate
 from lakefuse.errors import InvalidValue
+from lakefuse.names import show_text
 
 
 @command("config", "lakefuse config /mnt/hr > settings.toml\nlakefuse config /mnt/hr settings.toml")
@@ -28,7 +29,7 @@ def config(repo_path: str, file: str | None, as_json: bool) -> None:
     else:
         say("replaced the settings" if answer["changed"] else "the settings are unchanged")
     for warning in answer["warnings"]:
-        say(f"warning: {warning}")
+        say(f"warning: {show_text(warning)}")
 
 
 def _read_settings(file: str) -> str:

@@ -80,6 +80,9 @@ class Permissions:
                 _require(is_a_way or rules.may_read(caller, path))
             if wanted & os.W_OK:
                 _require(rules.may_write(caller, path))
+        elif self._is_shared and not node.is_attached and self._guard.rules(node.workspace.repo, context.uid):
+            # A deleted file has no path to judge by, but /proc/self/fd can still open it.
+            _require(node.access.uid == context.uid)
 
     def alter(self, node: Node, context: RequestContext, uid: int | None = None) -> None:
         """Change a node's attributes, with `uid` as its new owner."""

@@ -10,9 +10,9 @@ from lakefuse.errors import AccessDenied, InvalidValue, ReadOnly
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
-from lakefuse.lake.commits import Progress
 from lakefuse.lake.lake import Lake
-from lakefuse.names import show_path, split_path
+from lakefuse.lake.landing import Progress, no_progress
+from lakefuse.names import is_within, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, is_directory
 from lakefuse.staging.workspace import Workspace
@@ -29,7 +29,7 @@ class Call:
     path: bytes = b""
     view: Workspace | None = None
     """Set where the request came through a ref's directory, which may since have moved or gone."""
-    progress: Progress = lambda step, done, total: None
+    progress: Progress = no_progress
 
     @cached_property
     def repo(self) -> Repo:
@@ -84,7 +84,24 @@ class Call:
             is_a_way = is_directory(self.entry_at(path)) and rules.may_enter(caller, path)
             if not is_a_way:
                 return False
-        return self._may_enter(b"/".join(split_path(path)[:-1]))
+        parent = b"/".join(split_path(path)[:-1])
+        return self._may_enter(parent) and (path == self.path or self._may_list(parent))
+
+    @cached_property
+    def _listed(self) -> dict[bytes, bool]:
+        return {}
+
+    def _may_list(self, directory: bytes) -> bool:
+        """Names below the call's own path are news to the caller, so it takes the right to list them."""
+        if not is_within(directory, self.path):
+            return True
+        if directory not in self._listed:
+            self._listed[directory] = (
+                self._admits(directory, os.R_OK) and self._may_list(directory.rpartition(b"/")[0])
+                if directory
+                else self.lake.guard.admits(self.access, self.caller, os.R_OK)
+            )
+        return self._listed[directory]
 
     @cached_property
     def _entered(self) -> dict[bytes, bool]:
@@ -110,4 +127,12 @@ class Call:
         if not self.may_see(self.path) or (of_content and self.path and not self._admits(self.path, os.R_OK)):
             raise AccessDenied(
                 f"{self.caller.login} may not read {show_path(self.path)}", hint="ask the repo's admins"
+            )
+
+    def require_way(self) -> None:
+        """Refuse a caller whom the directories above the path keep out, whether or not it exists."""
+        guard, parent = self.lake.guard, self.path.rpartition(b"/")[0]
+        if not guard.is_owner(self.caller.uid) and not self._may_enter(parent):
+            raise AccessDenied(
+                f"{self.caller.login} may not enter {show_path(parent)}", hint="ask its owner to chmod it"
             )

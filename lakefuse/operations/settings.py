@@ -2,13 +2,23 @@
 
 import grp
 import pwd
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 
 import msgspec
 
+from lakefuse.globs import Glob
 from lakefuse.history import events
+from lakefuse.history.repo import Repo
+from lakefuse.names import join_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Entry, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.policy.settings import Settings, parse_settings
+
+_PATHS_SEARCHED = 10_000
 
 
 class ConfigArguments(Arguments, frozen=True, kw_only=True):
@@ -31,20 +41,28 @@ def config(call: Call, arguments: ConfigArguments) -> Config:
     repo.refresh()
     if text is None:
         return Config(repo.state.settings)
+    require_admin = partial(call.lake.guard.require_admin, repo, call.caller, "change its settings")
+    require_admin()
     settings = parse_settings(text)
 
     def decide(_: int) -> list[events.Event]:
-        # Here, so that an admin who has just been removed on another mount is refused.
-        call.lake.guard.require_admin(repo, call.caller, "change its settings")
+        require_admin()  # Another mount may have removed this admin meanwhile.
         return [] if text == repo.state.settings else [events.Configured(text)]
 
+    warnings = _warnings(repo, settings, call.lake.options.allow_hooks)
     changed = repo.append(call.caller.committer, decide) is not None
-    return Config(text, changed, _warnings(settings, call.lake.options.allow_hooks))
+    if changed and settings == Settings():
+        warnings.append("these settings are empty, so nothing is protected, checked or hidden")
+    return Config(text, changed, warnings)
 
 
-def _warnings(settings: Settings, allow_hooks: bool) -> list[str]:
-    """What looks wrong from here, but may be right on another machine."""
+def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
+    """What looks wrong from here, but may be right on another machine or another day."""
     found = [f"this machine has no {name!r}" for name in sorted(settings.principals) if not _exists(name)]
+    globs = dict.fromkeys(glob for rule in settings.access.rules for glob in rule.paths)
+    found += [
+        f"the rule for {glob.text!r} covers nothing on main yet" for glob in globs if _is_idle(repo, glob)
+    ]
     if not allow_hooks:
         found += [
             f"this mount lacks --allow-hooks, so the check {check.name!r} refuses whatever it guards here"
@@ -52,6 +70,19 @@ def _warnings(settings: Settings, allow_hooks: bool) -> list[str]:
             if check.command or check.url
         ]
     return found
+
+
+def _is_idle(repo: Repo, glob: Glob) -> bool:
+    """A misspelt rule hides nothing, and nothing else would say so."""
+
+    def candidates(directory: Entry, path: bytes) -> Iterator[bytes]:
+        for entry in trees.entries(repo.objects, tree_of(directory)) if glob.may_match_below(path) else ():
+            yield (below := join_path(path, entry.name))
+            yield from candidates(entry, below)
+
+    paths = candidates(repo.branch("main").head.root, b"")
+    is_used = glob.covers(b"") or any(map(glob.covers, islice(paths, _PATHS_SEARCHED)))
+    return not is_used and next(paths, None) is None
 
 
 def _exists(principal: str) -> bool:

@@ -5,7 +5,6 @@ a thread that waited on its own mount could hold what the mount needs in order t
 """
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
@@ -18,6 +17,7 @@ import msgspec
 from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused
 from lakefuse.globs import Glob
+from lakefuse.names import path_to_json
 from lakefuse.policy import table_checks
 from lakefuse.policy.hooks import CannotRun, Outcome, post, run_command, run_process
 from lakefuse.policy.settings import Check, Settings
@@ -175,7 +175,9 @@ class _Review:
 
     def _payload(self, check: Check) -> bytes:
         proposal = self._proposal
-        changes = [{"path": _json_path(path), "change": change} for path, change in self._changes_for(check)]
+        changes = [
+            {"path": path_to_json(path), "change": change} for path, change in self._changes_for(check)
+        ]
         return msgspec.json.encode(
             {
                 "version": _PAYLOAD_VERSION,
@@ -223,8 +225,3 @@ def _ending(outcome: Outcome) -> str:
 
 def _with_output(cause: str, output: str) -> str:
     return f"{cause}: {output}" if output else cause
-
-
-def _json_path(path: bytes) -> str:
-    text = path.decode("utf-8", "surrogateescape")
-    return re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", text)

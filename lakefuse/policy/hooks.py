@@ -78,20 +78,22 @@ def run_process(
             )
     except OSError as error:
         raise CannotRun(f"its process did not start: {error.strerror}") from error
-    with process:
-        try:
-            output = _await_exit(process, timeout)
-        finally:
-            # The child is not reaped yet, so its id cannot have passed to another group.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+    assert process.stdout is not None
+    try:
+        output = _await_exit(process, process.stdout.fileno(), timeout)
+    finally:
+        # The child is not reaped yet, so its id cannot have passed to another group.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.stdout.close()
+        if process.poll() is None:
+            # It may be waiting, beyond the reach of signals, for a lock that this action's caller holds.
+            threading.Thread(target=process.wait, name="check-reaper", daemon=True).start()
     return Outcome(process.returncode, _printable(output))
 
 
-def _await_exit(process: subprocess.Popen[bytes], timeout: float) -> bytes:
+def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> bytes:
     """Waits for the exit, not for the pipe to close: a process left in the background may hold it."""
-    assert process.stdout is not None
-    pipe = process.stdout.fileno()
     poller = select.poll()
     poller.register(pipe, select.POLLIN)
     deadline = time.monotonic() + timeout

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -33,15 +34,20 @@ class Folder:
     modes: dict[str, int] = field(default_factory=dict)
     """Of the files whose mode is not 0o644."""
 
+    def every_file(self) -> Iterator[Listed]:
+        yield from self.files.values()
+        for folder in self.folders.values():
+            yield from folder.every_file()
+
 
 class Listing(NamedTuple):
     root: Folder
     skipped: list[Skipped]
 
 
-def list_source(place: Place, reader: Caller | None) -> Listing:
+def list_source(place: Place, reader: Caller | None, on_progress: Callable[[int], None]) -> Listing:
     """Reads no content. `reader` is the importing user, unless that is the daemon's own."""
-    builder = _Builder()
+    builder = _Builder(on_progress)
     if isinstance(place.storage, LocalStorage):
         _list_directory(builder, place, place.storage, reader)
     else:
@@ -83,6 +89,7 @@ def _list_directory(builder: "_Builder", place: Place, storage: LocalStorage, re
             raise InvalidValue(f"{place.url} is not a directory", hint="copy a single file in with cp")
         if not readable(status, _BROWSE if directory == inside else os.X_OK):
             raise AccessDenied(f"you may not read {place.url}")
+    builder.add_folder("", _folder_mode(status.st_mode))
 
     start = len(place.prefix)
     prune = set(place.excluded)
@@ -96,7 +103,7 @@ def _list_directory(builder: "_Builder", place: Place, storage: LocalStorage, re
         elif full_key in prune:
             continue
         elif stat.S_ISDIR(mode) and readable(status, _BROWSE):
-            if not builder.add_folder(f"{key}/", 0o755 if mode & 0o055 == 0o055 else 0o700):
+            if not builder.add_folder(f"{key}/", _folder_mode(mode)):
                 prune.add(full_key)
         else:
             prune.add(full_key)
@@ -105,13 +112,22 @@ def _list_directory(builder: "_Builder", place: Place, storage: LocalStorage, re
             builder.skipped.append(Skipped(key, reason))
 
 
+def _folder_mode(mode: int) -> int:
+    return 0o755 if mode & 0o055 == 0o055 else 0o700
+
+
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, on_progress: Callable[[int], None]) -> None:
+        self._on_progress = on_progress
+        self._count = 0
         self.skipped: list[Skipped] = []
         self._folders = {"": Folder()}
         """By key, with its final slash."""
 
     def add_file(self, key: str, listed: Listed, mode: int = 0o644) -> None:
+        self._count += 1
+        if not self._count % 1000:
+            self._on_progress(self._count)
         cut = key.rfind("/") + 1
         name = key[cut:]
         fault = _fault(name)

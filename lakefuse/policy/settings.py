@@ -199,7 +199,7 @@ class _Table:
     def branches(self, key: str, *, may_be_empty: bool = False) -> tuple[Glob, ...] | None:
         globs = self.globs(key, may_be_empty=may_be_empty)
         for glob in globs or ():
-            if re.search(r"[@/,~]", glob.text):
+            if re.search(r"[@/,~:\s]", glob.text) or not glob.text.isprintable():
                 hint = 'list names without the @, as in ["main", "release-*"]'
                 raise self.mistake(key, f"has {glob.text!r}, which cannot match a branch", hint)
         return globs

@@ -65,7 +65,7 @@ class Sources:
         root = source if is_owner else _outermost(self._shared, source)
         if root is None:
             raise AccessDenied(
-                f"only the mount's owner may import from {source}",
+                "only the mount's owner may import from there",
                 hint="copy the files in with cp, or ask the owner to mount with --allow-source",
             )
         prefix = _key(root, source)

@@ -1,0 +1,194 @@
+"""Staging a bucket's prefix or a directory as one stored tree, with no staging node for each file."""
+
+import os
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.blocking import run_locked
+from lakefuse.errors import Busy, InvalidName, InvalidValue, StagedChanges
+from lakefuse.history import events
+from lakefuse.history.diff import diff
+from lakefuse.history.events import Access
+from lakefuse.history.publish import PacksCollected
+from lakefuse.lake.landing import acting_on, conflict, with_writer
+from lakefuse.names import CONTROL_DIRECTORY, path_to_json, show_path, show_text, split_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, Entry, Writer, tree_of
+from lakefuse.objects.writer import PackWriter
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.policy.copying import copy_files
+from lakefuse.policy.importing import Importer
+from lakefuse.policy.listing import Folder, Listing, Skipped, list_source
+from lakefuse.staging import transitions
+from lakefuse.staging.nodes import Directory
+from lakefuse.staging.workspace import Workspace
+from lakefuse.upkeep.holds import hold
+
+_SKIPPED_SHOWN = 20
+_Outline = tuple[Entry, dict[bytes, "_Outline | Entry | None"]]
+"""A directory's entry, and what is staged over its tree."""
+
+
+class ImportArguments(Arguments, frozen=True, kw_only=True):
+    url: str
+    copy: bool = False
+
+
+class SkippedKey(msgspec.Struct, gc=False):
+    key: str
+    reason: str
+
+
+class Imported(msgspec.Struct):
+    source: str
+    added: int
+    modified: int
+    removed: int
+    unchanged: int
+    skipped: list[SkippedKey]
+
+    def plain(self) -> str:
+        counts = f"{self.added} added, {self.modified} modified, {self.removed} removed"
+        lines = [f"imported {self.source}: {counts}, {self.unchanged} unchanged"]
+        lines += [f"skipped {one.key}: {one.reason}" for one in self.skipped[:_SKIPPED_SHOWN]]
+        if len(self.skipped) > _SKIPPED_SHOWN:
+            lines.append(f"skipped {len(self.skipped) - _SKIPPED_SHOWN} more, which --json lists")
+        return "\n".join(map(show_text, lines))
+
+
+@operation("import", "command", ImportArguments, Imported.plain)
+def import_(call: Call, arguments: ImportArguments) -> Imported:
+    lake, workspace = call.lake, call.branch()
+    _require_destination(call, workspace)
+    is_owner = lake.guard.is_owner(call.caller.uid)
+    place = lake.sources.place_for(arguments.url, is_owner=is_owner)
+    listing = list_source(
+        place, None if is_owner else call.caller, lambda count: call.progress("listing files", count, None)
+    )
+    if not call.path:
+        _leave_out_control_directory(listing)
+    if is_owner and not arguments.copy:
+        lake.sources.remember(place.url)
+
+    def write(writer: PackWriter) -> Importer:
+        copies = None
+        if arguments.copy:
+            files = list(listing.root.every_file())
+            copies = copy_files(place.storage, files, writer, partial(call.progress, "copying bytes"))
+        admits = None if is_owner else partial(_admits, call)
+        url = os.fsencode(place.url).removesuffix(b"/") + b"/"
+        importer = Importer(writer, url, call.path, call.caller, admits, copies)
+        with acting_on(lake, workspace, call.caller):
+            _stage(call, workspace, importer, listing.root, writer)
+        return importer
+
+    done = with_writer(call.repo, write)
+    lake.staging.sync()
+    skipped = [SkippedKey(_to_json(key), reason) for key, reason in sorted(listing.skipped + done.skipped)]
+    counts = {kind: done.counts[kind] for kind in ("added", "modified", "removed", "unchanged")}
+    return Imported(_to_json(place.url), skipped=skipped, **counts)
+
+
+def _to_json(key: str) -> str:
+    return path_to_json(os.fsencode(key))
+
+
+def _admits(call: Call, directory: Entry, wanted: int) -> bool:
+    access = Access(directory.mode & 0o7777, directory.uid, directory.gid) if directory.name else call.access
+    return call.lake.guard.admits(access, call.caller, wanted)
+
+
+def _require_destination(call: Call, workspace: Workspace) -> None:
+    """Refuse what can be refused before the long part."""
+    call.repo.require_writable()
+    if workspace.refusal is not None:
+        raise workspace.refusal.with_traceback(None)
+    if split_path(call.path)[:1] == [CONTROL_DIRECTORY]:
+        raise InvalidName(".lakefuse holds the control files", hint="import to another directory")
+    call.lake.guard.require_mode(workspace.access, call.caller, os.W_OK, f"@{workspace.name}")
+    call.require_way()
+    run_locked(workspace.lock, lambda: _nearest_directory(workspace, call.path))
+
+
+def _leave_out_control_directory(listing: Listing) -> None:
+    name = CONTROL_DIRECTORY.decode()
+    if listing.root.files.pop(name, None) or listing.root.folders.pop(name, None):
+        listing.skipped.append(Skipped(name, "at a branch's root, that name is the control directory's"))
+
+
+def _nearest_directory(workspace: Workspace, path: bytes) -> tuple[Directory, list[bytes]]:
+    """The deepest directory on the way to `path` that exists, and the names that are missing below it."""
+    directory: Directory = workspace.root
+    names = split_path(path)
+    while names and (child := workspace.child(directory, names[0])) is not None:
+        if not isinstance(child, Directory):
+            raise InvalidValue(f"{show_path(child.path())} is not a directory", hint="import to a directory")
+        directory, names = child, names[1:]
+    return directory, names
+
+
+def _stage(call: Call, workspace: Workspace, importer: Importer, root: Folder, writer: PackWriter) -> None:
+    def look() -> tuple[list[bytes], _Outline]:
+        directory, missing = _nearest_directory(workspace, call.path)
+        return missing, _outline(directory, missing[:1])
+
+    missing, outline = run_locked(workspace.lock, look)
+    path = b"/".join(split_path(call.path)[: -len(missing) or None])
+    old = _flattened(writer, outline)
+    new = importer.beneath(old, missing, root)
+    if new == old:
+        return
+    call.lake.guard.require_writes(
+        call.repo, call.caller, (one.path for one in diff(writer, old, new, path, hidden=True))
+    )
+    call.progress("storing the listing", 0, None)
+    _publish(call, writer, new)
+
+    def graft() -> list[bytes]:
+        if workspace.refusal is not None:
+            raise workspace.refusal.with_traceback(None)
+        directory = workspace.find(path)
+        if not isinstance(directory, Directory):
+            raise Busy(f"{show_path(path)} was removed during the import", hint="import again")
+        return transitions.graft(directory, old, new)
+
+    if in_the_way := run_locked(workspace.lock, graft):
+        text = f"{workspace.name} has staged changes or open files in the way: {{}}"
+        raise conflict(StagedChanges, call.lake, call.repo, call.caller, text, in_the_way)
+
+
+def _outline(directory: Directory, only: list[bytes]) -> _Outline:
+    """Files with staged bytes are left out: they stay on top, or else stop the import."""
+    staged: dict[bytes, _Outline | Entry | None] = {}
+    for name in only or directory.overlay:
+        if name not in directory.overlay:
+            continue
+        node = directory.overlay[name]
+        if node is None:
+            staged[name] = None
+        elif isinstance(node, Directory):
+            staged[name] = _outline(node, [])
+        elif not node.layers and not node.is_special and isinstance(node.entry.data, Content):
+            staged[name] = replace(node.entry, name=name)
+    return directory.entry, staged
+
+
+def _flattened(writer: Writer, outline: _Outline) -> Entry:
+    entry, staged = outline
+    edits = {name: _flattened(writer, one) if isinstance(one, tuple) else one for name, one in staged.items()}
+    return replace(entry, data=trees.update(writer, tree_of(entry), edits))
+
+
+def _publish(call: Call, writer: PackWriter, root: Entry) -> None:
+    """Staging may only name objects that the journal does, and that no collector will take."""
+    packs = tuple(writer.flush())
+
+    def decide(_: int) -> list[events.Event]:
+        if not call.repo.state.packs.removed.isdisjoint(writer.reused | {pack.id for pack in packs}):
+            raise PacksCollected("garbage collection removed content that this import was about to use")
+        return [*([events.PacksAdded(packs)] if packs else []), hold(tree_of(root))]
+
+    call.repo.append(call.caller.committer, decide)

@@ -1,0 +1,168 @@
+"""Lay a source's listing over a stored tree, changing only the entries that differ."""
+
+import os
+import stat
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lakefuse.caller import Caller
+from lakefuse.errors import AccessDenied
+from lakefuse.names import join_path, show_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Source, Writer, is_directory, tree_of
+from lakefuse.policy.listing import Folder, Skipped
+from lakefuse.storage import Listed
+
+_Edits = dict[bytes, Entry | None]
+_OTHERS = 0o077
+
+
+@dataclass
+class Importer:
+    """One pass. Each `key` is relative to the source, and ends in a slash if it is a folder's."""
+
+    writer: Writer
+    url: bytes
+    """The source, with a final slash."""
+    destination: bytes
+    caller: Caller
+    admits: Callable[[Entry, int], bool] | None
+    """Whether a directory's mode gives the caller these rights. None where modes do not bind them."""
+    copies: Mapping[str, Content] | None
+    """By listed key, where the bytes were brought in."""
+    counts: Counter[str] = field(default_factory=Counter)
+    skipped: list[Skipped] = field(default_factory=list)
+    now: int = field(default_factory=time.time_ns)
+
+    def beneath(self, directory: Entry, missing: list[bytes], root: Folder) -> Entry:
+        """`directory` with the import in it, below the directories `missing`, which are made."""
+        if not missing:
+            return self._fill(directory, root, b"", is_exposed=False)
+        made = self._new_directory(directory, missing[0], 0o755 if missing[1:] else root.mode)
+        return self._edited(directory, b"", {made.name: self.beneath(made, missing[1:], root)}, {})
+
+    def _new_directory(self, parent: Entry, name: bytes, mode: int) -> Entry:
+        mode |= stat.S_IFDIR | parent.mode & stat.S_ISGID
+        return Entry(name, mode, EMPTY_TREE, self.now, self.caller.uid, self._group_in(parent))
+
+    def _group_in(self, directory: Entry) -> int:
+        return directory.gid if directory.mode & stat.S_ISGID else self.caller.gid
+
+    def _fill(self, directory: Entry, folder: Folder, key: bytes, is_exposed: bool) -> Entry:
+        """`is_exposed` says that a private folder's content lands in a directory that others can enter."""
+        is_exposed = (is_exposed or not folder.mode & _OTHERS) and bool(directory.mode & _OTHERS)
+        present = {entry.name: entry for entry in trees.entries(self.writer, tree_of(directory))}
+        edits: _Edits = {}
+        self._fill_files(directory, folder, key, is_exposed, present, edits)
+        for text, below in folder.folders.items():
+            name = os.fsencode(text)
+            old = present.get(name)
+            if old is None or not is_directory(old):
+                if old is not None and self._without_imported(old, key + name) is not None:
+                    self._skip(key + name + b"/", "a file from elsewhere is in its place")
+                    continue
+                old = self._new_directory(directory, name, below.mode)
+            edits[name] = self._fill(old, below, key + name + b"/", is_exposed)
+        for name, old in present.items():
+            if (text := os.fsdecode(name)) not in folder.files and text not in folder.folders:
+                edits[name] = self._without_imported(old, key + name)
+        return self._edited(directory, key, edits, present)
+
+    def _fill_files(
+        self,
+        directory: Entry,
+        folder: Folder,
+        key: bytes,
+        is_exposed: bool,
+        present: dict[bytes, Entry],
+        edits: _Edits,
+    ) -> None:
+        uid, gid, url = self.caller.uid, self._group_in(directory), self.url + key
+        mask, added = 0o700 if is_exposed else 0o777, 0
+        for text, listed in folder.files.items():
+            name = os.fsencode(text)
+            content = self._content(url + name, listed)
+            mode = stat.S_IFREG | folder.modes.get(text, 0o644) & mask
+            new = Entry(name, mode, content, listed.mtime_ns, uid, gid)
+            old = present.get(name)
+            if old is not None and is_directory(old):
+                if tree_of(old).count and self._without_imported(old, key + name, dry_run=True) is not None:
+                    self._skip(key + name, "a directory with files from elsewhere is in its place")
+                    continue
+                self._without_imported(old, key + name)
+                old = None
+            if old is None:
+                added += 1
+                edits[name] = new
+            elif old.data == content:
+                self.counts["unchanged"] += 1
+            else:
+                self.counts["modified"] += 1
+                edits[name] = self._overwritten(old, new)
+        self.counts["added"] += added
+
+    def _content(self, url: bytes, listed: Listed) -> Content:
+        if self.copies is not None:
+            return self.copies[listed.key]
+        return Content.imported(Source(url, listed.version), listed.size)
+
+    def _overwritten(self, old: Entry, new: Entry) -> Entry:
+        """As with `cp`, the file keeps its attributes, unless they would open a private source to others."""
+        is_own = self.admits is None or old.uid == new.uid
+        if stat.S_ISREG(old.mode) and is_own and new.mode & _OTHERS:
+            return replace(old, data=new.data, mtime_ns=new.mtime_ns, origin=b"")
+        return new
+
+    def _without_imported(self, entry: Entry, key: bytes, *, dry_run: bool = False) -> Entry | None:
+        """What is left of an entry once the files that were imported from this very key have gone."""
+        data = entry.data
+        if isinstance(data, Content) and data.source is not None and data.source.url == self.url + key:
+            self.counts["removed"] += not dry_run
+            return None
+        if not tree_of(entry).count:
+            return entry
+        present = {one.name: one for one in trees.entries(self.writer, tree_of(entry))}
+        edits = {
+            name: self._without_imported(one, key + b"/" + name, dry_run=dry_run)
+            for name, one in present.items()
+        }
+        left = self._edited(entry, key + b"/", edits, present)
+        return left if tree_of(left).count else None
+
+    def _edited(self, directory: Entry, key: bytes, edits: _Edits, present: dict[bytes, Entry]) -> Entry:
+        if present:
+            edits = {name: new for name, new in edits.items() if new != present.get(name)}
+        if not edits:
+            return directory
+        if self.admits is not None and not self._may_edit(self.admits, directory, edits, present):
+            where = show_path(join_path(self.destination, key).rstrip(b"/"))
+            raise AccessDenied(
+                f"{self.caller.login} has no permission to write {where}", hint="import to another directory"
+            )
+        tree = trees.update(self.writer, tree_of(directory), edits)
+        return replace(directory, data=tree, mtime_ns=self.now)
+
+    def _may_edit(
+        self,
+        admits: Callable[[Entry, int], bool],
+        directory: Entry,
+        edits: _Edits,
+        present: dict[bytes, Entry],
+    ) -> bool:
+        """What the kernel would ask of someone who removed and made these names."""
+        names = [
+            name
+            for name, new in edits.items()
+            if not is_directory(new) or not is_directory(present.get(name))
+        ]
+        is_sticky = directory.mode & stat.S_ISVTX and directory.uid != self.caller.uid
+        if is_sticky and any(name in present and present[name].uid != self.caller.uid for name in names):
+            return False
+        return admits(directory, os.X_OK | (os.W_OK if names else 0))
+
+    def _skip(self, key: bytes, reason: str) -> None:
+        self.skipped.append(Skipped(os.fsdecode(key), reason))

@@ -1,0 +1,234 @@
+"""Importing a directory, on a real mount."""
+
+import errno
+import os
+import random
+import shutil
+
+import pytest
+
+from lakefuse.errors import LakeError
+from tests.support.commands import lakefuse, lakefuse_json
+
+FILES = {"a.csv": b"id\n1\n", "empty": b"", "deep/er/b.bin": random.Random(1).randbytes(2_500_000)}
+
+
+def write(directory, files):
+    for name, content in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(content)
+
+
+def under(prefix, files):
+    return {f"{prefix}/{name}": content for name, content in files.items()}
+
+
+def counts(answer):
+    return [answer[kind] for kind in ("added", "modified", "removed", "unchanged")]
+
+
+def size_of(directory):
+    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
+
+
+def errno_of(read):
+    with pytest.raises(OSError) as failure:
+        read()
+    return failure.value.errno
+
+
+@pytest.fixture
+def source(tmp_path):
+    write(tmp_path / "source", FILES)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def bring(mount, repo, source):
+    return lambda path="@main/raw", url=source, **more: mount.call(
+        "import", f"hr/{path}", url=str(url), **more
+    )
+
+
+def test_imported_files_read_branch_merge_and_blame_like_any_other(mount, repo, source):
+    (repo / "@work").mkdir()
+    done = lakefuse("import", "source", repo / "@work/x/raw", cwd=source.parent)
+    assert done.stdout == f"imported {source}: 3 added, 0 modified, 0 removed, 0 unchanged\n"
+    assert repo.status("work") == dict.fromkeys(under("x/raw", FILES), "added")
+    mount.kill()
+    mount.start()
+    assert repo.files("work") == under("x/raw", FILES)
+    commit = repo.commit("work", "Import")
+    repo.merge("work")
+    (repo / "@next").mkdir()
+    mount.remount(empty_state=True)
+    assert repo.files("next") == under("x/raw", FILES)
+    assert repo.blame("next", "x/raw/a.csv")["commit"] == commit
+    assert (repo / "@main/x/raw/a.csv").stat().st_mtime_ns == (source / "a.csv").stat().st_mtime_ns
+    assert os.getxattr(repo / "@main/x/raw/a.csv", "user.lakefuse.content_id").startswith(b"import:")
+    assert size_of(mount.store) < 50_000
+
+
+def test_importing_again_stages_only_what_changed(repo, source, bring):
+    bring()
+    repo.commit_files("main", {"raw/notes.txt": "mine"})
+    assert counts(bring()) == [0, 0, 0, 3]
+    assert repo.status() == {}
+    (repo / "@main/raw/a.csv").read_bytes()
+    write(source, {"a.csv": b"id\n2\n", "new": b"n"})
+    shutil.rmtree(source / "deep")
+    assert counts(bring()) == [1, 1, 1, 1]
+    assert repo.status() == {"raw/a.csv": "modified", "raw/new": "added", "raw/deep/er/b.bin": "removed"}
+    assert sorted(os.listdir(repo / "@main/raw")) == ["a.csv", "empty", "new", "notes.txt"]
+    assert (repo / "@main/raw/a.csv").read_bytes() == b"id\n2\n"
+    repo.act("main", "reset", ".")
+    assert repo.status() == {}
+    assert sorted(os.listdir(repo / "@main/raw")) == ["a.csv", "deep", "empty", "notes.txt"]
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_importing_again_brings_back_what_was_removed_here(repo, bring, is_committed):
+    bring()
+    if is_committed:
+        repo.commit("main")
+    for path in ("raw/deep/er/b.bin", "raw/deep", "raw"):
+        (shutil.rmtree if (repo / "@main" / path).is_dir() else os.unlink)(repo / "@main" / path)
+        bring()
+        assert repo.files() == under("raw", FILES)
+    assert repo.status() == ({} if is_committed else dict.fromkeys(under("raw", FILES), "added"))
+
+
+def test_staged_edits_are_never_overwritten(repo, source, bring):
+    bring()
+    repo.write("main", {"raw/a.csv": "edited"})
+    write(source, {"new": b"n"})
+    assert counts(bring()) == [1, 0, 0, 3]
+    before = repo.files()
+    assert before["raw/a.csv"] == b"edited"
+    write(source, {"a.csv": b"theirs", "newer": b"n"})
+    with pytest.raises(LakeError, match=r"in the way: raw/a\.csv") as refusal:
+        bring()
+    assert refusal.value.errno == errno.EBUSY
+    assert repo.files() == before
+
+
+def test_a_staged_import_survives_the_branch_moving(mounts, mount, repo, source, bring):
+    bring("@main")
+    mounts().repo().commit_files("main", {"other": "1"})
+    repo.head()
+    write(source, {"a.csv": b"again"})
+    assert counts(bring("@main")) == [0, 1, 0, 2]
+    repo.commit("main")
+    assert repo.files("main~0") == {**FILES, "a.csv": b"again", "other": b"1"}
+
+
+def test_files_and_directories_change_places(repo, source, bring):
+    bring()
+    repo.commit_files("main", {"raw/file": "mine", "raw/folder/x": "mine"})
+    shutil.rmtree(source / "deep")
+    (source / "a.csv").unlink()
+    write(source, {"deep": b"file", "a.csv/x": b"below", "file/x": b"", "folder": b""})
+    answer = bring()
+    assert counts(answer) == [2, 0, 2, 1]
+    assert [one["key"] for one in answer["skipped"]] == ["file/", "folder"]
+    expected = {"deep": b"file", "a.csv/x": b"below", "empty": b"", "file": b"mine", "folder/x": b"mine"}
+    assert repo.files() == under("raw", expected)
+
+
+def test_a_changed_source_gives_eio_and_a_log_line(mount, repo, source, bring):
+    bring()
+    repo.commit("main")
+    before = (source / "a.csv").stat()
+    (source / "a.csv").write_bytes(b"id\n9\n")
+    os.utime(source / "a.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (source / "deep/er/b.bin").unlink()
+    for name in ("a.csv", "deep/er/b.bin"):
+        assert errno_of((repo / "@main/raw" / name).read_bytes) == errno.EIO
+    assert f"{source}/a.csv has changed since it was imported" in mount.log
+    assert f"{source}/deep/er/b.bin is gone since it was imported" in mount.log
+
+
+def test_a_written_file_outlives_its_source(mount, repo, source, bring):
+    bring()
+    with open(repo / "@main/raw/deep/er/b.bin", "r+b") as file:
+        file.write(b"changed")
+    os.truncate(repo / "@main/raw/a.csv", 2)
+    assert {name: (source / name).read_bytes() for name in FILES} == FILES
+    shutil.rmtree(source)
+    repo.commit("main")
+    mount.remount(empty_state=True)
+    edits = {"a.csv": b"id", "deep/er/b.bin": b"changed" + FILES["deep/er/b.bin"][7:]}
+    assert repo.files() == under("raw", FILES | edits)
+
+
+def test_a_copy_needs_no_source_and_has_ordinary_ids(mount, repo, source, bring):
+    large = {"large": random.Random(2).randbytes(9_000_000)}
+    write(source, large)
+    assert counts(lakefuse_json("import", source, repo / "@main/raw", "--copy")) == [4, 0, 0, 0]
+    write(source, {"a.csv": b"new"})
+    assert counts(bring(copy=True)) == [0, 1, 0, 3]
+    shutil.rmtree(source)
+    lakefuse("gc", repo, "--grace", "0s")
+    repo.commit_files("main", {"twin": large["large"]})
+    mount.remount(empty_state=True)
+    assert repo.files() == {**under("raw", FILES | large | {"a.csv": b"new"}), "twin": large["large"]}
+    ids = {os.getxattr(repo / "@main" / path, "user.lakefuse.content_id") for path in ("twin", "raw/large")}
+    assert len(ids) == 1
+
+
+def test_collection_never_touches_the_source(mount, repo, source, bring):
+    (repo / "@work").mkdir()
+    bring("@work")
+    repo.commit("work")
+    bring()
+    lakefuse("branch", "--delete", "--force", repo / "@work")
+    lakefuse("gc", repo, "--grace", "0s")
+    assert {name: (source / name).read_bytes() for name in FILES} == FILES
+    repo.commit("main")
+    mount.remount(empty_state=True)
+    assert repo.files() == under("raw", FILES)
+
+
+def test_a_mount_serves_only_sources_that_its_owner_allowed(mounts, repo, source, bring, tmp_path):
+    bring()
+    repo.commit("main")
+    elsewhere = {"XDG_DATA_HOME": str(tmp_path / "another-owner")}
+    stranger = mounts(env=elsewhere)
+    assert errno_of((stranger / "hr/@main/raw/a.csv").read_bytes) == errno.EIO
+    assert "--allow-source" in stranger.log
+    assert mounts("--allow-source", source, env=elsewhere).repo().files() == under("raw", FILES)
+
+
+def test_odd_names_are_kept_or_reported(repo, tmp_path, source):
+    odd = tmp_path / os.fsdecode(b"caf\xe9 %41")
+    write(odd, {os.fsdecode(b"\xff\n"): b"1", ".lakefuse/commit": b"2", "run": b"3", "private": b"4"})
+    (odd / "run").chmod(0o755)
+    (odd / "private").chmod(0o640)
+    (odd / "hollow").mkdir()
+    (odd / "link").symlink_to(source)
+    os.mkfifo(odd / "pipe")
+    answer = lakefuse_json("import", odd, repo / "@main")
+    assert [one["key"] for one in answer["skipped"]] == [".lakefuse", "link", "pipe"]
+    assert repo.files() == {os.fsdecode(b"\xff\n"): b"1", "run": b"3", "private": b"4"}
+    modes = [(repo / "@main" / name).stat().st_mode for name in ("run", "private", "hollow")]
+    assert modes == [0o100755, 0o100600, 0o40755]
+
+
+def test_mistakes_are_refused_and_change_nothing(mount, repo, source, bring):
+    repo.commit_files("main", {"file": "1"})
+    for path, url, cause in [
+        ("@main/raw", source / "absent", "does not exist"),
+        ("@main/raw", source / "a.csv", "is not a directory"),
+        ("@main/raw", "ftp://host/x", "not a kind of store"),
+        ("@main/raw", mount.store, "part of this lake"),
+        ("@main/raw", mount.state, "part of this lake"),
+        ("@main/raw", repo / "@main", "part of this lake"),
+        ("@main/file/raw", source, "file is not a directory"),
+        ("@main/.lakefuse", source, "control files"),
+        ("@main~0/raw", source, "read-only"),
+        ("@absent/raw", source, "absent"),
+        ("", source, "needs a path in a ref"),
+    ]:
+        with pytest.raises(LakeError, match=cause):
+            bring(path, url)
+    assert repo.status() == {}

@@ -1,0 +1,158 @@
+"""Access rules on a shared mount, with real unprivileged users. No mode here refuses anything."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.users import FIRST_UID
+
+SALES, SUPPORT = 70001, 70002
+THEIRS, OURS = "staff/team=sales/hidden.csv", "staff/team=support/part.csv"
+RULES = f"""
+[[access]]
+paths = ["staff/team=sales/**", "top.csv"]
+read = ["group:{SALES}"]
+write = ["user:{FIRST_UID}"]
+
+[[access]]
+paths = "staff/team=support/**"
+read = ["group:{SUPPORT}"]
+write = ["group:{SUPPORT}"]
+"""
+
+
+@pytest.fixture
+def mount(public_mounts):
+    return public_mounts("--allow-other")
+
+
+@pytest.fixture
+def alice(users):
+    return users([SALES])
+
+
+@pytest.fixture
+def bob(users, alice):
+    return users([SUPPORT])
+
+
+@pytest.fixture
+def repo(mount, configure):
+    """Everything is in the kernel's cache by the time that the rules arrive."""
+    repo = mount.repo()
+    previous = os.umask(0)
+    try:
+        for pay in (1, 2):
+            secret = f"id,pay\nhush,{pay}\n"
+            repo.commit_files(
+                "main", {THEIRS: secret, "top.csv": secret, OURS: f"id,pay\n7,{pay}\n", "open": "1"}
+            )
+    finally:
+        os.umask(previous)
+    os.setxattr(repo / "@main/top.csv", "user.note", b"hush")
+    os.symlink("hush", repo / "@main/staff/team=sales/link")
+    repo.commit("main")
+    for directory in (repo.path, repo / "@main"):
+        directory.chmod(0o777)
+    repo.act("main", "tag", "v1")
+    for ref in ("main", "v1", repo.head()):
+        repo.files(ref)
+    configure(mount, RULES)
+    return repo
+
+
+def assert_denied(user, directory, *scripts):
+    for script in scripts:
+        done = user.sh(f"cd {directory}; {script}", check=False)
+        assert done.returncode, script
+        assert "Permission denied" in done.stderr, script
+        assert "hush" not in done.stdout, script
+
+
+def test_each_department_reads_its_own_partition_on_every_ref(repo, alice, bob):
+    (repo / "@work").mkdir()
+    link = max(os.listdir(repo / "history/main"))
+    for ref in ("@main", "@work", "@v1", "@main~1", f"@{repo.head()}", f"history/main/{link}"):
+        assert (
+            alice.sh(f"cd {repo}/{ref}; ls -lR > /dev/null; cat {THEIRS} top.csv").stdout.count("hush") == 2
+        )
+        assert_denied(
+            bob, repo / ref, f"cat {THEIRS}", "cat top.csv", "stat top.csv", "ls staff/team=sales",
+            "cat staff/team=sales/absent", "readlink -v staff/team=sales/link",
+            "getfattr -n user.note top.csv",
+        )  # fmt: skip
+        assert bob.sh(f"cd {repo}/{ref}; find . -type f | sort; cat open").stdout == f"./open\n./{OURS}\n1"
+        assert_denied(alice, repo / ref, f"cat {OURS}")
+    assert (repo / "@main" / OURS).read_text() == "id,pay\n7,2\n"
+
+
+def test_a_rule_from_another_mount_binds_this_one(public_mounts, repo, bob, configure):
+    bob.sh(f"cat {repo}/@main/open")
+    configure(public_mounts(), '[[access]]\npaths = "open"\nread = []')
+    repo.head()
+    assert_denied(bob, repo / "@main", "cat open", "stat open")
+
+
+def test_writes_renames_and_links_keep_to_the_rules(repo, alice, bob, users):
+    main = repo / "@main"
+    assert_denied(
+        bob, main, "echo 1 >> top.csv", "truncate -s 0 top.csv", "rm -f top.csv", "mv top.csv mine",
+        "ln top.csv mine", f"ln {THEIRS} mine", "mv staff mine", "mv staff/team=sales mine",
+        "mv -T open top.csv", "touch staff/team=sales/new", "ln -s top.csv way; cat way",
+    )  # fmt: skip
+    assert_denied(users([SALES]), main, f"echo 1 >> {THEIRS}", f"rm -f {THEIRS}", "touch top.csv")
+    # Not even a writer may give the content new readers by renaming it.
+    assert_denied(alice, main, "mv top.csv mine", "ln top.csv mine", "mv staff/team=sales mine")
+    alice.sh(f"cd {main}; mv top.csv staff/team=sales/; echo 3,3 >> {THEIRS}")
+    assert repo.status().keys() == {"way", "top.csv", "staff/team=sales/top.csv", THEIRS}
+
+
+def test_a_replaced_file_cannot_be_opened_through_a_bare_handle(repo, bob):
+    code = (
+        f"import os; held = os.open('{repo}/@main/top.csv', os.O_PATH); print(flush=True); input()\n"
+        "print(open(f'/proc/self/fd/{held}').read())"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [bob.programs / "python", "-c", code]
+    with subprocess.Popen(
+        command, user=bob.uid, group=bob.uid, extra_groups=[], text=True, **pipes
+    ) as waiting:
+        waiting.stdout.readline()
+        (repo / "@main/top.csv").unlink()
+        output, errors = waiting.communicate("\n", timeout=60)
+    assert "hush" not in output
+    assert "PermissionError" in errors
+
+
+def test_actions_change_only_what_the_caller_may_write(repo, alice, bob):
+    main = repo / "@main"
+    alice.sh(f"echo 3,3 >> {main}/{THEIRS}")
+    bob.sh(f"echo 3,3 >> {main}/{OURS}")
+    assert_denied(bob, main, "echo m > .lakefuse/commit", "echo . > .lakefuse/reset")
+    assert "hidden" not in bob.sh(f"cat {main}/.lakefuse/result").stdout
+    bob.lakefuse("commit", main / "staff/team=support", "-m", "Ours")
+    alice.lakefuse("commit", main, "-m", "Theirs")
+    repo.commit_files("work", {THEIRS: "id,pay\n"})
+    assert_denied(
+        bob,
+        main,
+        "echo main > .lakefuse/revert",
+        "echo v1 > .lakefuse/rollback",
+        "echo work > .lakefuse/merge",
+    )
+    assert repo.blame("main", THEIRS)["message"] == "Theirs"
+
+
+def test_queries_tell_nothing_of_hidden_paths(repo, bob):
+    main = repo / "@main"
+    repo.write("main", {THEIRS: "id,pay\nhush,3\n", OURS: "id,pay\n7,3\n"})
+    only_ours = [{"path": OURS, "change": "modified"}]
+    assert THEIRS in repo.status()
+    assert bob.sh(f"cat {main}/.lakefuse/status").stdout.split() == ["modified", OURS]
+    assert bob.lakefuse_json("diff", repo / "@main~2", main)["changes"] == only_ours
+    assert (
+        bob.lakefuse_json("compare", repo / "@main~2" / OURS, main / OURS)["summary"]["values_changed"] == 1
+    )
+    for name in ("log", "blame", "status", "content_id", "provenance", "lineage"):
+        assert_denied(bob, main, f"getfattr -n user.lakefuse.{name} top.csv")
