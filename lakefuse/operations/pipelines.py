@@ -1,0 +1,261 @@
+"""Applying, showing, retrying and deleting pipelines, and flushing commits through them."""
+
+import os
+import time
+from typing import Annotated
+
+import msgspec
+
+from lakefuse.errors import Busy, InvalidValue, NotFound, UnknownRef
+from lakefuse.history.repo import Repo
+from lakefuse.names import path_to_json
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.pipelines import defining, leases, records, views
+from lakefuse.pipelines.assigning import await_change, schedule_for
+from lakefuse.pipelines.flushing import downstream_jobs, pending_for
+from lakefuse.pipelines.messages import TIMED_OUT, Pin, Target
+from lakefuse.pipelines.planner import planner_of
+from lakefuse.pipelines.schedule import Job, Schedule, State
+from lakefuse.pipelines.spec import CodeFile, parse_spec
+from lakefuse.pipelines.timeline import Timeline
+from lakefuse.units import format_time
+
+_FOR_ADMINS = "only the mount's owner and the repo's admins may see why"
+_WORKER_CHECK_SECONDS = 1.0
+
+
+class NoWorker(Busy):
+    code = "no_worker"
+    hint = "start `lakefuse worker` on the mount point, or add --run"
+
+
+class FlushTimedOut(Busy):
+    code = "timed_out"
+    hint = "flush again to go on waiting; `lakefuse pipeline list` shows the jobs"
+
+
+def _schedule(call: Call) -> Schedule:
+    return planner_of(call.lake.store).schedule(refresh=True)
+
+
+def _may_enter(call: Call, repo: Repo) -> bool:
+    return call.lake.guard.admits(repo.state.access, call.caller, os.X_OK)
+
+
+class Apply(Arguments, frozen=True):
+    text: str
+    code: tuple[CodeFile, ...] = ()
+
+
+@operation("pipeline_apply", "command", Apply, views.Applied.plain)
+def apply(call: Call, arguments: Apply) -> views.Applied:
+    spec = parse_spec(arguments.text)
+    change, version = defining.apply(call.lake, call.caller, spec, arguments.code)
+    return views.Applied(spec.name, change, version.code.hex())
+
+
+class Named(Arguments, frozen=True):
+    name: str
+
+
+@operation("pipeline_retry", "command", Named, views.Changed.plain)
+def retry(call: Call, arguments: Named) -> views.Changed:
+    repo = _schedule(call).pipeline(arguments.name).repo
+    call.lake.guard.require_admin(repo, call.caller, "retry its pipeline")
+    if not (count := defining.retry(call.caller, repo)):
+        raise InvalidValue(
+            f"{repo.name} has no failed job to retry",
+            hint="a job can run again only until a later one succeeds; see `lakefuse pipeline list`",
+        )
+    return views.Changed(repo.name, f"{count} failed job{'s' * (count > 1)} will run again")
+
+
+@operation("pipeline_delete", "command", Named, views.Changed.plain)
+def delete(call: Call, arguments: Named) -> views.Changed:
+    schedule = _schedule(call)
+    pipeline = schedule.pipeline(arguments.name)
+    call.lake.guard.require_admin(pipeline.repo, call.caller, "delete its pipeline")
+    defining.delete(call.lake, call.caller, schedule, pipeline)
+    return views.Changed(arguments.name, "the pipeline is deleted, and its repo is now an ordinary one")
+
+
+def _job_view(call: Call, schedule: Schedule, job: Job, number: int) -> views.JobView:
+    store, pipeline, ending = schedule.store, job.pipeline, job.ending
+    note = ending.note if ending else None
+    failure = note.failure if note else None
+    state = "queued" if job.state is State.READY else str(job.state)
+    if (
+        state == "queued"
+        and job is schedule.next_job(pipeline)
+        and leases.is_claimed(pipeline.repo, pipeline.turn)
+    ):
+        state = "running"
+    inputs = []
+    for source in job.version.inputs:
+        repo, commit = store.repo_by_id(source.node.repo), job.inputs.get(source.name)
+        inputs.append(
+            views.JobInput(source.name, repo.name, commit.hex if commit and _may_enter(call, repo) else None)
+        )
+    is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
+    return views.JobView(
+        job=number,
+        state=state,
+        code_version=job.version.code.hex(),
+        inputs=inputs,
+        commit=job.commit.hex if job.commit else None,
+        exit_code=failure.exit_code if failure else 0 if note else None,
+        reason=None if failure is None else failure.reason if is_admin else _FOR_ADMINS,
+        skipped_for=[cause.name for cause in job.causes() if cause is not job],
+        ran=note.ran if note else 0,
+        reused=note.reused if note else 0,
+        attempts=note.attempts if note else 0,
+        started=format_time(note.started) if note else None,
+        ended=format_time(ending.time_ns) if ending else None,
+    )
+
+
+def _pipeline_view(call: Call, schedule: Schedule, pipeline: Timeline, limit: int) -> views.PipelineView:
+    version, jobs = pipeline.version, schedule.jobs(pipeline)
+    assert version is not None
+    numbered = list(enumerate(jobs, 1))
+    pending = [(number, job) for number, job in numbered if job.is_pending]
+    current = [_job_view(call, schedule, job, number) for number, job in pending[:1] or numbered[-1:]]
+    # A command or a glob can name paths that access rules hide.
+    is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
+    inputs = [
+        views.InputView(
+            one.name, schedule.store.ids[one.node.repo], one.node.branch, one.glob if is_admin else None
+        )
+        for one in version.inputs
+    ]
+    return views.PipelineView(
+        pipeline.repo.name, version.command if is_admin else None, version.code.hex(), inputs,
+        pipeline.limits.timeout, pipeline.limits.retries, current[0].state if current else "waiting", len(pending),
+        [_job_view(call, schedule, job, number) for number, job in numbered[::-1][:limit]],
+    )  # fmt: skip
+
+
+class Listing(Arguments, frozen=True):
+    jobs: Annotated[int, msgspec.Meta(ge=0)] = 5
+
+
+@operation("pipeline_list", "command", Listing, views.Pipelines.plain)
+def list_pipelines(call: Call, arguments: Listing) -> views.Pipelines:
+    schedule = _schedule(call)
+    visible = (one for one in schedule.pipelines.values() if _may_enter(call, one.repo))
+    found = [_pipeline_view(call, schedule, one, arguments.jobs) for one in visible]
+    return views.Pipelines(found, leases.live_workers(schedule.store.storage))
+
+
+class LogsOf(Named, frozen=True):
+    job: int | None = None
+
+
+@operation("pipeline_logs", "command", LogsOf, views.Logs.plain)
+def logs(call: Call, arguments: LogsOf) -> views.Logs:
+    schedule = _schedule(call)
+    pipeline = schedule.pipeline(arguments.name)
+    repo, jobs = pipeline.repo, schedule.jobs(pipeline)
+    call.lake.guard.require_admin(repo, call.caller, "read its pipeline's logs, which can quote any input")
+    last = max((number for number, job in enumerate(jobs, 1) if job.ending), default=1)
+    number = last if arguments.job is None else arguments.job
+    if not 1 <= number <= len(jobs):
+        raise NotFound(
+            f"{repo.name} has no job {number}", hint=f"it has {len(jobs)}; see `lakefuse pipeline list`"
+        )
+    job = jobs[number - 1]
+    runs = [
+        views.RunView(
+            records.describe(run.matches),
+            [views.MatchView(match.input, path_to_json(match.path)) for match in run.matches],
+            run.job != number,
+            run.failure.exit_code if run.failure else 0,
+            run.failure.reason if run.failure else None,
+            records.read_log(repo, run.log),
+        )
+        for run in (records.read_runs(repo, job.ending.note) if job.ending else ())
+    ]
+    return views.Logs(
+        repo.name, _job_view(call, schedule, job, number), sorted(runs, key=lambda run: run.name)
+    )
+
+
+class Refs(Arguments, frozen=True):
+    refs: tuple[tuple[str, str], ...]
+    """Each is a repo's name and a ref."""
+
+
+@operation("flush_target", "command", Refs, str)
+def flush_target(call: Call, arguments: Refs) -> Target:
+    """Pin what a flush waits for, so that it and its own worker mean the same jobs."""
+    pins = []
+    for name, ref in arguments.refs:
+        inner = Call(call.lake, call.caller, name, ref)
+        inner.repo.refresh()
+        commit = call.lake.resolve(inner.repo, ref)
+        inner.require_sight()
+        pins.append(Pin(name, inner.repo.id, commit.hex, ref))
+    schedule = schedule_for(call.lake.store, Target(tuple(pins), {}), refresh=True)
+    target = Target(tuple(pins), {repo: timeline.length for repo, timeline in schedule.timelines.items()})
+    downstream_jobs(schedule, target)
+    return target
+
+
+class Flush(Arguments, frozen=True):
+    target: Target
+    timeout: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    has_worker: bool = False
+
+
+@operation("flush", "command", Flush, views.Flushed.plain)
+def flush(call: Call, arguments: Flush) -> views.Flushed:
+    store, target = call.lake.store, arguments.target
+    for pin in target.commits:
+        inner = Call(call.lake, call.caller, pin.repo, pin.commit)
+        if inner.repo.id != pin.repo_id or inner.commit.hex != pin.commit:
+            raise UnknownRef(f"{pin.repo} has no commit {pin.commit}")
+    started, checked, total = time.monotonic(), float("-inf"), 0
+    while True:
+        # Looked at first: a worker that has left by now has also landed all that it did.
+        is_due = not arguments.has_worker and time.monotonic() - checked > _WORKER_CHECK_SECONDS
+        is_deserted = is_due and not leases.live_workers(store.storage)
+        checked = time.monotonic() if is_due else checked
+        schedule = schedule_for(store, target, refresh=True)
+        jobs = downstream_jobs(schedule, target)
+        if not (pending := pending_for(schedule, jobs)):
+            return _flushed(call, schedule, jobs)
+        names = ", ".join(sorted({job.name for job in pending}))
+        if is_deserted:
+            raise NoWorker(f"no worker is running, and there are jobs to do for {names}")
+        if arguments.timeout is not None and time.monotonic() - started >= arguments.timeout:
+            raise FlushTimedOut(f"timed out after {arguments.timeout:g}s, still waiting for {names}")
+        total = max(total, len(pending))
+        call.progress(f"waiting for {names}", total - len(pending), total)
+        await_change(store, schedule)
+
+
+def _flushed(call: Call, schedule: Schedule, jobs: list[Job]) -> views.Flushed:
+    commits = []
+    for job in jobs:
+        if job.commit and _may_enter(call, job.pipeline.repo):
+            call.lake.show_changes(job.pipeline.repo)
+            commits.append(views.OutputCommit(job.name, job.commit.hex))
+    skipped = [job for job in jobs if job.state is State.SKIPPED]
+    failed = [
+        _failed_step(call, schedule, cause, [job.name for job in skipped if cause in job.causes()])
+        for cause in dict.fromkeys(cause for job in jobs for cause in job.causes())
+    ]
+    return views.Flushed(commits, failed, [job.name for job in skipped])
+
+
+def _failed_step(call: Call, schedule: Schedule, job: Job, skipped: list[str]) -> views.FailedStep:
+    assert job.ending is not None and job.ending.note.failure is not None
+    repo, failure = job.pipeline.repo, job.ending.note.failure
+    reason, log = _FOR_ADMINS, ""
+    if call.lake.guard.is_admin(repo, call.caller):
+        reason, log = failure.reason, views.tail(records.read_log(repo, failure.log))
+        if failure.exit_code in (None, TIMED_OUT):
+            log += "\n" * (log[-1:] not in "\n") + views.note_in_log(reason)
+    number = schedule.jobs(job.pipeline).index(job) + 1
+    return views.FailedStep(job.name, number, failure.exit_code, reason, log, skipped)

@@ -1,0 +1,1 @@
+"""Pipelines: the daemon plans jobs and lands their output, and only workers run their commands."""

@@ -1,0 +1,74 @@
+"""Handing jobs to a worker."""
+
+import time
+
+from lakefuse.errors import ContentCollected, Corrupt
+from lakefuse.history.store import Store
+from lakefuse.pipelines import leases
+from lakefuse.pipelines.flushing import downstream_jobs, pending_for
+from lakefuse.pipelines.messages import Assignment, Orders, Pin, Poll, Recipe, Target, Ticket
+from lakefuse.pipelines.planner import planner_of
+from lakefuse.pipelines.runs import CannotRun, orders_to_run
+from lakefuse.pipelines.schedule import Job, Schedule
+from lakefuse.pipelines.timeline import turn_of
+
+POLL_SECONDS = 0.25
+"""How long other machines' commits can go unseen. This mount's own are seen at once."""
+
+
+def schedule_for(store: Store, target: Target | None, *, refresh: bool) -> Schedule:
+    repos = [store.repo_by_id(pin.repo_id) for pin in target.commits] if target else []
+    return planner_of(store).schedule(refresh=refresh, also=repos)
+
+
+def await_change(store: Store, schedule: Schedule) -> None:
+    deadline = time.monotonic() + POLL_SECONDS
+    while not planner_of(store).is_behind(schedule) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def poll(store: Store, asked: Poll) -> Orders:
+    """Claim what is ready. With nothing to give, wait a little, as the worker asks in a loop."""
+    store.require_writable()
+    if asked.renew:
+        leases.renew(store.storage, asked.worker, asked.pid)
+    schedule = schedule_for(store, asked.target, refresh=True)
+    if not (new := _claim_ready(schedule, asked)):
+        await_change(store, schedule)
+    wanted = {Ticket(one.repo.id, one.turn): one.limits.timeout for one in schedule.pipelines.values()}
+    return Orders(new, tuple((ticket, wanted[ticket]) for ticket in asked.busy if ticket in wanted))
+
+
+def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
+    needed = pending_for(schedule, downstream_jobs(schedule, asked.target)) if asked.target else None
+    claimed = []
+    for pipeline in schedule.pipelines.values():
+        repo, job = pipeline.repo, schedule.next_job(pipeline)
+        if job is None or (needed is not None and job not in needed):
+            continue
+        if Ticket(repo.id, pipeline.turn) not in asked.busy and leases.claim(
+            repo, pipeline.turn, asked.worker
+        ):
+            # Another worker may have ended the job, and dropped its claim, since the schedule was made.
+            repo.refresh()
+            if turn_of(repo) == pipeline.turn:
+                claimed.append(_assignment(schedule, job))
+            else:
+                leases.drop_claims(repo, pipeline.turn)
+    return tuple(claimed)
+
+
+def _assignment(schedule: Schedule, job: Job) -> Assignment:
+    store, pipeline = schedule.store, job.pipeline
+    inputs = {
+        one.name: Pin(store.ids[one.node.repo], one.node.repo, job.inputs[one.name].hex, one.node.branch)
+        for one in job.version.inputs
+    }
+    code = Pin(job.name, pipeline.repo.id, job.version.code.hex())
+    recipe = Recipe(code, schedule.jobs(pipeline).index(job) + 1, job.version.command, inputs)
+    try:
+        runs, problem = tuple(orders_to_run(store, job)), ""
+    except (CannotRun, Corrupt, ContentCollected) as error:
+        runs, problem = (), error.message
+    ticket, limits = Ticket(pipeline.repo.id, pipeline.turn), pipeline.limits
+    return Assignment(ticket, job.basis, recipe, runs, limits.retries, limits.timeout, problem)

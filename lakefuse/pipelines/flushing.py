@@ -1,0 +1,136 @@
+"""Finding the one consistent set of jobs downstream of some commits."""
+
+from collections.abc import Iterable, Sequence
+
+from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.history import graph
+from lakefuse.history.state import Recorded
+from lakefuse.pipelines.messages import Target
+from lakefuse.pipelines.records import Node
+from lakefuse.pipelines.schedule import Job, Schedule
+from lakefuse.pipelines.timeline import Timeline
+
+
+class NoJob(NotFound):
+    code = "no_job"
+
+
+def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
+    """For each pipeline downstream, its last job on these commits, such that all of them agree."""
+    heads = schedule.heads()
+    upstream = {one: dict(schedule.project([one.main], heads)) for one in schedule.pipelines.values()}
+    wanted = _wanted(
+        schedule, target, {node for one, cut in upstream.items() for node in cut if node != one.main}
+    )
+    candidates = {}
+    for pipeline, cut in upstream.items():
+        given = {node: commit for node, commit in wanted.items() if node in cut}
+        if given.keys() - {pipeline.main}:
+            candidates[pipeline] = _jobs_on(schedule, pipeline, given, target)
+    return _agreeing(candidates)
+
+
+def _wanted(schedule: Schedule, target: Target, read: set[Node]) -> dict[Node, Recorded]:
+    """The branches on which pipelines met each commit."""
+    wanted: dict[Node, Recorded] = {}
+    options: dict[Node, list[Recorded]] = {}
+    for pin in target.commits:
+        timeline = schedule.timelines[pin.repo_id]
+        commit = timeline.repo.state.commits[bytes.fromhex(pin.commit)]
+        branches = sorted(node for node in read | {timeline.main} if node.repo == pin.repo_id)
+        holding = [node for node in branches if _has_been_at(timeline, node.branch, commit)]
+        if not holding:
+            _refuse_if_merged(timeline, [node for node in branches if node in read], commit)
+        # Branches share the commit at which they forked, so a branch that was named counts alone.
+        named = [node for node in holding if node.branch == pin.branch]
+        for node in named or holding:
+            options.setdefault(node, []).append(commit)
+    for node, (commit, *more) in options.items():
+        if more := [other for other in more if other is not commit]:
+            raise InvalidValue(
+                f"{commit.hex[:8]} and {more[0].hex[:8]} are both of {node.branch} in "
+                f"{schedule.store.ids[node.repo]}, and no job sees two",
+                hint="flush them one at a time",
+            )
+        wanted[node] = commit
+    return wanted
+
+
+def _has_been_at(timeline: Timeline, branch: str, commit: Recorded) -> bool:
+    return any(moved is commit for _, moved in timeline.repo.state.moves.get(branch, [])[::-1])
+
+
+def _refuse_if_merged(timeline: Timeline, nodes: Iterable[Node], commit: Recorded) -> None:
+    for node in nodes:
+        ref = timeline.repo.state.refs.get(node.branch)
+        if ref is not None and graph.reaches([ref.head], commit):
+            raise NoJob(
+                f"{_spelled(timeline, commit)} was never the head of {node.branch}, so no job ran on it",
+                hint=f"flush the merge that brought it to {node.branch}",
+            )
+
+
+def _spelled(timeline: Timeline, commit: Recorded) -> str:
+    return f"{timeline.repo.name}/@{commit.hex[:8]}"
+
+
+def _jobs_on(
+    schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded], target: Target
+) -> list[Job]:
+    """Later commits and code are left out, or a flush might never catch up with them."""
+    found = []
+    seen: set[Node] = set()
+    for job in schedule.jobs(pipeline):
+        cut = dict(job.basis)
+        fitting = {node for node in given if node in cut and schedule.commit_at(node, cut) is given[node]}
+        seen |= fitting
+        if len(fitting) == len(given) and all(at <= target.horizon.get(one.repo, 0) for one, at in job.basis):
+            found.append(job)
+    if found:
+        return found
+    name = pipeline.repo.name
+    spelled = {node: _spelled(schedule.timelines[node.repo], commit) for node, commit in given.items()}
+    if node := min(given.keys() - seen, default=None):
+        raise NoJob(
+            f"{spelled[node]} is older than the pipeline {name}, which has no job on it",
+            hint="a pipeline starts from the heads at the time it is applied; flush a newer commit",
+        )
+    raise NoJob(
+        f"{name} has no job on {' and '.join(spelled.values())} together",
+        hint="jobs run on commits that were heads at the same time, and on outputs made from those",
+    )
+
+
+def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
+    """Step back from each pipeline's last job until no two see different states of one branch."""
+    while True:
+        chosen = [jobs[-1] for jobs in candidates.values()]
+        earliest: dict[Node, int] = {}
+        for node, sequence in (pair for job in chosen for pair in job.basis):
+            earliest[node] = min(sequence, earliest.get(node, sequence))
+        ahead = [job for job in chosen if any(sequence > earliest[node] for node, sequence in job.basis)]
+        if not ahead:
+            return sorted(chosen, key=lambda job: (len(job.basis), job.name))
+        for job in ahead:
+            candidates[job.pipeline].pop()
+            if not candidates[job.pipeline]:
+                raise NoJob(
+                    f"{job.name} has no job on these commits that is consistent with the other pipelines'",
+                    hint="flush a newer commit",
+                )
+
+
+def pending_for(schedule: Schedule, jobs: Sequence[Job]) -> set[Job]:
+    """Every job that must end before these can: those upstream, and those queued before any of them."""
+    needed: set[Job] = set()
+    queues: dict[Timeline, list[Job]] = {}
+    waiting = list(jobs)
+    while waiting:
+        job = waiting.pop()
+        if job.is_pending and job not in needed:
+            if job.pipeline not in queues:
+                queues[job.pipeline] = [one for one in schedule.jobs(job.pipeline)[::-1] if one.is_pending]
+            while job not in needed:
+                needed.add(earlier := queues[job.pipeline].pop())
+                waiting += earlier.upstream
+    return needed

@@ -1,0 +1,113 @@
+"""Which workers live, and who is on which job. These only save work: the journal lets a job land once."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lakefuse.history.repo import Repo
+from lakefuse.storage.base import MissingKey, Storage
+
+LEASE_SECONDS = 30.0
+RENEW_SECONDS = 5.0
+_WORKERS = "workers/"
+_WORKER_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class _Lease(msgspec.Struct, frozen=True):
+    expires_ns: int
+    machine: str = ""
+    """With `pid` and `born`, it lets the same machine see at once that the worker has died."""
+    pid: int = 0
+    born: int = 0
+
+
+def _machine() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+
+
+def _birth(pid: int) -> int:
+    """When a process started, in clock ticks, or 0 if it has ended or is hidden."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return 0
+    return 0 if state == b"Z" else int(fields[18])
+
+
+def renew(storage: Storage, worker: str, pid: int) -> None:
+    born = _birth(pid)
+    machine = f"{_machine()}{os.geteuid()}" if born else ""
+    lease = _Lease(time.time_ns() + int(LEASE_SECONDS * 1e9), machine, pid, born)
+    storage.put(_WORKERS + worker, msgspec.json.encode(lease))
+
+
+def leave(storage: Storage, worker: str) -> None:
+    storage.delete(_WORKERS + worker)
+
+
+def is_alive(storage: Storage, worker: str) -> bool:
+    if not _WORKER_ID.fullmatch(worker):
+        return False
+    try:
+        lease = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Lease)
+    except (MissingKey, msgspec.DecodeError):
+        return False
+    is_gone = lease.machine == f"{_machine()}{os.geteuid()}" and _birth(lease.pid) != lease.born
+    return lease.expires_ns > time.time_ns() and not is_gone
+
+
+def _workers(storage: Storage) -> Iterator[str]:
+    names = (item.key.removeprefix(_WORKERS) for item in storage.list(_WORKERS))
+    return (name for name in names if _WORKER_ID.fullmatch(name))
+
+
+def live_workers(storage: Storage) -> int:
+    return sum(is_alive(storage, worker) for worker in _workers(storage))
+
+
+def sweep(storage: Storage) -> None:
+    for worker in list(_workers(storage)):
+        if not is_alive(storage, worker):
+            leave(storage, worker)
+
+
+def _claims(repo: Repo) -> list[tuple[int, int]]:
+    names = (item.key.rpartition("/")[2] for item in repo.storage.list(f"{repo.prefix}claims/"))
+    found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in names)
+    return sorted((int(one[1]), int(one[2])) for one in found if one)
+
+
+def _key(repo: Repo, turn: int, number: int) -> str:
+    return f"{repo.prefix}claims/{turn}-{number}"
+
+
+def _last_claim(repo: Repo, turn: int) -> tuple[int, str | None]:
+    """Its number, and its worker if that lives."""
+    number = max((number for held, number in _claims(repo) if held == turn), default=0)
+    with suppress(MissingKey):
+        worker = repo.storage.get(_key(repo, turn, number)).decode(errors="replace") if number else ""
+        return number, worker if is_alive(repo.storage, worker) else None
+    return number, None
+
+
+def is_claimed(repo: Repo, turn: int) -> bool:
+    return _last_claim(repo, turn)[1] is not None
+
+
+def claim(repo: Repo, turn: int, worker: str) -> bool:
+    """Claims are create-only, so of several workers that take over from a dead one, one wins."""
+    number, holder = _last_claim(repo, turn)
+    if holder is not None:
+        return holder == worker
+    return repo.storage.create(_key(repo, turn, number + 1), worker.encode())
+
+
+def drop_claims(repo: Repo, up_to_turn: int) -> None:
+    for turn, number in _claims(repo):
+        if turn <= up_to_turn:
+            repo.storage.delete(_key(repo, turn, number))

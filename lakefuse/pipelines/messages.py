@@ -1,0 +1,146 @@
+"""What workers and daemons tell each other. None of it is stored, and none of it is file content."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from lakefuse.client import Place, call
+from lakefuse.lineage.provenance.records import Input
+from lakefuse.objects.packs import Pack
+from lakefuse.pipelines.records import Basis, Failure, Match, RunRecord
+
+T = TypeVar("T")
+
+WorkerId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
+
+TIMED_OUT = 124
+"""The exit code of a job that ran out of time, as with timeout(1)."""
+
+
+class _Message(msgspec.Struct, frozen=True):
+    pass
+
+
+class Pin(_Message, frozen=True):
+    repo: str
+    repo_id: str
+    commit: str
+    branch: str = ""
+
+
+class Target(_Message, frozen=True):
+    """The commits of a flush, and how long each journal was when it began."""
+
+    commits: tuple[Pin, ...]
+    horizon: dict[str, int]
+
+
+class Ticket(_Message, frozen=True):
+    repo_id: str
+    turn: int
+
+
+class Recipe(_Message, frozen=True):
+    """What all the runs of a job share."""
+
+    code: Pin
+    number: int
+    command: str
+    inputs: dict[str, Pin]
+
+
+class RunOrder(_Message, frozen=True):
+    key: bytes
+    matches: tuple[Match, ...]
+
+
+class Assignment(_Message, frozen=True):
+    ticket: Ticket
+    basis: Basis
+    recipe: Recipe
+    runs: tuple[RunOrder, ...]
+    """Those that cannot be reused."""
+    retries: int
+    timeout: float | None
+    problem: str = ""
+    """Why the job fails without running."""
+
+
+class Poll(_Message, frozen=True):
+    worker: WorkerId
+    pid: int
+    renew: bool
+    busy: tuple[Ticket, ...]
+    target: Target | None
+
+
+class Orders(_Message, frozen=True):
+    new: tuple[Assignment, ...]
+    wanted: tuple[tuple[Ticket, float | None], ...]
+    """Each busy job that should go on, with its timeout as it is now."""
+
+
+class Leaving(_Message, frozen=True):
+    worker: WorkerId
+
+
+class Site(_Message, frozen=True):
+    """A mount, as far as running jobs on it, or on another like it, goes."""
+
+    daemon: int
+    owner: int
+    scratch: bytes
+    store: str
+    lake: str
+    options: tuple[str, ...]
+
+
+class ReadsQuery(_Message, frozen=True):
+    daemon: int
+    supervisor: int
+
+
+class Reads(_Message, frozen=True):
+    inputs: tuple[Input, ...] | None
+    """None on a mount that records no provenance."""
+    gaps: tuple[str, ...] = ()
+
+
+class Ran(_Message, frozen=True):
+    order: RunOrder
+    directory: bytes
+    """It holds `out` and `log`."""
+    failure: Failure | None
+    reads: Reads
+    started: int
+    ended: int
+
+
+class Upload(_Message, frozen=True):
+    recipe: Recipe
+    runs: tuple[Ran, ...]
+
+
+class Uploaded(_Message, frozen=True):
+    runs: tuple[RunRecord, ...] = ()
+    packs: tuple[Pack, ...] = ()
+    reused_packs: tuple[bytes, ...] = ()
+
+
+class Report(_Message, frozen=True):
+    ticket: Ticket
+    basis: Basis
+    uploads: tuple[Uploaded, ...]
+    """In order of attempt, so the last record of a run counts."""
+    failure: Failure | None
+    attempts: int
+    started: int
+
+
+class Landed(_Message, frozen=True):
+    summary: str | None
+    """None if the job was no longer wanted."""
+
+
+def ask(mount: Place, operation: str, message: object, answer: type[T]) -> T:
+    return msgspec.convert(call(mount, operation, msgspec.to_builtins(message)), answer)

@@ -1,0 +1,88 @@
+"""Splitting a job into runs, and finding those that need not run again."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+
+import msgspec
+
+from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.globs import Glob
+from lakefuse.history import refs
+from lakefuse.history.store import Store
+from lakefuse.names import join_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Entry, Reader, Tree, hasher
+from lakefuse.pipelines.messages import RunOrder
+from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
+from lakefuse.pipelines.schedule import Job
+
+MAX_RUNS = 100_000
+
+_run_key = hasher("pipeline run")
+
+
+class CannotRun(InvalidValue):
+    """A job fails, and no command is at fault."""
+
+    code = "cannot_run"
+
+
+def _matches(reader: Reader, glob: Glob, entry: Entry, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+    """A directory that matches is one match, with all that it holds."""
+    if glob.matches(path):
+        yield path, entry
+    elif isinstance(entry.data, Tree) and glob.may_match_below(path):
+        for child in trees.entries(reader, entry.data):
+            yield from _matches(reader, glob, child, join_path(path, child.name))
+
+
+def orders_of(store: Store, job: Job) -> list[RunOrder]:
+    """One for each combination of the inputs' matches. Its key covers all that the run is given."""
+    choices = []
+    for source in job.version.inputs:
+        repo = store.repo_by_id(source.node.repo)
+        if repo.deleted:
+            raise CannotRun(f"its input {source.name} is the repo {repo.name}, which has been deleted")
+        found = _matches(repo.objects, Glob(source.glob), job.inputs[source.name].root)
+        choices.append([(Match(source.name, path), repo.id, entry.identity) for path, entry in found])
+    if (count := math.prod(map(len, choices))) > MAX_RUNS:
+        raise CannotRun(f"its globs make {count:,} runs, and the limit is {MAX_RUNS:,}; match directories")
+    code = job.pipeline.repo.state.commits[job.version.code].root.fingerprint
+    shared = _run_key(msgspec.msgpack.encode((job.version.command, code)))
+    return [
+        RunOrder(_run_key(shared + msgspec.msgpack.encode(chosen)), tuple(one[0] for one in chosen))
+        for chosen in product(*choices)
+    ]
+
+
+def last_runs(job: Job) -> dict[bytes, RunRecord]:
+    """Those of the last job that succeeded. Their outputs are in the head, so collection has kept them."""
+    done = (ending.note for ending in reversed(job.pipeline.endings) if ending.note.commit)
+    last = next(done, None)
+    return {run.key: run for run in read_runs(job.pipeline.repo, last)} if last else {}
+
+
+def orders_to_run(store: Store, job: Job) -> list[RunOrder]:
+    @cache
+    def root_of(repo_id: str, ref: str) -> Entry | None:
+        repo = store.repo_by_id(repo_id)
+        repo.refresh()
+        try:
+            return None if repo.deleted else refs.resolve(repo, ref).root
+        except (NotFound, InvalidValue):
+            return None
+
+    @cache
+    def is_unchanged(read: OtherRead) -> bool:
+        root = root_of(read.repo, read.ref)
+        entry = root and trees.find(store.repo_by_id(read.repo).objects, root, read.path)
+        return entry is not None and entry.fingerprint == read.content
+
+    last = last_runs(job)
+    return [
+        order
+        for order in orders_of(store, job)
+        if order.key not in last or not all(map(is_unchanged, last[order.key].others))
+    ]

@@ -1,0 +1,208 @@
+"""Which jobs each pipeline has, and in which order. It follows from the journals alone.
+
+A job's basis gives one state to every branch upstream of it, however many ways lead there, and each of
+its inputs is the job upstream that has the same basis. That is what keeps a diamond consistent. From
+one job to the next, one branch moves on by one commit, or one pipeline by one version.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from lakefuse.errors import NotFound
+from lakefuse.history.state import Recorded
+from lakefuse.history.store import Store
+from lakefuse.pipelines.records import Basis, Defined, Node
+from lakefuse.pipelines.timeline import Ending, Stop, Timeline
+
+Cut = Mapping[Node, int]
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    """For a job upstream."""
+    READY = "ready"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    """A job upstream failed."""
+
+
+@dataclass(eq=False)
+class Job:
+    pipeline: Timeline
+    basis: Basis
+    version: Defined
+    state: State
+    ending: Ending | None
+    inputs: dict[str, Recorded] = field(default_factory=dict)
+    """Those that exist so far, by name."""
+    upstream: list["Job"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.pipeline.repo.name
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in (State.WAITING, State.READY)
+
+    @property
+    def commit(self) -> Recorded | None:
+        made = self.ending.note.commit if self.ending else None
+        return self.pipeline.repo.state.commits[made] if made else None
+
+    def causes(self) -> list["Job"]:
+        """The failed jobs that this one is, or was skipped for."""
+        if self.state is State.FAILED:
+            return [self]
+        above = self.upstream if self.state is State.SKIPPED else []
+        return list(dict.fromkeys(cause for job in above for cause in job.causes()))
+
+
+class Schedule:
+    """All pipelines at one moment. Threads may share it."""
+
+    def __init__(self, store: Store, timelines: dict[str, Timeline], listed: Iterable[str]) -> None:
+        self.store = store
+        self.timelines = timelines
+        live = (timelines[one] for one in listed if timelines[one].versions)
+        self.pipelines = {one.repo.name: one for one in sorted(live, key=lambda one: one.repo.name)}
+        self._chains: dict[Node, dict[Basis, Ending | None] | None] = {}
+        self._found: dict[tuple[Node, Basis], Job | None] = {}
+        self._jobs: dict[Timeline, list[Job]] = {}
+        self._lock = threading.RLock()
+
+    def pipeline(self, name: str) -> Timeline:
+        if name not in self.pipelines:
+            raise NotFound(f"there is no pipeline {name!r}", hint="see `lakefuse pipeline list`")
+        return self.pipelines[name]
+
+    def stop(self, node: Node, sequence: int) -> Stop:
+        return self.timelines[node.repo].stop_at(node.branch, sequence)
+
+    def project(self, nodes: Iterable[Node], cut: Cut) -> Basis:
+        """The part of a cut that these nodes depend on, themselves included."""
+        reached: dict[Node, int] = {}
+        waiting = list(nodes)
+        while waiting:
+            node = waiting.pop()
+            if node not in reached:
+                reached[node] = cut[node]
+                if version := self.stop(node, cut[node]).version:
+                    waiting += (source.node for source in version.inputs)
+        return tuple(sorted(reached.items()))
+
+    def heads(self) -> Cut:
+        return {
+            Node(repo, branch): stops[-1].sequence
+            for repo, timeline in self.timelines.items()
+            for branch, stops in timeline.stops.items()
+        }
+
+    def jobs(self, pipeline: Timeline) -> list[Job]:
+        """Oldest first. A job's number is its place here, from 1."""
+        with self._lock:
+            if pipeline not in self._jobs:
+                found = (self._job(pipeline.main, basis) for basis in self._chain(pipeline.main) or ())
+                self._jobs[pipeline] = [job for job in found if job is not None]
+            return self._jobs[pipeline]
+
+    def next_job(self, pipeline: Timeline) -> Job | None:
+        """The job that may run now. A pipeline's jobs run one at a time, in order."""
+        first = next((job for job in self.jobs(pipeline) if job.is_pending), None)
+        return first if first is not None and first.state is State.READY else None
+
+    def commit_at(self, node: Node, cut: Cut) -> Recorded | None:
+        """None where a job has yet to make it, or never will."""
+        if commit := self.stop(node, cut[node]).commit:
+            return commit
+        with self._lock:
+            job = self._job(node, self.project([node], cut))
+        return job.commit if job else None
+
+    def _chain(self, node: Node) -> dict[Basis, Ending | None] | None:
+        """A pipeline's bases in order: those that ended, those skipped between them, and those to come."""
+        if node not in self._chains:
+            # Over time, each of two pipelines can have read the other. Then one goes unguided.
+            self._chains[node] = None
+            timeline = self.timelines[node.repo]
+            chain: dict[Basis, Ending | None] = {}
+            if timeline.versions and timeline.repo.id not in self.store.deleted:
+                basis = self._moved(node, {}, node, timeline.versions[0])
+                for ending in timeline.endings:
+                    chain.update((one, chain.get(one)) for one in self._path(node, basis, ending.note.basis))
+                    basis = ending.note.basis
+                    chain[basis] = ending
+                chain.update((one, chain.get(one)) for one in self._path(node, basis, None))
+            self._chains[node] = chain
+        return self._chains[node]
+
+    def _path(self, node: Node, start: Basis, end: Basis | None) -> Iterator[Basis]:
+        basis: Basis | None = start
+        while basis is not None and basis != end:
+            yield basis
+            steps = list(self._steps(node, dict(basis), dict(end or ())))
+            # Clocks only suggest the order. Where a pipeline upstream has taken another, follow that.
+            fitting = (step for step in steps if len(steps) == 1 or self._fits_upstream(node, step))
+            basis = next(fitting, steps[0] if steps else None)
+
+    def _steps(self, node: Node, cut: Cut, limit: Cut) -> Iterator[Basis]:
+        """The bases that can come next, the earliest recorded first."""
+        moves = []
+        for moving, sequence in cut.items():
+            stop = self.timelines[moving.repo].stop_after(moving.branch, sequence)
+            if stop is None or stop.sequence > limit.get(moving, stop.sequence):
+                continue
+            if not stop.version or all(cut.get(one, at) >= at for one, at in stop.version.start):
+                moves.append((stop.time_ns, moving, stop))
+        for _, moving, stop in sorted(moves, key=lambda move: move[:2]):
+            yield self._moved(node, cut, moving, stop)
+
+    def _moved(self, node: Node, cut: Cut, moving: Node, stop: Stop) -> Basis:
+        start = dict(stop.version.start) if stop.version else {}
+        return self.project([node], {**start, **cut, moving: stop.sequence})
+
+    def _fits_upstream(self, node: Node, basis: Basis) -> bool:
+        cut = dict(basis)
+        for above in cut:
+            if above != node and self.stop(above, cut[above]).version:
+                chain = self._chain(above)
+                if chain is not None and self.project([above], cut) not in chain:
+                    return False
+        return True
+
+    def _job(self, node: Node, basis: Basis) -> Job | None:
+        """None if the pipelines upstream have no consistent outputs for this basis, and never will."""
+        if (node, basis) not in self._found:
+            self._found[node, basis] = None  # Two machines can apply the halves of a cycle at once.
+            if basis in (chain := self._chain(node) or {}):
+                self._found[node, basis] = self._new_job(node, basis, chain[basis])
+        return self._found[node, basis]
+
+    def _new_job(self, node: Node, basis: Basis, ending: Ending | None) -> Job | None:
+        timeline, cut = self.timelines[node.repo], dict(basis)
+        version = self.stop(node, cut[node]).version
+        if version is None:
+            return None
+        job = Job(timeline, basis, version, State.READY, ending)
+        for source in version.inputs:
+            commit = self.stop(source.node, cut[source.node]).commit
+            if commit is None:
+                if above := self._job(source.node, self.project([source.node], cut)):
+                    job.upstream.append(above)
+                    commit = above.commit
+                elif ending is None:
+                    return None
+            if commit is not None:
+                job.inputs[source.name] = commit
+        if ending is not None:
+            job.state = State.FAILED if ending.note.failure else State.DONE
+        elif any(above.state in (State.FAILED, State.SKIPPED) for above in job.upstream):
+            job.state = State.SKIPPED
+        elif timeline.endings and any(cut.get(one, at) < at for one, at in timeline.endings[-1].note.basis):
+            return None
+        elif any(above.is_pending for above in job.upstream):
+            job.state = State.WAITING
+        return job

@@ -1,0 +1,112 @@
+"""What one repo's journal means for pipelines, up to some entry."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+
+from lakefuse.errors import Corrupt
+from lakefuse.history import events, graph
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.pipelines import records
+from lakefuse.pipelines.records import Defined, Finished, Limited, Node
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stop:
+    """A state of a branch: a commit, or a version of the pipeline whose jobs make its commits."""
+
+    sequence: int
+    time_ns: int
+    commit: Recorded | None = None
+    version: Defined | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    note: Finished
+    time_ns: int
+
+
+class Timeline:
+    """It never changes once it is made, so threads can share it."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self.main = Node(repo.id, "main")
+        self.stops: defaultdict[str, list[Stop]] = defaultdict(list)
+        self.versions: list[Stop] = []
+        """Empty unless the repo is a pipeline's. Deleting the pipeline clears these and `endings`."""
+        self.endings: list[Ending] = []
+        self.limits = Limited()
+        self.turn = 0
+        """The last entry that changed which job is next. A job lands only in the turn that it started in."""
+        self._heads: dict[str, Recorded] = {}
+        entries = repo.journal.entries[:]
+        self.length = len(entries)
+        for entry in entries:
+            for event in entry.events:
+                self._apply(entry, event)
+
+    def _apply(self, entry: events.JournalEntry, event: events.Event) -> None:
+        commits = self.repo.state.commits
+        match event:
+            case events.Committed():
+                commit = self._heads[event.branch] = commits[events.commit_id(event.commit)]
+                if event.branch != "main" or not self.versions:
+                    self.stops[event.branch].append(Stop(entry.sequence, entry.time_ns, commit))
+            case events.RefCreated(is_tag=False):
+                commit, before = commits[event.commit], self._heads.get(event.name)
+                # A branch that is made again at an older commit must not take its outputs back there.
+                if before is None or not graph.reaches([before], commit):
+                    self._heads[event.name] = commit
+                    self.stops[event.name].append(Stop(entry.sequence, entry.time_ns, commit))
+            case events.Noted(topic=records.TOPIC):
+                self._note(entry, records.decode_note(event.body))
+
+    def _note(self, entry: events.JournalEntry, note: records.Note) -> None:
+        match note:
+            case Defined():
+                self.versions.append(Stop(entry.sequence, entry.time_ns, version=note))
+                self.stops["main"].append(self.versions[-1])
+            case Limited():
+                self.limits = note
+            case Finished():
+                self.endings.append(Ending(note, entry.time_ns))
+            case records.Retried():
+                del self.endings[len(self.endings) - note.count :]
+            case records.Deleted():
+                self.versions, self.endings = [], []
+                self.stops["main"].append(Stop(entry.sequence, entry.time_ns, self._heads["main"]))
+        if ends_turn(note):
+            self.turn = entry.sequence
+
+    @property
+    def version(self) -> Defined | None:
+        return self.versions[-1].version if self.versions else None
+
+    def stop_at(self, branch: str, sequence: int) -> Stop:
+        stops = self.stops.get(branch, [])
+        at = bisect_left(stops, sequence, key=lambda stop: stop.sequence)
+        if at == len(stops) or stops[at].sequence != sequence:
+            raise Corrupt(
+                f"a pipeline names entry {sequence} of {self.repo.name}, which did not move {branch}"
+            )
+        return stops[at]
+
+    def stop_after(self, branch: str, sequence: int) -> Stop | None:
+        stops = self.stops[branch]
+        at = bisect_right(stops, sequence, key=lambda stop: stop.sequence)
+        return stops[at] if at < len(stops) else None
+
+
+def ends_turn(note: records.Note) -> bool:
+    return isinstance(note, Finished | records.Retried | records.Deleted)
+
+
+def turn_of(repo: Repo) -> int:
+    """`Timeline.turn` for the journal as it stands, without reading all of it."""
+    for entry, body in reversed(repo.state.notes.get(records.TOPIC, [])):
+        if ends_turn(records.decode_note(body)):
+            return entry.sequence
+    return 0

@@ -1,0 +1,134 @@
+"""Storing what runs left on this machine: their files, their provenance and the end of their logs."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from lakefuse.caller import Caller
+from lakefuse.history.diff import walk
+from lakefuse.history.events import Access
+from lakefuse.lake.lake import Lake
+from lakefuse.lineage.provenance import declared
+from lakefuse.lineage.provenance.records import Gap, Input, Run
+from lakefuse.lineage.provenance.redaction import redact
+from lakefuse.names import CONTROL_DIRECTORY, is_within, join_path, show_path
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import PlainBytes, write_content
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xattrs
+from lakefuse.pipelines.messages import Ran, Recipe, Upload, Uploaded
+from lakefuse.pipelines.records import Failure, OtherRead, RunRecord
+from lakefuse.pipelines.runs import CannotRun
+
+LOG_BYTES = 256 << 10
+
+
+def provenance_run(caller: Caller, command: str, code: str, started: int, ended: int) -> Run:
+    words = tuple(word.encode() for word in redact(["sh", "-c", command]))
+    host = caller.committer.rpartition("@")[2]
+    return Run(os.urandom(8), words, caller.login, host, started=started, ended=ended, code_version=code)
+
+
+def upload(lake: Lake, caller: Caller, batch: Upload) -> Uploaded:
+    """Nothing of it is part of the repo until the job's entry names the packs."""
+    repo = lake.store.repo_by_id(batch.recipe.code.repo_id)
+    repo.refresh()
+    with repo.writer() as writer:
+        runs = [_store(lake, caller, writer, batch.recipe, ran, repo.state.access) for ran in batch.runs]
+        return Uploaded(tuple(runs), tuple(writer.flush()), tuple(writer.reused))
+
+
+def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran, owner: Access) -> RunRecord:
+    with open(ran.directory + b"/log", "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - LOG_BYTES, 0))
+        log = writer.put_meta(tail) if (tail := file.read(LOG_BYTES)) else b""
+    record = RunRecord(ran.order.key, ran.order.matches, recipe.number, failure=ran.failure, log=log)
+    if ran.failure is not None:
+        return record
+    inputs, others = [], []
+    for read in _matched_files(lake, recipe, ran) if ran.reads.inputs is None else ran.reads.inputs:
+        if name := _input_of(recipe, ran, read):
+            read = replace(read, ref=recipe.inputs[name].branch)
+        else:
+            content = read.content.id if read.commit and read.content else None
+            others.append(OtherRead(read.repo, read.ref, read.path, read.commit, content))
+        inputs.append(read)
+    gaps = (Gap.UNRECORDED,) if ran.reads.inputs is None else ran.reads.gaps
+    run = provenance_run(caller, recipe.command, recipe.code.commit, ran.started, ran.ended)
+    output = _Output(writer, ran.directory, declared.write_run(writer.put_meta, run, inputs, gaps), owner)
+    try:
+        return replace(record, output=output.tree(), others=tuple(others))
+    except CannotRun as error:
+        return replace(record, failure=Failure(error.message))
+
+
+def _input_of(recipe: Recipe, ran: Ran, read: Input) -> str | None:
+    for match in ran.order.matches:
+        pin = recipe.inputs[match.input]
+        if (pin.repo_id, pin.commit) == (read.repo, read.ref) and is_within(read.path, match.path):
+            return match.input
+    return None
+
+
+def _matched_files(lake: Lake, recipe: Recipe, ran: Ran) -> Iterator[Input]:
+    """All that the run was given, for a mount that does not watch what is read."""
+    for match in ran.order.matches:
+        pin = recipe.inputs[match.input]
+        repo = lake.store.repo_by_id(pin.repo_id)
+        commit = lake.resolve(repo, pin.commit)
+        if top := trees.find(repo.objects, commit.root, match.path):
+            for path, entry in walk(repo.objects, top, match.path):
+                if isinstance(entry.data, Content):
+                    yield Input(repo.id, commit.id, path, entry.data, entry.origin, pin.commit)
+
+
+class _Output:
+    def __init__(self, writer: Writer, directory: bytes, origin: bytes, owner: Access) -> None:
+        self._writer = writer
+        self._directory = directory
+        self._origin = origin
+        self._owner = owner
+
+    def tree(self, path: bytes = b"") -> Tree:
+        location = os.path.join(self._directory, b"out", path).rstrip(b"/")
+        try:
+            if not stat.S_ISDIR(os.lstat(location).st_mode):
+                raise CannotRun("it replaced $LAKEFUSE_OUT by something that is not a directory")
+            entries = {name: self._entry(join_path(path, name)) for name in os.listdir(location)}
+        except (PermissionError, FileNotFoundError, RecursionError) as error:
+            raise CannotRun(f"its output cannot be read: {error}") from None
+        return trees.update(self._writer, EMPTY_TREE, entries)
+
+    def _entry(self, path: bytes) -> Entry:
+        location = os.path.join(self._directory, b"out", path)
+        status = os.lstat(location)
+        data: Content | Tree | bytes
+        if path == CONTROL_DIRECTORY:
+            raise CannotRun(f"it wrote {show_path(path)}, which is the name of a ref's control directory")
+        if stat.S_ISDIR(status.st_mode):
+            data = self.tree(path)
+        elif stat.S_ISREG(status.st_mode):
+            data = self._content(location, status.st_size)
+        elif not stat.S_ISLNK(status.st_mode):
+            raise CannotRun(f"its output {show_path(path)} is not a file, a directory or a symlink")
+        elif is_within(data := os.readlink(location), self._directory):
+            raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy the file")
+        return Entry(
+            os.path.basename(path), status.st_mode, data, status.st_mtime_ns, self._owner.uid, self._owner.gid,
+            () if isinstance(data, bytes) else _xattrs(location),
+            self._origin if isinstance(data, Content) else b"",
+        )  # fmt: skip
+
+    def _content(self, location: bytes, size: int) -> Content:
+        with open(location, "rb", buffering=0) as file:
+            return write_content(self._writer, PlainBytes(size, lambda at, n: os.pread(file.fileno(), n, at)))
+
+
+def _xattrs(location: bytes) -> Xattrs:
+    try:
+        names = sorted(map(os.fsencode, os.listxattr(location)))
+    except OSError:
+        return ()
+    wanted = (name for name in names if name.startswith(b"user.") and not name.startswith(b"user.lakefuse."))
+    return tuple((name, os.getxattr(location, name)) for name in wanted)

@@ -1,0 +1,228 @@
+"""The worker: it asks its mount for jobs, has their runs done, and reports how each job ended."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Protocol
+
+from lakefuse.client import Place
+from lakefuse.errors import AccessDenied, Busy, LakeError, NoSpace, StoreError
+from lakefuse.history.publish import PacksCollected
+from lakefuse.pipelines import leases, messages
+from lakefuse.pipelines.batches import STOPPED, Batch, Signal, run_batch
+from lakefuse.pipelines.messages import (
+    Assignment,
+    Landed,
+    Orders,
+    Poll,
+    Report,
+    RunOrder,
+    Site,
+    Uploaded,
+    ask,
+)
+from lakefuse.pipelines.records import Failure, describe
+
+_LARGEST_BATCH = 32
+_GRACE_SECONDS = 10.0
+"""For stopped runs to hand in their logs."""
+_PAUSE_SECONDS = 2.0
+
+
+class RunsLost(LakeError):
+    """The machines that took a batch kept dying, which the job itself may have caused."""
+
+    code = "runs_lost"
+
+
+class Runner(Protocol):
+    def slots(self) -> int: ...
+
+    def signal(self) -> Signal: ...
+
+    def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]: ...
+
+    def check(self) -> None:
+        """Raises if it can take no more runs."""
+
+    def close(self) -> None: ...
+
+
+class LocalRunner:
+    """Each run is a process of its own, so the pool needs only threads to wait for them."""
+
+    def __init__(self, mount: Place, site: Site, processes: int | None = None) -> None:
+        self._mount = mount
+        self._site = site
+        self._slots = processes or len(os.sched_getaffinity(0))
+        self._pool = ThreadPoolExecutor(self._slots, "run")
+
+    def slots(self) -> int:
+        return self._slots
+
+    def signal(self) -> Signal:
+        return threading.Event()
+
+    def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
+        return self._pool.submit(run_batch, self._mount, self._site, batch, started, stop)
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def site_of(mount: Place) -> Site:
+    site = ask(mount, "worker_site", {}, Site)
+    if site.owner != os.geteuid():
+        raise AccessDenied(
+            f"jobs run only as the mount's owner, who has the uid {site.owner}", hint="run this as that user"
+        )
+    return site
+
+
+class _Lead:
+    """Sees one job through its attempts."""
+
+    def __init__(self, mount: Place, runner: Runner, job: Assignment) -> None:
+        self.job = job
+        self.timeout = job.timeout
+        self.cancelled = threading.Event()
+        self._mount = mount
+        self._runner = runner
+        self._uploads: list[Uploaded] = []
+
+    def run(self) -> str | None:
+        job, started = self.job, time.time_ns()
+        left, attempts = job.runs, 0
+        failure = Failure(job.problem) if job.problem else None
+        while left and attempts <= job.retries and not self.cancelled.is_set():
+            attempts += 1
+            failure = self._attempt(left, is_last=attempts > job.retries)
+            done = {run.key for upload in self._uploads for run in upload.runs if run.failure is None}
+            left = tuple(order for order in left if order.key not in done)
+        if self.cancelled.is_set():
+            return None
+        report = Report(job.ticket, job.basis, tuple(self._uploads), failure, attempts or 1, started)
+        return ask(self._mount, "worker_finish", report, Landed).summary
+
+    def _attempt(self, runs: Sequence[RunOrder], is_last: bool) -> Failure | None:
+        runner, origin = self._runner, bytes(self._mount.mountpoint)
+        size = min(max(len(runs) // (4 * runner.slots()), 1), _LARGEST_BATCH)
+        started, stop = runner.signal(), runner.signal()
+        waiting = {
+            runner.submit(Batch(self.job.recipe, tuple(runs[at : at + size]), is_last, origin), started, stop)
+            for at in range(0, len(runs), size)
+        }
+        failure, begun, earlier = None, None, len(self._uploads)
+        try:
+            while waiting and not (failure and is_last) and not self.cancelled.is_set():
+                # Time spent in the queue, behind other jobs, is not held against it.
+                begun = begun or (time.monotonic() if started.is_set() else None)
+                if begun and self.timeout and time.monotonic() - begun > self.timeout:
+                    failure = Failure(f"it timed out after {self.timeout:g}s", messages.TIMED_OUT)
+                    break
+                ended, waiting = wait(waiting, 0.1, FIRST_COMPLETED)
+                for future in ended:
+                    found = self._collect(future)
+                    failure = failure or found
+        finally:
+            if waiting:
+                stop.set()
+                ended, waiting = wait(waiting, _GRACE_SECONDS)
+                self._uploads += [future.result() for future in ended if not future.exception()]
+            for future in waiting:
+                future.cancel()
+        if failure and not failure.log and failure.exit_code == messages.TIMED_OUT:
+            stopped = (run for one in self._uploads[earlier:] for run in one.runs if run.failure == STOPPED)
+            return Failure(failure.reason, failure.exit_code, next((run.log for run in stopped), b""))
+        tried = sum(run.failure is None for upload in self._uploads[earlier:] for run in upload.runs)
+        return None if tried == len(runs) else failure
+
+    def _collect(self, future: Future[Uploaded]) -> Failure | None:
+        try:
+            upload = future.result()
+        except RunsLost as error:
+            return Failure(error.message)
+        self._uploads.append(upload)
+        for run in upload.runs:
+            if run.failure is not None:
+                reason = f"the run for {describe(run.matches)} failed: {run.failure.reason}"
+                return Failure(reason, run.failure.exit_code, run.log)
+        return None
+
+
+class Worker:
+    """With a `target` it does only what that flush needs, and ends at the first trouble."""
+
+    def __init__(
+        self, mount: Place, runner: Runner, tell: Callable[[str], None], target: messages.Target | None = None
+    ) -> None:
+        self._is_stopping = False
+        self._mount = mount
+        self._runner = runner
+        self._tell = tell
+        self._target = target
+        self._id = os.urandom(16).hex()
+        self._renewed = float("-inf")
+        self._leads: dict[_Lead, Future[None]] = {}
+
+    def stop(self) -> None:
+        """Safe in a signal handler. The jobs under way are left to the next worker."""
+        self._is_stopping = True
+
+    def serve(self) -> None:
+        with ThreadPoolExecutor(256, "job") as threads:
+            try:
+                while not self._is_stopping:
+                    try:
+                        self._poll(threads)
+                    except (StoreError, NoSpace, Busy) as error:
+                        if self._target is not None:
+                            raise
+                        self._tell(f"trying again: {error}")
+                        time.sleep(_PAUSE_SECONDS)
+            finally:
+                for lead in self._leads:
+                    lead.cancelled.set()
+                threads.shutdown()
+                self._runner.close()
+                with suppress(LakeError):
+                    ask(self._mount, "worker_leave", messages.Leaving(self._id), type(None))
+
+    def _poll(self, threads: ThreadPoolExecutor) -> None:
+        for lead in [lead for lead, future in self._leads.items() if future.done()]:
+            self._leads.pop(lead).result()
+        self._runner.check()
+        now = time.monotonic()
+        renew = now - self._renewed > leases.RENEW_SECONDS
+        busy = tuple(lead.job.ticket for lead in self._leads)
+        orders = ask(
+            self._mount, "worker_poll", Poll(self._id, os.getpid(), renew, busy, self._target), Orders
+        )
+        self._renewed = now if renew else self._renewed
+        timeouts = dict(orders.wanted)
+        for lead in self._leads:
+            if lead.job.ticket in timeouts:
+                lead.timeout = timeouts[lead.job.ticket]
+            else:
+                lead.cancelled.set()
+        for job in orders.new:
+            lead = _Lead(self._mount, self._runner, job)
+            self._leads[lead] = threads.submit(self._lead, lead)
+
+    def _lead(self, lead: _Lead) -> None:
+        name = lead.job.recipe.code.repo
+        try:
+            if summary := lead.run():
+                self._tell(f"{name}: {summary}")
+        except (LakeError, OSError) as error:
+            # The job is not at fault, so it stays next, and keeps its attempts.
+            if self._target is not None and not isinstance(error, PacksCollected):
+                raise
+            self._tell(f"{name}: job {lead.job.recipe.number} will start again: {error}")
+            lead.cancelled.wait(_PAUSE_SECONDS)
