@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json
+from lakefuse.cli.output import print_json, say
 from lakefuse.errors import InvalidValue, MountError
 
 if TYPE_CHECKING:
@@ -25,9 +25,11 @@ def _size(_: click.Context, __: click.Parameter, text: str) -> int:
 
 
 def _real(path: str) -> Path:
+    from lakefuse.mount.mountpoint import resolve
+
     if not path:
         raise click.UsageError("a path is empty")
-    return Path(os.path.realpath(path))
+    return resolve(path)
 
 
 @command("mount", "lakefuse mount s3://bucket/lake /mnt\nlakefuse mount ~/lake")
@@ -66,6 +68,7 @@ def mount(
     is under $XDG_DATA_HOME/lakefuse.
     """
     from lakefuse.lake.options import Options, default_store
+    from lakefuse.lake.state_directory import last_holder
     from lakefuse.mount import background, mountpoint
     from lakefuse.storage import canonical_url
 
@@ -78,8 +81,12 @@ def mount(
         store, point, None if state is None else _real(state), allow_sources=sources, **settings
     )
     mountpoint.require_fuse()
-    covered = mountpoint.prepare(point)
+    covered = mountpoint.prepare(point, last_holder(options.state_directory))
     _require_apart(options, point)
+    if options.auto_anchor and os.environ.get("LAKEFUSE_ANCHOR", "").startswith("file:"):
+        from lakefuse.lineage.anchors.address import open_anchor
+
+        os.environ["LAKEFUSE_ANCHOR"] = open_anchor().address  # The daemon leaves this directory.
 
     def serve(parent: "Attached") -> None:
         from lakefuse.mount import daemon
@@ -108,8 +115,10 @@ def _require_apart(options: "Options", point: Path) -> None:
 @click.argument("mountpoint", type=PATH)
 def unmount(mountpoint: str, as_json: bool) -> None:
     """Unmount a lake. Staged changes are kept for the next mount."""
+    from lakefuse.mount.liveness import Health
     from lakefuse.mount.mountpoint import unmount as unmount_at
 
-    unmount_at(_real(mountpoint))
+    if unmount_at(_real(mountpoint)) is Health.SILENT:
+        say("the daemon did not answer, so it was disconnected; if it still runs, the next mount names it")
     if as_json:
         print_json({"ok": True})

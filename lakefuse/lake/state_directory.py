@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,14 @@ class Marker(msgspec.Struct, frozen=True):
     requires: tuple[str, ...] = ()
 
 
+def last_holder(path: Path) -> int | None:
+    """The process that last locked a state directory."""
+    try:
+        return int((path / "lock").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
 class StateDirectory:
     """Locked for as long as this object lives."""
 
@@ -49,6 +58,8 @@ class StateDirectory:
             ) from None
         try:
             self._acquire()
+            with suppress(OSError):  # The disk may be full.
+                os.pwrite(self._lock, b"%10d\n" % os.getpid(), 0)
             self.marker = self._read_marker()
         except BaseException:
             self.close()
@@ -61,8 +72,10 @@ class StateDirectory:
                 return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if time.monotonic() > deadline:
+                    holder = last_holder(self.path)
                     raise MountError(
-                        f"the state directory {self.path} is in use by another mount",
+                        f"the state directory {self.path} is in use by another mount"
+                        + (f", whose daemon is process {holder}" if holder else ""),
                         hint="unmount that one, or give this one its own with --state",
                     ) from None
                 time.sleep(0.05)
@@ -93,7 +106,10 @@ class StateDirectory:
             draft.write_bytes(msgspec.json.encode(self.marker) + b"\n")
             sync_path(draft)
             draft.rename(self.path / _MARKER)
-            sync_path(self.path)
+            # Its parents may be as new as it is, and an fsynced file is only as safe as the way to it.
+            for directory in (self.path, *self.path.parents):
+                with suppress(OSError):
+                    sync_path(directory)
         if self.marker.lake != lake:
             raise self.made_for_another()
         return self.marker

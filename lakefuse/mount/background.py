@@ -1,11 +1,13 @@
 """Starting the daemon in the background, and hearing from it whether the mount came up."""
 
+import fcntl
 import io
 import json
 import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -38,25 +40,29 @@ class _Detached(Attached):
         self._handler.setStream(self._early)
 
     def log_to(self, path: Path) -> None:
-        if path.exists() and path.stat().st_size > _LARGEST_LOG:
-            path.replace(path.with_suffix(".old"))
-        fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        os.dup2(fd, 2)
-        os.close(fd)
         self._handler.setStream(sys.stderr)
-        sys.stderr.write(self._early.getvalue())
+        # On a full disk, a mount is the only way to delete staged files.
+        with suppress(OSError):
+            if path.exists() and path.stat().st_size > _LARGEST_LOG:
+                path.replace(path.with_suffix(".old"))
+            fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            os.dup2(fd, 2)
+            os.close(fd)
+            sys.stderr.write(self._early.getvalue())
 
     def ready(self) -> None:
         self._tell({})
 
     def failed(self, error: LakeError) -> None:
         logging.getLogger("lakefuse").warning("stopped: %s", error)
-        self._tell({"code": error.code, "message": error.message, "hint": error.hint})
+        has_log = self._handler.stream is not self._early
+        hint = error.hint if has_log or error.code != LakeError.code else "--foreground shows the details"
+        self._tell({"code": error.code, "message": error.message, "hint": hint})
 
     def _tell(self, message: dict[str, str]) -> None:
         if self._pipe is not None:
             fd, self._pipe = self._pipe, None
-            with open(fd, "w") as pipe:
+            with suppress(BrokenPipeError), open(fd, "w") as pipe:
                 json.dump(message, pipe)
 
 
@@ -82,6 +88,7 @@ def _become_daemon(serve: Callable[[Attached], None], pipe: int) -> NoReturn:
     try:
         os.setsid()
         os.chdir("/")
+        pipe = fcntl.fcntl(pipe, fcntl.F_DUPFD_CLOEXEC, 3)  # It has a stream's number if that one was closed.
         # Whoever reads the command's output would otherwise wait for the daemon too.
         null = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):

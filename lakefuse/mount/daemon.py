@@ -8,7 +8,7 @@ import re
 import resource
 import signal
 import sys
-import tempfile
+import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -24,16 +24,19 @@ from lakefuse.lake.routine import Routine
 from lakefuse.lineage.anchors.address import open_anchor
 from lakefuse.lineage.anchors.automatic import AutoAnchor, parse_dataset
 from lakefuse.lineage.provenance.recorder import Recorder
-from lakefuse.mount import dispatch, mountpoint
+from lakefuse.mount import dispatch
 from lakefuse.mount.background import Attached
 from lakefuse.mount.desk import Desk
 from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
+from lakefuse.mount.liveness import DEVICE
 from lakefuse.mount.notify import notify
 
 log = logging.getLogger(__name__)
 
 _FAREWELL_SECONDS = 30.0
+_LAST_SECONDS = 75.0
+"""From the order to stop until the daemon goes, whatever it is doing. systemd would wait for 90."""
 
 
 def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
@@ -51,6 +54,7 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         desk, initialised = Desk(lake, Invalidator()), trio.Event()
         handlers = Handlers(desk, covered, initialised.set)
         gc.freeze()
+        stop = _Stop()
         _mount(handlers, options.mountpoint, _mount_options(lake))
         lake.staging.shared.kernel = desk.kernel
         routine = Routine(lake)
@@ -60,8 +64,35 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         running.callback(pyfuse3.close)
         running.callback(desk.kernel.close)
         with never_waiting():
-            trio.run(_answer_requests, desk, initialised, parent)
+            trio.run(_answer_requests, desk, initialised, parent, stop)
     log.info("unmounted %s", options.mountpoint)
+
+
+class _Stop:
+    """From the mount on, a signal starts a clean stop, and cannot cut one short."""
+
+    def __init__(self) -> None:
+        # Whoever started the daemon under nohup wants it to outlive the terminal.
+        hangup = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)
+        self.signals = (signal.SIGTERM, signal.SIGINT, *hangup)
+        self.was_signalled = self._has_begun = False
+        for number in self.signals:
+            signal.signal(number, self._note)
+
+    def _note(self, *_: object) -> None:
+        self.was_signalled = True
+
+    def begin(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            notify("STOPPING=1")
+            limit = threading.Timer(_LAST_SECONDS, self._give_up)
+            limit.daemon = True
+            limit.start()
+
+    def _give_up(self) -> None:
+        log.warning("exiting with work unfinished, which the next mount takes care of")
+        os._exit(1)
 
 
 def _tune_interpreter() -> None:
@@ -85,7 +116,7 @@ def _mount_options(lake: Lake) -> set[str]:
 
 def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
     # libfuse and fusermount3 give their reasons on standard error only.
-    with tempfile.TemporaryFile() as said:
+    with open(os.memfd_create("stderr"), "rb") as said:
         stderr = os.dup(2)
         os.dup2(said.fileno(), 2)
         try:
@@ -102,18 +133,20 @@ def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
             os.close(stderr)
     for fd in os.listdir("/proc/self/fd"):
         with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{fd}") == mountpoint.DEVICE:
+            if os.readlink(f"/proc/self/fd/{fd}") == DEVICE:
                 dispatch.take_requests_directly(int(fd))
 
 
-async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached) -> None:
+async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached, stop: _Stop) -> None:
     async def stop_on_signal() -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        with trio.open_signal_receiver(*stop.signals) as signals:
             await initialised.wait()
             log.info("mounted %s on %s", desk.lake.store.storage.url, desk.lake.options.mountpoint)
             notify("READY=1")
             parent.ready()
-            await anext(signals)
+            if not stop.was_signalled:
+                await anext(signals)
+            stop.begin()
             # Calls and invalidations under way may still need their requests answered.
             await trio.to_thread.run_sync(_await_calls, desk)
             await trio.to_thread.run_sync(desk.kernel.close)
@@ -124,7 +157,7 @@ async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached
         nursery.start_soon(stop_on_signal)
         await pyfuse3.main(min_tasks=4, max_tasks=dispatch.MAX_REQUESTS)
         nursery.cancel_scope.cancel()
-    notify("STOPPING=1")
+    stop.begin()
 
 
 def _await_calls(desk: Desk) -> None:
@@ -132,3 +165,7 @@ def _await_calls(desk: Desk) -> None:
     deadline = time.monotonic() + _FAREWELL_SECONDS
     for thread in list(desk.running):
         thread.join(max(deadline - time.monotonic(), 0))
+    # Actions that came through a control file or an xattr have no thread of their own.
+    for workspace in list(desk.lake.staging.branches.values()):
+        if workspace.acting.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            workspace.acting.release()

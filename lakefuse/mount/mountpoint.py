@@ -1,9 +1,9 @@
 """Getting a mount point ready, and unmounting it."""
 
-import errno
 import os
 import select
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -11,10 +11,11 @@ from pathlib import Path
 
 from lakefuse import client
 from lakefuse.errors import MountError
-
-DEVICE = "/dev/fuse"
+from lakefuse.mount.liveness import ANSWER_SECONDS, DEVICE, Connection, Health, is_dying, probe
 
 _BUSY_PATIENCE = 1.0
+_EXIT_PATIENCE = 90
+_MAX_SYMLINKS = 40
 
 
 def require_fuse() -> None:
@@ -31,6 +32,13 @@ def require_fuse() -> None:
             hint=f"run `modprobe fuse`, or start the container with --device {DEVICE} --cap-add SYS_ADMIN; "
             "`lakefuse get` copies data out without FUSE",
         ) from None
+    _require_fusermount()
+
+
+def _require_fusermount() -> str:
+    if (program := shutil.which("fusermount3") or shutil.which("fusermount3", path=os.defpath)) is None:
+        raise MountError("fusermount3 is not installed", hint="install the package fuse3")
+    return program
 
 
 def _is_lake(path: Path) -> bool:
@@ -38,22 +46,31 @@ def _is_lake(path: Path) -> bool:
     return place is not None and place.mountpoint == path
 
 
-def _is_stale(path: Path) -> bool:
-    try:
-        os.statvfs(path)  # Unlike stat, this is never answered from the kernel's cache.
-    except OSError as error:
-        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
-    return False
+def resolve(given: str) -> Path:
+    """Like `realpath`, but it does not look into a lake that is mounted there, which may hang."""
+    path = Path(given).absolute()
+    for _ in range(_MAX_SYMLINKS):
+        path = Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
+        if _is_lake(path) or not os.path.islink(path):
+            break
+        path = path.parent / path.readlink()
+    return path
 
 
-def prepare(path: Path) -> os.stat_result:
+def prepare(path: Path, last_daemon: int | None) -> os.stat_result:
     """Check that a lake can be mounted here, and clear what a daemon that died left behind."""
-    while _is_lake(path) and _is_stale(path):
-        _fusermount(path, "-uz")
-    if _is_lake(path):
-        raise MountError(
-            f"{path} is busy: a lake is already mounted there", hint="`lakefuse unmount` it first"
-        )
+    while _is_lake(path):
+        health = probe(path).health
+        if health is Health.ANSWERS:
+            raise MountError(
+                f"{path} is busy: a lake is already mounted there", hint="`lakefuse unmount` it first"
+            )
+        if health is Health.SILENT and not (last_daemon and is_dying(last_daemon)):
+            raise MountError(
+                f"{path} is busy: the lake that is mounted there has not answered for {ANSWER_SECONDS} s",
+                hint="`lakefuse unmount` disconnects it, and keeps its staged changes",
+            )
+        _clear(path, health)
     if client.find_mount(path) is not None:
         raise MountError(f"{path} lies inside a mounted lake", hint="choose another mount point")
     try:
@@ -68,33 +85,53 @@ def prepare(path: Path) -> os.stat_result:
         raise MountError(
             f"the mount point {path} is not empty: it holds {min(names)!r}", hint="give an empty directory"
         )
+    if not os.access(path, os.W_OK) and os.geteuid() != 0:
+        raise MountError(f"you may not write to the mount point {path}", hint="give a directory of your own")
     return covered
 
 
-def unmount(path: Path) -> None:
-    """Return once the daemon has saved everything and exited."""
-    if not _is_lake(path):
-        raise MountError(f"no lake is mounted at {path}", hint="`findmnt -t fuse.lakefuse` lists them")
-    if _is_stale(path):
+def _clear(path: Path, health: Health) -> None:
+    if health is Health.SILENT:
+        Connection.at(path).abort()
+    if _is_lake(path):
         _fusermount(path, "-uz")
-        return
-    daemon = None
-    # Root may unmount another user's private mount, but not ask it anything.
-    with suppress(MountError, OSError):
-        daemon = os.pidfd_open(client.call(client.Place(path), "daemon")["pid"])
+
+
+def unmount(path: Path) -> Health:
+    """Return once the daemon has saved everything and exited, or was found dead or silent."""
+    if not _is_lake(path):
+        place = client.find_mount(path)
+        hint = f"give {place.mountpoint}" if place else "`findmnt -t fuse.lakefuse` lists them"
+        raise MountError(f"no lake is mounted at {path}", hint=hint)
+    health, pid = probe(path)
+    if health is not Health.ANSWERS:
+        _clear(path, health)
+    elif pid is None or not Connection.at(path).may_be_served_by(pid):
+        _fusermount(path, "-u")
+    else:
+        _unmount_and_wait(path, pid)
+    return health
+
+
+def _unmount_and_wait(path: Path, pid: int) -> None:
+    daemon = os.pidfd_open(pid)
     try:
         _fusermount(path, "-u")
-        if daemon is not None:
-            select.select([daemon], [], [])
+        # A copy of the mount, such as every container started since has, would keep the daemon serving.
+        if not select.select([daemon], [], [], _BUSY_PATIENCE)[0]:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(daemon, signal.SIGTERM)
+        if not select.select([daemon], [], [], _EXIT_PATIENCE)[0]:
+            raise MountError(
+                f"{path} is unmounted, but its daemon has not exited after {_EXIT_PATIENCE} s",
+                hint=f"`kill -9 {pid}` ends it, and loses no staged change",
+            )
     finally:
-        if daemon is not None:
-            os.close(daemon)
+        os.close(daemon)
 
 
 def _fusermount(path: Path, flags: str) -> None:
-    program = shutil.which("fusermount3")
-    if program is None:
-        raise MountError("fusermount3 is not installed", hint="install the package fuse3")
+    program = _require_fusermount()
     deadline = time.monotonic() + _BUSY_PATIENCE
     while True:
         done = subprocess.run(
@@ -103,7 +140,9 @@ def _fusermount(path: Path, flags: str) -> None:
         if not done.returncode:
             return
         if "busy" not in done.stderr.rpartition(":")[2]:
-            raise MountError(f"cannot unmount {path}: {done.stderr.strip()}")
+            raise MountError(
+                f"cannot unmount {path}: {done.stderr.strip()}", hint="only root and whoever mounted it may"
+            )
         if time.monotonic() > deadline:
             raise MountError(
                 f"{path} is busy: a program has a file open, or its directory, there",
