@@ -125,12 +125,11 @@ def check(
 ) -> Findings:
     """Of `store` it uses the storage and the threads, and how long it has seen each journal be."""
     storage, pool, prefix, findings = store.storage, store.local.requests, repo_prefix(repo_id), Findings()
-    progress("reading the journal", 0, None)
-    _check_lake(store, findings)
+    _check_lake(store, findings, progress)
     slots = Slots(storage, prefix, pool, findings.report)
     history = _History(slots, findings)
     opened = store.opened.get(repo_id)
-    history.add(slots.read(len(opened.journal.entries) if opened else 1))
+    history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
     with tempfile.TemporaryFile(dir=scratch) as spool:
         inventory = Inventory(storage, prefix, pool, spool, read_data)
         inventory.examine(history.live_packs(), progress)
@@ -156,13 +155,13 @@ def check(
     return findings
 
 
-def _check_lake(store: Store, findings: Findings) -> None:
+def _check_lake(store: Store, findings: Findings, progress: Progress) -> None:
     """Without these, no mount finds the repo."""
     try:
         read_format(store.storage)
     except (Corrupt, MountError) as error:
         findings.report(FORMAT_KEY, error.message)
-    Slots(store.storage, "", store.local.requests, findings.report).read(len(store.journal.entries))
+    Slots(store.storage, "", store.local.requests, findings.report).read(len(store.journal.entries), progress)
 
 
 def _check_commits(

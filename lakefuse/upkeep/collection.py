@@ -245,7 +245,13 @@ class _Sweep:
                     return [events.PacksAdded(added), events.PacksRemoved(removed)]
                 return []
 
-            if self._repo.append(self._who, decide) is None:
+            try:
+                entry = self._repo.append(self._who, decide)
+            except Busy:
+                # Unlike after a store error, it is certain that the entry did not land.
+                self._delete(pack.id for pack in added)
+                raise
+            if entry is None:
                 self._delete(pack.id for pack in added)
                 self._worked = worked
                 return False

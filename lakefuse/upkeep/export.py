@@ -118,8 +118,9 @@ class _Copy:
     def run(self, path: bytes, entry: Entry, dest: bytes) -> None:
         try:
             if isinstance(entry.data, Tree):
-                is_new = not os.path.lexists(dest)
-                self._walk(_Directory(self._top(dest), path, entry if is_new and path else None), entry.data)
+                # A ref's root has no attributes of its own, and a directory that exists keeps those it has.
+                own = entry if path and not os.path.lexists(dest) else None
+                self._walk(_Directory(self._top(dest, 0o700 if own else 0o777), path, own), entry.data)
             else:
                 self._start_lone(path, entry, dest)
             self._drain(0)
@@ -129,11 +130,11 @@ class _Copy:
             for descriptor in self._open:
                 os.close(descriptor)
 
-    def _top(self, directory: bytes) -> int:
+    def _top(self, directory: bytes, mode: int = 0o777) -> int:
         """The user named this one, so symlinks on the way to it are followed."""
         if os.path.lexists(directory) and not os.path.isdir(directory):
             raise InvalidValue(f"{os.fsdecode(directory)} is not a directory", hint="choose another DEST")
-        os.makedirs(directory, exist_ok=True)
+        os.makedirs(directory, mode, exist_ok=True)
         descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         self._open.add(descriptor)
         return descriptor

@@ -156,11 +156,12 @@ class LeaseKeeper:
         """Call it often. A survey reads all of staging, so it is rationed unless something was deleted."""
         deletions = self._count_deletions()
         if deletions != self._deletions or time.monotonic() >= self._due:
-            started = time.thread_time()
-            self.renew(watcher)
-            spent = time.thread_time() - started
-            self._deletions = deletions
-            self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
+            self._deletions, started = deletions, time.thread_time()
+            try:
+                self.renew(watcher)
+            finally:
+                spent = time.thread_time() - started
+                self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
 
     def _count_deletions(self) -> int:
         for repo in list(self._store.opened.values()):

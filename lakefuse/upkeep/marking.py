@@ -55,6 +55,7 @@ class Repos:
             if not repo.state.order:
                 raise Corrupt(f"the journal of {repo.name} is missing from the store", hint=_CURE)
             repo.state.requirements.check("collect")
+            repo.state.is_closed = False  # Removing a repo bars writers, but not its collection.
             self._loaded[repo_id] = repo
         return self._loaded[repo_id]
 

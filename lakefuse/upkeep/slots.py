@@ -11,6 +11,7 @@ from lakefuse.errors import Corrupt
 from lakefuse.history.events import JournalEntry
 from lakefuse.history.journal import Journal, decode_entry
 from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.upkeep.progress import Progress
 
 Report = Callable[[str, str], None]
 """Takes a key, and what is wrong with it."""
@@ -59,7 +60,7 @@ class Slots:
     def key(self, sequence: int) -> str:
         return f"{self._prefix}journal/{sequence:012d}"
 
-    def read(self, at_least: int) -> list[JournalEntry]:
+    def read(self, at_least: int, progress: Progress) -> list[JournalEntry]:
         """`at_least` entries are known to have existed."""
         bundles = self._bundles()
         copies: dict[int, list[tuple[str, bytes]]] = {}
@@ -72,6 +73,7 @@ class Slots:
         found = self._pool.map(lambda sequence: fetch(self._storage, self.key(sequence)), wanted)
         entries, differing = [], set()
         for sequence, slot in zip(wanted, found, strict=True):
+            progress("reading the journal", sequence, wanted[-1])
             if sequence > self.count + 1:
                 self._report(
                     self.key(self.count + 1), f"entries {self.count + 1} to {sequence - 1} are missing"

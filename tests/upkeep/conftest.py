@@ -34,6 +34,7 @@ class Machine:
         self.store = self.lake.store
         self.storage = self.store.storage
         self.caller = Caller.current()
+        self.progress = lambda step, done, total: None
 
     def repo(self, name="hr"):
         self.store.refresh()
@@ -45,7 +46,9 @@ class Machine:
 
     def run(self, operation, repo="hr", ref="", **arguments):
         found = table()[operation]
-        return found.run(Call(self.lake, self.caller, repo, ref), found.parse(arguments))
+        return found.run(
+            Call(self.lake, self.caller, repo, ref, progress=self.progress), found.parse(arguments)
+        )
 
     def gc(self, repo="hr", **arguments):
         return self.run("gc", repo, **{"grace": "0", **arguments})

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from lakefuse.errors import ContentCollected, Corrupt, UnsupportedFormat
+from lakefuse.errors import ContentCollected, Corrupt, LakeError, UnsupportedFormat
 from lakefuse.history import events
+from lakefuse.lake import branches
 from lakefuse.lineage.provenance.declared import write_run
 from lakefuse.lineage.provenance.records import Input, Run
 from lakefuse.objects import trees
@@ -134,7 +135,7 @@ def test_a_hold_keeps_content_until_it_runs_out(world, noise):
     assert world.holding(lasting) and not world.holding(brief)
 
 
-def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise, monkeypatch):
+def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise):
     one, raw, middle, junk = world.machine(), noise(400_000), noise(), noise()
 
     def derive(repo, branch, data, source_repo, commit):
@@ -216,3 +217,44 @@ def test_a_repo_that_needs_a_newer_collector_is_refused(world, noise):
     with pytest.raises(UnsupportedFormat, match="pins-v2"):
         one.gc()
     assert world.holding(junk)
+
+
+def test_a_repo_that_rmdir_removed_is_collected_too(world, noise):
+    one, data = world.machine(), noise()
+    repo = one.repo()
+    with repo.writer() as writer:
+        kept = hold(write_bytes(writer, data), seconds=None)
+        repo.append("t", lambda _: [events.PacksAdded(tuple(writer.flush())), kept])
+    world.storage.put(f"{repo.prefix}claims/1-1", b"")
+    branches.remove_empty_repo(one.lake, repo, one.caller)
+    assert one.gc("").ok
+    assert (world.holding(data), world.keys("/claims/")) == ([], {})
+
+
+def test_a_damaged_lease_stops_collection_and_fsck_names_it(world, noise):
+    one, junk = world.machine(), noise()
+    one.abandon({"junk": junk})
+    world.storage.put(key := f"{one.repo().prefix}leases/{'a' * 32}", b"rot")
+    with pytest.raises(Corrupt, match=key):
+        one.gc()
+    assert world.holding(junk)
+    assert key in one.fsck().plain()
+
+
+def test_it_reports_progress_and_can_be_interrupted_there(world, noise):
+    one, data, steps = world.machine(), noise(), []
+    old = one.abandon({"a": data, "junk": noise()})
+    one.commit("main", {"a": data})
+
+    def interrupt(step, done, total):
+        steps.append(step)
+        if "repacking" in step:
+            raise LakeError("interrupted")
+
+    one.progress = interrupt
+    with pytest.raises(LakeError, match="interrupted"):
+        one.gc()
+    assert steps == ["hr: reading trees", "hr: reading pack indexes", "hr: repacking bytes"]
+    assert world.files(old).keys() == {"a", "junk"}
+    assert one.fsck().ok
+    assert set(steps[3:]) == {"reading the journal", "checking bytes of packs", "checking commits"}
