@@ -7,17 +7,18 @@ import stat
 from collections.abc import Callable, Sequence
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext, SetattrFields
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from lakefuse.errors import FileError
 from lakefuse.history.events import Access
 from lakefuse.lake import branches
+from lakefuse.mount.limits import allow_many_reads
 from lakefuse.mount.control import ControlDirectory
 from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import Changing, Reading, handler, on_a_thread
 from lakefuse.mount.files import RefFile
 from lakefuse.mount.inodes import Inodes, require_current
-from lakefuse.mount.listings import RefListing, VirtualListing
+from lakefuse.mount.listings import ListingHandlers
 from lakefuse.mount.permissions import Permissions, caller_of
 from lakefuse.mount.repos import RepoDirectory, Top
 from lakefuse.mount.virtual import OpenFile, Virtual
@@ -32,7 +33,7 @@ _EXECUTING = 0o40
 """The kernel's mark on the open that `execve` makes."""
 
 
-class Handlers(XattrHandlers):
+class Handlers(XattrHandlers, ListingHandlers):
     """There is no `flush`: each write is in the log before it returns, so `close` need not ask."""
 
     supports_dot_lookup = False
@@ -43,12 +44,14 @@ class Handlers(XattrHandlers):
         self.permissions = Permissions(desk.lake)
         self.inodes = Inodes(desk.lake, Top(desk, covered), self.permissions)
         self._files: dict[int, OpenFile] = {}
-        self._listings: dict[int, RefListing | VirtualListing] = {}
+        self._listings = {}
         self._numbers = itertools.count(1)
         self._on_init = on_init
         desk.show_repos = self.show_repos
 
     def init(self) -> None:
+        if self.lake.options.mountpoint is not None:
+            allow_many_reads(self.lake.options.mountpoint)
         self._on_init()
 
     def show_repos(self) -> None:
@@ -299,35 +302,6 @@ class Handlers(XattrHandlers):
     def release(self, number: int) -> None:
         self._files[number].close()
         del self._files[number]
-
-    @handler
-    def opendir(self, inode: int, context: RequestContext) -> int:
-        directory, number = self.inodes[inode], next(self._numbers)
-        if isinstance(directory, Virtual):
-            self._listings[number] = VirtualListing(self.inodes, directory)
-            return number
-        assert isinstance(directory, Directory)
-        with Reading(directory.workspace):
-            require_current(directory)
-            self.permissions.use(directory, os.R_OK, context)
-            self._listings[number] = RefListing(
-                self.inodes, directory, self.permissions.sight(directory, context)
-            )
-        return number
-
-    @handler
-    def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
-        self._listings[number].read(start, token)
-
-    @handler
-    def fsyncdir(self, number: int, data_only: bool) -> None:
-        on_a_thread()
-        self.lake.staging.sync()
-
-    @handler
-    def releasedir(self, number: int) -> None:
-        self._listings[number].close()
-        del self._listings[number]
 
     @handler
     def statfs(self, context: RequestContext) -> pyfuse3.StatvfsData:

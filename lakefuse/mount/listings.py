@@ -4,21 +4,25 @@ import errno
 import os
 import stat
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, ReaddirToken
+from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext
 
 from lakefuse.blocking import WouldBlock
 from lakefuse.errors import LakeError
+from lakefuse.lake.lake import Lake
 from lakefuse.mount import attributes
-from lakefuse.mount.dispatch import Reading, on_a_thread
-from lakefuse.mount.inodes import Inodes
+from lakefuse.mount.dispatch import Reading, handler, on_a_thread
+from lakefuse.mount.inodes import Inodes, require_current
+from lakefuse.mount.permissions import Permissions
 from lakefuse.mount.virtual import Virtual
 from lakefuse.objects.model import Tree
 from lakefuse.staging.nodes import Directory, Node
 
 _DOTS = (b".", b"..")
+_SPARE_OFFSETS = 1024
+"""A program may rewind a changing directory for ever. Beyond these, a rewind drops the old offsets."""
 
 
 def _reply_dots(token: ReaddirToken, start: int, inodes: tuple[int, int]) -> None:
@@ -36,9 +40,8 @@ class RefListing:
         self._directory = directory
         self._sees = sees
         self._given: list[bytes] = []
-        """Names by offset. It only grows, so that `seekdir` may go back and then forward again."""
+        """Names by offset. Old ones stay, so that `seekdir` may go back and then forward again."""
         self._position = 0
-        self._has_repeats = False
         self._staged: list[bytes] = []
         self._tree: Tree | None = None
         self._answered: ReaddirToken | None = None
@@ -53,8 +56,11 @@ class RefListing:
                 _reply_dots(token, start, (directory.id, (directory.parent or directory).id))
             if not start or self._tree is not directory.tree:
                 self._staged, self._tree = sorted(directory.overlay), directory.tree
-            if not start and self._has_repeats:
-                self._given, self._has_repeats = [], False
+            if (
+                not start
+                and len(self._given) > 2 * (directory.tree.count + len(self._staged)) + _SPARE_OFFSETS
+            ):
+                self._given = []
             at = self._position = min(max(start - len(_DOTS), 0), len(self._given))
             try:
                 self._fill(token)
@@ -75,7 +81,7 @@ class RefListing:
                 continue
             at = self._position
             if at < len(given) and given[at] != name:
-                at, self._has_repeats = len(given), True
+                at = len(given)
             if not pyfuse3.readdir_reply(token, name, attributes.of_node(node, timeout), len(_DOTS) + at + 1):
                 workspace.release(node)
                 return
@@ -118,3 +124,40 @@ class VirtualListing:
 
     def close(self) -> None:
         pass
+
+
+class ListingHandlers(pyfuse3.Operations):
+    lake: Lake
+    inodes: Inodes
+    permissions: Permissions
+    _listings: dict[int, RefListing | VirtualListing]
+    _numbers: Iterator[int]
+
+    @handler
+    def opendir(self, inode: int, context: RequestContext) -> int:
+        directory, number = self.inodes[inode], next(self._numbers)
+        if isinstance(directory, Virtual):
+            self._listings[number] = VirtualListing(self.inodes, directory)
+            return number
+        assert isinstance(directory, Directory)
+        with Reading(directory.workspace):
+            require_current(directory)
+            self.permissions.use(directory, os.R_OK, context)
+            self._listings[number] = RefListing(
+                self.inodes, directory, self.permissions.sight(directory, context)
+            )
+        return number
+
+    @handler
+    def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
+        self._listings[number].read(start, token)
+
+    @handler
+    def fsyncdir(self, number: int, data_only: bool) -> None:
+        on_a_thread()
+        self.lake.staging.sync()
+
+    @handler
+    def releasedir(self, number: int) -> None:
+        self._listings[number].close()
+        del self._listings[number]

@@ -64,8 +64,20 @@ class _StagedDirectory:
 _Item = _StagedDirectory | StagedFile | Entry | None
 
 
+def _entry_of(writer: Writer, item: _Item, name: bytes) -> Entry | None:
+    if isinstance(item, StagedFile):
+        return replace(item.entry, name=name, data=item.content, origin=item.origin)
+    if isinstance(item, _StagedDirectory):
+        edits = {key: _entry_of(writer, child, key) for key, child in item.children.items()}
+        return replace(item.entry, data=trees.update(writer, tree_of(item.entry), edits))
+    return item and replace(item, name=name)
+
+
 class Snapshot:
-    """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed."""
+    """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed.
+
+    It holds backing files on disk, so keep it out of reference cycles: an idle daemon never collects those.
+    """
 
     def __init__(self, workspace: Workspace, scope: bytes, *, seal: bool) -> None:
         self.base = workspace.base
@@ -104,34 +116,24 @@ class Snapshot:
 
     def build(self, writer: Writer) -> Entry | None:
         """The entry at the scope, from the `content` and `origin` that its files have been given."""
-
-        def entry_of(item: _Item, name: bytes) -> Entry | None:
-            if isinstance(item, StagedFile):
-                return replace(item.entry, name=name, data=item.content, origin=item.origin)
-            if isinstance(item, _StagedDirectory):
-                edits = {key: entry_of(child, key) for key, child in item.children.items()}
-                return replace(item.entry, data=trees.update(writer, tree_of(item.entry), edits))
-            return item and replace(item, name=name)
-
-        return entry_of(self._top, self.scope.rpartition(b"/")[2])
+        return _entry_of(writer, self._top, self.scope.rpartition(b"/")[2])
 
     def build_root(self, writer: Writer) -> Entry:
         """The base commit's tree, with the scope as it is staged."""
-        names, new = split_path(self.scope), self.build(writer)
-
-        def splice(old: Entry | None, depth: int) -> Entry | None:
-            if depth == len(names):
-                return new
-            below = splice(trees.lookup(writer, tree_of(old), names[depth]), depth + 1)
-            holder = old if is_directory(old) else self._ancestors[depth]
-            if holder is None or (below is None and holder is not old):
-                return old
-            tree = tree_of(old) if holder is old else EMPTY_TREE
-            return replace(holder, data=trees.update(writer, tree, {names[depth]: below}))
-
-        root = splice(self.base_root, 0)
-        assert root is not None
-        return root
+        names = split_path(self.scope)
+        way: list[Entry | None] = [self.base_root]
+        for name in names[:-1]:
+            way.append(trees.lookup(writer, tree_of(way[-1]), name))
+        new = self.build(writer)
+        for name, old, staged in reversed(list(zip(names, way, self._ancestors, strict=False))):
+            if old is not None and is_directory(old):
+                new = replace(old, data=trees.update(writer, tree_of(old), {name: new}))
+            elif staged is not None and new is not None:
+                new = replace(staged, data=trees.update(writer, EMPTY_TREE, {name: new}))
+            else:
+                new = old
+        assert new is not None
+        return new
 
     def identify_files(self, wanted: Callable[[StagedFile], bool]) -> None:
         """Give the wanted files their content ids, and the rest ids that equal no other."""
