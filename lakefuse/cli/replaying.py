@@ -14,7 +14,9 @@ from lakefuse.errors import LakeError, NameTaken, NotFound
 from lakefuse.lineage.provenance import namespace, supervisor
 from lakefuse.lineage.provenance.namespace import Bind, Plan
 from lakefuse.lineage.provenance.replay import CannotReplay, Command, Replay, View
-from lakefuse.names import is_within, path_from_json, show_text
+from lakefuse.names import is_within, path_from_json, show_text, split_path
+
+_INSIDE = "LAKEFUSE_RERUN"
 
 
 class Declined(LakeError):
@@ -49,6 +51,11 @@ class Verdict(msgspec.Struct, frozen=True):
 
 class Rerun:
     def __init__(self, place: Place, text: str | None) -> None:
+        if _INSIDE in os.environ:
+            raise CannotReplay(
+                "this command is itself part of a rerun",
+                hint="a script is one job; put `lakefuse run --` before the step that you want to run again",
+            )
         self._place = place
         self._mountpoint = os.fsencode(place.mountpoint)
         self._replay = msgspec.convert(call(place, "replay", {"stored_command": text is None}), Replay)
@@ -118,6 +125,8 @@ class Rerun:
         for view, place in places:
             binds.append(Bind(_below(place.repo, place.ref), _below(view.repo, view.ref), view.writable))
         for command in self._commands:
+            binds += self._way_to(command.directory, binds)
+        for command in self._commands:
             self._execute(command, binds, target)
         about = show_text(str(self._place.location.relative_to(self._place.mountpoint)))
         request = {"message": f"Rerun {about}", "metadata": {"rerun_of": about}, "if_changed": True}
@@ -138,21 +147,30 @@ class Rerun:
             except NameTaken:
                 continue
         for directory in view.directories:
-            branch._replace(path=directory).location.mkdir(parents=True, exist_ok=True)
+            _make_directory(branch, directory)
         for file in view.restored:
             copy = branch._replace(path=file.path).location
-            copy.parent.mkdir(parents=True, exist_ok=True)
+            _make_directory(branch, os.path.dirname(file.path))
             copy.unlink(missing_ok=True)
             source = pinned._replace(ref=file.commit, path=file.source).location
             shutil.copy(source, copy)
         call(branch, "commit", {"message": "Restore the inputs for a rerun", "if_changed": True})
         return branch
 
+    def _way_to(self, directory: bytes, binds: list[Bind]) -> list[Bind]:
+        """A command may have run in a ref from which it read nothing."""
+        below = b"/".join((self._in_lake(directory) or b"").split(b"/")[:2])
+        if b"/@" not in below or any(bind.target == below for bind in binds):
+            return []
+        if not os.path.isdir(os.path.join(self._mountpoint, below)):
+            return [Bind(below.partition(b"/")[0] + b"/@main", below)]
+        return [Bind(below, below)]
+
     def _execute(self, command: Command, binds: list[Bind], target: Place) -> None:
         argv = supervisor.command(["sh", "-c", os.fsdecode(command.script)])
         plan = Plan(self._mountpoints(), tuple(binds), command.directory, tuple(map(os.fsencode, argv)))
         # Standard output is for the verdict.
-        if status := namespace.run(plan, stdout=sys.stderr.fileno()):
+        if status := namespace.run(plan, stdout=sys.stderr.fileno(), env={**os.environ, _INSIDE: "1"}):
             how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
             raise RerunFailed(f"the command {how}", hint=f"what it wrote is staged in {target.location}")
 
@@ -172,6 +190,16 @@ class Rerun:
             except NotFound:
                 changes.append(Change(path, "removed"))
         return changes
+
+
+def _make_directory(branch: Place, path: bytes) -> None:
+    """A file or a symlink in the way is of an older state, and a symlink could lead out of the branch."""
+    directory = branch.location
+    for name in split_path(path):
+        directory /= os.fsdecode(name)
+        if directory.is_symlink() or directory.is_file():
+            directory.unlink()
+        directory.mkdir(exist_ok=True)
 
 
 def _below(repo: str, ref: str) -> bytes:

@@ -61,7 +61,7 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
             noted = [file for file in staged_files(workspace) if file.notes]
             staged.append((repo_id, name, _preview(call, atlas, noted)))
     downstream = Downstream(atlas, staged)
-    downstream.follow(call.repo.id, _sought(call, atlas, level))
+    downstream.follow(call.repo.id, call.path, _sought(call, atlas, level))
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
 

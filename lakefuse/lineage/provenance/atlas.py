@@ -1,9 +1,11 @@
 """One query's view of the records in every repo of a lake, and of what its caller may see."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from lakefuse.errors import ContentCollected
 from lakefuse.history import graph
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
@@ -13,8 +15,11 @@ from lakefuse.lineage.provenance.reading import Records
 from lakefuse.lineage.provenance.records import SAME_COMMIT, Input, Making
 from lakefuse.names import path_to_json
 from lakefuse.objects import trees
+from lakefuse.objects.chunks import pieces
 from lakefuse.objects.model import Content, meta_id
 from lakefuse.objects.packs import Kind
+
+_RUNS_SHOWN_APART = 32
 
 
 class Version(NamedTuple):
@@ -49,6 +54,8 @@ class Atlas:
         self.records = cache(self._records)
         self.commit_of = cache(self._commit_of)
         self.history = cache(self._history)
+        self.steps_of = cache(self._steps_of)
+        self._reachable = cache(self._find_reachable)
 
     def put_scratch(self, data: bytes) -> bytes:
         """Staged files' records are compiled into memory, and then read like any other."""
@@ -78,6 +85,36 @@ class Atlas:
             if commit.commit.provenance and records.manifest(commit.commit.provenance).sheet == sheet:
                 return commit
         return None
+
+    def _steps_of(self, repo_id: str, sheet: bytes) -> list[int]:
+        """For each run of a sheet, a number that the runs of one step share.
+
+        In a loop that starts a program for each file, every run has the reads of all before it. So a
+        job with many runs is one step, or its graph would grow with their square.
+        """
+        runs = self.records(repo_id).sheet(sheet).runs
+        counts = Counter(run.job for run in runs if run.job)
+        firsts: dict[bytes, int] = {}
+        return [
+            firsts.setdefault(run.job, place) if counts[run.job] > _RUNS_SHOWN_APART else place
+            for place, run in enumerate(runs)
+        ]
+
+    def _find_reachable(self, repo_id: str) -> frozenset[bytes]:
+        heads = [ref.head for ref in list(self.repo(repo_id).state.refs.values())]
+        return frozenset(commit.id for commit in graph.walk(heads))
+
+    def is_collected(self, version: Version) -> bool:
+        repo = self.repo(version.repo)
+        if not repo.state.packs.removed or not version.content or not version.commit:
+            return False
+        if version.commit not in self._reachable(version.repo):
+            try:
+                for piece in pieces(repo.objects, version.content):
+                    repo.objects.locator.find(piece.id, Kind.DATA)
+            except ContentCollected:
+                return True
+        return False
 
     def is_deleted(self, repo_id: str) -> bool:
         return repo_id in self.store.deleted

@@ -7,6 +7,7 @@ import shlex
 import socket
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 
 from lakefuse.caller import Caller
 from lakefuse.lineage.provenance import procfs
@@ -63,7 +64,7 @@ class Describer:
             return [], Obstacle.TYPED
         if any(_KERNEL.search(word) for p in (writer, *writer.ancestors()) for word in p.view.argv[:8]):
             return [], Obstacle.KERNEL
-        stages = _in_order(job.stages.values()) if job.typed_in else [self._root(writer).first_view]
+        stages = _in_order(job.stages.values()) if job.typed_in else _with_feeder(self._root(writer))
         if not stages or any(stage.forked or stage.cut_short or not stage.argv for stage in stages):
             return [], Obstacle.UNSEEN
         return stages, Obstacle.TYPED if _is_prompt(stages[0]) else ""
@@ -100,7 +101,21 @@ def code_directories(view: View) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(posixpath.normpath(place) for place in places if place.startswith(b"/")))
 
 
-def _redacted(argv: Iterable[bytes]) -> tuple[bytes, ...]:
+def _with_feeder(root: Process) -> list[View]:
+    """The command, after the one that is piped into it. None of them, if that one is not known whole."""
+    view, parent = root.first_view, root.parent
+    pipes = [pipe for pipe in root.drinks if parent is None or pipe not in parent.drinks]
+    if not pipes:
+        return [view]
+    if pipes[0].source is None:
+        # A program that starts another often leaves it a pipe that carries nothing.
+        return [] if parent is not None and parent.facts.name in SHELLS else [view]
+    feeder = pipes[0].source[1]
+    return [] if feeder.streams[0].startswith(b"pipe:") else [feeder, view]
+
+
+@lru_cache(maxsize=16)
+def _redacted(argv: tuple[bytes, ...]) -> tuple[bytes, ...]:
     return tuple(os.fsencode(word) for word in redact([os.fsdecode(word) for word in argv]))
 
 

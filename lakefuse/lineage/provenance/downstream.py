@@ -8,6 +8,7 @@ from functools import cached_property
 
 import msgspec
 
+from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.provenance.answers import (
     CommitName,
@@ -126,11 +127,16 @@ class Downstream:
         self._hidden: set[Version] = set()
         self._reached: list[tuple[_Batch, _Places, list[tuple[Version, Made]]]] = []
 
-    def follow(self, repo: str, is_sought: Callable[[Version, Input], bool]) -> None:
-        """Finds what was made from those inputs in `repo` that are sought."""
+    def follow(self, repo: str, path: bytes, is_sought: Callable[[Version, Input], bool]) -> None:
+        """Finds what was made from those inputs in `repo` that are sought. They lay at or below `path`."""
+        query = PathQuery(path)
 
         def may_hold(holder: str, commit: Recorded) -> bool:
-            return holder == repo or any(read == repo for read, _ in commit.commit.inputs)
+            if any(read == repo for read, _ in commit.commit.inputs):
+                return True
+            # A commit does not list itself, though it may hold both an input and its output.
+            event = commit.event
+            return holder == repo and (not path or query.may_have_changed(event.touched, event.opaque))
 
         def verdict(version: Version, found: Input) -> bool | None:
             return False if version.repo == repo and is_sought(version, found) else None
@@ -151,14 +157,22 @@ class Downstream:
         atlas, found = self._atlas, _Round()
         for repo in sorted(atlas.store.names.values(), key=atlas.name):
             for commit in list(atlas.repo(repo).state.order):
+                if not commit.commit.provenance:
+                    continue
                 # After a find, any later commit may have appended to it.
-                if commit.commit.provenance and (repo in found.earliest or may_hold(repo, commit)):
+                if repo in found.earliest or (may_hold(repo, commit) and self._has_inputs(repo, commit)):
                     for batch in self._committed(repo, commit):
                         if self._search(batch, verdict, depth, found):
                             found.earliest.setdefault(repo, commit.number)
         for batch in self._staged:
             self._search(batch, verdict, depth, found)
         return found
+
+    def _has_inputs(self, repo: str, commit: Recorded) -> bool:
+        """Spares reading the outputs of a bulk load from outside the lake."""
+        records = self._atlas.records(repo)
+        sheet = records.manifest(commit.commit.provenance).sheet
+        return not sheet or any(records.sheet(sheet).lists)
 
     def _committed(self, repo: str, commit: Recorded) -> list[_Batch]:
         if commit not in self._batches:
@@ -219,22 +233,30 @@ class Downstream:
         atlas, coverage = self._atlas, Coverage()
         inputs: defaultdict[int, dict[Version, InputFile]] = defaultdict(dict)
         outputs: defaultdict[int, dict[File, None]] = defaultdict(dict)
+        runs: defaultdict[int, dict[int, None]] = defaultdict(dict)
+        steps = atlas.steps_of(batch.repo, batch.sheet)
+        writers: defaultdict[int, set[int]] = defaultdict(set)
+        for part in (part for _, made in reached for part in made.making.parts):
+            writers[steps[part.run]].update(part.writers)
         waiting = [(version, made.making) for version, made in reached]
         for version, making in waiting:
             stale = version in self._found and self._found[version].stale
             for part in (part for part in making.parts if places.touch(Making((part,)))):
-                outputs[part.run][atlas.file(version, stale)] = None
-                spans = [fresh for span in part.spans for fresh in coverage.unvisited(part.run, span)]
+                step = steps[part.run]
+                outputs[step][atlas.file(version, stale)] = runs[step][part.run] = None
+                writers[step].update(part.writers)
+                spans = [fresh for span in part.spans for fresh in coverage.unvisited(step, span)]
                 for read, found in (batch.inputs[s.list, at] for s in spans for at in places.within(s)):
-                    if read not in inputs[part.run] and atlas.may_read(read, found.ref):
-                        via: Via = "process" if found.reader in part.writers else "job"
-                        inputs[part.run][read] = atlas.input_file(read, found.ref, via, 1)
+                    if read not in inputs[step] and atlas.may_read(read, found.ref):
+                        via: Via = "process" if found.reader in writers[step] else "job"
+                        inputs[step][read] = atlas.input_file(read, found.ref, via, 1)
                         if found.commit is None and found.making is not None:
                             waiting.append((read, found.making))
         hides = not all(atlas.may_read(version, found.ref) for version, found in batch.inputs.values())
-        for place, files in outputs.items():
-            run = RunAnswer.of(atlas.records(batch.repo).run(batch.sheet, place), program_only=hides)
-            yield Step((run,), tuple(inputs[place].values()), tuple(files))
+        records = atlas.records(batch.repo)
+        for step, files in outputs.items():
+            answers = (RunAnswer.of(records.run(batch.sheet, run), program_only=hides) for run in runs[step])
+            yield Step(tuple(answers), tuple(inputs[step].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
         outputs = tuple(file for version, file in self._found.items() if version not in self._hidden)

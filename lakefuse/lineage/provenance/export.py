@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lakefuse.lineage.provenance.answers import File, RunAnswer, Step
-from lakefuse.lineage.provenance.rendering import show_command
+from lakefuse.lineage.provenance.rendering import show_step
 from lakefuse.names import show_text
 
 _SPEC = "https://openlineage.io/spec/"
@@ -26,7 +26,7 @@ def to_dot(steps: Sequence[Step]) -> str:
         label = _label(f"{file.repo}/{file.path}", file.commit[:8] if file.commit else "not committed")
         lines.append(f"  {names[identity]} [label={label}{', color=red' if file.stale else ''}];")
     for number, step in enumerate(steps):
-        label = _label(*(show_command(run.command, limit=80) for run in step.runs))
+        label = _label(show_step(step, limit=80))
         lines.append(f"  run{number} [shape=box, style=rounded, label={label}];")
         for found in step.inputs:
             style = " [style=dashed]" if found.via == "job" else ""
@@ -43,15 +43,15 @@ def _label(*lines: str) -> str:
 
 
 def to_openlineage(steps: Sequence[Step], lake: str) -> list[dict[str, object]]:
-    """One COMPLETE event for each run, oldest first. Exporting again gives the same run ids."""
+    """One COMPLETE event for each step, oldest first. Exporting again gives the same run ids."""
     producer = f"urn:lakefuse:{version('lakefuse')}"
     namespace = f"lakefuse://{lake}"
     runs: dict[str, tuple[RunAnswer, dict[File, None], dict[File, None]]] = {}
     for step in steps:
-        for run in step.runs:
-            _, inputs, outputs = runs.setdefault(run.id, (run, {}, {}))
-            inputs.update(dict.fromkeys(map(_bare, step.inputs)))
-            outputs.update(dict.fromkeys(map(_bare, step.outputs)))
+        run = max(step.runs, key=lambda run: (run.ended, run.id))
+        _, inputs, outputs = runs.setdefault(run.id, (run, {}, {}))
+        inputs.update(dict.fromkeys(map(_bare, step.inputs)))
+        outputs.update(dict.fromkeys(map(_bare, step.outputs)))
 
     def dataset(file: File) -> dict[str, object]:
         facet = {"_producer": producer, "_schemaURL": _VERSION_FACET, "datasetVersion": file.commit}

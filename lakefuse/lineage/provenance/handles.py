@@ -17,7 +17,8 @@ def source_of(node: Node) -> Source:
     if node.layers:
         landing = landing_key(node.layers, node.version)
         return Source(repo, ref, workspace.base, node.path(), None, b"", False, landing, node.extra.notes)
-    base, path = workspace.base, node.committed_path()
+    # A tree that is shown to a check has no commit.
+    base, path = workspace.base or None, node.committed_path()
     if not workspace.root.staged and node.parent is not None:
         return Source(repo, ref, base, path, node.content, node.entry.origin)
     renamed = b"" if (shown := node.path()) == path else shown
@@ -30,6 +31,8 @@ class Handle:
     __slots__ = (
         "before",
         "changed",
+        "handed_on",
+        "held",
         "node",
         "notes",
         "process",
@@ -45,6 +48,9 @@ class Handle:
         self.node = node
         self.process = process
         self.source: Source | None = None
+        self.held: ReadList | None = None
+        """Where the read waits, if an interactive shell opened it, until it is known whose it is."""
+        self.handed_on = False
         self.writer: Writer | None = None
         self.sharing: Sharing | None = None
         self.changed = False

@@ -19,6 +19,7 @@ INHERITED_LIMIT = 1_000_000
 _PATIENCE = 1.0
 _PATIENCE_WITH_SIBLINGS = 0.25
 _SIBLINGS = 32
+_DESCENDANTS = 8
 
 Sighting = tuple[Facts, View]
 
@@ -31,6 +32,8 @@ class Job:
         self.reads = ReadList(ledger)
         self.inherited = ReadList(ledger)
         """The reads of jobs below it that have ended."""
+        self.holding: set[ReadList] = set()
+        """For an interactive shell: files that it has open, perhaps only to hand them to a command."""
         self.above: set[Job] = set()
         self.below: set[Job] = set()
         self.drinks: set[Pipe] = set()
@@ -49,6 +52,8 @@ class Job:
         """The lists, beside its own, that count for its outputs."""
         for job in self.above:
             yield job.reads
+            yield from job.holding
+        yield from self.holding
         if not self.interactive:
             yield self.inherited
             for job in self.below:
@@ -125,6 +130,17 @@ class Jobs:
             facts = self._lookout.ask(lambda: procfs.facts(pid), _PATIENCE)
             if facts is not None and not facts.forked:
                 self._meet(pid)
+
+    def look_below(self, process: Process) -> None:
+        """Meets its newest descendants, which may use its redirections and never open a file themselves."""
+        waiting = procfs.children(process.facts.pid)[-_DESCENDANTS:]
+        for _ in range(_DESCENDANTS):
+            if waiting:
+                pid = waiting.pop()
+                known = self.processes.get(pid)
+                if known is None or known.facts.forked:
+                    self._meet(pid)
+                waiting += procfs.children(pid)[-_DESCENDANTS:]
 
     def note_read(self, job: Job) -> None:
         self.clock += 1
@@ -221,6 +237,8 @@ class Jobs:
         process.drinks, process.feeds = self.pipes.connect(*process.view.streams[:2])
         job.interactive |= process.facts.interactive and job.key >= 0
         if parent is not None:
+            for pipe in set(process.feeds) - set(parent.feeds):
+                pipe.note_source(process.number, process.first_view)
             process.drinks = tuple({*process.drinks, *parent.drinks})
             process.feeds = tuple({*process.feeds, *parent.feeds})
             self._link(parent.job, job)
@@ -283,6 +301,8 @@ class Jobs:
         wanted = with_upstream([*self._held, *(p for job in self.live.values() for p in job.drinks)])
         for job in ended:
             self._release(job, wanted)
+        if streams is not None:
+            self._held = {pipe for pipe in self._held if _fed_by_others(pipe, None)}
         for pid, process in list(self.processes.items()):
             if process.dying or process.job.ended:
                 del self.processes[pid]
@@ -342,5 +362,6 @@ def _note_stage(job: Job, pid: int, view: View) -> None:
         job.revision += 1
 
 
-def _fed_by_others(pipe: Pipe, job: Job) -> bool:
-    return any(p.ended.length or p.ended.gaps or p.feeders - {job.reads} for p in with_upstream([pipe]))
+def _fed_by_others(pipe: Pipe, job: Job | None) -> bool:
+    own = {job.reads} if job else set()
+    return any(p.ended.length or p.ended.gaps or p.feeders - own for p in with_upstream([pipe]))

@@ -9,7 +9,7 @@ import ctypes
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -41,7 +41,7 @@ class Plan(msgspec.Struct, frozen=True):
     argv: tuple[bytes, ...]
 
 
-def run(plan: Plan, stdout: int | None = None) -> int:
+def run(plan: Plan, stdout: int | None = None, env: Mapping[str, str] | None = None) -> int:
     """Returns the command's exit status. Raises `NoNamespace` if it could not be started."""
     with open(os.memfd_create("plan"), "w+b") as stored:
         stored.write(msgspec.msgpack.encode(plan))
@@ -54,6 +54,7 @@ def run(plan: Plan, stdout: int | None = None) -> int:
                     pass_fds=(stored.fileno(), report),
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
+                    env=env,
                 )
             finally:
                 os.close(report)

@@ -8,16 +8,23 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakValueDictionary
 
 from lakefuse.lineage.provenance.ledger import Ledger, ReadList
+from lakefuse.lineage.provenance.procfs import View
 
 
 class Pipe:
-    __slots__ = ("__weakref__", "ended", "feeders", "upstream")
+    __slots__ = ("__weakref__", "ended", "feeders", "source", "upstream")
 
     def __init__(self, ledger: Ledger) -> None:
         self.feeders: set[ReadList] = set()
         """The lists of live jobs that write to it."""
         self.ended = ReadList(ledger)
         self.upstream: set[Pipe] = set()
+        self.source: tuple[int, View] | None = None
+        """The process that was given it to write to. The view is empty if there were several."""
+
+    def note_source(self, process: int, view: View) -> None:
+        alone = self.source is None or self.source[0] == process
+        self.source = (process, view) if alone else (0, View())
 
 
 def with_upstream(pipes: Iterable[Pipe]) -> set[Pipe]:

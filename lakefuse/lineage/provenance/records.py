@@ -32,6 +32,7 @@ class Gap(StrEnum):
     UNCOMMITTED = "uncommitted_input"
     UNRECORDED = "not_recorded"
     DELETED = "input_deleted"
+    COLLECTED = "input_collected"
     FAULT = "recording_failed"
 
 

@@ -13,6 +13,11 @@ def show_command(command: Sequence[str], limit: int = 400) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def show_step(step: Step, limit: int = 400) -> str:
+    more = f"  (and {len(step.runs) - 1:,} more of the same job)" if step.runs[1:] else ""
+    return show_command(step.runs[0].command, limit) + more
+
+
 def _show_file(file: File) -> str:
     place = f"{file.repo}/@{file.commit[:12]}/{file.path}" if file.commit else f"{file.repo}: {file.path}"
     return show_text(place)
@@ -77,7 +82,7 @@ def _tree(steps: Sequence[Step]) -> Iterator[str]:
             below: list[int | InputFile]
             if isinstance(item, int):
                 again = item in drawn and bool(steps[item].inputs)
-                label = "$ " + show_command(steps[item].runs[0].command) + ("  (as above)" if again else "")
+                label = "$ " + show_step(steps[item]) + ("  (as above)" if again else "")
                 below = [] if again else [*steps[item].inputs]
                 drawn.add(item)
             else:

@@ -1,17 +1,18 @@
 """Works out from records what a rerun needs: its commands, and what each ref must show."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
-from lakefuse.errors import AccessDenied, LakeError
+from lakefuse.errors import AccessDenied, Corrupt, LakeError
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.provenance.answers import Reason
 from lakefuse.lineage.provenance.atlas import Atlas, Made, Version
 from lakefuse.lineage.provenance.reading import Coverage
 from lakefuse.lineage.provenance.records import Input, Obstacle, Output, Run
-from lakefuse.names import path_to_json, show_path
+from lakefuse.names import is_file_name, path_to_json, show_path
 
 _OBSTACLES: dict[str, str] = {
     Obstacle.REDACTED: "a secret was redacted from its arguments",
@@ -187,6 +188,8 @@ class Planner:
                 f"the input {name} had not been committed, so its bytes cannot be read again",
                 hint="commit inputs before their outputs, or with them",
             )
+        if atlas.is_collected(version):
+            raise CannotReplay(f"garbage collection has removed the input {name}")
         needs.commits.add(state.commits[version.commit])
         if needs.files.setdefault(found.opened_as or found.path, version).content != version.content:
             raise CannotReplay(f"the input {name} changed while the job ran, and it read both versions")
@@ -194,6 +197,13 @@ class Planner:
 
     def _view(self, repo_id: str, ref: str, needs: _Needs) -> View:
         atlas = self._atlas
+        # These become paths on the caller's machine, and a store may have been written by anyone.
+        names = [
+            os.fsencode(ref),
+            *(name for path in (*needs.files, *needs.directories) for name in path.split(b"/")),
+        ]
+        if not all(map(is_file_name, names)):
+            raise Corrupt("a provenance record holds a path that leads out of its ref")
 
         def lacking(commit: Recorded) -> Iterator[Restored]:
             for path, version in needs.files.items():

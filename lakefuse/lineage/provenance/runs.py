@@ -10,7 +10,6 @@ from lakefuse.lineage.provenance.checkout import Exists, Inquirer, Inquiry, Righ
 from lakefuse.lineage.provenance.commands import Describer, code_directories
 from lakefuse.lineage.provenance.jobs import Process
 from lakefuse.lineage.provenance.ledger import RUNS, Ledger, key_of, new_id
-from lakefuse.lineage.provenance.procfs import View
 from lakefuse.lineage.provenance.records import Run, decode, encode
 
 
@@ -22,7 +21,7 @@ class Writer:
         self.uid = uid
         self.run = new_id()
         self.looks = 0
-        self.described: tuple[View | None, int] | None = None
+        self.described: tuple[object, ...] | None = None
         self.fresh: tuple[tuple[int, int, str], bytes] | None = None
         """The notes of the last file that it started, and when they held: the next may share them."""
 
@@ -47,7 +46,9 @@ class Runs:
 
     def describe(self, writer: Writer) -> None:
         process = writer.process
-        state = (process.view, process.job.revision) if process else (None, 0)
+        state: tuple[object, ...] = ()
+        if process is not None:
+            state = (process.view, process.job.revision, *(pipe.source for pipe in process.drinks))
         if writer.described == state:
             return
         self._describe(writer)

@@ -17,6 +17,8 @@ from lakefuse.staging.nodes import Node
 
 _SECOND = 1_000_000_000
 _LOOKS_AT_WRITES = 4
+_STARTERS = SHELLS | {b"timeout", b"time", b"xargs", b"setsid"}
+"""Programs that leave the writing to the commands that they start."""
 
 
 class Tracker:
@@ -42,13 +44,25 @@ class Tracker:
         access = flags & os.O_ACCMODE
         if access != os.O_WRONLY and not starts and process and process.facts.pid != self._daemon:
             handle.source = source_of(node)
-            self._read(process, handle.source)
+            if process.facts.interactive and process.job.interactive:
+                self._hold(handle, process, handle.source)
+            else:
+                self._read(process, handle.source)
         if access != os.O_RDONLY or starts:
             self._open_output(handle, uid)
             if starts:
                 self._record(handle, anew=True)
         self.handles.setdefault(node, []).append(handle)
         return handle
+
+    def _hold(self, handle: Handle, shell: Process, source: Source) -> None:
+        """dash opens the `a` of a typed `sort < a` itself, and that must not count for later commands."""
+        handle.held = ReadList(self._ledger)
+        handle.held.add(source, shell.number)
+        shell.job.holding.add(handle.held)
+        self.jobs.note_read(shell.job)
+        if source.landing:
+            self.awaited.add(source.landing)
 
     def _open_output(self, handle: Handle, uid: int) -> None:
         process, node = handle.process, handle.node
@@ -86,7 +100,10 @@ class Tracker:
     def write(self, handle: Handle) -> None:
         if handle.writer is None:
             return
-        first, handle.written = not handle.written, True
+        first = not handle.written
+        if first and handle.sharing is not None and handle.process is not None:
+            self.jobs.look_below(handle.process)
+        handle.written = True
         if first:
             self._look_at(handle.writer)
         if handle.sharing is not None and handle.sharing.end_step_if_over():
@@ -116,6 +133,10 @@ class Tracker:
         if not others:
             del self.handles[node]
         self._in_shells.discard(handle)
+        if handle.held and handle.process and handle.source:
+            handle.process.job.holding.discard(handle.held)
+            if not handle.handed_on:
+                self._read(handle.process, handle.source)
         # `grep absent a > out` writes nothing, and yet `out` was made from `a`.
         if handle.changed and node.layers and self._still_contributes(handle):
             self._record(handle, anew=False)
@@ -170,6 +191,9 @@ class Tracker:
                         continue
                     if number == 0 and handle.source is not None:
                         self._read(process, handle.source)
+                        handle.handed_on |= (
+                            handle.process is not None and handle.process.job is not process.job
+                        )
                     elif number and handle.writer is not None:
                         self._inherit(handle, handle.writer, process)
 
@@ -186,7 +210,7 @@ class Tracker:
         if is_step and heir.parent is not None and not handle.written:
             sharing.step = heir.parent.facts.parent
         # dash opens a redirection itself, and then starts the command that writes to it.
-        by_shell = heir.parent is opener and opener.facts.name in SHELLS
+        by_shell = heir.parent is opener and opener.facts.name in _STARTERS
         if (is_step or by_shell) and heir.number not in sharing.writers:
             alone = not sharing.writers and not handle.written
             handle.writer = self._writer(heir if alone else opener, writer.uid)

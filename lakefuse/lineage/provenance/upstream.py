@@ -24,15 +24,16 @@ from lakefuse.names import path_to_json
 Subject = tuple[Version, Made | None]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Step:
-    run: Run
+    runs: dict[int, Run] = field(default_factory=dict)
+    writers: set[int] = field(default_factory=set)
     inputs: dict[Version, InputFile] = field(default_factory=dict)
     outputs: dict[Version, None] = field(default_factory=dict)
     hides: bool = False
 
-    def answer(self) -> RunAnswer:
-        return RunAnswer.of(self.run, program_only=self.hides)
+    def answers(self) -> tuple[RunAnswer, ...]:
+        return tuple(RunAnswer.of(run, program_only=self.hides) for run in self.runs.values())
 
 
 class Upstream:
@@ -74,39 +75,42 @@ class Upstream:
     ) -> tuple[list[Subject], list[Subject]]:
         atlas, coverage = self._atlas, Coverage()
         steps: dict[tuple[bytes, int], _Step] = {}
-        met: list[Subject] = []
+        parts: list[tuple[_Step, Made, Part]] = []
         for version, newest in subjects:
             for made in atlas.with_previous(newest):
                 self._gaps.update(made.making.gaps)
                 records = atlas.records(made.holder)
                 for part in reversed(made.making.parts):
-                    if (made.sheet, part.run) not in steps:
-                        steps[made.sheet, part.run] = _Step(records.run(made.sheet, part.run))
-                    step = steps[made.sheet, part.run]
-                    step.outputs[version] = None
-                    for span in part.spans:
-                        for fresh in coverage.unvisited((made.sheet, part.run, part.writers), span):
-                            for found in records.inputs(made.sheet, fresh):
-                                met += self._add(step, made, part, found, depth, passed_on)
+                    run = records.run(made.sheet, part.run)
+                    key = made.sheet, atlas.steps_of(made.holder, made.sheet)[part.run]
+                    step = steps.get(key) or steps.setdefault(key, _Step())
+                    step.runs[part.run], step.outputs[version] = run, None
+                    step.writers.update(part.writers)
+                    parts.append((step, made, part))
+        met: list[Subject] = []
+        for step, made, part in parts:
+            for fresh in (fresh for span in part.spans for fresh in coverage.unvisited(step, span)):
+                for found in atlas.records(made.holder).inputs(made.sheet, fresh):
+                    met += self._add(step, made, found, depth, passed_on)
         self._steps += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
 
-    def _add(
-        self, step: _Step, by: Made, part: Part, found: Input, depth: int, passed_on: bool
-    ) -> list[Subject]:
+    def _add(self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool) -> list[Subject]:
         """Returns the input if it is to be followed."""
         atlas = self._atlas
         version = atlas.version(by.holder, by.sheet, found)
         if version.commit is None:
             self._gaps.add(Gap.UNCOMMITTED)
+        known = self._inputs.get(version)
         if atlas.is_deleted(version.repo):
             self._gaps.add(Gap.DELETED)
-        known = self._inputs.get(version)
+        elif known is None and atlas.is_collected(version):
+            self._gaps.add(Gap.COLLECTED)
         if known is None and not atlas.may_read(version, found.ref):
             self._hidden.add(version)
             step.hides = True
             return []
-        via: Via = "process" if found.reader in part.writers else "job"
+        via: Via = "process" if found.reader in step.writers else "job"
         known = known or atlas.input_file(version, found.ref, "job", depth)
         if via == "process" or version not in step.inputs:
             step.inputs[version] = replace(known, via=via, depth=depth)
@@ -120,7 +124,7 @@ class Upstream:
 
     def steps(self) -> tuple[Step, ...]:
         return tuple(
-            Step((step.answer(),), tuple(step.inputs.values()), tuple(map(self._atlas.file, step.outputs)))
+            Step(step.answers(), tuple(step.inputs.values()), tuple(map(self._atlas.file, step.outputs)))
             for step in self._steps
         )
 
@@ -131,10 +135,9 @@ class Upstream:
         repos = {name.repo for name in commits} | {file.repo for file in self._inputs.values()}
         if level == "repo":
             repos.discard(atlas.name(subject.repo))
-        runs: dict[bytes, RunAnswer] = {}
+        runs: dict[str, RunAnswer] = {}
         for step in self._steps:
-            if step.hides or step.run.id not in runs:
-                runs[step.run.id] = step.answer()
+            runs.update({run.id: run for run in step.answers() if step.hides or run.id not in runs})
         return Provenance(
             level=level,
             repo=atlas.name(subject.repo),

@@ -1,0 +1,166 @@
+"""Jobs side by side never mix, and a job's relatives count for it."""
+
+import itertools
+import os
+import shlex
+import signal
+import subprocess
+
+import pexpect
+import pytest
+
+from tests.support.commands import BIN, environment, lakefuse
+from tests.support.mounts import eventually
+
+
+class Terminal:
+    def __init__(self, directory, shell):
+        self._numbers = itertools.count()
+        self.child = pexpect.spawn(
+            shell,
+            cwd=str(directory),
+            env=environment(PS1="", TERM="dumb", HISTFILE=""),
+            echo=False,
+            timeout=60,
+        )
+        self.child.delaybeforesend = None
+        self.child.delayafterclose = 0.01
+
+    def type(self, *lines):
+        for line in lines:
+            number = next(self._numbers)
+            self.child.sendline(f"{line}\necho done-$(({number}))")
+            self.child.expect(f"done-{number}\r")
+
+
+@pytest.fixture(params=["bash --norc --noprofile", "dash -i"], ids=["bash", "dash"])
+def terminal(request, lab):
+    opened = Terminal(lab.main, request.param)
+    yield opened
+    opened.child.close(force=True)
+
+
+def test_commands_typed_one_after_another(lab, terminal):
+    terminal.type(
+        "cat d",
+        "cat a > one",
+        "cat b c | sort > two",
+        "sort < c > three",
+        "cp d four",
+        "echo typed > five",
+        "grep absent b > six",
+        "for name in a b; do cat $name; done > seven",
+        "cat a >> five",
+    )
+    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five", "six", "seven")}
+    assert found == {
+        "one": {"a"},
+        "two": {"b", "c"},
+        "three": {"c"},
+        "four": {"d"},
+        "five": {"a"},
+        "six": {"b"},
+        "seven": {"a", "b"},
+    }
+    assert [run["command"] for run in lab.provenance("one")["runs"]] == [["cat", "a"]]
+    assert [run["command"] for run in lab.provenance("two")["runs"]] == [["sort"]]
+
+
+def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(lab, terminal):
+    terminal.type(
+        "cat a | timeout 5 tee one",
+        "cat b | timeout 5 sort | timeout 5 tee two",
+        "timeout 5 cat c | setsid -w tee three",
+        "cat d | sort | uniq | setsid -w sh -c 'sleep 1.2; cat > four'",
+    )
+    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four")}
+    assert found == {"one": {"a"}, "two": {"b"}, "three": {"c"}, "four": {"d"}}
+
+
+def test_background_jobs_of_one_terminal(lab, terminal, tmp_path):
+    gate = tmp_path / "gate"
+    waiting = f"until [ -e {gate} ]; do sleep 0.02; done"
+    terminal.type(
+        f"sh -c 'cat a; touch {tmp_path}/a; {waiting}; echo > one' &",
+        f"sh -c 'cat b; touch {tmp_path}/b; {waiting}; echo > two' &",
+    )
+    eventually(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
+    terminal.type("cat c > three", f"touch {gate}", "wait")
+    assert [set(lab.inputs(name)) for name in ("one", "two", "three")] == [{"a"}, {"b"}, {"c"}]
+
+
+def test_a_typed_pipeline_can_be_run_again(lab, terminal):
+    terminal.type("cat b a | sort > out")
+    [run] = lab.provenance("out")["runs"]
+    assert run["job_command"] == f"cat b a | sort > {shlex.quote(str(lab.main / 'out'))}"
+
+
+def test_jobs_that_one_parent_starts_in_groups_of_their_own(lab):
+    jobs = {
+        name: subprocess.Popen(
+            ["sh", "-c", f"cat {name}; read go; echo > out-{name}"],
+            cwd=lab.main, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0,
+        )
+        for name in "abcd"
+    }  # fmt: skip
+    for job in jobs.values():
+        job.stdout.readline()
+    for job in jobs.values():
+        job.communicate(b"\n", timeout=60)
+    assert {name: set(lab.inputs(f"out-{name}")) for name in jobs} == {name: {name} for name in jobs}
+
+
+def test_jobs_that_share_a_log_do_not_meet(lab):
+    lab.sh("(timeout 5 cp a one; timeout 5 cp b two) | cat")
+    assert (lab.inputs("one"), lab.inputs("two")) == ({"a": "process"}, {"b": "process"})
+
+
+def test_a_script_is_one_job(lab):
+    lab.sh("cp a one; cp b two; true")
+    assert lab.inputs("one") == {"a": "process"}
+    assert lab.inputs("two") == {"a": "job", "b": "process"}
+
+
+def test_a_parent_knows_what_its_ended_jobs_read(lab):
+    lab.sh("text=$(timeout 5 cat a); sleep 1.6; echo $text > out")
+    assert lab.inputs("out") == {"a": "job"}
+
+
+def test_run_separates_the_steps_of_a_script(lab):
+    lab.sh("""
+        cat d > /dev/null
+        lakefuse run -- cp a one
+        lakefuse run -- sh -c 'setsid -w cat b > /dev/null; setsid -w cp c two'
+        lakefuse run -- cat c > three
+        lakefuse run -- sort < b > four
+    """)
+    assert lab.inputs("one") == {"a": "process"}
+    assert lab.inputs("two") == {"b": "job", "c": "process"}
+    assert lab.inputs("three") == {"c": "process"}
+    assert lab.inputs("four") == {"b": "process"}
+
+
+def test_what_a_step_prints_is_not_lost_to_its_script(lab):
+    lab.sh("lakefuse run -- cat a | sort > one")
+    lab.sh("cat b | lakefuse run -- tee two")
+    assert lab.inputs("one").keys() == {"a"}
+    assert lab.inputs("two").keys() == {"b"}
+
+
+def test_run_ends_as_its_command_does():
+    assert lakefuse("run", "--", "sh", "-c", "echo $0; exit 3", "--json", check=False).stdout == "--json\n"
+    told = lakefuse("run", "--json", "--", "sh", "-c", "exit 3", check=False)
+    assert (told.returncode, told.stdout) == (3, '{"exit_code": 3}\n')
+    missing = lakefuse("run", "--", "no-such-program", check=False)
+    assert (missing.returncode, "no-such-program" in missing.stderr) == (127, True)
+    with subprocess.Popen(
+        [BIN / "lakefuse", "run", "sh", "-c", "echo; exec sleep 60"], stdout=subprocess.PIPE
+    ) as job:
+        job.stdout.readline()
+        os.kill(job.pid, signal.SIGTERM)
+    assert job.returncode == -signal.SIGTERM
+
+
+def test_what_a_terminal_has_read_into_its_variables_counts(lab, terminal):
+    terminal.type("read -r x < a", "y=$(cat b)", "echo $x $y > one", "sh -c 'echo $0 > two' $x")
+    assert lab.inputs("one").keys() == lab.inputs("two").keys() == {"a", "b"}
