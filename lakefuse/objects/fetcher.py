@@ -1,19 +1,39 @@
 """Ranged reads into the cache: neighbours together, in parallel, and never twice at once."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.locator import Location, Locator
 from lakefuse.objects.packs import Pack
 from lakefuse.storage.base import Storage
 
-_LARGEST_RANGE = 4 << 20
+_LARGEST_RANGE = 8 << 20
+_LARGEST_WINDOW = 4 << 20
 _LARGEST_GAP = 64 << 10
 _FIRST_WINDOW = 256 << 10
 _SMALL_OBJECT = 400 << 10
 """Windows overlap by this much, so that an object on a boundary lies whole in the earlier one."""
+
+Receiver = Callable[[bytes, memoryview], None]
+"""Takes an object's id and its stored bytes."""
+
+
+@dataclass
+class _Run:
+    """One ranged read, and the objects that it is for."""
+
+    pack: Pack
+    start: int
+    end: int
+    objects: dict[bytes, Location]
+
+    def can_take(self, location: Location) -> bool:
+        pack, offset, length = location
+        is_near = pack is self.pack and self.start <= offset <= self.end + _LARGEST_GAP
+        return is_near and offset + length - self.start <= _LARGEST_RANGE
 
 
 class Fetcher:
@@ -41,7 +61,7 @@ class Fetcher:
                 if running is None:
                     self._running[pack.id, start, end] = future
             if running is None:
-                self._fetch(pack, start, end, future)
+                self._fetch(_Run(pack, start, end, {}), future)
                 running = start, future
         start, future = running
         return future.result()[offset - start : offset - start + length]
@@ -49,29 +69,27 @@ class Fetcher:
     def _window(self, location: Location) -> tuple[int, int]:
         pack, offset, length = location
         size = self._windows.get(pack.id, _FIRST_WINDOW)
-        self._windows[pack.id] = min(size * 4, _LARGEST_RANGE)
+        self._windows[pack.id] = min(size * 4, _LARGEST_WINDOW)
         start = offset - offset % size
         end = max(start + size + min(2 * length, _SMALL_OBJECT), offset + length)
         return start, min(end, pack.size)
 
-    def prefetch(self, locations: Iterable[Location]) -> None:
-        """Start fetching these objects, and return without waiting."""
-        ranges: list[tuple[Pack, int, int]] = []
+    def prefetch(self, wanted: Iterable[tuple[bytes, Location]], receive: Receiver) -> None:
+        """Start fetching these objects, and return without waiting. `receive` gets each that arrives."""
+        runs: list[_Run] = []
         with self._lock:
-            for location in locations:
+            for object_id, location in dict(wanted).items():
                 pack, offset, length = location
                 if self._covering(location) or self._cache.holds(pack.id, offset, length):
                     continue
-                if ranges and ranges[-1][0] is pack:
-                    _, start, end = ranges[-1]
-                    if start <= offset <= end + _LARGEST_GAP and offset + length - start <= _LARGEST_RANGE:
-                        ranges[-1] = pack, start, max(end, offset + length)
-                        continue
-                ranges.append((pack, offset, offset + length))
-            for pack, start, end in dict.fromkeys(ranges):
+                if not runs or not runs[-1].can_take(location):
+                    runs.append(_Run(pack, offset, offset, {}))
+                runs[-1].end = max(runs[-1].end, offset + length)
+                runs[-1].objects[object_id] = location
+            for run in runs:
                 future: Future[bytes] = Future()
-                self._pool.submit(self._fetch, pack, start, end, future)
-                self._running[pack.id, start, end] = future
+                self._pool.submit(self._fetch, run, future, receive)
+                self._running[run.pack.id, run.start, run.end] = future
 
     def _covering(self, location: Location) -> tuple[int, Future[bytes]] | None:
         pack, offset, length = location
@@ -80,14 +98,22 @@ class Fetcher:
                 return start, future
         return None
 
-    def _fetch(self, pack: Pack, start: int, end: int, future: Future[bytes]) -> None:
+    def _fetch(self, run: _Run, future: Future[bytes], receive: Receiver | None = None) -> None:
+        pack, start = run.pack, run.start
         try:
-            data = self._storage.get(self._locator.key(pack.id), start, end - start)
+            data = self._storage.get(self._locator.key(pack.id), start, run.end - start)
+            if receive is not None:
+                for object_id, (_, offset, length) in run.objects.items():
+                    receive(object_id, memoryview(data)[offset - start : offset - start + length])
+                # Readers need not wait for the disk.
+                future.set_result(data)
             self._cache.put(pack.id, start, data)
         except Exception as error:
-            future.set_exception(error)
+            if not future.done():
+                future.set_exception(error)
         else:
-            future.set_result(data)
+            if not future.done():
+                future.set_result(data)
         finally:
             with self._lock:
-                self._running.pop((pack.id, start, end), None)
+                self._running.pop((pack.id, start, run.end), None)

@@ -10,8 +10,11 @@ from lakefuse.objects.outside import BLOCK
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.store import Objects
 
+_KERNEL_READ = 128 << 10
+_SMALL_FILE = 1 << 20
+_FIRST_WINDOW = 2 << 20
 _LARGEST_WINDOW = 32 << 20
-_SLACK = 1 << 20
+_SLACK = 4 << 20
 """The kernel may send the reads of one pass a little out of order."""
 
 
@@ -19,14 +22,16 @@ class FileReader:
     def __init__(self, objects: Objects, content: Content) -> None:
         self.content = content
         self._objects = objects
-        self._last: tuple[bytes, bytes | memoryview] = (b"", b"")
+        self._kept: dict[bytes, bytes | memoryview] = {}
+        """The chunk in which the last read ended, and those of a read that has to start again."""
         self._run_start = self._run_end = self._horizon = 0
 
     def read(self, offset: int, length: int) -> bytes:
         end = min(offset + length, self.content.size)
         if offset >= end:
             return b""
-        self._read_ahead(offset, end)
+        if self.content.size > _SMALL_FILE:
+            self._read_ahead(offset, end)
         return b"".join(
             [data[max(offset - start, 0) : end - start] for start, data in self._parts(offset, end)]
         )
@@ -42,38 +47,37 @@ class FileReader:
             return
         wanted = list(pieces(self._objects, self.content, offset, end))
         for at, piece in enumerate(wanted):
-            last_id, data = self._last
-            if piece.id != last_id:
-                data = self._objects.cached(piece.id, Kind.DATA) or self._fetch(wanted[at:])
-                self._last = piece.id, data
+            data = (
+                self._kept.get(piece.id)
+                or self._objects.cached(piece.id, Kind.DATA)
+                or self._fetch(wanted[at:])
+            )
+            self._kept[piece.id] = data
             if len(data) != piece.end - piece.start:
                 raise Corrupt(f"chunk {piece.id.hex()[:16]} is not of the size recorded for it")
             yield piece.start, data
+        self._kept = {piece.id: data}
 
     def _fetch(self, wanted: list[Piece]) -> bytes | memoryview:
-        before_waiting(lambda: self._fetch(wanted))
-        if len(wanted) > 1:
-            self._objects.prefetch(piece.id for piece in wanted)
+        before_waiting(lambda: self._kept.update({wanted[0].id: self._fetch(wanted)}))
         # Small files tend to be read with those stored beside them. Parts of a large one do not.
-        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=not self.content.height)
+        is_small = self.content.size <= _SMALL_FILE
+        if len(wanted) > 1 and not is_small:
+            self._objects.prefetch(piece.id for piece in wanted)
+        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=is_small)
 
     def _read_ahead(self, offset: int, end: int) -> None:
-        if (
-            not self._run_start <= offset <= self._run_end + _SLACK // 8
-            or offset < self._run_end - 4 * _SLACK
-        ):
+        if not max(self._run_start, self._run_end - _SLACK) <= offset <= self._run_end + _KERNEL_READ:
             self._run_start = self._run_end = self._horizon = offset
         self._run_end = max(self._run_end, end)
-        # A window of half of what was read in order bounds the waste when the reader stops.
-        window = min(
-            (self._run_end - self._run_start) // 2, _LARGEST_WINDOW, self._objects.local.cache.limit // 4
-        )
+        run = self._run_end - self._run_start
+        if run < (2 * _KERNEL_READ if not self._run_start else 4 * _KERNEL_READ):
+            return
+        # Who starts at the top mostly reads it all. Elsewhere, half of what was read bounds the waste.
+        window = run // 2 if self._run_start else max(run, _FIRST_WINDOW)
+        window = min(window, _LARGEST_WINDOW, self._objects.local.cache.limit // 4)
         start, stop = max(self._horizon, end), min(self._run_end + window, self.content.size)
-        if (
-            window >= _SLACK // 4
-            and start < stop
-            and (stop - start >= window // 4 or stop == self.content.size)
-        ):
+        if start < stop and (stop - start >= window // 4 or stop == self.content.size):
             self._horizon = stop
             self._objects.local.background.submit(self._prefetch, start, stop)
 

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,12 +25,14 @@ T = TypeVar("T")
 
 _DECODED_LIMIT = 12 << 20
 """In encoded bytes. Decoded, they take about five times as much."""
+_AHEAD_LIMIT = 48 << 20
 
 
 class Decoded:
-    """Recently used metadata objects, in their decoded form."""
+    """Objects that have been checked and decoded, up to a total size. The least recently used go first."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._held: OrderedDict[tuple[bytes, object], tuple[Any, int]] = OrderedDict()
         self._size = 0
         self._lock = threading.Lock()
@@ -41,13 +44,19 @@ class Decoded:
                 self._held.move_to_end(key)
             return found
 
+    def take(self, key: tuple[bytes, object]) -> Any:
+        with self._lock:
+            value, size = self._held.pop(key, (None, 0))
+            self._size -= size
+            return value
+
     def put(self, key: tuple[bytes, object], value: object, size: int) -> None:
         size += 100
         with self._lock:
             if key not in self._held:
                 self._held[key] = value, size
                 self._size += size
-            while self._size > _DECODED_LIMIT and len(self._held) > 1:
+            while self._size > self._limit and len(self._held) > 1:
                 self._size -= self._held.popitem(last=False)[1][1]
 
 
@@ -57,7 +66,9 @@ class Local:
     def __init__(self, directory: Path, cache_size: int) -> None:
         self.index = Index(directory / "index")
         self.cache = Cache(directory / "cache", cache_size)
-        self.decoded = Decoded()
+        self.decoded = Decoded(_DECODED_LIMIT)
+        self.ahead = Decoded(_AHEAD_LIMIT)
+        """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
         self.requests = ThreadPoolExecutor(16, "request")
         """For single requests to the store. Its tasks never wait for other tasks."""
         self.background = ThreadPoolExecutor(4, "background")
@@ -99,6 +110,8 @@ class Objects:
             return self._fetch(object_id, kind, neighbours=False)
 
     def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:
+        if (ready := self.local.ahead.take((object_id, kind))) is not None:
+            return cast(bytes | memoryview, ready)
         cache = self.local.cache
         for pack, offset, length in self.locator.known(object_id, kind):
             if (stored := cache.get(pack.id, offset, length)) is not None:
@@ -123,7 +136,13 @@ class Objects:
 
     def prefetch(self, ids: Iterable[bytes], kind: Kind = Kind.DATA) -> None:
         """Start fetching objects that will be read soon. The read itself reports any failure."""
+
+        def receive(object_id: bytes, stored: memoryview) -> None:
+            with suppress(Corrupt):
+                data = bytes(decode_object(stored, object_id, kind))  # A view would hold the whole range.
+                self.local.ahead.put((object_id, kind), data, len(data))
+
         try:
-            self._fetcher.prefetch([self.locator.find(object_id, kind)[0] for object_id in ids])
+            self._fetcher.prefetch([(one, self.locator.find(one, kind)[0]) for one in ids], receive)
         except LakeError as error:
             log.debug("reading ahead failed: %s", error)

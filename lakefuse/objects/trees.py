@@ -52,7 +52,7 @@ _EMPTY_NODE = TreeNode(0, (), ())
 def decode_node(data: bytes) -> TreeNode:
     try:
         node = _decode(data)
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Corrupt(f"a tree node is malformed: {error}") from None
     items, unused = (node.children, node.entries) if node.level else (node.entries, node.children)
     if unused or not items or not 0 <= node.level <= MAX_HEIGHT:
