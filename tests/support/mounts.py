@@ -152,7 +152,11 @@ class Mount:
 
     def destroy(self):
         self.kill()
-        subprocess.run(["fusermount3", "-uzq", self.path], timeout=30, capture_output=True)
+        detach(self.path)
+
+
+def detach(mountpoint):
+    subprocess.run(["fusermount3", "-uzq", mountpoint], timeout=30, capture_output=True)
 
 
 def _is_running(pid):
