@@ -2,9 +2,11 @@
 
 import grp
 import pwd
+import stat
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import msgspec
 
@@ -63,6 +65,8 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
     found += [
         f"the rule for {glob.text!r} covers nothing on main yet" for glob in globs if _is_idle(repo, glob)
     ]
+    if settings.access and _is_open_to_all(repo.storage.url):
+        found.append(f"anyone can read {repo.storage.url} and so get past the access rules: chmod it to 700")
     if not allow_hooks:
         found += [
             f"this mount lacks --allow-hooks, so the check {check.name!r} refuses whatever it guards here"
@@ -83,6 +87,11 @@ def _is_idle(repo: Repo, glob: Glob) -> bool:
     paths = candidates(repo.branch("main").head.root, b"")
     is_used = glob.covers(b"") or any(map(glob.covers, islice(paths, _PATHS_SEARCHED)))
     return not is_used and next(paths, None) is None
+
+
+def _is_open_to_all(store: str) -> bool:
+    way = Path(store), *Path(store).parents
+    return store.startswith("/") and all(directory.stat().st_mode & stat.S_IXOTH for directory in way)
 
 
 def _exists(principal: str) -> bool:

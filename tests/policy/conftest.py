@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.users import public, public_mounts, public_programs, users  # noqa: F401
-
 
 @pytest.fixture
 def configure():

@@ -232,3 +232,44 @@ def test_mistakes_are_refused_and_change_nothing(mount, repo, source, bring):
         with pytest.raises(LakeError, match=cause):
             bring(path, url)
     assert repo.status() == {}
+
+
+def test_random_imports_among_other_changes_agree_with_a_model(mount, repo, source, bring):
+    chance, main = random.Random(8), repo / "@main"
+    shutil.rmtree(source)
+    source.mkdir()
+    names = [f"{a}/{b}/f{c}" for a in "ab" for b in "xy" for c in "12"]
+    held, shown, committed = {}, {}, {}
+    for step in range(250):
+        name, top = chance.choice(names), chance.choice(["raw", "deep/raw"])
+        match chance.choice(["put", "put", "drop", "import", "import", "remove", "own", "commit", "reset"]):
+            case "put":
+                held[name] = b"%d" % step
+                write(source, {name: held[name]})
+            case "drop" if name in held:
+                del held[name]
+                (source / name).unlink()
+            case "import":
+                bring(f"@main/{top}")
+                shown = {
+                    path: data for path, data in shown.items() if path not in under(top, dict.fromkeys(names))
+                }
+                shown |= under(top, held)
+                assert {path: (main / path).read_bytes() for path in under(top, held)} == under(top, held)
+            case "remove" if (main / (directory := f"{top}/{name[: chance.choice([1, 3])]}")).exists():
+                shutil.rmtree(main / directory)
+                shown = {path: data for path, data in shown.items() if not path.startswith(directory)}
+            case "own":
+                shown[f"{top}/{name}-own"] = b"%d" % step
+                write(main, {f"{top}/{name}-own": b"%d" % step})
+            case "commit":
+                repo.commit("main", if_changed=True)
+                committed = dict(shown)
+            case "reset":
+                repo.act("main", "reset", ".")
+                shown = dict(committed)
+        if step % 100 == 99:
+            mount.kill()
+            mount.start()
+        sizes = {str(path.relative_to(main)): path.stat().st_size for path in main.rglob("f*")}
+        assert sizes == {path: len(data) for path, data in shown.items()}, step

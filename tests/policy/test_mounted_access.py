@@ -1,14 +1,17 @@
 """Access rules on a shared mount, with real unprivileged users. No mode here refuses anything."""
 
+import json
 import os
+import re
 import subprocess
 
 import pytest
 
+from lakefuse.operations.table import table
 from tests.support.users import FIRST_UID
 
 SALES, SUPPORT = 70001, 70002
-THEIRS, OURS = "staff/team=sales/hidden.csv", "staff/team=support/part.csv"
+THEIRS, OURS = "staff/team=sales/covert.csv", "staff/team=support/part.csv"
 RULES = f"""
 [[access]]
 paths = ["staff/team=sales/**", "top.csv"]
@@ -23,7 +26,8 @@ write = ["group:{SUPPORT}"]
 
 
 @pytest.fixture
-def mount(public_mounts):
+def mount(public_mounts, public):
+    (public / "store").mkdir(0o700)
     return public_mounts("--allow-other")
 
 
@@ -130,7 +134,7 @@ def test_actions_change_only_what_the_caller_may_write(repo, alice, bob):
     alice.sh(f"echo 3,3 >> {main}/{THEIRS}")
     bob.sh(f"echo 3,3 >> {main}/{OURS}")
     assert_denied(bob, main, "echo m > .lakefuse/commit", "echo . > .lakefuse/reset")
-    assert "hidden" not in bob.sh(f"cat {main}/.lakefuse/result").stdout
+    assert "covert" not in bob.sh(f"cat {main}/.lakefuse/result").stdout
     bob.lakefuse("commit", main / "staff/team=support", "-m", "Ours")
     alice.lakefuse("commit", main, "-m", "Theirs")
     repo.commit_files("work", {THEIRS: "id,pay\n"})
@@ -156,3 +160,65 @@ def test_queries_tell_nothing_of_hidden_paths(repo, bob):
     )
     for name in ("log", "blame", "status", "content_id", "provenance", "lineage"):
         assert_denied(bob, main, f"getfattr -n user.lakefuse.{name} top.csv")
+
+
+_EVERY_OPERATION = """
+import json, sys
+from lakefuse import client
+from lakefuse.errors import LakeError
+names, paths = json.load(sys.stdin)
+for name in names:
+    for path in paths:
+        try:
+            print(json.dumps([name, path, True, client.call(client.locate(path), name)]))
+        except LakeError as error:
+            print(json.dumps([name, path, False, [error.code, error.message, error.hint]]))
+"""
+
+
+def test_no_operation_in_the_table_tells_of_a_hidden_path(repo, alice, bob):
+    """It covers operations that are yet to be written, if they can do without arguments."""
+    main = repo / "@main"
+    alice.sh(f"cd {main}; cat staff/team=sales/*.csv > staff/team=sales/covert-copy.csv; echo 3,3 >> top.csv")
+    alice.sh(f"cd {main}; cat staff/team=sales/*.csv | wc -l > count; lakefuse commit -m Count")
+    alice.sh(f"echo hush,4 >> {main}/{THEIRS}")
+    hidden = [f"{repo}/{ref}/{path}" for ref in ("@main", "@v1") for path in ("top.csv", "staff/team=sales")]
+    around = [repo.path.parent, repo, main, main / "staff", main / "count", repo / "@main~1", repo / "@v1"]
+    asked = json.dumps([sorted(table()), [*hidden, *map(str, around)]])
+    before = repo.files(), repo.head()
+    answers = list(map(json.loads, bob.python(_EVERY_OPERATION, input=asked).stdout.splitlines()))
+    assert [one for one in answers if re.search("hush|covert|unexpected", json.dumps(one[3]))] == []
+    # These are about the mount, the repo or the ref, whichever path in it is given.
+    pathless = {"audit", "config", "daemon", "fsck", "head", "pipeline_list", "refs", "stats"}
+    assert {name for name, path, succeeded, _ in answers if succeeded and path in hidden} <= pathless
+    assert {"status", "provenance", "impact", "lineage"} <= {one[0] for one in answers if one[2]}
+    assert (repo.files(), repo.head()) == before
+
+
+def test_commands_that_read_content_keep_to_the_rules(mount, repo, alice, bob):
+    main, old = repo / "@main", repo / "@main~2"
+    alice.sh(f"cd {main}; cat staff/team=sales/*.csv | wc -l > count; lakefuse commit -m Count")
+    assert THEIRS in alice.lakefuse("provenance", main / "count").stdout
+    assert bob.lakefuse_json("provenance", main / "count")["complete"] is False
+    (bob.home / "copy.toml").write_text(
+        'name = "copy"\ncommand = "cp -r $LAKEFUSE_IN/hr/. $LAKEFUSE_OUT"\n[inputs.hr]\nrepo = "hr"\n'
+    )
+    mount.path.chmod(0o777)
+    for command, is_refused in [
+        (["compare", old / "top.csv", main / "top.csv"], True),
+        (["compare", main / "top.csv", "--versions", "A.1", "A.2"], True),
+        (["compare", repo / "@main~3/staff", main / "staff"], None),
+        (["blame", main / "top.csv", "--row", "pay=2"], True),
+        (["log", main / "staff", "--row", "pay=2"], None),
+        (["lineage", main / "staff"], False),
+        (["lineage", main / "staff", "--canonical"], True),
+        (["anchor", main / "staff"], True),
+        (["provenance", repo, "--format", "openlineage"], False),
+        (["provenance", main / "count", "--recursive", "--format", "dot"], False),
+        (["rerun", main / "count", "--yes"], True),
+        (["rerun", main / "count", "--command", "grep -r , . >&2"], True),
+        (["pipeline", "apply", mount, "copy.toml"], True),
+    ]:
+        done = bob.lakefuse(*command, check=False)
+        assert not re.search("hush|covert", done.stdout + done.stderr), command
+        assert is_refused in (None, done.returncode == 1), (command, done.stdout, done.stderr)

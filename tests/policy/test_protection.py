@@ -6,6 +6,9 @@ import os
 import pytest
 
 from lakefuse.errors import ProtectedBranch
+from lakefuse.history.events import Configured
+from lakefuse.history.store import Store
+from lakefuse.storage import open_storage
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import eventually
 
@@ -45,11 +48,11 @@ def test_a_file_with_a_mistake_is_refused_whole(mount, repo, configure, tmp_path
 
 
 def test_what_may_be_a_mistake_gets_a_warning(mount, repo, configure):
+    repo.commit_files("main", {"d/Sales/a": "1"})
     answer = configure(mount, 'admins = ["user:root", "user:7", "group:slaes"]\n[[check]]\ncommand = "true"')
     group, hook = answer["warnings"]
     assert "group:slaes" in group
     assert "--allow-hooks" in hook
-    repo.commit_files("main", {"d/Sales/a": "1"})
     (idle,) = configure(mount, '[[access]]\npaths = ["d/Sales/**", "d/sales/**", "**/a"]\nread = []')[
         "warnings"
     ]
@@ -114,3 +117,14 @@ def test_changes_staged_before_protection_can_be_moved_aside(mount, repo, config
     assert errno_of(repo.act, "main", "branch", {"name": "release-2", "with_staged": True}) == errno.EROFS
     repo.act("main", "branch", {"name": "work", "with_staged": True})
     assert (repo.files("main"), repo.files("work")) == ({}, {"a": b"1"})
+
+
+def test_settings_of_a_later_version_stop_writes_until_they_are_replaced(mount, repo, configure, tmp_path):
+    repo.commit_files("main", {"a": "1"})
+    with Store(open_storage(mount.store), tmp_path / "scratch") as store:
+        store.repo("hr").append("later@host", lambda _: [Configured("retention = 7")])
+    repo.head()
+    assert errno_of((repo / "@main/b").touch) == errno.EROFS
+    assert repo.files() == {"a": b"1"}
+    configure(mount, "")
+    repo.commit_files("main", {"b": "1"})

@@ -47,6 +47,15 @@ def test_modes_and_owners_are_enforced_and_the_state_is_private(mount, repo, use
     assert error_of(bob, "log", main / "closed/a") == "access_denied"
 
 
+def test_the_store_is_no_way_around_the_mount(mount, repo, users, configure):
+    repo.commit_files("main", {"a": "1"})
+    rules = '[[access]]\npaths = "a"\nread = []'
+    assert configure(mount, rules)["warnings"] == []
+    assert users().lakefuse("get", mount.store, "hr/@main/a", "a", check=False).returncode == 1
+    mount.store.chmod(0o755)
+    assert "anyone can read" in configure(mount, rules)["warnings"][0]
+
+
 def test_an_action_needs_write_permission_on_its_branch(mount, repo, users):
     alice, bob = users(), users()
     first = repo.commit_files("main", {"a": "1"})
