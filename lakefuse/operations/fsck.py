@@ -55,11 +55,9 @@ class Checked(msgspec.Struct):
             lines.append(f"path    {self.restricted} that you may not see")
         lines += [f"commit  {commit}" for commit in self.damaged_commits]
         lines += [f"ref     {name}" for name in self.damaged_refs]
-        depth = "all their data" if self.read_data else "their indexes"
-        lines.append(
-            f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {self.journal_entries:,} journal "
-            f"entries, {self.commits:,} commits, and {self.packs:,} packs with {depth}"
-        )
+        depth = "with all their data" if self.read_data else "but not their file content (see --read-data)"
+        commits = f"{self.commits:,} commit{'s' * (self.commits != 1)}"
+        lines.append(f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {commits}, {depth}")
         if count := len(self.collected):
             lines.append(f"{count:,} file version{'s were' if count > 1 else ' was'} collected on purpose")
         return "\n".join(map(show_text, lines))

@@ -105,7 +105,7 @@ class World:
 
     def files(self, ref, repo="hr"):
         """What a machine with an empty cache reads."""
-        with Store(open_storage(self.url), next(self._directories), read_only=True) as store:
+        with Store(self.storage, next(self._directories), read_only=True) as store:
             found = store.repo(repo)
             return {
                 os.fsdecode(path): b"".join(FileReader(found.objects, entry.data))
