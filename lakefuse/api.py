@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lakefuse.client import Place, call, locate
-from lakefuse.errors import InvalidValue
+from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
 
 _Path = str | os.PathLike[str]
@@ -142,7 +142,12 @@ class Ref:
         self, action: str, path: _Path = ".", expect: _Commitish | None = None, **fields: object
     ) -> Result:
         fields["expect"] = None if expect is None else self._name_of(expect)
-        found = call(self._at(path), action, {key: one for key, one in fields.items() if one is not None})
+        try:
+            found = call(self._at(path), action, {key: one for key, one in fields.items() if one is not None})
+        except LakeError as error:
+            if isinstance(conflicts := error.details.get("conflicts"), list):
+                error.details["conflicts"] = list(map(_text, conflicts))
+            raise
         return Result(found["message"], found["commit"], tuple(map(_text, found["open_files"])))
 
     def branch(self, name: str, *, with_staged: bool = False) -> "Ref":

@@ -104,7 +104,7 @@ class RepoCreated(_Event, frozen=True, tag="repo"):
 
 
 class RepoDeleted(_Event, frozen=True, tag="drop"):
-    """In the lake's journal it frees the name. In the repo's own, it bars every later entry."""
+    """In the lake's journal it frees the name. In the repo's own, it bars later entries but a collector's."""
 
     repo: RepoId
 

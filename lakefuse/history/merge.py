@@ -1,6 +1,7 @@
 """Three-way merging of trees, as git does it without rename detection or line merging."""
 
 import os
+import stat
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
@@ -26,6 +27,10 @@ T = TypeVar("T")
 
 Side = Literal["source", "dest"]
 Chooser = Callable[[bytes], Side | None]
+
+_ALSO_A_FILE = b"also a file"
+"""Marks a directory in a merge of ancestors, of which another had a file there. It is never stored."""
+_NO_REAL_MODE = 0o7001
 
 
 class _Clash(Exception):
@@ -77,16 +82,17 @@ class Merge:
         found = len(self.conflicts)
         directory = self._directory(path, *(side if is_directory(side) else None for side in sides))
         try:
-            file = self._file(*(None if is_directory(side) else side for side in sides))
+            file = self._file(*map(_as_file, sides))
             if file is None or (directory is None and len(self.conflicts) == found):
                 return file or directory
+            return self._file_and_directory(file, directory)
         except _Clash:
-            pass
-        return self._settle(path, base, dest, source)
+            return self._settle(path, dest, source)
 
-    def _settle(
-        self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
-    ) -> Entry | None:
+    def _file_and_directory(self, file: Entry, directory: Entry | None) -> Entry:
+        raise _Clash
+
+    def _settle(self, path: bytes, dest: Entry | None, source: Entry | None) -> Entry | None:
         side = self._choose(path)
         # A choice for the whole name also settles what lies below it.
         while self.conflicts and self.conflicts[-1].startswith(path + b"/") and side is not None:
@@ -161,14 +167,36 @@ class Merge:
 class _BaseMerge(Merge):
     """Merges common ancestors. Where they clash, the result equals neither, so later sides must agree."""
 
-    def _settle(
-        self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
-    ) -> Entry | None:
-        if is_directory(dest) or is_directory(source):
-            return dest if is_directory(dest) else source
-        if dest is None or source is None:
-            return base
-        return replace(dest, mode=0o100000 | dest.mode & 0o7777, data=Content(os.urandom(32), 1))
+    def _file(self, base: Entry | None, dest: Entry | None, source: Entry | None) -> Entry | None:
+        try:
+            return super()._file(base, dest, source)
+        except _Clash:
+            if dest is None or source is None:
+                return base
+            return _unsettled_attributes(_unsettled_file(dest), dest, source)
+
+    def _file_and_directory(self, file: Entry, directory: Entry | None) -> Entry:
+        return replace(directory, origin=_ALSO_A_FILE) if directory else file
+
+    def _settle_attributes(self, path: bytes, holder: Entry, source: Entry) -> Entry:
+        return _unsettled_attributes(holder, holder, source)
+
+
+def _unsettled_file(like: Entry) -> Entry:
+    return Entry(like.name, stat.S_IFREG | _NO_REAL_MODE, Content(os.urandom(32), 1))
+
+
+def _unsettled_attributes(holder: Entry, one: Entry, other: Entry) -> Entry:
+    kind = stat.S_IFDIR if is_directory(holder) else stat.S_IFREG
+    mode = one.mode if one.mode == other.mode and stat.S_IFMT(one.mode) == kind else kind | _NO_REAL_MODE
+    differing = {name: os.urandom(16) for name, _ in set(one.xattrs) ^ set(other.xattrs)}
+    return replace(holder, mode=mode, xattrs=tuple(sorted((dict(one.xattrs) | differing).items())))
+
+
+def _as_file(entry: Entry | None) -> Entry | None:
+    if entry is None or not is_directory(entry):
+        return entry
+    return _unsettled_file(entry) if entry.origin == _ALSO_A_FILE else None
 
 
 def merge_base(writer: Writer, ours: Sequence[Recorded], theirs: Sequence[Recorded]) -> Entry:

@@ -10,7 +10,7 @@ from lakefuse.errors import AmbiguousRef, Busy, InvalidName, NameTaken, UnknownR
 from lakefuse.history import events, graph
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, Ref, RepoState
-from lakefuse.names import check_name
+from lakefuse.names import MAX_FILE_NAME, check_name
 from lakefuse.units import from_datetime
 
 _EXPRESSION = re.compile(r"([^@~^]+)(?:@([^@~^]+))?((?:[~^][0-9]{0,9})*)")
@@ -28,6 +28,10 @@ def commits_with_prefix(state: RepoState, prefix: str) -> list[Recorded]:
 
 def resolve(repo: Repo, expression: str) -> Recorded:
     """The commit that `main`, `3fa9c2d`, `main~2^2` or `main@TIME` names, as far as this machine knows."""
+    if len(expression) >= MAX_FILE_NAME:
+        raise InvalidName(
+            f"a ref expression is limited to {MAX_FILE_NAME - 1} characters", hint="use ~N, or a commit id"
+        )
     parsed = _EXPRESSION.fullmatch(expression)
     if parsed is None:
         raise InvalidName(
@@ -49,7 +53,7 @@ def resolve(repo: Repo, expression: str) -> Recorded:
 
 def needs_refresh(repo: Repo, expression: str) -> bool:
     """Whether it names a time at which entries that this machine has not read may have been written."""
-    parsed = _EXPRESSION.fullmatch(expression)
+    parsed = _EXPRESSION.fullmatch(expression) if len(expression) < MAX_FILE_NAME else None
     return bool(parsed and parsed[2] and parse_time(parsed[2]) > repo.journal.complete_until)
 
 

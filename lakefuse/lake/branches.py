@@ -4,7 +4,7 @@ import errno
 import os
 
 from lakefuse.caller import Caller
-from lakefuse.errors import Busy, FileError, InvalidValue, StagedChanges, UnknownRef
+from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, StagedChanges, UnknownRef
 from lakefuse.history import events, refs
 from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit
@@ -20,42 +20,63 @@ from lakefuse.upkeep.presence import require_content
 
 
 def create_ref(
-    lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, mode: int, *, is_tag: bool = False
-) -> Outcome:
+    lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, mode: int, *,
+    is_tag: bool = False, may_run_commands: bool = False,
+) -> Outcome:  # fmt: skip
+    """Refresh the repo first. During mkdir its directory is locked, so no command could read a tree."""
     kind = "tag" if is_tag else "branch"
     check_name(name, kind)
     repo.require_writable()
-    if name not in repo.state.refs and lake.branch(repo, name) is not None:
-        raise StagedChanges(
-            f"a deleted branch {name} still has staged changes here",
-            hint="choose another name, or reset them",
-        )
-    if name in repo.state.refs:
-        repo.refresh()  # It may have been deleted since.
+    if name not in repo.state.refs and (deleted := lake.branch(repo, name)):
+        lake.catch_up(deleted)
+        if not deleted.root.stale:
+            raise StagedChanges(
+                f"a deleted branch {name} still has staged changes here",
+                hint="choose another name, or reset them",
+            )
+    judged_under = repo.state.settings
+    was_judged = not is_tag and name not in repo.state.refs and settings_of(repo).protects(name)
+    if was_judged:
+        _pass_as_merge(lake, repo, caller, name, commit, may_run_commands)
 
     def allow() -> None:
         require_content(repo, commit)
-        if not is_tag and settings_of(repo).protects(name):
-            # Or a new name under a protected glob would bring anything past the checks.
-            lake.guard.require_merger(repo, name, caller)
-            as_merge = NewCommit(
-                "merge", commit.root, (repo.branch("main").head,), caller.login, caller.committer,
-                commit.commit.message, commit.commit.metadata,
-            )  # fmt: skip
-            with repo.writer() as writer:
-                pass_checks(lake, name, caller, as_merge, writer, repo, "merge")
+        is_guarded = not is_tag and settings_of(repo).protects(name)
+        if is_guarded and (not was_judged or repo.state.settings != judged_under):
+            raise Busy(f"the settings or refs of {repo.name} changed meanwhile", hint="try again")
 
     created = events.RefCreated(name, commit.id, Access(mode, caller.uid, caller.gid), is_tag)
     refs.create_ref(repo, caller.committer, created, allow)
     return Outcome(f"created the {kind} {name} at {commit.hex[:8]}", commit)
 
 
+def _pass_as_merge(
+    lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, may_run_commands: bool
+) -> None:
+    """Or a new name under a protected glob would bring anything past the checks."""
+    lake.guard.require_merger(repo, name, caller)
+    main = repo.branch("main").head
+    for check in () if may_run_commands else settings_of(repo).checks:
+        if check.command and check.guards("merge", name) and (check.paths is None or commit is not main):
+            raise CheckRefused(
+                f"{name} must pass a command check, which cannot run during mkdir",
+                hint="use `lakefuse branch`",
+            )
+    as_merge = NewCommit(
+        "merge", commit.root, (main,), caller.login, caller.committer,
+        commit.commit.message, commit.commit.metadata,
+    )  # fmt: skip
+    with repo.writer() as writer:
+        pass_checks(lake, name, caller, as_merge, writer, repo, "merge")
+
+
 def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: str) -> Outcome:
     """Move what is staged to a new branch, at the commit on which it was staged."""
     repo = workspace.repo
     lake.guard.require_mode(workspace.access, caller, os.W_OK, f"@{workspace.name}")
-    with workspace.acting:
-        lake.catch_up(workspace)
+
+    def require_movable() -> None:
+        """What a program wrote after the move would be in neither branch."""
         taken = snapshot.take(workspace)
         if taken.open_files:
             error = conflict(
@@ -63,7 +84,17 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
             )
             error.hint = "close them first"
             raise error
-        lake.guard.require_writes(repo, caller, (change.path for change in taken.changes()))
+
+    repo.require_writable()
+    with workspace.acting:
+        repo.refresh()
+        lake.catch_up(workspace)
+        if workspace.root.stale:
+            raise UnknownRef(f"the branch {workspace.name} has been deleted")
+        require_movable()
+        lake.guard.require_writes(
+            repo, caller, (change.path for change in snapshot.take(workspace).changes())
+        )
         if refusal := write_refusal(repo, name):
             raise refusal
         start = lake.resolve(repo, (workspace.made_on or workspace.base).hex())
@@ -71,7 +102,13 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
         target = lake.branch(repo, name)
         assert target is not None
         with target.acting:
-            transitions.move_staged(workspace, target)
+            try:
+                with workspace.lock:
+                    require_movable()
+                    transitions.move_staged(workspace, target)
+            except Busy:
+                delete_ref(lake, repo, caller, name, is_tag=False)
+                raise
             transitions.follow(target, start)
             transitions.forget_conflicts(target)
     lake.staging.sync()

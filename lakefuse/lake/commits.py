@@ -13,6 +13,7 @@ from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import (
     Outcome,
+    Progress,
     acting_on,
     checked,
     conflict,
@@ -22,7 +23,6 @@ from lakefuse.lake.landing import (
     outcome_stands,
     with_writer,
 )
-from lakefuse.lake.landing import Progress as Progress
 from lakefuse.lake.requests import CommitRequest
 from lakefuse.names import is_within, show_path
 from lakefuse.objects.model import same

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from lakefuse.blocking import before_waiting
+from lakefuse.blocking import before_waiting, run_locked
 from lakefuse.errors import CheckRefused, LakeError, ReadOnly, UnknownRef
 from lakefuse.history import refs
 from lakefuse.history.events import Access
@@ -66,6 +66,10 @@ class Lake:
                 storage.get(FORMAT_KEY)
             except MissingKey:
                 raise self.state.made_for_another() from None
+        elif self.options.allow_other and not self.options.read_only and storage.url.startswith("/"):
+            # Or the mount's users could read the packs, whatever the rules say. The store reports a failure.
+            with suppress(OSError):
+                Path(storage.url).mkdir(0o700, parents=True)
         return Store(
             storage, self.state.path, cache_size=self.options.cache_size, read_only=self.options.read_only,
             create=True, accept=lambda lake: self.state.claim(lake, storage.url),
@@ -197,12 +201,16 @@ class Lake:
             if has_landed:
                 transitions.land(workspace)
             if ref is None or ref.is_tag or repo.deleted:
-                if not self.has_staged_content(workspace):
-                    self.drop(workspace)
+                run_locked(workspace.lock, lambda: self._drop_if_empty(workspace))
                 return
             if (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
                 transitions.follow(workspace, ref.head)
             self._apply_policy(workspace)
+
+    def _drop_if_empty(self, workspace: Workspace) -> None:
+        """Under its lock, or a write could come between the test and the drop."""
+        if not self.has_staged_content(workspace):
+            self.drop(workspace)
 
     def show_latest(self, workspace: Workspace) -> None:
         """Catch up, but do not wait out a long action: the caller may be one of its checks."""

@@ -76,8 +76,9 @@ def branch(call: Call, request: requests.BranchRequest) -> Result:
         workspace = _whole_branch(call, "with_staged")
         return Result.of(branches.branch_with_staged(call.lake, workspace, call.caller, name))
     start = _start_of_new_ref(call)
+    mode = call.access.mode | 0o700
     return Result.of(
-        branches.create_ref(call.lake, call.repo, call.caller, name, start, call.access.mode | 0o700)
+        branches.create_ref(call.lake, call.repo, call.caller, name, start, mode, may_run_commands=True)
     )
 
 

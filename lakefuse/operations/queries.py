@@ -156,10 +156,6 @@ class ContentId(msgspec.Struct):
         return self.content_id
 
 
-def content_id_of(entry: Entry) -> str:
-    return entry.content_id
-
-
 @operation("content_id", "query", Arguments, ContentId.plain)
 def content_id(call: Call, _: Arguments) -> ContentId:
     call.require_sight(of_content=True)

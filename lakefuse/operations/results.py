@@ -12,6 +12,7 @@ from lakefuse.names import path_to_json, show_text
 from lakefuse.operations.call import Call
 
 _REMEMBERED = 4096
+_LONGEST_LINE = 1600
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -45,6 +46,15 @@ class Result(msgspec.Struct, frozen=True):
         return "\n".join([*lines, f"hint: {show_text(self.hint)}"] if self.hint else lines)
 
 
+def _clipped(line: str) -> str:
+    """A message may quote a value of any length, and says what is wrong before or after it."""
+    return (
+        line
+        if len(line) <= _LONGEST_LINE
+        else f"{line[: _LONGEST_LINE // 2]}...{line[-_LONGEST_LINE // 2 :]}"
+    )
+
+
 class Results:
     """Each user's last action on each ref."""
 
@@ -69,6 +79,7 @@ class Results:
             result = action()
         except Exception as error:
             failure = as_lake_error(error)
+            failure.message = "\n".join(map(_clipped, failure.message.split("\n")))
             self.keep(call, Result.failed(failure))
             raise failure from None
         self.keep(call, result)

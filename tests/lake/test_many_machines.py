@@ -1,0 +1,166 @@
+"""Several mounts of one store, with no server between them."""
+
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.mounts import eventually
+from tests.support.spellings import act
+
+pytest_plugins = ["tests.support.shared"]
+
+
+@pytest.fixture(scope="module")
+def other_mount(shared_mounts):
+    return shared_mounts()
+
+
+@pytest.fixture
+def there(hr, other_mount):
+    """The repo `hr`, as the other machine has it."""
+    hr.commit_files("main", {"a": "0", "d/b": "0", "d/c": "0"})
+    return other_mount.repo(hr.path.name)
+
+
+def test_commits_and_refs_show_on_other_mounts_but_staged_changes_do_not(hr, there):
+    assert there.files() == hr.files()
+    hr.commit_files("main", {"a": "longer", "d/b": None})
+    hr.act("main", "tag", "v1")
+    hr.write("main", {"staged": "1"})
+    eventually(lambda: (there / "@main/a").stat().st_size == 6 and "@v1" in os.listdir(there))
+    assert there.files() == {"a": b"longer", "d/c": b"0"}
+    lakefuse("tag", "--delete", hr / "@v1")
+    eventually(lambda: not (there / "@v1").exists())
+
+
+def test_reading_head_catches_up_at_once(hr, there):
+    for number in range(5):
+        made = hr.commit_files("main", {"a": str(number + 1)})
+        assert (there.head(), there.files()["a"]) == (made, b"%d" % (number + 1))
+        made = hr.commit_files(f"new-{number}", {"a": "new"})
+        assert there.head(f"new-{number}") == made
+
+
+@pytest.mark.parametrize("caught_up", [False, True])
+def test_a_commit_lands_on_the_new_head_if_the_paths_differ(hr, there, caught_up):
+    there.write("main", {"d/b": "mine", "same": "1"})
+    theirs = hr.commit_files("main", {"a": None, "d/c": "theirs", "same": "1"})
+    if caught_up:
+        assert there.head() == theirs and there.status() == {"d/b": "modified"}
+    made = there.commit("main")
+    assert there.query("main", "log")["commits"][0]["parents"] == [theirs]
+    assert hr.files(made) == there.files() == {"d/b": b"mine", "d/c": b"theirs", "same": b"1"}
+
+
+CLASHES = {
+    "both modify": ({"a": "mine"}, {"a": "theirs"}, "a"),
+    "both add": ({"new": "mine"}, {"new": "theirs"}, "new"),
+    "we remove": ({"a": None}, {"a": "theirs"}, "a"),
+    "they remove": ({"a": "mine"}, {"a": None}, "a"),
+    "our directory": ({"new/x": "mine"}, {"new": "theirs"}, "new"),
+    "their directory": ({"new": "mine"}, {"new/x": "theirs"}, "new"),
+}
+
+
+@pytest.mark.parametrize("caught_up", [False, True])
+@pytest.mark.parametrize("clash", CLASHES)
+def test_a_clashing_commit_fails_and_with_staged_is_the_way_out(hr, there, caught_up, clash):
+    mine, theirs, path = CLASHES[clash]
+    base = there.head()
+    there.write("main", {**mine, "d/b": "mine"})
+    staged = there.files()
+    head = hr.commit_files("main", theirs)
+    if caught_up:
+        assert there.head() == head
+    for _ in range(2):
+        result = act("file", there, "main", "commit", "Mine")
+        assert (result["errno"], result["error"], result["conflicts"]) == ("EBUSY", "commit_conflict", [path])
+    assert (there.head(), there.files()) == (head, staged)
+
+    assert there.act("main", "branch", {"name": "mine", "with_staged": True}) == base
+    assert (there.files(), there.status()) == (hr.files(), {})
+    assert there.files(there.commit("mine")) == staged
+    assert act("file", there, "main", "merge", "mine")["conflicts"] == [path]
+
+
+def test_a_clash_leaves_other_paths_free_and_ends_with_a_reset(hr, there):
+    there.write("main", {"a": "mine", "d/b": "mine", "new": "mine"})
+    hr.commit_files("main", {"a": "theirs"})
+    lakefuse("commit", there / "@main/d", "-m", "Only d")
+    assert act("file", there, "main", "commit", "m")["conflicts"] == ["a"]
+    there.act("main", "reset", "a")
+    there.write("main", {"a": "theirs, then mine"})
+    assert there.files(there.commit("main")) == {
+        "a": b"theirs, then mine",
+        "d/b": b"mine",
+        "d/c": b"0",
+        "new": b"mine",
+    }
+
+
+def test_staged_changes_and_their_clashes_survive_an_unmount(hr, there, other_mount):
+    there.write("main", {"a": "mine", "d/b": "mine", "d/c": None})
+    hr.commit_files("main", {"a": "theirs"})
+    there.head()
+    other_mount.unmount()
+    hr.commit_files("main", {"d/b": "theirs", "new": "theirs"})
+    other_mount.start()
+    assert there.files() == {"a": b"mine", "d/b": b"mine", "new": b"theirs"}
+    assert act("file", there, "main", "commit", "m")["conflicts"] == ["a", "d/b"]
+
+
+def test_a_branch_deleted_elsewhere_keeps_its_staged_changes_here(hr, there):
+    there.write("work", {"new": "mine"})
+    there.write("clean", {})
+    assert there.files("clean")
+    for name in ("work", "clean"):
+        (hr / f"@{name}").rmdir()
+    assert lakefuse_json("head", there / "@clean", check=False)["error"] == "unknown_ref"
+    assert act("file", there, "work", "commit", "m")["errno"] == "ENOENT"
+    lakefuse("branch", there / "@work", "saved", "--with-staged")
+    assert hr.files(there.commit("saved"))["new"] == b"mine"
+    assert sorted(os.listdir(there)) == ["@main", "@saved", "history"]
+
+
+def test_a_repo_that_was_removed_as_empty_takes_no_commit(hr, other_mount):
+    there = other_mount.repo(hr.path.name)
+    there.write("main", {"a": "1"})
+    with open(there / "@main/.lakefuse/commit", "wb", 0) as control:
+        os.rmdir(hr)
+        with pytest.raises(OSError) as refusal:
+            control.write(b"Too late")
+    assert refusal.value.errno in (errno.ENOENT, errno.ESTALE)
+
+
+@pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
+def test_four_mounts_race_on_one_branch(mounts, any_store):
+    repos = [mounts(store=any_store).repo() for _ in range(4)]
+    repos[0].commit_files("main", {"count": "0"})
+
+    def work(number):
+        repo, made = repos[number], []
+        for turn in range(6):
+            made.append(repo.commit_files("main", {f"own/{number}-{turn}": "1"}))
+        repo.commit_files(f"side-{number}", {f"merged/{number}": "1"})
+        made.append(repo.merge(f"side-{number}"))
+        while len(made) < 10:
+            head = repo.head()
+            count = int((repo / f"@{head}/count").read_text())
+            try:
+                made.append(repo.commit_files("main", {"count": str(count + 1)}, expect=head))
+            except OSError as error:
+                assert error.errno == errno.EBUSY
+                repo.act("main", "reset", ".")
+        return made
+
+    with ThreadPoolExecutor(4) as pool:
+        acknowledged = [commit for made in pool.map(work, range(4)) for commit in made]
+    wanted = {f"own/{number}-{turn}": b"1" for number in range(4) for turn in range(6)}
+    wanted |= {f"merged/{number}": b"1" for number in range(4)} | {"count": b"12"}
+    assert len({repo.head() for repo in repos}) == 1
+    assert all((repo.files(), repo.status()) == (wanted, {}) for repo in repos)
+    assert {repos[0].head(f"main~{steps}") for steps in range(40)} == set(acknowledged)
+    assert repos[0].files("main~40") == {"count": b"0"}
