@@ -174,7 +174,7 @@ def test_a_check_that_cannot_run_refuses_the_action(mounts, hooked, configure, t
 def test_a_new_protected_name_brings_nothing_past_the_checks(hooked, configure):
     repo = hooked.repo()
     repo.commit_files("work", {"bad": "1"})
-    configure(hooked, 'protected = ["release-*"]\n[[check]]\ncommand = "[ ! -e bad ]"\ntimeout = 20')
+    configure(hooked, 'protected = ["release-*"]\n[[check]]\ncommand = "[ ! -e bad ]"')
     refusal(repo, "work", "branch", "release-1")
     repo.act("main", "branch", "release-2")
     # The kernel locks the repo's directory during mkdir, so a command could not reach the tree.
