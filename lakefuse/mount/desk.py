@@ -1,6 +1,7 @@
 """Running operations for the mount's callers, so that the kernel shows the outcome when they return."""
 
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -38,6 +39,10 @@ class Desk:
             if operation.kind == "action":
                 return self.results.run(call, lambda: operation.run(call, arguments()))
             return operation.run(call, arguments())
+        except Exception as error:
+            # Its frames hold staged files on disk, and on its way to the loop it joins a reference cycle.
+            traceback.clear_frames(error.__traceback__)
+            raise
         finally:
             self._show(call)
 

@@ -12,12 +12,12 @@ from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 from lakefuse.errors import FileError
 from lakefuse.history.events import Access
 from lakefuse.lake import branches
-from lakefuse.mount.limits import allow_many_reads
 from lakefuse.mount.control import ControlDirectory
 from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import Changing, Reading, handler, on_a_thread
 from lakefuse.mount.files import RefFile
 from lakefuse.mount.inodes import Inodes, require_current
+from lakefuse.mount.limits import allow_many_reads
 from lakefuse.mount.listings import ListingHandlers
 from lakefuse.mount.permissions import Permissions, caller_of
 from lakefuse.mount.repos import RepoDirectory, Top

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lakefuse.blocking import before_waiting, run_locked
-from lakefuse.errors import NotFound
+from lakefuse.errors import InvalidValue, NotFound
 from lakefuse.history.diff import Change, diff
 from lakefuse.names import join_path, show_path, split_path
 from lakefuse.objects import trees
@@ -18,6 +18,9 @@ from lakefuse.objects.writer import ScratchWriter
 from lakefuse.staging.layers import Layer, Layered
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.workspace import Workspace
+
+MAX_DEPTH = 4096
+"""Merging and following a branch walk trees by recursion, so no commit may go deeper than they can."""
 
 
 @dataclass(slots=True, eq=False)
@@ -101,6 +104,11 @@ class Snapshot:
         if node is None or node.is_special:
             return None
         if isinstance(node, Directory):
+            if len(path) > MAX_DEPTH and path.count(b"/") >= MAX_DEPTH:
+                raise InvalidValue(
+                    f"directories are nested over {MAX_DEPTH} deep in {show_path(path.partition(b'/')[0])}",
+                    hint="move the deep part up, or remove it",
+                )
             children = {
                 name: self._take(child, join_path(path, name)) for name, child in node.overlay.items()
             }

@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 
+from lakefuse.errors import NothingToCommit
 from tests.support.commands import sh
 from tests.support.mounts import eventually
 
@@ -55,6 +56,13 @@ def test_nodes_and_staged_bytes_go_when_nothing_needs_them(mounts):
     repo.write("main", {"gone": None})
     commit = repo.commit_files("main", {"0/0": "0"}, allow_empty=True)
     assert repo.files() == repo.files(commit) == repo.files("main~1") == files
+    repo.write("main", {"0/0": "0"})
+    with pytest.raises(OSError, match="No data"):
+        repo.commit("main")
+    with pytest.raises(NothingToCommit):
+        mount.call("commit", "hr/@main", message="The same again")
+    repo.act("main", "reset", ".")
+    assert repo.files() == files
     numbers = [(repo / "@main" / path).stat().st_ino for path in files]
     assert mount.call("probe")["nodes"] > 600
     mount.call("probe", evict="hr")

@@ -1,26 +1,36 @@
 """The branch model on a real mount, with the kernel's caches in play."""
 
 import itertools
+from contextlib import ExitStack
 
 from lakefuse import client
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
 from tests.support.branch_model import BranchModel, run_model
 from tests.support.disks import Disk
+from tests.support.mounts import Mounts, require_fuse
 
 
 class MountedModel(BranchModel):
-    def __init__(self, mount, elsewhere, repo_name):
-        self.mount = mount
-        self.repo = mount.repo(repo_name)
-        super().__init__(elsewhere, repo_name)
+    def __init__(self, directory):
+        with ExitStack() as opened:
+            self.mount = opened.enter_context(Mounts(directory))()
+            self.repo = self.mount.repo("r")
+            elsewhere = Lake(Options(str(self.mount.store), state=directory / "elsewhere"))
+            super().__init__(opened.enter_context(elsewhere), "r")
+            self.opened = opened.pop_all()
+
+    def teardown(self):
+        with self.opened:
+            super().teardown()
 
     def disk(self, ref):
         return Disk(self.repo / f"@{ref}")
 
     def call(self, operation, scope="", /, **arguments):
-        place = client.Place(self.mount.path, self.repo_name, self.branch, scope.encode())
-        return client.call(place, operation, arguments)
+        return client.call(
+            client.Place(self.mount.path, "r", self.branch, scope.encode()), operation, arguments
+        )
 
     def restart(self, *, killed, empty_state):
         if killed:
@@ -28,7 +38,7 @@ class MountedModel(BranchModel):
         self.mount.remount(empty_state=empty_state)
 
 
-def test_a_branch_behaves_like_a_plain_directory(mount, tmp_path):
-    names = (f"r{number}" for number in itertools.count())
-    with Lake(Options(str(mount.store), state=tmp_path / "elsewhere")) as elsewhere:
-        run_model(lambda: MountedModel(mount, elsewhere, next(names)), examples=6, steps=20)
+def test_a_branch_behaves_like_a_plain_directory(tmp_path):
+    numbers = itertools.count()
+    require_fuse()
+    run_model(lambda: MountedModel(tmp_path / str(next(numbers))), examples=4, steps=25)

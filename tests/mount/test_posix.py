@@ -216,7 +216,7 @@ def test_a_program_runs_from_a_branch_and_from_a_commit(own_repo, main):
 def test_a_tree_may_be_deeper_than_any_path_can_spell(own_repo, main):
     def bottom(ref, make=False):
         fd = os.open(own_repo / ref, os.O_RDONLY)
-        for _ in range(2500):
+        for _ in range(4096):
             if make:
                 os.mkdir("d", dir_fd=fd)
             above, fd = fd, os.open("d", os.O_RDONLY, dir_fd=fd)
@@ -237,9 +237,15 @@ def test_a_tree_may_be_deeper_than_any_path_can_spell(own_repo, main):
     fd = bottom("@main")
     assert sorted(os.listdir(fd)) == ["first", "main", "work"]
     add("staged", fd)
-    assert own_repo.status() == {"d/" * 2500 + "staged": "added"}
+    assert own_repo.status() == {"d/" * 4096 + "staged": "added"}
     sh("mv d e; echo . > .lakefuse/reset", cwd=main)
     assert (os.listdir(main), own_repo.status()) == (["d"], {})
+    fd = bottom("@main")
+    os.mkdir("deeper", dir_fd=fd)
+    os.close(fd)
+    with refused(errno.EINVAL):
+        own_repo.commit("main")
+    assert "nested over 4096 deep in d" in own_repo.query("main", "result")["message"]
 
 
 def test_the_mode_of_a_refs_directory_is_no_change(own_repo, main):
