@@ -23,6 +23,8 @@ from lakefuse.units import format_time
 
 _FOR_ADMINS = "only the mount's owner and the repo's admins may see why"
 _WORKER_CHECK_SECONDS = 1.0
+_WORKER_START_SECONDS = 1.5
+"""So that `lakefuse worker & lakefuse flush` works."""
 
 
 class NoWorker(Busy):
@@ -131,8 +133,8 @@ def _pipeline_view(call: Call, schedule: Schedule, pipeline: Timeline, limit: in
     ]
     return views.PipelineView(
         pipeline.repo.name, version.command if is_admin else None, version.code.hex(), inputs,
-        pipeline.limits.timeout, pipeline.limits.retries, current[0].state if current else "waiting", len(pending),
-        [_job_view(call, schedule, job, number) for number, job in numbered[::-1][:limit]],
+        pipeline.limits.timeout, pipeline.limits.retries, current[0].state if current else "waiting",
+        len(pending), [_job_view(call, schedule, job, number) for number, job in numbered[::-1][:limit]],
     )  # fmt: skip
 
 
@@ -215,12 +217,14 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         inner = Call(call.lake, call.caller, pin.repo, pin.commit)
         if inner.repo.id != pin.repo_id or inner.commit.hex != pin.commit:
             raise UnknownRef(f"{pin.repo} has no commit {pin.commit}")
-    started, checked, total = time.monotonic(), float("-inf"), 0
+    started, total = time.monotonic(), 0
+    patience = float("inf") if arguments.timeout is None else arguments.timeout
+    next_check = float("inf") if arguments.has_worker else min(_WORKER_START_SECONDS, patience)
     while True:
-        # Looked at first: a worker that has left by now has also landed all that it did.
-        is_due = not arguments.has_worker and time.monotonic() - checked > _WORKER_CHECK_SECONDS
-        is_deserted = is_due and not leases.live_workers(store.storage)
-        checked = time.monotonic() if is_due else checked
+        waited, is_deserted = time.monotonic() - started, False
+        if waited >= next_check:
+            # Looked at first: a worker that has left by now has also landed all that it did.
+            is_deserted, next_check = not leases.live_workers(store.storage), waited + _WORKER_CHECK_SECONDS
         schedule = schedule_for(store, target, refresh=True)
         jobs = downstream_jobs(schedule, target)
         if not (pending := pending_for(schedule, jobs)):
@@ -228,8 +232,8 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         names = ", ".join(sorted({job.name for job in pending}))
         if is_deserted:
             raise NoWorker(f"no worker is running, and there are jobs to do for {names}")
-        if arguments.timeout is not None and time.monotonic() - started >= arguments.timeout:
-            raise FlushTimedOut(f"timed out after {arguments.timeout:g}s, still waiting for {names}")
+        if waited >= patience:
+            raise FlushTimedOut(f"timed out after {patience:g}s, still waiting for {names}")
         total = max(total, len(pending))
         call.progress(f"waiting for {names}", total - len(pending), total)
         await_change(store, schedule)
@@ -239,7 +243,8 @@ def _flushed(call: Call, schedule: Schedule, jobs: list[Job]) -> views.Flushed:
     commits = []
     for job in jobs:
         if job.commit and _may_enter(call, job.pipeline.repo):
-            call.lake.show_changes(job.pipeline.repo)
+            if workspace := call.lake.branch(job.pipeline.repo, "main"):
+                call.lake.show_latest(workspace)
             commits.append(views.OutputCommit(job.name, job.commit.hex))
     skipped = [job for job in jobs if job.state is State.SKIPPED]
     failed = [

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,32 @@ class ClusterError(LakeError):
     code = "cluster_error"
 
 
+@contextmanager
+def _asking_dask() -> Iterator[None]:
+    try:
+        yield
+    except LakeError:
+        raise
+    except Exception as error:
+        if type(error).__name__ == "KilledWorker":
+            raise RunsLost("each Dask worker that took one of its runs died") from error
+        raise ClusterError(f"the Dask cluster failed: {error!r}") from error
+
+
+class _Event:
+    def __init__(self, event: Any) -> None:
+        self._event = event
+        self.name: str = event.name
+
+    @_asking_dask()
+    def set(self) -> None:
+        self._event.set()
+
+    @_asking_dask()
+    def is_set(self) -> bool:
+        return bool(self._event.is_set())
+
+
 class ClusterRunner:
     def __init__(self, address: str, site: Site) -> None:
         try:
@@ -41,44 +69,42 @@ class ClusterRunner:
         self._dask: Any = distributed
         self._site = site
         try:
+            # A client that fails on the address itself hangs when it is collected.
+            self._dask.comm.get_address_host_port(address)
             self._client = self._dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, NotImplementedError) as error:
             raise ClusterError(
                 f"cannot reach a Dask scheduler at {address}: {error}",
                 hint="give the address that `dask scheduler` prints, such as tcp://HOST:8786",
             ) from None
 
+    @_asking_dask()
     def slots(self) -> int:
         return max(sum(self._client.nthreads().values()), 1)
 
     def signal(self) -> Signal:
-        event: Signal = self._dask.Event(client=self._client)
-        return event
+        return _Event(self._dask.Event(client=self._client))
 
     def check(self) -> None:
         if self._client.status == "closed":
             raise ClusterError("the Dask scheduler has gone", hint="start it, and then this worker again")
 
+    @_asking_dask()
     def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
-        names = started.name, stop.name  # type: ignore[attr-defined]
-        task = self._client.submit(_run_there, self._site, batch, *names, pure=False)
+        assert isinstance(started, _Event) and isinstance(stop, _Event)
+        task = self._client.submit(_run_there, self._site, batch, started.name, stop.name, pure=False)
         result: Future[Uploaded] = Future()
 
         def pass_on(_: object) -> None:
             if result.set_running_or_notify_cancel():
                 try:
-                    result.set_result(task.result())
-                except Exception as error:
-                    result.set_exception(self._translated(error))
+                    result.set_result(_asking_dask()(task.result)())
+                except LakeError as error:
+                    result.set_exception(error)
 
         task.add_done_callback(pass_on)
         result.add_done_callback(lambda _: task.release())
         return result
-
-    def _translated(self, error: Exception) -> LakeError:
-        if isinstance(error, self._dask.KilledWorker):
-            return RunsLost("each Dask worker that took one of its runs died")
-        return error if isinstance(error, LakeError) else ClusterError(f"the Dask cluster failed: {error!r}")
 
     def close(self) -> None:
         self._client.close()

@@ -32,13 +32,13 @@ from lakefuse.pipelines.uploading import provenance_run
 def finish(lake: Lake, caller: Caller, report: Report) -> str | None:
     """Returns a line about how it ended, or None if it is no longer the pipeline's next job."""
     schedule = planner_of(lake.store).schedule(refresh=True)
-    pipeline = schedule.timelines[report.ticket.repo_id]
-    jobs = schedule.jobs(pipeline) if pipeline.turn == report.ticket.turn else []
-    job = next((job for job in jobs if job.basis == report.basis and job.is_pending), None)
+    pipeline = schedule.timelines.get(report.ticket.repo_id)
+    if pipeline is None or pipeline.repo.deleted:
+        return None
     summary = None
-    if job is not None:
+    if pipeline.turn == report.ticket.turn and (job := schedule.claimed_job(pipeline, report.basis)):
         with pipeline.repo.writer() as writer:
-            summary = _Landing(lake, caller, job, jobs.index(job) + 1, report, writer).land()
+            summary = _Landing(lake, caller, job, report, writer).land()
         lake.show_changes(pipeline.repo)
     if turn_of(pipeline.repo) != report.ticket.turn:
         leases.drop_claims(pipeline.repo, report.ticket.turn)
@@ -46,13 +46,11 @@ def finish(lake: Lake, caller: Caller, report: Report) -> str | None:
 
 
 class _Landing:
-    def __init__(
-        self, lake: Lake, caller: Caller, job: Job, number: int, report: Report, writer: PackWriter
-    ) -> None:
+    def __init__(self, lake: Lake, caller: Caller, job: Job, report: Report, writer: PackWriter) -> None:
         self._lake = lake
         self._caller = caller
         self._job = job
-        self._number = number
+        self._number = report.number
         self._report = report
         self._writer = writer
         self._repo = job.pipeline.repo

@@ -26,8 +26,17 @@ def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
     for pipeline, cut in upstream.items():
         given = {node: commit for node, commit in wanted.items() if node in cut}
         if given.keys() - {pipeline.main}:
-            candidates[pipeline] = _jobs_on(schedule, pipeline, given, target)
-    return _agreeing(candidates)
+            candidates[pipeline] = _jobs_on(schedule, pipeline, given)
+    try:
+        # Later commits and code are left out, or a flush might never catch up with them.
+        return _agreeing({one: _known_to(target, jobs) for one, jobs in candidates.items()})
+    except NoJob:
+        # A commit that came after the flush began can still bear an earlier time.
+        return _agreeing(candidates)
+
+
+def _known_to(target: Target, jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if all(at <= target.horizon.get(node.repo, 0) for node, at in job.basis)]
 
 
 def _wanted(schedule: Schedule, target: Target, read: set[Node]) -> dict[Node, Recorded]:
@@ -74,21 +83,24 @@ def _spelled(timeline: Timeline, commit: Recorded) -> str:
     return f"{timeline.repo.name}/@{commit.hex[:8]}"
 
 
-def _jobs_on(
-    schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded], target: Target
-) -> list[Job]:
-    """Later commits and code are left out, or a flush might never catch up with them."""
+def _jobs_on(schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded]) -> list[Job]:
     found = []
     seen: set[Node] = set()
     for job in schedule.jobs(pipeline):
         cut = dict(job.basis)
         fitting = {node for node in given if node in cut and schedule.commit_at(node, cut) is given[node]}
         seen |= fitting
-        if len(fitting) == len(given) and all(at <= target.horizon.get(one.repo, 0) for one, at in job.basis):
+        if len(fitting) == len(given):
             found.append(job)
     if found:
         return found
-    name = pipeline.repo.name
+    name, store = pipeline.repo.name, schedule.store
+    for node, _ in schedule.project([pipeline.main], schedule.heads()):
+        if node.repo in store.deleted:
+            raise NoJob(
+                f"{name} has no job on that, and depends on the deleted repo {store.ids[node.repo]}",
+                hint="apply it with inputs that exist, or delete it",
+            )
     spelled = {node: _spelled(schedule.timelines[node.repo], commit) for node, commit in given.items()}
     if node := min(given.keys() - seen, default=None):
         raise NoJob(
@@ -104,6 +116,12 @@ def _jobs_on(
 def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
     """Step back from each pipeline's last job until no two see different states of one branch."""
     while True:
+        for pipeline, jobs in candidates.items():
+            if not jobs:
+                raise NoJob(
+                    f"{pipeline.repo.name} has no job on that which is consistent with the other pipelines'",
+                    hint="flush a newer commit",
+                )
         chosen = [jobs[-1] for jobs in candidates.values()]
         earliest: dict[Node, int] = {}
         for node, sequence in (pair for job in chosen for pair in job.basis):
@@ -113,11 +131,6 @@ def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
             return sorted(chosen, key=lambda job: (len(job.basis), job.name))
         for job in ahead:
             candidates[job.pipeline].pop()
-            if not candidates[job.pipeline]:
-                raise NoJob(
-                    f"{job.name} has no job on these commits that is consistent with the other pipelines'",
-                    hint="flush a newer commit",
-                )
 
 
 def pending_for(schedule: Schedule, jobs: Sequence[Job]) -> set[Job]:

@@ -130,6 +130,7 @@ class Uploaded(_Message, frozen=True):
 class Report(_Message, frozen=True):
     ticket: Ticket
     basis: Basis
+    number: int
     uploads: tuple[Uploaded, ...]
     """In order of attempt, so the last record of a run counts."""
     failure: Failure | None

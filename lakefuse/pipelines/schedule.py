@@ -114,6 +114,12 @@ class Schedule:
         first = next((job for job in self.jobs(pipeline) if job.is_pending), None)
         return first if first is not None and first.state is State.READY else None
 
+    def claimed_job(self, pipeline: Timeline, basis: Basis) -> Job | None:
+        """A job that was next when it began, even if a commit with an earlier time has turned up since."""
+        with self._lock:
+            job = self._new_job(pipeline.main, basis, None)
+        return job if job is not None and job.state is State.READY else None
+
     def commit_at(self, node: Node, cut: Cut) -> Recorded | None:
         """None where a job has yet to make it, or never will."""
         if commit := self.stop(node, cut[node]).commit:

@@ -113,7 +113,7 @@ class _Output:
         elif not stat.S_ISLNK(status.st_mode):
             raise CannotRun(f"its output {show_path(path)} is not a file, a directory or a symlink")
         elif is_within(data := os.readlink(location), self._directory):
-            raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy the file")
+            raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy it")
         return Entry(
             os.path.basename(path), status.st_mode, data, status.st_mtime_ns, self._owner.uid, self._owner.gid,
             () if isinstance(data, bytes) else _xattrs(location),

@@ -107,7 +107,8 @@ class _Lead:
             left = tuple(order for order in left if order.key not in done)
         if self.cancelled.is_set():
             return None
-        report = Report(job.ticket, job.basis, tuple(self._uploads), failure, attempts or 1, started)
+        uploads = tuple(self._uploads)
+        report = Report(job.ticket, job.basis, job.recipe.number, uploads, failure, attempts or 1, started)
         return ask(self._mount, "worker_finish", report, Landed).summary
 
     def _attempt(self, runs: Sequence[RunOrder], is_last: bool) -> Failure | None:

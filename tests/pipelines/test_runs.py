@@ -1,0 +1,142 @@
+"""What a run sees, what it may leave, and when it is reused."""
+
+import os
+
+import pytest
+
+from lakefuse import client
+from lakefuse.pipelines import batches
+from lakefuse.pipelines.worker import LocalRunner, Worker, site_of
+from tests.support.commands import lakefuse_json
+from tests.support.mounts import Repo
+from tests.support.pipelines import Lake, worker_thread
+
+NOTE_AND_COPY = 'cd "$LAKEFUSE_IN"; find . -type f | sort | xargs >> "$NOTES"; cp -r a/. "$LAKEFUSE_OUT"'
+
+
+def globbed(repo, glob="/*"):
+    return {"repo": repo, "glob": glob}
+
+
+def inputs_of(lake, path):
+    answer = lakefuse_json("provenance", lake.mount / path)
+    return {(one["repo"], one["path"]) for one in answer["inputs"]}, answer["complete"]
+
+
+def test_only_changed_matches_run_and_removed_ones_disappear(lake):
+    source = lake.mount.repo("source")
+    files = {f"d{number % 3}/{number}": str(number) for number in range(20)}
+    source.commit_files("main", {**files, "unmatched": "x"})
+    lake.apply("copy", NOTE_AND_COPY, {"a": globbed("source", "/d*/*")})
+    lake.start_worker()
+    assert lake.outputs(lake.flush("source/@main"))["copy"] == files
+    assert sorted(lake.notes()) == sorted(f"./a/{path}" for path in files)
+
+    os.utime(source / "@main/d0/3", (1, 1))
+    source.commit_files("main", {"d1/7": "new", "d2/8": None, "unmatched": "y"})
+    files["d1/7"] = "new"
+    del files["d2/8"]
+    assert lake.outputs(lake.flush("source/@main"))["copy"] == files
+    assert lake.notes()[20:] == ["./a/d1/7"]
+    assert (lake.jobs("copy")[-1]["ran"], lake.jobs("copy")[-1]["reused"]) == (1, 18)
+    assert inputs_of(lake, "copy/@main/d0/3") == ({("source", "d0/3")}, True)
+
+    source.commit_files("main", dict.fromkeys(files))
+    assert lake.outputs(lake.flush("source/@main"))["copy"] == {}
+    assert len(lake.notes()) == 21
+
+
+def test_globs_form_their_cross_product_and_two_runs_cannot_write_one_path(lake):
+    left, right = lake.mount.repo("left"), lake.mount.repo("right")
+    left.commit_files("main", {"1": "1", "2": "2"})
+    right.commit_files("main", {"x/f": "x", "y/f": "y", "y/g": "z"})
+    command = 'cd "$LAKEFUSE_IN"; echo >> "$NOTES"; cat a/* b/*/* > "$LAKEFUSE_OUT/$(ls a)$(ls b)"'
+    lake.apply("pairs", command, {"a": globbed("left"), "b": globbed("right")})
+    lake.start_worker()
+    assert lake.outputs(lake.flush("left/@main"))["pairs"] == {
+        "1x": "1x",
+        "1y": "1yz",
+        "2x": "2x",
+        "2y": "2yz",
+    }
+    right.commit_files("main", {"x/f": "X"})
+    assert lake.outputs(lake.flush("right/@main"))["pairs"]["2x"] == "2X"
+    assert len(lake.notes()) == 6
+
+    lake.apply("clash", 'mkdir "$LAKEFUSE_OUT/d"; echo > "$LAKEFUSE_OUT/d/same"', {"a": globbed("left")})
+    (failed,) = lake.flush("left/@main")["failed"]
+    assert "the runs for a/1 and for a/2 both wrote d/same" in failed["log"]
+    assert lake.history("clash") == []
+
+
+def test_what_else_a_run_reads_is_recorded_and_ends_its_reuse_when_it_changes(lake):
+    source, rates = lake.mount.repo("source"), lake.mount.repo("rates")
+    source.commit_files("main", {"read": "1", "unread": "2"})
+    rates.commit_files("main", {"rate": "a"})
+    command = f'echo >> "$NOTES"; setsid -w cat "$LAKEFUSE_IN/a/read" {rates}/@main/rate > "$LAKEFUSE_OUT/o"'
+    lake.apply("out", command, {"a": "source"})
+    lake.start_worker()
+
+    def next_output():
+        source.commit("main", allow_empty=True)
+        return lake.outputs(lake.flush("source/@main"))["out"]["o"], len(lake.notes())
+
+    assert next_output() == ("1a", 1)
+    assert inputs_of(lake, "out/@main/o") == ({("source", "read"), ("rates", "rate")}, True)
+    rates.commit_files("main", {"rate": "b"})
+    assert next_output() == ("1b", 2)
+    rates.write("main", {"rate": "staged"})
+    source.commit_files("main", {"read": "3"})
+    assert next_output() == ("3staged", 4)
+    assert inputs_of(lake, "out/@main/o")[1] is False
+
+
+@pytest.mark.parametrize("bind", [True, False], ids=["bound", "copied"])
+def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, monkeypatch):
+    source = lake.mount.repo("source")
+    source.write("main", {"d/odd name\n\udcff": "1", "d/tool": "2"})
+    (source / "@main/d/tool").chmod(0o755)
+    (source / "@main/d/link").symlink_to("tool")
+    (source / "@main/d/empty").mkdir()
+    source.commit("main")
+    source.write("main", {"d/tool": "staged"})
+    monkeypatch.setattr(batches, "can_bind", lambda _: bind)
+    lake.apply("copy", 'cp -r "$LAKEFUSE_IN/a" "$LAKEFUSE_OUT"', {"a": globbed("source", "/d/*")})
+    mount = client.Place(lake.mount.path)
+    with worker_thread(Worker(mount, LocalRunner(mount, site_of(mount)), print)):
+        target = lake.mount.call("flush_target", refs=[["source", "main"]])
+        flushed = lake.mount.call("flush", target=target, has_worker=True)
+    assert lake.outputs(flushed)["copy"] == {"a/d/odd name\n\udcff": "1", "a/d/tool": "2"}
+    made = lake.mount / "copy/@main/a/d"
+    assert os.readlink(made / "link") == "tool" and (made / "empty").is_dir()
+    assert (made / "tool").stat().st_mode & 0o100
+    assert inputs_of(lake, "copy/@main/a/d/tool") == ({("source", "d/tool")}, True)
+    assert os.listdir(lake.mount.state / "runs") == []
+
+
+def test_a_run_cannot_change_its_inputs_or_leave_what_cannot_be_stored(lake):
+    lake.mount.repo("source").commit_files("main", {"f": "1"})
+    cases = {
+        "write": ('echo 2 > "$LAKEFUSE_IN/a/f"', "Read-only file system"),
+        "add": ('echo 2 > "$LAKEFUSE_IN/a/g"', "Read-only file system"),
+        "fifo": ('mkfifo "$LAKEFUSE_OUT/p"', "p is not a file, a directory or a symlink"),
+        "link": ('ln -s "$LAKEFUSE_IN/a/f" "$LAKEFUSE_OUT"', "f links into the run's own directory"),
+        "control": ('mkdir "$LAKEFUSE_OUT/.lakefuse"', "control directory"),
+        "gone": ('rmdir "$LAKEFUSE_OUT"', "its output cannot be read"),
+    }
+    for name, (command, _) in cases.items():
+        lake.apply(name, command, {"a": globbed("source")})
+    flushed = lake.run("source/@main", check=False)
+    logs = {one["pipeline"]: one["log"] for one in flushed["failed"]}
+    assert flushed["commits"] == []
+    for name, (_, message) in cases.items():
+        assert message in logs[name]
+    assert Repo(lake.mount / "source").files() == {"f": b"1"}
+
+
+def test_a_mount_that_does_not_watch_lists_the_matches_and_admits_the_gap(mounts, tmp_path):
+    with Lake(mounts("--provenance", "off"), tmp_path / "pipelines") as lake:
+        lake.mount.repo("source").commit_files("main", {"d/f": "1", "e": "2"})
+        lake.apply("copy", NOTE_AND_COPY, {"a": globbed("source")})
+        lake.run("source/@main")
+        assert inputs_of(lake, "copy/@main/d/f") == ({("source", "d/f")}, False)
