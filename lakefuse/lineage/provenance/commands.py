@@ -11,10 +11,11 @@ from functools import lru_cache
 
 from lakefuse.caller import Caller
 from lakefuse.lineage.provenance import procfs
-from lakefuse.lineage.provenance.jobs import Process
+from lakefuse.lineage.provenance.kin import Process
 from lakefuse.lineage.provenance.procfs import View
 from lakefuse.lineage.provenance.records import Obstacle, Run
 from lakefuse.lineage.provenance.redaction import REDACTED, redact
+from lakefuse.lineage.provenance.terminals import names_a_substitution
 
 SHELLS = frozenset([b"sh", b"dash", b"ash", b"bash", b"zsh", b"ksh", b"mksh", b"fish", b"busybox"])
 _INTERPRETER = re.compile(rb"-?(?:i?python[\d.]*|R|julia|node|irb|duckdb|(?:ba|da|z|k)?sh|fish)")
@@ -66,6 +67,8 @@ class Describer:
             return [], Obstacle.KERNEL
         stages = _in_order(job.stages.values()) if job.typed_in else _with_feeder(self._root(writer))
         if not stages or any(stage.forked or stage.cut_short or not stage.argv for stage in stages):
+            return [], Obstacle.UNSEEN
+        if any(map(names_a_substitution, stages)):
             return [], Obstacle.UNSEEN
         return stages, Obstacle.TYPED if _is_prompt(stages[0]) else ""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lakefuse.lineage.provenance import procfs
 from lakefuse.lineage.provenance.drafts import DraftPart, merged_spans
-from lakefuse.lineage.provenance.jobs import Job, Process
+from lakefuse.lineage.provenance.kin import Job, Process
 from lakefuse.lineage.provenance.ledger import ReadList, Source, landing_key
 from lakefuse.lineage.provenance.records import Gap, Span
 from lakefuse.lineage.provenance.runs import Writer
@@ -17,8 +17,10 @@ def source_of(node: Node) -> Source:
     if node.layers:
         landing = landing_key(node.layers, node.version)
         return Source(repo, ref, workspace.base, node.path(), None, b"", False, landing, node.extra.notes)
-    # A tree that is shown to a check has no commit.
-    base, path = workspace.base or None, node.committed_path()
+    base, path = workspace.base, node.committed_path()
+    if not base:
+        # A tree that is shown to a check has no commit, and its records may never land.
+        return Source(repo, ref, None, path, node.content, b"")
     if not workspace.root.staged and node.parent is not None:
         return Source(repo, ref, base, path, node.content, node.entry.origin)
     renamed = b"" if (shown := node.path()) == path else shown

@@ -5,10 +5,11 @@ Nothing here is thread-safe: the recorder's lock covers it.
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from lakefuse.lineage.provenance import procfs, supervisor
-from lakefuse.lineage.provenance.ledger import Ledger, ReadList, new_id
+from lakefuse.lineage.provenance import procfs, supervisor, terminals
+from lakefuse.lineage.provenance.kin import Job, Process, Sighting
+from lakefuse.lineage.provenance.ledger import Ledger, ReadList
 from lakefuse.lineage.provenance.marks import Marks
 from lakefuse.lineage.provenance.pipes import Pipe, Pipes, with_upstream
 from lakefuse.lineage.provenance.procfs import Facts, View
@@ -20,70 +21,6 @@ _PATIENCE = 1.0
 _PATIENCE_WITH_SIBLINGS = 0.25
 _SIBLINGS = 32
 _DESCENDANTS = 8
-
-Sighting = tuple[Facts, View]
-
-
-class Job:
-    def __init__(self, key: int, ledger: Ledger) -> None:
-        self.id = new_id()
-        self.key = key
-        """Its process group, or minus the pid of its `lakefuse run`."""
-        self.reads = ReadList(ledger)
-        self.inherited = ReadList(ledger)
-        """The reads of jobs below it that have ended."""
-        self.holding: set[ReadList] = set()
-        """For an interactive shell: files that it has open, perhaps only to hand them to a command."""
-        self.above: set[Job] = set()
-        self.below: set[Job] = set()
-        self.drinks: set[Pipe] = set()
-        self.interactive = False
-        self.typed_in = 0
-        """The pid of the interactive shell that started it, if one did."""
-        self.stages: dict[int, View] = {}
-        """For a typed job: the shell's children that make it up."""
-        self.revision = 0
-        """Rises when more is learned about its stages."""
-        self.has_read = False
-        self.dying = False
-        self.ended = False
-
-    def relatives_lists(self) -> Iterator[ReadList]:
-        """The lists, beside its own, that count for its outputs."""
-        for job in self.above:
-            yield job.reads
-            yield from job.holding
-        yield from self.holding
-        if not self.interactive:
-            yield self.inherited
-            for job in self.below:
-                yield job.reads
-        for pipe in with_upstream(self.drinks):
-            yield pipe.ended
-            yield from pipe.feeders
-
-
-class Process:
-    def __init__(self, number: int, sighting: Sighting, parent: "Process | None", job: Job) -> None:
-        self.number = number
-        self.facts, self.view = sighting
-        self.first_view = self.view
-        """Its first program of its own: bash replaces itself with the last command of a script."""
-        self.parent = parent
-        self.job = job
-        self.feeds: tuple[Pipe, ...] = ()
-        self.drinks: tuple[Pipe, ...] = ()
-        self.looks_left = 16
-        self.dying = False
-
-    def is_same(self, facts: Facts) -> bool:
-        return self.facts.start == facts.start or not (facts.start and self.facts.start)
-
-    def ancestors(self) -> Iterator["Process"]:
-        process = self.parent
-        while process is not None:
-            yield process
-            process = process.parent
 
 
 class Jobs:
@@ -218,19 +155,35 @@ class Jobs:
         key = facts.group
         if facts.name == supervisor.NAME:
             key = -facts.pid
-        elif parent is not None and (parent.job.key < 0 or parent.facts.group == key):
+        elif parent is not None and parent.job.key < 0:
             return parent.job
-        elif parent is not None and _left_its_pipeline(facts, view, parent.facts):
-            key = facts.foreground
+        elif parent is not None and parent.facts.interactive:
+            key = self._typed_group(facts, view, parent)
+        elif parent is not None and parent.facts.group == key:
+            return parent.job
         job = self.live.get(key)
         if job is None:
             job = self.live[key] = Job(key, self._ledger)
             own, below = self.marks.left_behind(key)
-            if own:
+            if own or (key >= 0 and self.marks.left_behind(facts.group)[0]):
                 job.reads.gaps.add(Gap.RESTART)
             if below:
                 job.inherited.gaps.add(Gap.RESTART)
         return job
+
+    def _typed_group(self, facts: Facts, view: View, parent: Process) -> int:
+        shell = parent.facts
+        if terminals.left_its_pipeline(facts, view, shell):
+            # After a restart it may be found under its own group only.
+            self.marks.set(facts.group, own=True)
+            return shell.foreground
+        if facts.group != shell.group:
+            return facts.group
+        if group := self._lookout.ask(lambda: terminals.served_by(facts, view, shell), _PATIENCE):
+            return group
+        # The command that fed a `>(...)` may have exited already. It is the one that was started next.
+        later = [job.key for job in parent.job.below if job.typed_in == shell.pid and job.key > facts.pid]
+        return min(later) if later and view.streams[0].startswith(b"pipe:") else parent.job.key
 
     def _relate(self, process: Process) -> None:
         job, parent = process.job, process.parent
@@ -276,17 +229,19 @@ class Jobs:
                 self._held.update(*self.pipes.connect(*view.streams[:2]))
         self.clock += 1
 
-    def reap(self, streams: list[tuple[bytes, bytes]] | None) -> list[Job]:
+    def reap(self, streams: list[tuple[bytes, bytes]] | None, foregrounds: set[int]) -> None:
         """Forgets what has been gone since the last call. `streams` are all processes' stdin and stdout.
 
         The delay lets the last `release` of a job's files arrive, and the next stage of its pipeline start.
+        A job outlives its group while it holds a terminal, or has a stage that left the group.
         """
         self._threads.clear()
         if streams is not None:
             self._held = with_upstream([pipe for pair in streams for pipe in self._drunk(*pair)])
         ended = []
+        inhabited = {p.job for pid, p in self.processes.items() if procfs.group_of(pid) == p.facts.group}
         for job in list(self.live.values()):
-            if procfs.job_lives(job.key):
+            if job in inhabited or job.key in foregrounds or procfs.job_lives(job.key):
                 job.dying = False
                 if streams is not None:
                     job.drinks = {
@@ -308,7 +263,6 @@ class Jobs:
                 del self.processes[pid]
             process.dying = procfs.group_of(pid) < 0
         self.marks.drop_ended(self.live)
-        return ended
 
     def has_departures(self) -> bool:
         return any(job.dying for job in self.live.values()) or any(p.dying for p in self.processes.values())
@@ -337,17 +291,6 @@ class Jobs:
             heir.gaps.add(Gap.FORGOTTEN)
         heir.borrow(reads)
         return heir
-
-
-def _left_its_pipeline(facts: Facts, view: View, parent: Facts) -> bool:
-    """True of a later stage of a typed command that, like `timeout`, has taken a group of its own."""
-    return (
-        parent.interactive
-        and facts.group == facts.pid
-        and view.streams[0].startswith(b"pipe:")
-        and parent.group != facts.foreground
-        and 0 < facts.foreground < facts.pid
-    )
 
 
 def _siblings(parent: int) -> list[Sighting]:

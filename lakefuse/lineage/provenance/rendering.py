@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from lakefuse.lineage.provenance.answers import File, Impact, InputFile, Provenance, RunAnswer, Step
 from lakefuse.names import show_text
 
+_RUNS_SHOWN = 10
+
 
 def show_command(command: Sequence[str], limit: int = 400) -> str:
     line = show_text(shlex.join(command)) or "(unknown program)"
@@ -55,15 +57,17 @@ def show_provenance(answer: Provenance) -> str:
     when = "" if answer.level == "repo" else f" at {answer.commit[:12]}" if answer.commit else " (staged)"
     lines = [_heading(answer) + when]
     if answer.level == "repo":
-        lines += [f"from     {show_text(repo)}" for repo in answer.repos]
+        lines += [f"from     {show_text(repo)}" for repo in answer.repos] or ["from     no other repo"]
     elif answer.steps:
         lines += _tree(answer.steps)
     else:
-        lines += [line for run in answer.runs for line in _show_run(run)]
+        lines += [line for run in answer.runs[:_RUNS_SHOWN] for line in _show_run(run)]
+        if more := len(answer.runs[_RUNS_SHOWN:]):
+            lines.append(f"made by  {more:,} more, which --json lists")
         lines += [f"from     {_show_input(file)}" for file in answer.inputs]
         if answer.level == "commit":
             lines += [show_text(f"commit   {name.repo}/@{name.commit[:12]}") for name in answer.commits]
-    if not answer.inputs and not answer.commits and answer.complete:
+    if answer.level != "repo" and answer.complete and not answer.inputs and not answer.commits:
         lines.append("from     nothing in this lake")
     lines += [f"incomplete: {reason.message}" for reason in answer.reasons]
     return "\n".join(lines) + "\n"
@@ -107,6 +111,8 @@ def show_impact(answer: Impact) -> str:
             lines.append(f"feeds  {_show_file(file)}{_remarks(marks)}")
     if answer.hidden:
         lines.append(f"access rules hide {answer.hidden} more from you")
-    elif not answer.outputs:
-        lines.append("nothing was made from it")
+    elif len(lines) == 1:
+        lines.append(
+            "no other repo was made from it" if answer.level == "repo" else "nothing was made from it"
+        )
     return "\n".join(lines) + "\n"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lakefuse.lineage.provenance import procfs
 from lakefuse.lineage.provenance.checkout import Exists, Inquirer, Inquiry, Rights
 from lakefuse.lineage.provenance.commands import Describer, code_directories
-from lakefuse.lineage.provenance.jobs import Process
+from lakefuse.lineage.provenance.kin import Process
 from lakefuse.lineage.provenance.ledger import RUNS, Ledger, key_of, new_id
 from lakefuse.lineage.provenance.records import Run, decode, encode
 

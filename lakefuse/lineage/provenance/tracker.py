@@ -9,7 +9,8 @@ from lakefuse.lineage.provenance.checkout import Exists
 from lakefuse.lineage.provenance.commands import SHELLS, Describer
 from lakefuse.lineage.provenance.drafts import Draft, decode_draft, with_part
 from lakefuse.lineage.provenance.handles import Handle, source_of
-from lakefuse.lineage.provenance.jobs import Jobs, Process
+from lakefuse.lineage.provenance.jobs import Jobs
+from lakefuse.lineage.provenance.kin import Process
 from lakefuse.lineage.provenance.ledger import Ledger, ReadList, Source
 from lakefuse.lineage.provenance.records import Gap, encode
 from lakefuse.lineage.provenance.runs import Runs, Writer
@@ -227,9 +228,13 @@ class Tracker:
         """Call this without the lock: it reads /proc files that may have to wait for a request."""
         with self.lock:
             survey = bool(self.jobs.pipes) and self.jobs.has_departures()
+            shells = {job.typed_in for job in self.jobs.live.values() if job.typed_in}
+        foregrounds = {
+            facts.foreground for facts in map(procfs.facts, shells) if facts and facts.foreground > 0
+        }
         streams = [(procfs.stream(p, 0), procfs.stream(p, 1)) for p in procfs.everyone()] if survey else None
         with self.lock:
-            self.jobs.reap(streams)
+            self.jobs.reap(streams, foregrounds)
             self.runs.tick()
             known = self.jobs.processes
             self.writers = {p: writer for p, writer in self.writers.items() if known.get(p.facts.pid) is p}

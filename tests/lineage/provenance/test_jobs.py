@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.commands import BIN, environment, lakefuse
 from tests.support.mounts import eventually
+from tests.support.programs import unavailable
 
 
 class Terminal:
@@ -72,9 +73,10 @@ def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(lab, terminal):
         "cat b | timeout 5 sort | timeout 5 tee two",
         "timeout 5 cat c | setsid -w tee three",
         "cat d | sort | uniq | setsid -w sh -c 'sleep 1.2; cat > four'",
+        "cat a | timeout 9 sh -c 'cat b > /dev/null; sleep 1.6; cat > five'",
     )
-    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four")}
-    assert found == {"one": {"a"}, "two": {"b"}, "three": {"c"}, "four": {"d"}}
+    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five")}
+    assert found == {"one": {"a"}, "two": {"b"}, "three": {"c"}, "four": {"d"}, "five": {"a", "b"}}
 
 
 def test_background_jobs_of_one_terminal(lab, terminal, tmp_path):
@@ -93,6 +95,11 @@ def test_a_typed_pipeline_can_be_run_again(lab, terminal):
     terminal.type("cat b a | sort > out")
     [run] = lab.provenance("out")["runs"]
     assert run["job_command"] == f"cat b a | sort > {shlex.quote(str(lab.main / 'out'))}"
+    terminal.type("echo changed > a")
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        unavailable("this user cannot have a mount namespace")
+    assert "are identical" in lakefuse("rerun", lab.main / "out", "--yes").stdout
+    assert "typed at a prompt" in lakefuse("rerun", lab.main / "a", "--yes", check=False).stderr
 
 
 def test_jobs_that_one_parent_starts_in_groups_of_their_own(lab):
@@ -164,3 +171,44 @@ def test_run_ends_as_its_command_does():
 def test_what_a_terminal_has_read_into_its_variables_counts(lab, terminal):
     terminal.type("read -r x < a", "y=$(cat b)", "echo $x $y > one", "sh -c 'echo $0 > two' $x")
     assert lab.inputs("one").keys() == lab.inputs("two").keys() == {"a", "b"}
+
+
+def test_typed_groups_and_process_substitution(lab):
+    terminal = Terminal(lab.main, "bash --norc --noprofile")
+    try:
+        terminal.type(
+            "paste <(cat a) <(sort b) > one",
+            "{ cat c; cat d; } > two",
+            "(cat a; cat c) | tee >(cat > three) > /dev/null; wait $!",
+            "python -c \"open('four', 'w').write(open('d').read())\"",
+            "lakefuse run -- sort < b > five",
+            "time cat a | xargs echo > six",
+            "tee >(cat > seven) < c > /dev/null; wait $!",
+            "sort < <(cat d) > eight",
+            'mapfile lines < <(cat b); echo "${lines[@]}" > nine',
+        )
+    finally:
+        terminal.child.close(force=True)
+    eventually(lambda: lab.text("three") == "a\nc\n")
+    found = [set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five", "six")]
+    assert found == [{"a", "b"}, {"c", "d"}, {"a", "c"}, {"d"}, {"b"}, {"a"}]
+    assert [set(lab.inputs(name)) for name in ("seven", "eight", "nine")] == [{"c"}, {"d"}, {"b"}]
+
+
+def test_run_does_not_split_a_pipelines_job(lab):
+    lab.sh("cat a > /dev/null; lakefuse run -- cp b out", env={"LAKEFUSE_OUT": str(lab.main)})
+    assert lab.inputs("out").keys() == {"a", "b"}
+
+
+def test_a_reader_that_follows_a_growing_file(lab):
+    lab.sh("echo first > log")
+    lab.commit("main")
+    script = "exec 3< log; echo; read go; cat <&3 > out"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", script], cwd=lab.main, process_group=0, **pipes) as follower:
+        follower.stdout.readline()
+        lab.sh("cat a >> log")
+        follower.communicate(b"\n")
+    commit = lab.commit("main")
+    assert lab.text("out") == "first\na\n"
+    assert ("log", commit) in {(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]}

@@ -13,7 +13,7 @@ from lakefuse.lake import commits
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
 from lakefuse.lake.requests import CommitRequest
-from lakefuse.lineage.provenance.jobs import Job, Process
+from lakefuse.lineage.provenance.kin import Job, Process
 from lakefuse.lineage.provenance.ledger import ReadList
 from lakefuse.lineage.provenance.pipes import Pipe
 from lakefuse.lineage.provenance.recorder import Recorder

@@ -132,7 +132,7 @@ def test_records_pass_through_a_merge_and_go_stale_with_main(lab):
     assert lab.impact("a") == {"out": True}
 
 
-def test_the_record_is_part_of_the_commit(lab):
+def test_an_old_commit_and_a_rollback_have_the_old_record(lab):
     lab.sh("cat a > out")
     first = lab.commit("main")
     lab.sh("cat b > out")
