@@ -2,6 +2,7 @@
 
 import os
 import time
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -89,7 +90,7 @@ def _job_view(call: Call, schedule: Schedule, job: Job, number: int) -> views.Jo
     state = "queued" if job.state is State.READY else str(job.state)
     if (
         state == "queued"
-        and job is schedule.next_job(pipeline)
+        and (number, job) == schedule.next_job(pipeline)
         and leases.is_claimed(pipeline.repo, pipeline.turn)
     ):
         state = "running"
@@ -118,11 +119,10 @@ def _job_view(call: Call, schedule: Schedule, job: Job, number: int) -> views.Jo
 
 
 def _pipeline_view(call: Call, schedule: Schedule, pipeline: Timeline, limit: int) -> views.PipelineView:
-    version, jobs = pipeline.version, schedule.jobs(pipeline)
+    version, pending = pipeline.version, schedule.pending(pipeline)
     assert version is not None
-    numbered = list(enumerate(jobs, 1))
-    pending = [(number, job) for number, job in numbered if job.is_pending]
-    current = [_job_view(call, schedule, job, number) for number, job in pending[:1] or numbered[-1:]]
+    latest = list(islice(schedule.newest_first(pipeline), max(limit, 1)))
+    current = [_job_view(call, schedule, job, number) for number, job in pending[:1] or latest[:1]]
     # A command or a glob can name paths that access rules hide.
     is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
     inputs = [
@@ -134,12 +134,12 @@ def _pipeline_view(call: Call, schedule: Schedule, pipeline: Timeline, limit: in
     return views.PipelineView(
         pipeline.repo.name, version.command if is_admin else None, version.code.hex(), inputs,
         pipeline.limits.timeout, pipeline.limits.retries, current[0].state if current else "waiting",
-        len(pending), [_job_view(call, schedule, job, number) for number, job in numbered[::-1][:limit]],
+        len(pending), [_job_view(call, schedule, job, number) for number, job in latest[:limit]],
     )  # fmt: skip
 
 
 class Listing(Arguments, frozen=True):
-    jobs: Annotated[int, msgspec.Meta(ge=0)] = 5
+    jobs: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 5
 
 
 @operation("pipeline_list", "command", Listing, views.Pipelines.plain)
@@ -158,15 +158,12 @@ class LogsOf(Named, frozen=True):
 def logs(call: Call, arguments: LogsOf) -> views.Logs:
     schedule = _schedule(call)
     pipeline = schedule.pipeline(arguments.name)
-    repo, jobs = pipeline.repo, schedule.jobs(pipeline)
+    repo = pipeline.repo
     call.lake.guard.require_admin(repo, call.caller, "read its pipeline's logs, which can quote any input")
-    last = max((number for number, job in enumerate(jobs, 1) if job.ending), default=1)
-    number = last if arguments.job is None else arguments.job
-    if not 1 <= number <= len(jobs):
-        raise NotFound(
-            f"{repo.name} has no job {number}", hint=f"it has {len(jobs)}; see `lakefuse pipeline list`"
-        )
-    job = jobs[number - 1]
+    number = arguments.job or (pipeline.endings[-1].note.number if pipeline.endings else 1)
+    job = next((job for held, job in schedule.newest_first(pipeline) if held == number), None)
+    if job is None:
+        raise NotFound(f"{repo.name} has no job {number}", hint="see `lakefuse pipeline list`")
     runs = [
         views.RunView(
             records.describe(run.matches),
@@ -228,7 +225,7 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         schedule = schedule_for(store, target, refresh=True)
         jobs = downstream_jobs(schedule, target)
         if not (pending := pending_for(schedule, jobs)):
-            return _flushed(call, schedule, jobs)
+            return _flushed(call, jobs)
         names = ", ".join(sorted({job.name for job in pending}))
         if is_deserted:
             raise NoWorker(f"no worker is running, and there are jobs to do for {names}")
@@ -239,7 +236,7 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         await_change(store, schedule)
 
 
-def _flushed(call: Call, schedule: Schedule, jobs: list[Job]) -> views.Flushed:
+def _flushed(call: Call, jobs: list[Job]) -> views.Flushed:
     commits = []
     for job in jobs:
         if job.commit and _may_enter(call, job.pipeline.repo):
@@ -248,13 +245,13 @@ def _flushed(call: Call, schedule: Schedule, jobs: list[Job]) -> views.Flushed:
             commits.append(views.OutputCommit(job.name, job.commit.hex))
     skipped = [job for job in jobs if job.state is State.SKIPPED]
     failed = [
-        _failed_step(call, schedule, cause, [job.name for job in skipped if cause in job.causes()])
+        _failed_step(call, cause, [job.name for job in skipped if cause in job.causes()])
         for cause in dict.fromkeys(cause for job in jobs for cause in job.causes())
     ]
     return views.Flushed(commits, failed, [job.name for job in skipped])
 
 
-def _failed_step(call: Call, schedule: Schedule, job: Job, skipped: list[str]) -> views.FailedStep:
+def _failed_step(call: Call, job: Job, skipped: list[str]) -> views.FailedStep:
     assert job.ending is not None and job.ending.note.failure is not None
     repo, failure = job.pipeline.repo, job.ending.note.failure
     reason, log = _FOR_ADMINS, ""
@@ -262,5 +259,4 @@ def _failed_step(call: Call, schedule: Schedule, job: Job, skipped: list[str]) -
         reason, log = failure.reason, views.tail(records.read_log(repo, failure.log))
         if failure.exit_code in (None, TIMED_OUT):
             log += "\n" * (log[-1:] not in "\n") + views.note_in_log(reason)
-    number = schedule.jobs(job.pipeline).index(job) + 1
-    return views.FailedStep(job.name, number, failure.exit_code, reason, log, skipped)
+    return views.FailedStep(job.name, job.ending.note.number, failure.exit_code, reason, log, skipped)

@@ -43,8 +43,8 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
     needed = pending_for(schedule, downstream_jobs(schedule, asked.target)) if asked.target else None
     claimed = []
     for pipeline in schedule.pipelines.values():
-        repo, job = pipeline.repo, schedule.next_job(pipeline)
-        if job is None or (needed is not None and job not in needed):
+        repo, ready = pipeline.repo, schedule.next_job(pipeline)
+        if ready is None or (needed is not None and ready[1] not in needed):
             continue
         if Ticket(repo.id, pipeline.turn) not in asked.busy and leases.claim(
             repo, pipeline.turn, asked.worker
@@ -52,20 +52,20 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
             # Another worker may have ended the job, and dropped its claim, since the schedule was made.
             repo.refresh()
             if turn_of(repo) == pipeline.turn:
-                claimed.append(_assignment(schedule, job))
+                claimed.append(_assignment(schedule.store, *ready))
             else:
                 leases.drop_claims(repo, pipeline.turn)
     return tuple(claimed)
 
 
-def _assignment(schedule: Schedule, job: Job) -> Assignment:
-    store, pipeline = schedule.store, job.pipeline
+def _assignment(store: Store, number: int, job: Job) -> Assignment:
+    pipeline = job.pipeline
     inputs = {
         one.name: Pin(store.ids[one.node.repo], one.node.repo, job.inputs[one.name].hex, one.node.branch)
         for one in job.version.inputs
     }
     code = Pin(job.name, pipeline.repo.id, job.version.code.hex())
-    recipe = Recipe(code, schedule.jobs(pipeline).index(job) + 1, job.version.command, inputs)
+    recipe = Recipe(code, number, job.version.command, inputs)
     try:
         runs, problem = tuple(orders_to_run(store, job)), ""
     except (CannotRun, Corrupt, ContentCollected) as error:

@@ -92,7 +92,15 @@ class _Landing:
     def _finished(self, runs: Sequence[RunRecord], failure: Failure | None) -> Finished:
         blocks, report, ran = records.write_runs(self._writer, runs), self._report, len(self._fresh)
         return Finished(
-            report.basis, None, failure, blocks, ran, len(runs) - ran, report.attempts, report.started
+            report.number,
+            report.basis,
+            None,
+            failure,
+            blocks,
+            ran,
+            len(runs) - ran,
+            report.attempts,
+            report.started,
         )
 
     def _fail(self, failure: Failure) -> str | None:

@@ -86,14 +86,16 @@ def _spelled(timeline: Timeline, commit: Recorded) -> str:
 def _jobs_on(schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded]) -> list[Job]:
     found = []
     seen: set[Node] = set()
-    for job in schedule.jobs(pipeline):
+    for _, job in schedule.newest_first(pipeline):
         cut = dict(job.basis)
         fitting = {node for node in given if node in cut and schedule.commit_at(node, cut) is given[node]}
         seen |= fitting
         if len(fitting) == len(given):
             found.append(job)
+        elif found:
+            break
     if found:
-        return found
+        return found[::-1]
     name, store = pipeline.repo.name, schedule.store
     for node, _ in schedule.project([pipeline.main], schedule.heads()):
         if node.repo in store.deleted:
@@ -102,9 +104,9 @@ def _jobs_on(schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded]
                 hint="apply it with inputs that exist, or delete it",
             )
     spelled = {node: _spelled(schedule.timelines[node.repo], commit) for node, commit in given.items()}
-    if node := min(given.keys() - seen, default=None):
+    if unseen := given.keys() - seen:
         raise NoJob(
-            f"{spelled[node]} is older than the pipeline {name}, which has no job on it",
+            f"{spelled[min(unseen)]} is older than the pipeline {name}, which has no job on it",
             hint="a pipeline starts from the heads at the time it is applied; flush a newer commit",
         )
     raise NoJob(
@@ -142,8 +144,8 @@ def pending_for(schedule: Schedule, jobs: Sequence[Job]) -> set[Job]:
         job = waiting.pop()
         if job.is_pending and job not in needed:
             if job.pipeline not in queues:
-                queues[job.pipeline] = [one for one in schedule.jobs(job.pipeline)[::-1] if one.is_pending]
-            while job not in needed:
+                queues[job.pipeline] = [one for _, one in reversed(schedule.pending(job.pipeline))]
+            while job not in needed and queues[job.pipeline]:
                 needed.add(earlier := queues[job.pipeline].pop())
                 waiting += earlier.upstream
     return needed

@@ -57,16 +57,10 @@ class Planner:
             if len(repo.journal.entries) < needed:
                 repo.refresh()  # Another machine has built on entries that this one has yet to read.
             known = timelines.get(repo_id) or self._schedule.timelines.get(repo_id)
-            if known is None or known.length != len(repo.journal.entries):
-                known = Timeline(repo)
+            known = known.caught_up() if known else Timeline(repo)
             if timelines.get(repo_id) is not known:
                 timelines[repo_id] = known
-                bases = [stop.version.start for stop in known.stops["main"] if stop.version]
-                bases += [ending.note.basis for ending in known.endings]
-                named: dict[str, int] = {}
-                for node, sequence in (pair for basis in bases for pair in basis):
-                    named[node.repo] = max(sequence, named.get(node.repo, 0))
-                waiting += named.items()
+                waiting += known.needs.items()
         return Schedule(self._store, timelines, listed)
 
 

@@ -67,6 +67,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class Finished(_Note, frozen=True, tag="finished"):
+    number: int
     basis: Basis
     commit: bytes | None
     failure: Failure | None

@@ -69,9 +69,8 @@ class Schedule:
         self.timelines = timelines
         live = (timelines[one] for one in listed if timelines[one].versions)
         self.pipelines = {one.repo.name: one for one in sorted(live, key=lambda one: one.repo.name)}
-        self._chains: dict[Node, dict[Basis, Ending | None] | None] = {}
+        self._gaps: dict[tuple[Node, int], dict[Basis, None] | None] = {}
         self._found: dict[tuple[Node, Basis], Job | None] = {}
-        self._jobs: dict[Timeline, list[Job]] = {}
         self._lock = threading.RLock()
 
     def pipeline(self, name: str) -> Timeline:
@@ -101,18 +100,24 @@ class Schedule:
             for branch, stops in timeline.stops.items()
         }
 
-    def jobs(self, pipeline: Timeline) -> list[Job]:
-        """Oldest first. A job's number is its place here, from 1."""
-        with self._lock:
-            if pipeline not in self._jobs:
-                found = (self._job(pipeline.main, basis) for basis in self._chain(pipeline.main) or ())
-                self._jobs[pipeline] = [job for job in found if job is not None]
-            return self._jobs[pipeline]
+    def newest_first(self, pipeline: Timeline) -> Iterator[tuple[int, Job]]:
+        """A pipeline's jobs with their numbers. Only as much of its past is worked out as is read."""
+        for index in range(len(pipeline.endings), -1, -1):
+            yield from reversed(self._unended(pipeline, index))
+            if index:
+                note = pipeline.endings[index - 1].note
+                with self._lock:
+                    job = self._job(pipeline.main, note.basis)
+                if job is not None:
+                    yield note.number, job
 
-    def next_job(self, pipeline: Timeline) -> Job | None:
+    def pending(self, pipeline: Timeline) -> list[tuple[int, Job]]:
+        """Oldest first, with their numbers."""
+        return [one for one in self._unended(pipeline, len(pipeline.endings)) if one[1].is_pending]
+
+    def next_job(self, pipeline: Timeline) -> tuple[int, Job] | None:
         """The job that may run now. A pipeline's jobs run one at a time, in order."""
-        first = next((job for job in self.jobs(pipeline) if job.is_pending), None)
-        return first if first is not None and first.state is State.READY else None
+        return next((one for one in self.pending(pipeline)[:1] if one[1].state is State.READY), None)
 
     def claimed_job(self, pipeline: Timeline, basis: Basis) -> Job | None:
         """A job that was next when it began, even if a commit with an earlier time has turned up since."""
@@ -128,22 +133,40 @@ class Schedule:
             job = self._job(node, self.project([node], cut))
         return job.commit if job else None
 
-    def _chain(self, node: Node) -> dict[Basis, Ending | None] | None:
-        """A pipeline's bases in order: those that ended, those skipped between them, and those to come."""
-        if node not in self._chains:
+    def _unended(self, pipeline: Timeline, index: int) -> list[tuple[int, Job]]:
+        with self._lock:
+            found = [self._job(pipeline.main, basis) for basis in self._gap(pipeline.main, index) or ()]
+        first = pipeline.endings[index - 1].note.number + 1 if index else 1
+        return list(enumerate(filter(None, found), first))
+
+    def _gap(self, node: Node, index: int) -> dict[Basis, None] | None:
+        """In order, the bases before this ending that were skipped, or those to come after the last."""
+        if (node, index) not in self._gaps:
             # Over time, each of two pipelines can have read the other. Then one goes unguided.
-            self._chains[node] = None
+            self._gaps[node, index] = None
             timeline = self.timelines[node.repo]
-            chain: dict[Basis, Ending | None] = {}
-            if timeline.versions and timeline.repo.id not in self.store.deleted:
-                basis = self._moved(node, {}, node, timeline.versions[0])
-                for ending in timeline.endings:
-                    chain.update((one, chain.get(one)) for one in self._path(node, basis, ending.note.basis))
-                    basis = ending.note.basis
-                    chain[basis] = ending
-                chain.update((one, chain.get(one)) for one in self._path(node, basis, None))
-            self._chains[node] = chain
-        return self._chains[node]
+            endings = timeline.endings
+            path: Iterable[Basis] = ()
+            is_last = index == len(endings)
+            if timeline.versions and not (is_last and node.repo in self.store.deleted):
+                start = (
+                    endings[index - 1].note.basis
+                    if index
+                    else self._moved(node, {}, node, timeline.versions[0])
+                )
+                path = self._path(node, start, None if is_last else endings[index].note.basis)
+            self._gaps[node, index] = dict.fromkeys(one for one in path if one not in timeline.ended)
+        return self._gaps[node, index]
+
+    def _is_planned(self, node: Node, basis: Basis) -> bool:
+        timeline, cut = self.timelines[node.repo], dict(basis)
+        if basis in timeline.ended:
+            return True
+        index = len(timeline.endings)
+        while index and _is_passed(cut, timeline.endings[index - 1]):
+            index -= 1
+        gap = self._gap(node, index)
+        return gap is None or basis in gap
 
     def _path(self, node: Node, start: Basis, end: Basis | None) -> Iterator[Basis]:
         basis: Basis | None = start
@@ -172,19 +195,16 @@ class Schedule:
 
     def _fits_upstream(self, node: Node, basis: Basis) -> bool:
         cut = dict(basis)
-        for above in cut:
-            if above != node and self.stop(above, cut[above]).version:
-                chain = self._chain(above)
-                if chain is not None and self.project([above], cut) not in chain:
-                    return False
-        return True
+        above = (one for one in cut if one != node and self.stop(one, cut[one]).version)
+        return all(self._is_planned(one, self.project([one], cut)) for one in above)
 
     def _job(self, node: Node, basis: Basis) -> Job | None:
         """None if the pipelines upstream have no consistent outputs for this basis, and never will."""
         if (node, basis) not in self._found:
             self._found[node, basis] = None  # Two machines can apply the halves of a cycle at once.
-            if basis in (chain := self._chain(node) or {}):
-                self._found[node, basis] = self._new_job(node, basis, chain[basis])
+            if self._is_planned(node, basis):
+                ending = self.timelines[node.repo].ended.get(basis)
+                self._found[node, basis] = self._new_job(node, basis, ending)
         return self._found[node, basis]
 
     def _new_job(self, node: Node, basis: Basis, ending: Ending | None) -> Job | None:
@@ -207,8 +227,12 @@ class Schedule:
             job.state = State.FAILED if ending.note.failure else State.DONE
         elif any(above.state in (State.FAILED, State.SKIPPED) for above in job.upstream):
             job.state = State.SKIPPED
-        elif timeline.endings and any(cut.get(one, at) < at for one, at in timeline.endings[-1].note.basis):
+        elif timeline.endings and _is_passed(cut, timeline.endings[-1]):
             return None
         elif any(above.is_pending for above in job.upstream):
             job.state = State.WAITING
         return job
+
+
+def _is_passed(cut: Cut, ending: Ending) -> bool:
+    return any(cut.get(node, sequence) < sequence for node, sequence in ending.note.basis)

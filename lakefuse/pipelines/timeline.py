@@ -1,7 +1,7 @@
 """What one repo's journal means for pipelines, up to some entry."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from copy import copy
 from dataclasses import dataclass
 
 from lakefuse.errors import Corrupt
@@ -9,7 +9,7 @@ from lakefuse.history import events, graph
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.pipelines import records
-from lakefuse.pipelines.records import Defined, Finished, Limited, Node
+from lakefuse.pipelines.records import Basis, Defined, Finished, Limited, Node
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,17 +34,35 @@ class Timeline:
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
         self.main = Node(repo.id, "main")
-        self.stops: defaultdict[str, list[Stop]] = defaultdict(list)
+        self.length = 0
+        self.stops: dict[str, list[Stop]] = {}
         self.versions: list[Stop] = []
         """Empty unless the repo is a pipeline's. Deleting the pipeline clears these and `endings`."""
         self.endings: list[Ending] = []
+        self.ended: dict[Basis, Ending] = {}
         self.limits = Limited()
         self.turn = 0
         """The last entry that changed which job is next. A job lands only in the turn that it started in."""
+        self.needs: dict[str, int] = {}
+        """The last entry that its records name, for each repo's id."""
         self._heads: dict[str, Recorded] = {}
-        entries = repo.journal.entries[:]
-        self.length = len(entries)
-        for entry in entries:
+        self._read_on()
+
+    def caught_up(self) -> "Timeline":
+        """With the entries that this machine has read since. Only those are decoded."""
+        if self.length == len(self.repo.journal.entries):
+            return self
+        later = copy(self)
+        vars(later).update(
+            (name, copy(held)) for name, held in vars(self).items() if type(held) in (list, dict)
+        )
+        later.stops = {branch: stops[:] for branch, stops in self.stops.items()}
+        later._read_on()
+        return later
+
+    def _read_on(self) -> None:
+        for entry in self.repo.journal.entries[self.length :]:
+            self.length = entry.sequence
             for event in entry.events:
                 self._apply(entry, event)
 
@@ -54,13 +72,15 @@ class Timeline:
             case events.Committed():
                 commit = self._heads[event.branch] = commits[events.commit_id(event.commit)]
                 if event.branch != "main" or not self.versions:
-                    self.stops[event.branch].append(Stop(entry.sequence, entry.time_ns, commit))
+                    self.stops.setdefault(event.branch, []).append(
+                        Stop(entry.sequence, entry.time_ns, commit)
+                    )
             case events.RefCreated(is_tag=False):
                 commit, before = commits[event.commit], self._heads.get(event.name)
                 # A branch that is made again at an older commit must not take its outputs back there.
                 if before is None or not graph.reaches([before], commit):
                     self._heads[event.name] = commit
-                    self.stops[event.name].append(Stop(entry.sequence, entry.time_ns, commit))
+                    self.stops.setdefault(event.name, []).append(Stop(entry.sequence, entry.time_ns, commit))
             case events.Noted(topic=records.TOPIC):
                 self._note(entry, records.decode_note(event.body))
 
@@ -69,17 +89,25 @@ class Timeline:
             case Defined():
                 self.versions.append(Stop(entry.sequence, entry.time_ns, version=note))
                 self.stops["main"].append(self.versions[-1])
+                self._need(note.start)
             case Limited():
                 self.limits = note
             case Finished():
-                self.endings.append(Ending(note, entry.time_ns))
+                self.ended[note.basis] = Ending(note, entry.time_ns)
+                self.endings.append(self.ended[note.basis])
+                self._need(note.basis)
             case records.Retried():
                 del self.endings[len(self.endings) - note.count :]
+                self.ended = {ending.note.basis: ending for ending in self.endings}
             case records.Deleted():
-                self.versions, self.endings = [], []
+                self.versions, self.endings, self.ended = [], [], {}
                 self.stops["main"].append(Stop(entry.sequence, entry.time_ns, self._heads["main"]))
         if ends_turn(note):
             self.turn = entry.sequence
+
+    def _need(self, basis: Basis) -> None:
+        for node, sequence in basis:
+            self.needs[node.repo] = max(sequence, self.needs.get(node.repo, 0))
 
     @property
     def version(self) -> Defined | None:

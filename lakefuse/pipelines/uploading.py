@@ -115,8 +115,8 @@ class _Output:
         elif is_within(data := os.readlink(location), self._directory):
             raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy it")
         return Entry(
-            os.path.basename(path), status.st_mode, data, status.st_mtime_ns, self._owner.uid, self._owner.gid,
-            () if isinstance(data, bytes) else _xattrs(location),
+            os.path.basename(path), status.st_mode, data, status.st_mtime_ns,
+            self._owner.uid, self._owner.gid, () if isinstance(data, bytes) else _xattrs(location),
             self._origin if isinstance(data, Content) else b"",
         )  # fmt: skip
 

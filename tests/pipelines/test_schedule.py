@@ -17,7 +17,9 @@ from lakefuse.pipelines import assigning, defining
 from lakefuse.pipelines.finishing import finish
 from lakefuse.pipelines.flushing import downstream_jobs
 from lakefuse.pipelines.messages import Pin, Poll, Report, Target
+from lakefuse.pipelines.records import Failure
 from lakefuse.pipelines.spec import InputSpec, Spec
+from lakefuse.pipelines.timeline import turn_of
 
 SOURCES = ["a", "b", "c"]
 WORKER = "0" * 32
@@ -53,17 +55,21 @@ class World:
         defining.apply(self.lake, self.caller, Spec(name, f"echo {self.chance.random()}", inputs), ())
         self.changed(name)
 
-    def work(self):
+    def work(self, fail=False):
         """Claim what is ready, and end one job. False if there was none."""
         busy = tuple(job.ticket for job in self.claimed)
         self.claimed += assigning.poll(self.store, Poll(WORKER, os.getpid(), True, busy, None)).new
         if not self.claimed:
             return False
         job = self.claimed.pop(self.chance.randrange(len(self.claimed)))
-        report = Report(job.ticket, job.basis, job.recipe.number, (), None, 1, 0)
-        assert finish(self.lake, self.caller, report)
+        report = Report(job.ticket, job.basis, job.recipe.number, (), Failure("no") if fail else None, 1, 0)
+        is_wanted = turn_of(self.store.repo_by_id(job.ticket.repo_id)) == job.ticket.turn
+        assert bool(finish(self.lake, self.caller, report)) == is_wanted
         assert finish(self.lake, self.caller, report) is None
         return True
+
+    def retry(self):
+        return sum(defining.retry(self.caller, self.store.repo(name)) for name in self.inputs)
 
     def made_from(self, name, commit, found):
         """Follows the commits' own metadata, and fails where two ways lead to different commits."""
@@ -77,9 +83,9 @@ class World:
         return [one for one in self.store.repo(name).state.order if one.event.action == "pipeline"]
 
 
-@pytest.mark.parametrize("skewed", [False, True], ids=["one clock", "skewed clocks"])
-@pytest.mark.parametrize("seed", range(4))
-def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monkeypatch, seed, skewed):
+@pytest.mark.parametrize("trouble", ["none", "clocks", "failures"])
+@pytest.mark.parametrize("seed", range(3))
+def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monkeypatch, seed, trouble):
     monkeypatch.setattr(assigning, "POLL_SECONDS", 0)
     chance, clock = random.Random(seed), time.time_ns
     with Lake(Options(str(tmp_path / "store"), state=tmp_path / "state")) as lake:
@@ -90,12 +96,14 @@ def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monk
                 world.apply(f"p{chance.randint(0, min(len(world.inputs), 3))}")
             elif roll < 0.6:
                 with monkeypatch.context() as patch:
-                    skew = chance.randint(-(10**9), 10**9) if skewed else 0
+                    skew = chance.randint(-(10**9), 10**9) if trouble == "clocks" else 0
                     patch.setattr(time, "time_ns", lambda skew=skew: clock() + skew)
                     world.commit(chance.choice(SOURCES))
+            elif roll < 0.65:
+                world.retry()
             else:
-                world.work()
-        while world.work():
+                world.work(fail=trouble == "failures" and chance.random() < 0.4)
+        while world.work() or world.retry():
             pass
 
         heads = {name: lake.store.repo(name).branch("main").head for name in [*SOURCES, *world.inputs]}
@@ -104,7 +112,7 @@ def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monk
             for old, new in pairwise(sets):
                 assert all(old[one].number <= new[one].number for one in old.keys() & new.keys())
             assert sets[-1] == {one: heads[one] for one in world.upstream(name)}
-            assert skewed or len(sets) == world.expected[name]
+            assert trouble != "none" or len(sets) == world.expected[name]
 
         target = Target(tuple(Pin(one, lake.store.names[one], heads[one].hex) for one in SOURCES), {})
         jobs = downstream_jobs(assigning.schedule_for(lake.store, target, refresh=True), target)
