@@ -50,7 +50,7 @@ class RefFile(OpenFile):
         return reader.read(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
-        cache = self._lake.store.local.cache
+        cache, has_swept = self._lake.store.local.cache, False
         while True:
             try:
                 with Changing(self._node.workspace):
@@ -58,10 +58,19 @@ class RefFile(OpenFile):
                     self.changed()
                 return
             except (OSError, NoSpace) as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                # Its frames hold the backing file, which would outlast the file's removal in a cycle.
+                error.__traceback__ = None
+                if not has_swept:
+                    # What was deleted or committed a moment ago still takes room.
+                    on_a_thread()
+                    self._lake.staging.sweep()
+                    has_swept = True
+                    continue
                 # The cache can be fetched again, so it makes way for the only copy.
                 cached = cache.size
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    cache.shed()
+                cache.shed()
                 if cache.size >= cached:
                     raise
 

@@ -5,20 +5,24 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import lmdb
+
 from lakefuse.errors import NoSpace
 from lakefuse.staging import records
 from lakefuse.staging.database import Batch, Database, sync_path
 from lakefuse.staging.layers import Files, Layer
-from lakefuse.staging.recovery import recover
+from lakefuse.staging.recovery import damaged, recover
 from lakefuse.staging.workspace import Shared, Workspace
 
 
 class StagingArea:
     def __init__(self, directory: Path) -> None:
-        self.shared = Shared(Database(directory), Files(directory / "files"))
-        self.branches: dict[tuple[str, str], Workspace] = {
-            (workspace.repo_id, workspace.name): workspace for workspace in recover(self.shared)
-        }
+        try:
+            self.shared = Shared(Database(directory), Files(directory / "files"))
+            recovered = recover(self.shared)
+        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+            raise damaged(error) from error
+        self.branches: dict[tuple[str, str], Workspace] = {(one.repo_id, one.name): one for one in recovered}
         """By repo id and branch."""
         self._sweeping = threading.Lock()
 
@@ -35,6 +39,10 @@ class StagingArea:
         files = self.shared.files
         with self._sweeping:
             unused = [files.unused.popleft() for _ in range(len(files.unused))]
+            # The old bytes of a replaced file may go only once the new ones are on disk.
+            replacing = self.shared.replacing
+            if successors := {replacing.popleft() for _ in range(len(replacing))}:
+                self.sync(tuple(layer for node in successors for layer in node.layers))
             if not unused:
                 return
             try:

@@ -47,38 +47,55 @@ class Database:
         self._folding_lock = threading.Lock()
         self._pending: Batch = {}
         self._folding: Batch = {}
-        self._generation = self._recover()
-        self._position = 0
         for log in self._logs:
             os.posix_fallocate(log, 0, _LOG_SIZE)
-        self._allocated = _LOG_SIZE
+        self._position, self._allocated = 0, _LOG_SIZE
+        self._recover()
         sync_path(directory)
         sync_path(directory.parent)
 
-    def _recover(self) -> int:
+    def _recover(self) -> None:
         with self._env.begin() as txn:
             folded = int(txn.get(_GENERATION) or b"0")
-        batch: Batch = {}
+        self._generation: int = folded + 1
+        end, is_whole = self._replay()
         # The later log counts only if the earlier one is whole, or changes would apply out of order.
-        if self._replay(folded + 1, batch):
-            self._replay(folded + 2, batch)
-        self._store(batch, folded + 2)
-        return folded + 3
+        if is_whole:
+            self._generation += 1
+            self._folding, self._pending = self._pending, {}
+            end, _ = self._replay()
+        try:
+            self._store(self._folding | self._pending, folded + 2)
+        except NoSpace:
+            # A mount is the only way to delete staged files, so the logs carry on where they stopped.
+            self._erase(self._generation, end)
+            if not is_whole:
+                self._erase(self._generation + 1, 0)
+            self.sync()
+            self._position, self._allocated = end, os.fstat(self._logs[self._generation % 2]).st_size
+        else:
+            self._generation, self._folding, self._pending = folded + 3, {}, {}
 
-    def _replay(self, generation: int, into: Batch) -> bool:
-        with open(self._logs[generation % 2], "rb", closefd=False) as file:
+    def _erase(self, generation: int, start: int) -> None:
+        """Frames beyond a gap that power loss left must not count once the gap is filled."""
+        log = self._logs[generation % 2]
+        write_all(log, bytes(os.fstat(log).st_size - start), start)
+
+    def _replay(self) -> tuple[int, bool]:
+        """Read this generation's log. Returns where its changes end, and whether it was closed there."""
+        with open(self._logs[self._generation % 2], "rb", closefd=False) as file:
             data = memoryview(file.read())
         at = 0
         while at + _FRAME.size <= len(data):
             length, checksum = _FRAME.unpack_from(data, at)
             payload = data[at + _FRAME.size : at + _FRAME.size + length]
-            if len(payload) != length or zlib.crc32(payload, generation) != checksum:
+            if len(payload) != length or zlib.crc32(payload, self._generation) != checksum:
                 break
             if not length:
-                return True
-            into.update(_decode(payload))
+                return at, True
+            self._pending.update(_decode(payload))
             at += _FRAME.size + length
-        return False
+        return at, False
 
     def _store(self, batch: Batch, generation: int) -> None:
         try:

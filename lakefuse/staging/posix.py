@@ -177,6 +177,8 @@ def rename(source: Directory, old: bytes, target: Directory, new: bytes, mode: R
         if mode == RenameMode.EXCHANGE:
             workspace.attach(source, old, other)
         else:
+            if other.layers:
+                workspace.shared.replacing.append(node)
             _unlinked(other)
     workspace.attach(target, new, node)
     _modified(target, now)
@@ -241,6 +243,8 @@ def truncate(node: Node, size: int) -> None:
         raise FileError(errno.EFBIG)
     _take_own_copy(node, size)
     top = _top(node) if size or not node.size else Layer.new(workspace.shared.files, 0)
+    if not size and node.size and node.layers:
+        workspace.shared.replacing.append(node)
     shrinks = size < top.size
     if size > top.size:
         top.resize_file(size)

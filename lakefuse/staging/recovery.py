@@ -29,10 +29,14 @@ def recover(shared: Shared) -> list[Workspace]:
     try:
         return _Recovery(shared).run()
     except (msgspec.DecodeError, KeyError) as error:
-        raise Corrupt(
-            f"the staging database is damaged: {error!r}",
-            hint="keep this state directory, as staging/files holds the staged bytes, and mount with another",
-        ) from error
+        raise damaged(error) from error
+
+
+def damaged(error: Exception) -> Corrupt:
+    return Corrupt(
+        f"the staging database is damaged: {error!r}",
+        hint="keep this state directory, as staging/files holds the staged bytes, and mount with another",
+    )
 
 
 class _Recovery:

@@ -3,6 +3,7 @@
 import heapq
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -37,6 +38,8 @@ class Shared:
     files: Files
     inodes: Inodes = field(default_factory=Inodes)
     kernel: Kernel = field(default_factory=Kernel)
+    replacing: deque[Node] = field(default_factory=deque)
+    """Files that took the place of staged bytes, by rename or truncation. As ext4 does, sync them unasked."""
 
 
 class Workspace:
