@@ -1,12 +1,16 @@
 """The local LMDB index from object ids to places in packs. All of it can be rebuilt from the store."""
 
+import hashlib
 import logging
 import shutil
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, cast
 
 import lmdb
+from blake3 import blake3
 
 from lakefuse.objects.packs import Placed
 
@@ -19,21 +23,15 @@ _KEY_BYTES = 24
 
 class Index:
     def __init__(self, directory: Path) -> None:
-        # Writes are not synced, so the file is only trusted after a clean close or within the same boot.
-        self._in_use = directory / "in-use"
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        if self._in_use.exists() and self._in_use.read_text() != boot:
+        # Writes are not synced and LMDB checks no page, so the file is only trusted as a clean close left it.
+        self._data, self._seal = directory / "data.mdb", directory / "seal"
+        if self._data.exists() and not self._is_sealed():
+            log.info("rebuilding the index, which was not closed cleanly or is damaged")
             shutil.rmtree(directory)
-        try:
-            self._open(directory, boot)
-        except lmdb.Error as error:
-            log.warning("rebuilding the index, which is damaged: %s", error)
-            shutil.rmtree(directory)
-            self._open(directory, boot)
+        self.is_suspect = False
+        """An object could not be read, and the fault may lie here. The next mount starts afresh."""
         self._unsaved: dict[bytes, list[bytes]] = {}
         self._unsaved_packs: set[bytes] = set()
-
-    def _open(self, directory: Path, boot: str) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._env = lmdb.open(
             str(directory), map_size=1 << 38, max_dbs=2, max_readers=1024, sync=False, readahead=False,
@@ -41,7 +39,16 @@ class Index:
         )  # fmt: skip
         self._places = self._env.open_db(b"places", dupsort=True, dupfixed=True)
         self._packs = self._env.open_db(b"packs")
-        self._in_use.write_text(boot)
+
+    def _checksum(self) -> bytes:
+        with self._data.open("rb") as file:
+            return hashlib.file_digest(file, cast(Any, blake3)).digest()
+
+    def _is_sealed(self) -> bool:
+        try:
+            return self._seal.read_bytes() == self._checksum()
+        except OSError:
+            return False
 
     def has_pack(self, pack_id: bytes) -> bool:
         with self._env.begin(self._packs) as txn:
@@ -69,8 +76,6 @@ class Index:
         return [_PLACE.unpack(place) for place in (*found, *self._unsaved.get(key, ()))]
 
     def close(self) -> None:
-        try:
-            self._env.sync(True)
-            self._in_use.unlink(missing_ok=True)
-        finally:
-            self._env.close()
+        self._env.close()
+        with suppress(OSError):
+            self._seal.write_bytes(b"" if self.is_suspect else self._checksum())

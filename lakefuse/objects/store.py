@@ -107,7 +107,11 @@ class Objects:
         except Corrupt:
             # A collector may have moved the object, or the damage may have happened on the way here.
             self._refresh()
+        try:
             return self._fetch(object_id, kind, neighbours=False)
+        except Corrupt:
+            self.local.index.is_suspect = True
+            raise
 
     def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:
         if (ready := self.local.ahead.take((object_id, kind))) is not None:
