@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -62,12 +63,14 @@ class _Step(msgspec.Struct):
 
 def table_at(path: AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
     """A file or a directory, in a mount or not. In a mount, a directory's files carry their content ids."""
-    root, ids = Path(os.fsdecode(path)), {}
+    root, ids, partial = Path(os.fsdecode(path)), {}, False
     place = find_mount(os.path.realpath(root)) if os.path.isdir(path) else None
     if place is not None:
-        files = call(place, "file_ids")["files"]
+        answer = call(place, "file_ids")
+        files, partial = answer["files"], answer["partial"]
         ids = {root / os.fsdecode(path_from_json(file)): content for file, content in files.items()}
-    return tables.Table.at(root, name=name, content_id=ids.get, follow_links=follow_links)
+    table = tables.Table.at(root, name=name, content_id=ids.get, follow_links=follow_links)
+    return replace(table, partial=partial)
 
 
 def tables_of_versions(place: Place, *labels: str) -> list[tables.Table]:

@@ -15,6 +15,7 @@ from lakefuse.errors import Busy, Corrupt, StoreError, UnsupportedFormat
 from lakefuse.history.events import Event, JournalEntry
 from lakefuse.objects.model import hasher
 from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.storage.remote import Unreachable
 
 BUNDLE_SIZES = (32, 1024)
 """Bundles repeat runs of entries, so that a cold mount reads a long journal in a few requests."""
@@ -158,6 +159,8 @@ class Journal:
                 losses += 1
                 time.sleep(random.uniform(0, 0.002 * min(losses - 1, 25)))
                 self.refresh()
+                if self._stored[sequence - 1 : sequence] == [stored]:
+                    return entry  # It was our own, and the copy that was compared got damaged on its way.
         raise Busy("other writers kept taking the journal's next slot", hint="try again")
 
     def _create(self, sequence: int, stored: bytes) -> bool:
@@ -165,12 +168,14 @@ class Journal:
             return self._storage.create(self.key(sequence), stored)
         except StoreError as error:
             # The write may have landed although its reply did not.
+            unconfirmed = Unconfirmed(f"the store did not confirm the change: {error.message}")
             try:
                 found = self._get(self.key(sequence))
             except StoreError:
-                raise Unconfirmed(f"the store did not confirm the change: {error.message}") from None
+                raise unconfirmed from None
             if found is None:
-                raise
+                # One that timed out may still be on its way.
+                raise (unconfirmed if isinstance(error, Unreachable) else error) from None
             return found == stored
 
     def _bundle_key(self, first: int, count: int) -> str:

@@ -7,10 +7,11 @@ import pytest
 
 from lakefuse.errors import Corrupt, NotFound, UnsupportedFormat
 from lakefuse.history import events
-from lakefuse.history.journal import decode_entry
+from lakefuse.history.journal import Unconfirmed, decode_entry
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.state import RepoState
 from lakefuse.objects.model import EMPTY_ROOT, hasher
+from lakefuse.storage.remote import Unreachable
 
 ACCESS = events.Access(0o755, 0, 0)
 
@@ -40,6 +41,21 @@ def test_a_writer_that_is_behind_decides_again_on_the_new_state(bare, open_store
     behind.append("bob@host", decide)
     bare.refresh()
     assert (seen, notes(bare)) == ([[], ["first"]], ["first", "second"])
+
+
+def test_an_entry_that_seemed_to_lose_to_itself_is_not_written_again(bare, monkeypatch):
+    create = bare.storage.create
+    monkeypatch.setattr(bare.storage, "create", lambda key, data: create(key, data) and b"once" not in data)
+    assert note(bare, "once").sequence == 2 and notes(bare) == ["once"]
+
+
+def test_a_write_that_timed_out_is_not_said_to_have_failed(bare, monkeypatch):
+    def time_out(key, data):
+        raise Unreachable("it timed out")
+
+    monkeypatch.setattr(bare.storage, "create", time_out)
+    with pytest.raises(Unconfirmed):
+        note(bare, "late")
 
 
 def test_a_damaged_bundle_is_passed_over_but_a_missing_entry_is_not(bare, open_store, tmp_path):

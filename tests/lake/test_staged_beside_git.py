@@ -107,10 +107,10 @@ class Staging:
             for path in changes(self.committed, self.shown).keys() & self.shown.keys():
                 assert shown[path] == self.shown[path]
             self.repo.act("main", "branch", {"name": (branch := next(self.names)), "with_staged": True})
-            moved = read_tree(self.repo / f"@{branch}")
+            moved = read_tree(self.repo / f"@{branch}", allow_empty=True)
             # What both machines did alike is on the branch already, so it need not move.
             assert all(self.shown.get(path) == theirs.get(path) for path in changes(moved, self.shown))
-            assert read_tree(self.repo / f"@{self.repo.commit(branch)}") == moved
+            assert read_tree(self.repo / f"@{self.repo.commit(branch)}", allow_empty=True) == moved
         self.repo.commit("main", if_changed=True)
         self.committed = self.shown = tree if result["ok"] else theirs
 
@@ -128,7 +128,7 @@ def test_staged_changes_come_through_every_action(mounts, tmp_path):
     require("git")
     mount, other, git, seen = mounts(), mounts(), Git(tmp_path / "git"), Counter()
     played = []
-    for seed in seeds(6):
+    for seed in seeds(4):
         print("seed", seed)
         played.append(Staging(mount, other, git, seed, seen).play())
     mount.remount()

@@ -2,8 +2,6 @@
 
 import json
 
-pytest_plugins = ["tests.support.users"]
-
 
 def test_a_private_branch_refuses_every_spelling_and_keeps_its_messages(public_mounts, users):
     repo, bob = public_mounts("--allow-other").repo(), users()
