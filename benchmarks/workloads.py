@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.harness import quiesce, seconds
@@ -27,17 +28,17 @@ class SmallFiles:
         quiesce()
         return seconds(work)
 
-    def read(self, root: Path, *, verify: bool = True) -> float:
-        found = {}
+    def read(self, root: Path, *, verify: bool = True, count: int | None = None) -> float:
+        wanted, found = dict(islice(self.files.items(), count)), {}
 
         def work() -> None:
-            for name in self.files:
+            for name in wanted:
                 with open(f"{root}/{name}", "rb") as file:
                     found[name] = file.read()
 
         quiesce()
         taken = seconds(work)
-        assert not verify or found == self.files, f"{root} gave wrong bytes"
+        assert not verify or found == wanted, f"{root} gave wrong bytes"
         return taken
 
     def list(self, root: Path) -> float:

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.stores", "tests.support.mounts", "tests.support.users"]
 
 

@@ -16,6 +16,7 @@ from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.store import Objects
+from lakefuse.staging import write_behind
 from lakefuse.staging.database import sync_path, write_all
 
 ExtentChanges = list[tuple[int, int | None]]
@@ -87,7 +88,9 @@ class Layer:
         finally:
             os.close(fd)
         end = offset + len(data)
-        self.size = max(self.size, end)
+        if end > self.size:
+            write_behind.appended(self.backing.path, self.size, end)
+            self.size = end
         return self._cover(offset, min(end, self.floor)) if offset < self.floor else []
 
     def _cover(self, start: int, end: int) -> ExtentChanges:
