@@ -19,6 +19,8 @@ from lakefuse.operations.table import Arguments, operation
 class FileIds(msgspec.Struct):
     files: dict[str, str]
     """By path from the directory."""
+    partial: bool
+    """Whether something in it was left out."""
 
     def plain(self) -> str:
         return "\n".join(f"{content} {show_text(path)}" for path, content in self.files.items())
@@ -29,19 +31,19 @@ def file_ids(call: Call, _: Arguments) -> FileIds:
     """The content id of each file below a directory that the caller may read."""
     call.require_sight(of_content=True)
     reader = ScratchWriter(call.repo.objects)
-    files = {}
+    files, partial = {}, False
     waiting = [(b"", current_entry(call, reader))]
     while waiting:
         directory, holder = waiting.pop()
         for entry in trees.entries(reader, tree_of(holder)):
             path = join_path(directory, entry.name)
             if not _may_read(call, join_path(call.path, path)):
-                continue
-            if isinstance(entry.data, Content):
+                partial = True
+            elif isinstance(entry.data, Content):
                 files[path_to_json(path)] = entry.content_id
             else:
                 waiting.append((path, entry))
-    return FileIds(files)
+    return FileIds(files, partial)
 
 
 def _may_read(call: Call, path: bytes) -> bool:

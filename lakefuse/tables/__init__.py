@@ -14,9 +14,9 @@ from lakefuse.tables.results import (
     Shape,
     Summary,
 )
-from lakefuse.tables.rows import duplicate_keys, find_rows, null_cells, preview
+from lakefuse.tables.rows import duplicate_keys, null_cells, preview
 from lakefuse.tables.schema import incompatibilities, shape
-from lakefuse.tables.source import Part, Source, Table, is_table, is_table_name
+from lakefuse.tables.source import Part, Source, Table, is_piece_name, is_table, is_table_name
 from lakefuse.tables.tracing import Edit, History, trace
 
 __all__ = [
@@ -41,8 +41,8 @@ __all__ = [
     "UnknownColumn",
     "compare",
     "duplicate_keys",
-    "find_rows",
     "incompatibilities",
+    "is_piece_name",
     "is_table",
     "is_table_name",
     "null_cells",

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lakefuse.tables.engine import Engine, open_engine, paging
 from lakefuse.tables.equality import Pair
-from lakefuse.tables.loading import Loader
+from lakefuse.tables.loading import Loader, shortened
 from lakefuse.tables.matching import Matcher
 from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary, counted
 from lakefuse.tables.source import Part, Source, Table, as_table, format_of
@@ -23,9 +23,9 @@ def compare(
     paging(limit, offset)
     shared = _shared_parts(*tables)
     if shared and all(len(table.data_parts()) == len(shared) for table in tables):
-        return Comparison(
-            names, Summary(), notes=("every file is the same in both versions, so none was read",)
-        )
+        omissions = [note for table in tables for note in shortened(table.omissions())]
+        unread = f"every {'other ' * bool(omissions)}file is the same in both versions, so none was read"
+        return Comparison(names, Summary(), notes=(*dict.fromkeys(omissions), unread))
     if shared:
         with open_engine(ordered=False) as engine:
             differences = _Differences(engine, *tables, names, shared)

@@ -1,6 +1,6 @@
 """Gathers the files of a table into one DuckDB table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lakefuse.tables.engine import Engine, Rejected, literal
@@ -72,13 +72,9 @@ class Loader:
         self._label = printable(table.name)
         self.parts = table.data_parts()
         if not self.parts:
-            raise NotATable(f"{self._label} is a directory with no table in it")
-        kept = {part.name for part in self.parts}
-        self._notes = [
-            f"{table.label(part)} is not a table, and was left out"
-            for part in table.parts
-            if part.name not in kept
-        ]
+            yours = " that you may read" * table.partial
+            raise NotATable(f"{self._label} is a directory with no table in it{yours}")
+        self._notes = table.omissions()
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -103,7 +99,8 @@ class Loader:
         for name in part.partition:
             self._partitions.setdefault(name, Field(name))
 
-    def load(self) -> Loaded:
+    def load(self, *, keep_blank_rows: bool = False) -> Loaded:
+        """A blank line is never a row, but with `keep_blank_rows` a row of bare delimiters is."""
         engine, name = self._engine, self._engine.new_name()
         columns = [
             Stored(field, f"v{index}", field.name in self._partitions)
@@ -115,8 +112,10 @@ class Loader:
         engine.rows(f"CREATE TABLE {name} (part INTEGER, {layout})")
         rows = sum(self._insert(name, columns, index) for index in range(len(self._scans)))
         if grids := [index for index, (_, scan) in enumerate(self._scans) if scan.grid]:
-            rows -= self._drop_blank_rows(name, columns, grids)
+            if not keep_blank_rows or len(self._held) == 1:
+                rows -= self._drop_blank_rows(name, columns, grids)
             columns = [column for column in columns if not self._is_margin(name, column)] or columns
+        self._notes += self._misfiled(name, columns)
         return Loaded(
             self._label,
             name,
@@ -124,7 +123,7 @@ class Loader:
             tuple(part for part, _ in self._scans),
             rows,
             any(scan.crlf for _, scan in self._scans),
-            _shortened(self._notes),
+            shortened(self._notes),
         )
 
     def _insert(self, name: str, columns: Sequence[Stored], index: int) -> int:
@@ -167,17 +166,34 @@ class Loader:
             self._notes.append(f"{self._label}: skipped {counted(count, 'blank row')}")
         return count
 
+    def _misfiled(self, name: str, columns: Sequence[Stored]) -> Iterator[str]:
+        """A note where a file's own column contradicts its directory, which other readers would believe."""
+        for column in columns:
+            if not (column.partition and column.name in self._held):
+                continue
+            named = ", ".join(literal(part.partition.get(column.name)) for part, _ in self._scans)
+            both = f"SELECT part, {column.text('n')} AS held, [{named}][part + 1] AS said FROM {name} AS n"
+            for (index,) in self._engine.rows(
+                f"SELECT part FROM ({both}) WHERE lower(held) <> lower(said)"
+                " AND NOT coalesce(try_cast(held AS DOUBLE) = try_cast(said AS DOUBLE), false)"
+                " ORDER BY part LIMIT 1"
+            ):
+                yield (
+                    f"{self._table.label(self._scans[index][0])} has a value of {column.name!r}"
+                    " that is not its directory's; the file's own was used"
+                )
+
     def _is_margin(self, name: str, column: Stored) -> bool:
         """Whether it has neither name nor values, as when each line ends with a delimiter."""
         unnamed = column.name.startswith(UNNAMED) and column.field.format is None
         return unnamed and not self._engine.count(f"SELECT count({column.id}) FROM {name}")
 
 
-def load(engine: Engine, table: Table) -> Loaded:
+def load(engine: Engine, table: Table, *, keep_blank_rows: bool = False) -> Loaded:
     loader = Loader(engine, table)
     for part in loader.parts:
         loader.add(part)
-    return loader.load()
+    return loader.load(keep_blank_rows=keep_blank_rows)
 
 
 def _widened(one: Field, other: Field) -> Field:
@@ -196,7 +212,7 @@ def _widened(one: Field, other: Field) -> Field:
     return replace(one, storage="VARCHAR", kind=kind, declared=" or ".join(declared))
 
 
-def _shortened(notes: Sequence[str]) -> tuple[str, ...]:
+def shortened(notes: Sequence[str]) -> tuple[str, ...]:
     if len(notes) <= _MAX_NOTES:
         return tuple(notes)
     return (*notes[: _MAX_NOTES - 1], f"... and {len(notes) - _MAX_NOTES:,} more notes like these", notes[-1])

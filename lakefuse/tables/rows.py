@@ -20,14 +20,10 @@ def preview(source: Source, *, limit: int = 100, offset: int = 0) -> Page:
         for part in loader.parts:
             if (scan := loader.add(part, head=wanted)) and (wanted := wanted - (scan.rows or 0)) <= 0:
                 break
-        return _page(engine, loader.load(), "true", limit, offset)
-
-
-def find_rows(source: Source, key: Mapping[str, str], *, limit: int = 100) -> Page:
-    """The rows whose cells equal these texts, by the rules of `compare`."""
-    with open_engine() as engine:
-        table = load(engine, as_table(source))
-        return _page(engine, table, has_key(table, key), limit, 0)
+        table = loader.load()
+        shown = ", ".join(column.shown("n") for column in table.columns)
+        rows = engine.rows(f"SELECT {shown} FROM {table.sql} AS n {paging(limit + 1, offset)}")
+    return Page(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
 
 
 def has_key(table: Loaded, key: Mapping[str, str]) -> str:
@@ -60,7 +56,8 @@ def null_cells(source: Source, columns: Sequence[str], *, limit: int = 10) -> Fi
     """The rows in which any of these columns is null or, in a format without nulls, empty."""
     _require(columns)
     with open_engine() as engine:
-        table = load(engine, as_table(source))
+        # To pandas and Spark, a row of bare delimiters is a row of nulls.
+        table = load(engine, as_table(source), keep_blank_rows=True)
         checked = [table.column(name) for name in columns]
         null = " OR ".join(f"{column.id} IS NULL" for column in checked)
         found = _findings(
@@ -79,12 +76,6 @@ def null_cells(source: Source, columns: Sequence[str], *, limit: int = 10) -> Fi
 def _require(columns: Sequence[str]) -> None:
     if not columns:
         raise InvalidValue("name at least one column")
-
-
-def _page(engine: Engine, table: Loaded, condition: str, limit: int, offset: int) -> Page:
-    shown = ", ".join(column.shown("n") for column in table.columns)
-    rows = engine.rows(f"SELECT {shown} FROM {table.sql} AS n WHERE {condition} {paging(limit + 1, offset)}")
-    return Page(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
 
 
 def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: str, limit: int) -> Findings:

@@ -22,6 +22,7 @@ _FORMATS = {
 # Spark gives these suffixes to its JSON Lines and text output, but most files that bear them are no tables.
 _UNCERTAIN = ("", ".json", ".txt")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 Location = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -36,6 +37,20 @@ def format_of(name: str) -> str | None:
 
 def is_table_name(name: str) -> bool:
     return format_of(name) is not None
+
+
+def is_piece_name(path: str) -> bool:
+    """Whether it is named as Spark and Hive name each of the files that make up one table."""
+    *directories, name = path.split("/")
+    if name.startswith("part-"):
+        return is_table_name(name) or _suffix(name) in ("", ".json")
+    is_partitioned = bool(directories) and "=" in directories[-1]
+    return is_partitioned and not _is_bookkeeping(name) and (is_table_name(name) or not _suffix(name))
+
+
+def _is_set_aside(name: str) -> bool:
+    """Bookkeeping by its first character, but a table by its suffix."""
+    return name.startswith("_") and is_table_name(name)
 
 
 def _is_bookkeeping(name: str) -> bool:
@@ -71,6 +86,8 @@ class Table:
     name: str
     parts: tuple[Part, ...]
     directory: bool = False
+    set_aside: tuple[str, ...] = ()  # Tables in the directory whose names start with an underscore.
+    partial: bool = False  # The directory has files that this user may not see.
 
     @classmethod
     def file(cls, name: str, path: Path | Callable[[], Path], content_id: str | None = None) -> "Table":
@@ -78,14 +95,18 @@ class Table:
 
     @classmethod
     def of(cls, name: str, parts: Iterable[Part]) -> "Table":
-        kept = []
-        for part in parts:
+        kept, set_aside = [], []
+        for part in sorted(parts, key=lambda part: part.name):
             names = part.name.split("/")
-            if names[0] == "_delta_log":
-                raise _delta_table(name)
+            if names[0] in _LOGS:
+                raise _logged_table(name, _LOGS[names[0]])
+            if names[0] == "metadata" and names[-1].endswith(".metadata.json"):
+                raise _logged_table(name, "an Iceberg")
             if not any(map(_is_bookkeeping, names)):
                 kept.append(part)
-        return cls(name, tuple(sorted(kept, key=lambda part: part.name)), directory=True)
+            elif _is_set_aside(names[-1]):
+                set_aside.append(part.name)
+        return cls(name, tuple(kept), directory=True, set_aside=tuple(set_aside))
 
     @classmethod
     def at(
@@ -104,8 +125,9 @@ class Table:
             root.stat()
             if not root.is_dir():
                 return cls(name, (Part(root.name, root),))
-            if (root / "_delta_log").is_dir():
-                raise _delta_table(name)
+            for log, kind in _LOGS.items():
+                if os.path.isdir(root / log):
+                    raise _logged_table(name, kind)
             files = list(_walk(root, follow_links, ()))
         identify = content_id or (lambda _: None)
         return cls.of(name, (Part(str(file.relative_to(root)), file, identify(file)) for file in files))
@@ -123,8 +145,25 @@ class Table:
             part
             for part in self.parts
             if is_table_name(part.name)
+            or is_piece_name(part.name)
             or (_suffix(part.name) in _UNCERTAIN and (part.partition or not certain))
         )
+
+    def omissions(self) -> list[str]:
+        """A note for each thing in the directory that gives the table no rows."""
+        notes = [
+            f"{printable(self.name)} has files that you may not read, which were left out"
+        ] * self.partial
+        kept = {part.name for part in self.data_parts()}
+        notes += [
+            f"{self.label(part)} is not a table, and was left out"
+            for part in self.parts
+            if part.name not in kept
+        ]
+        return notes + [
+            f"{self.label(Part(name, Path()))} was left out, since its name starts with _"
+            for name in self.set_aside
+        ]
 
 
 Source = Table | Location
@@ -145,9 +184,9 @@ def is_table(source: Source) -> bool:
     )
 
 
-def _delta_table(name: str) -> NotATable:
+def _logged_table(name: str, kind: str) -> NotATable:
     return NotATable(
-        f"{printable(name)} is a Delta table, whose files include rows that it has deleted",
+        f"{printable(name)} is {kind} table, whose files include rows that it has deleted",
         hint="export the version that you want as Parquet",
     )
 
@@ -158,7 +197,11 @@ def _walk(directory: Path, follow_links: bool, above: tuple[tuple[int, int], ...
     if identity in above:
         raise NotATable(f"{printable(str(directory))} is a symbolic link to a directory above it")
     with os.scandir(directory) as listing:
-        entries = [entry for entry in listing if not _is_bookkeeping(entry.name)]
+        entries = [
+            entry
+            for entry in listing
+            if not _is_bookkeeping(entry.name) or (_is_set_aside(entry.name) and entry.is_file())
+        ]
     for entry in entries:
         if entry.is_symlink() and not follow_links:
             raise NotATable(f"{printable(entry.name)} is a symbolic link")

@@ -8,7 +8,7 @@ from lakefuse.errors import NotFound
 from lakefuse.tables.engine import Engine, open_engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.errors import TableError, UnknownColumn, printable
-from lakefuse.tables.loading import Loaded, Loader
+from lakefuse.tables.loading import Loaded, Loader, shortened
 from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
 from lakefuse.tables.source import Part, Table
@@ -58,6 +58,7 @@ class Tracer:
         self._by_part: dict[tuple[str, str | None], list[_Row]] = {}
         self._names: dict[str, None] = {}
         self._brought_by = _brought_by(history)
+        self._omissions: tuple[str, ...] = ()
         self.notes: list[str] = []
         if isinstance(head := self._read(history.head), TableError):
             raise head
@@ -165,6 +166,9 @@ class Tracer:
         return self._by_commit[commit]
 
     def _find(self, table: Table) -> _Row | None:
+        if not self._omissions:  # Of one version only, since most would repeat them.
+            self._omissions = shortened(table.omissions())
+            self.notes += self._omissions
         rows = []
         for part in table.data_parts():
             identity = (part.name, part.content_id)
@@ -198,7 +202,8 @@ class Tracer:
             if self._names and column is not None and column not in self._names:
                 return UnknownColumn.among(name, column, list(self._names))
         cell = "" if self._column is None else f" and a column {self._column!r}"
-        return NotFound(f"no committed version of {name} has a row with {self._wanted()}{cell}")
+        message = f"no committed version of {name} has a row with {self._wanted()}{cell}"
+        return NotFound(message, hint=self.notes[0] if self.notes else None)
 
     def _wanted(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._key.items())

@@ -2,6 +2,23 @@ import os
 
 import pytest
 
+from lakefuse.tables.engine import open_engine
+from lakefuse.tables.loading import load
+from lakefuse.tables.rows import has_key
+from lakefuse.tables.source import as_table
+
+
+@pytest.fixture
+def find_rows():
+    """The rows with a key, read as row blame and `compare` read them. A preview takes another way."""
+
+    def find_rows(source, key):
+        with open_engine() as engine:
+            table = load(engine, as_table(source))
+            shown = ", ".join(column.shown("n") for column in table.columns)
+            return tuple(engine.rows(f"SELECT {shown} FROM {table.sql} AS n WHERE {has_key(table, key)}"))
+
+    return find_rows
 
 
 @pytest.fixture

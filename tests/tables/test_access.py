@@ -19,8 +19,9 @@ def test_tables_are_read_as_the_caller(public_mounts, users, tmp_path):
         commands = ("compare", repo / "@main~1" / path, table), ("log", table, "--row", "id=2")
         return [user.lakefuse(*command, check=False) for command in commands]
 
-    assert all("secret1" in done.stdout for done in run(insider, "t"))
+    assert all("secret1" in done.stdout and "left out" not in done.stderr for done in run(insider, "t"))
     compared, logged = run(outsider, "t")
+    assert all("t has files that you may not read" in done.stderr for done in (compared, logged))
     assert "Values: 1 changed" in compared.stdout
     assert "open1" in compared.stdout
     assert "no committed version of t has a row" in logged.stderr

@@ -122,9 +122,9 @@ def test_a_missing_file_is_not_found(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["v[0].csv", "*.csv", 'it\'s "a".CSV', b"\xff.csv", "a\nb.csv", "x=1/~.csv"])
-def test_any_file_name_works(write, name):
+def test_any_file_name_works(write, find_rows, name):
     write("v0.csv", "other\n1\n")
-    assert tables.find_rows(os.fsencode(write(name, CLEAN)), {"id": "1"}).rows == ROWS[:1]
+    assert find_rows(os.fsencode(write(name, CLEAN)), {"id": "1"}) == ROWS[:1]
 
 
 def test_a_pipe_is_read_once(tmp_path):
@@ -134,7 +134,7 @@ def test_a_pipe_is_read_once(tmp_path):
     assert tables.shape(pipe).rows == 3
 
 
-def test_random_text_is_read_as_pythons_csv_module_reads_it(write):
+def test_random_text_is_read_as_pythons_csv_module_reads_it(write, find_rows):
     chance = random.Random(0)
     cells = [
         "",
@@ -160,13 +160,13 @@ def test_random_text_is_read_as_pythons_csv_module_reads_it(write):
         except csv.Error:
             rows = None
         if rows and all(len(row) == 3 for row in rows):
-            assert tables.find_rows(path, {"k": "k"}).rows == tuple(map(tuple, rows)), text
+            assert find_rows(path, {"k": "k"}) == tuple(map(tuple, rows)), text
         else:
             with pytest.raises(tables.MalformedTable):
                 tables.shape(path)
 
 
-def test_csv_spectrum():
+def test_csv_spectrum(find_rows):
     folder = shared_data("csv-spectrum")
     paths = sorted(folder.glob("csvs*/*.csv"))
     assert len(paths) == 14
@@ -177,4 +177,20 @@ def test_csv_spectrum():
         page = tables.preview(path)
         assert [dict(zip(page.columns, row, strict=True)) for row in page.rows] == expected, path
         first = page.columns[0]
-        assert tables.find_rows(path, {first: expected[-1][first]}).rows == page.rows[-1:], path
+        assert find_rows(path, {first: expected[-1][first]}) == page.rows[-1:], path
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "is_noted"),
+    [
+        ("name;price, EUR\nAda;1,5\n", ("name", "price, EUR"), True),
+        ("last, first;price, EUR\nL, Ada;1,5\n", ("last, first", "price, EUR"), True),
+        ("id,a|b\n1,x|y\n", ("id", "a|b"), True),
+        ('id,"a;b;c"\n1,"x;y;z"\n', ("id", "a;b;c"), False),
+        ("id,tags\n1,x|y\n", ("id", "tags"), False),
+    ],
+)
+def test_a_note_tells_when_two_delimiters_fit(write, text, columns, is_noted):
+    page = tables.preview(write("a.csv", text))
+    assert page.columns == columns
+    assert ["both fit as the delimiter" in note for note in page.notes] == [True] * is_noted

@@ -182,3 +182,14 @@ def test_a_workbook_is_its_first_table_and_says_what_it_leaves_out(workbook):
     notes = "\n".join(page.notes)
     for expected in ("not 'Cover'", "the header is row 4", "1 blank row"):
         assert expected in notes
+
+
+def test_a_note_tells_of_a_decimal_that_cannot_be_read_exactly(parquet):
+    path = parquet("a.parquet", v=pyarrow.array([Decimal("1" * 40)], pyarrow.decimal256(50, 0)))
+    assert "the decimal 'v' is too wide" in tables.compare(path, path).notes[0]
+
+
+def test_text_that_excel_turned_into_numbers_is_retyped(workbook, tmp_path):
+    old = workbook(a=[["id", "release"], [1, "1.10"]]).rename(tmp_path / "old.xlsx")
+    found = tables.compare(old, workbook(a=[["id", "release"], [1, 1.1]]))
+    assert found.columns == (ColumnChange("release", "retyped", None, "text", "number"),)

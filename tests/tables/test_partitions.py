@@ -113,3 +113,27 @@ def test_links_can_be_refused(tmp_path, write):
     assert tables.shape(tmp_path / "t").rows == 1
     with pytest.raises(tables.NotATable, match="symbolic link"):
         Table.at(tmp_path / "t", follow_links=False)
+
+
+def test_what_was_left_out_is_noted_even_when_nothing_is_read(write):
+    for name in ("a.csv", "b.csv.zst", "_c.csv", "_SUCCESS"):
+        folder = write(f"t/{name}", "id\n1\n").parent
+    for table in (Table.at(folder, name="t"), Table.at(folder, name="t", content_id=str)):
+        assert tables.compare(table, table).notes[:2] == (
+            "t/b.csv.zst is not a table, and was left out",
+            "t/_c.csv was left out, since its name starts with _",
+        )
+
+
+@pytest.mark.parametrize(("log", "kind"), [(".hoodie/1", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")])
+def test_a_table_whose_files_keep_deleted_rows_is_refused(write, log, kind):
+    write(f"t/{log}", "{}")
+    with pytest.raises(tables.NotATable, match=kind):
+        tables.shape(write("t/a.csv", "id\n1\n").parent)
+
+
+def test_a_note_tells_of_a_file_that_contradicts_its_directory(write):
+    folder = write("t/month=01/a.csv", "id,month\n1,1\n").parents[1]
+    assert tables.shape(folder).notes == ()
+    write("t/month=02/a.csv", "id,month\n2,3\n")
+    assert "month=02/a.csv has a value of 'month' that is not" in tables.shape(folder).notes[0]

@@ -21,14 +21,14 @@ def test_preview_stops_reading_after_its_page(write):
     assert tables.preview(write("a.csv", "a,b\n" + "1,2\n" * 500 + "short\n"), limit=1).rows == (("1", "2"),)
 
 
-def test_rows_are_found_by_text_or_by_typed_value(tmp_path, write):
+def test_rows_are_found_by_text_or_by_typed_value(tmp_path, write, find_rows):
     text = write("a.csv", "id,v\n007,a\n7,b\n,c\nit's,d\n")
-    found = [tables.find_rows(text, {"id": value}).rows for value in ("7", "", "it's", "8")]
+    found = [find_rows(text, {"id": value}) for value in ("7", "", "it's", "8")]
     assert found == [(("7", "b"),), (("", "c"),), (("it's", "d"),), ()]
     pandas.DataFrame({"id": [7.0, 8.0], "v": [None, "x"]}).to_parquet(tmp_path / "a.parquet")
-    assert tables.find_rows(tmp_path / "a.parquet", {"id": "7"}).rows == (("7.0", None),)
+    assert find_rows(tmp_path / "a.parquet", {"id": "7"}) == (("7.0", None),)
     with pytest.raises(tables.UnknownColumn):
-        tables.find_rows(text, {"absent": "7"})
+        find_rows(text, {"absent": "7"})
 
 
 def test_duplicates_are_named_by_file_and_row(write):
@@ -43,6 +43,13 @@ def test_duplicates_are_named_by_file_and_row(write):
 def test_nulls_are_empty_cells_and_nothing_else(write):
     path = write("a.csv", "id,a,b\n1,NA,x\n2,,x\n3,,\n")
     assert tables.null_cells(path, ["a", "b"], limit=1) == Findings(2, (Finding("a.csv", 2, {"a": ""}),))
+
+
+def test_a_row_of_bare_delimiters_is_null_and_a_blank_line_is_not(write):
+    assert tables.null_cells(write("a.csv", "id,v\n1,a\n\n,\n"), ["id"]).examples == (
+        Finding("a.csv", 2, {"id": ""}),
+    )
+    assert tables.null_cells(write("b.csv", "id\n1\n\n"), ["id"]).count == 0
 
 
 def test_types_are_inferred_from_every_value(write):

@@ -76,11 +76,19 @@ def _sniff(sample: list[str], format: str | None, label: str) -> tuple[_Dialect,
         share = fitting / sum(1 for row in rows if filled(row))
         # In a list of one column, a rare delimiter inside the values must not turn the header into a title.
         plausible = len(header) > 1 and (delimiter == usual or share >= 0.5 or len(header) > 2)
-        fit = (share, delimiter == usual == "\t", len(header)) if plausible else ()
-        rank = (fit, delimiter == usual)
+        # A delimiter that lies within quotes leaves half of them in a name.
+        fit = (share, not any(name.count('"') % 2 for name in header)) if plausible else ()
+        # A comma and a space may well be part of a name, as in `price, EUR`.
+        rank = (fit, plausible and (delimiter == usual == "\t", not padded, len(header)), delimiter == usual)
         notes = title_note(label, "line", rows[:index], starts[index] + 1)
         candidates.append((rank, _Dialect(delimiter, starts[index], padded), notes))
-    return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else None
+    if not candidates:
+        return None
+    (rank, dialect, notes), *others = sorted(candidates, key=lambda candidate: candidate[0], reverse=True)
+    if others and rank[0] and others[0][0][0] == rank[0] and not dialect.delimiter == usual == "\t":
+        both = f"{dialect.delimiter!r} and {others[0][1].delimiter!r}"
+        notes += (f"{label}, line {dialect.skip + 1}: {both} both fit as the delimiter; the first was used",)
+    return dialect, notes
 
 
 def _leniently(

@@ -6,6 +6,8 @@ from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.scan import Field, File, Kind, Scan, unique_names
 
+_DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
+
 
 def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
     path = engine.file(file.path)
@@ -13,6 +15,7 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
     try:
         types = [row[1] for row in engine.rows(f"DESCRIBE SELECT * FROM {source}")]
         schema = engine.rows(f"SELECT name, coalesce(num_children, 0) FROM parquet_schema({path})")
+        wide = engine.rows(f"SELECT name FROM parquet_schema({path}) WHERE precision > {_DECIMAL_DIGITS}")
         rows = engine.count(f"SELECT count(*) FROM {source}") if head else None
     except Rejected as error:
         cause = "it is cut short, or is not Parquet" if "magic bytes" in error.message else error.message
@@ -23,6 +26,11 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
     )
     aliases = ", ".join(f"c{index}" for index in range(len(fields)))
 
+    notes = tuple(
+        f"{file.label}: the decimal {name!r} is too wide to read exactly, so only about 15 digits count"
+        for (name,) in wide
+    )
+
     def query(source: str) -> str:
         return f"SELECT * FROM {source} AS file({aliases}) {paging(head, 0)}"
 
@@ -32,7 +40,7 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
         clamped = f"read_parquet({path}, hive_partitioning = false, int96_as = 'timestamp_ns')"
         return Scan(fields, query(clamped), (note,))
 
-    return Scan(fields, query(source), rows=rows, fallback=clamping_times)
+    return Scan(fields, query(source), notes, rows=rows, fallback=clamping_times)
 
 
 def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:

@@ -135,4 +135,8 @@ def _written(cell: object) -> str:
 
 def _field(name: str, types: set[type]) -> Field:
     kinds = {_KINDS[each] for each in types if each in _KINDS}
-    return Field(name, kind=kinds.pop() if len(kinds) == 1 and str not in types else "text")
+    if len(kinds) == 1 and str not in types:
+        kind = kinds.pop()
+        return Field(name, kind=kind, declared=kind)
+    # Excel turns the text 1.10 into the number 1.1 unasked, and only the type shows it.
+    return Field(name, declared="text" if types == {str} else None)
