@@ -15,13 +15,14 @@ from lakefuse.history.publish import PacksCollected
 from lakefuse.lake.landing import acting_on, conflict, with_writer
 from lakefuse.names import CONTROL_DIRECTORY, path_to_json, show_path, show_text, split_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Writer, tree_of
-from lakefuse.objects.writer import PackWriter
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Reader, Tree, Writer, tree_of
+from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.policy.copying import copy_files
-from lakefuse.policy.importing import Importer
-from lakefuse.policy.listing import Folder, Listing, Skipped, list_source
+from lakefuse.policy.copying import CopyNotes, copy_files
+from lakefuse.policy.importing import EarlyTrees, Importer
+from lakefuse.policy.listing import Batch, Folder, Listing, Skipped, list_source
+from lakefuse.policy.sources import Place
 from lakefuse.staging import transitions
 from lakefuse.staging.nodes import Directory
 from lakefuse.staging.workspace import Workspace
@@ -65,31 +66,51 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
     _require_destination(call, workspace)
     is_owner = lake.guard.is_owner(call.caller.uid)
     place = lake.sources.place_for(arguments.url, is_owner=is_owner)
-    listing = list_source(
-        place, None if is_owner else call.caller, lambda count: call.progress("listing files", count, None)
-    )
-    if not call.path:
-        _leave_out_control_directory(listing)
-    if is_owner and not arguments.copy:
-        lake.sources.remember(place.url)
+    url = os.fsencode(place.url).removesuffix(b"/") + b"/"
 
     def write(writer: PackWriter) -> Importer:
-        copies = None
+        importer = Importer(writer, url, call.path, call.caller, None if is_owner else partial(_admits, call))
+        root = _list(call, workspace, place, importer, arguments.copy)
         if arguments.copy:
-            files = list(listing.root.every_file())
-            copies = copy_files(place.storage, files, writer, partial(call.progress, "copying bytes"))
-        admits = None if is_owner else partial(_admits, call)
-        url = os.fsencode(place.url).removesuffix(b"/") + b"/"
-        importer = Importer(writer, url, call.path, call.caller, admits, copies)
+            _copy(call, workspace, place, importer, root)
+        elif is_owner:
+            lake.sources.remember(place.url)
         with acting_on(lake, workspace, call.caller):
-            _stage(call, workspace, importer, listing.root, writer)
+            _stage(call, workspace, importer, root, writer)
         return importer
 
     done = with_writer(call.repo, write)
     lake.staging.sync()
-    skipped = [SkippedKey(_to_json(key), reason) for key, reason in sorted(listing.skipped + done.skipped)]
+    skipped = [SkippedKey(_to_json(key), reason) for key, reason in sorted(done.skipped)]
     counts = {kind: done.counts[kind] for kind in ("added", "modified", "removed", "unchanged")}
     return Imported(_to_json(place.url), skipped=skipped, **counts)
+
+
+def _list(call: Call, workspace: Workspace, place: Place, importer: Importer, copy: bool) -> Folder:
+    early = EarlyTrees(importer.writer, importer.url, call.caller)
+    is_first = not copy and "://" in place.url and not _destination(call, workspace)[1].count
+
+    def on_batch(batch: Batch, count: int) -> None:
+        call.progress("listing files", count, None)
+        if is_first:
+            early.add(batch)
+
+    listing = list_source(place, None if importer.admits is None else call.caller, on_batch)
+    if not call.path:
+        _leave_out_control_directory(listing)
+    importer.early = early.by_key
+    importer.skipped += listing.skipped
+    return listing.root
+
+
+def _copy(call: Call, workspace: Workspace, place: Place, importer: Importer, root: Folder) -> None:
+    notes = CopyNotes(call.lake.state.path / "copied", place.url)
+    importer.unread = there = dict(notes.copied(*_destination(call, workspace), root))
+    files = list(root.every_file())
+    wanted = [file for file in files if file.key not in there]
+    progress = partial(call.progress, "copying bytes")
+    importer.copies = there | copy_files(place.storage, wanted, importer.writer, progress)
+    notes.replace(files, importer.copies)
 
 
 def _to_json(key: str) -> str:
@@ -130,12 +151,23 @@ def _nearest_directory(workspace: Workspace, path: bytes) -> tuple[Directory, li
     return directory, names
 
 
-def _stage(call: Call, workspace: Workspace, importer: Importer, root: Folder, writer: PackWriter) -> None:
+def _look(workspace: Workspace, path: bytes) -> tuple[list[bytes], _Outline]:
     def look() -> tuple[list[bytes], _Outline]:
-        directory, missing = _nearest_directory(workspace, call.path)
+        directory, missing = _nearest_directory(workspace, path)
         return missing, _outline(directory, missing[:1])
 
-    missing, outline = run_locked(workspace.lock, look)
+    return run_locked(workspace.lock, look)
+
+
+def _destination(call: Call, workspace: Workspace) -> tuple[Reader, Tree]:
+    """What the destination holds for now, and where to read that."""
+    scratch = ScratchWriter(call.repo.objects)
+    missing, outline = _look(workspace, call.path)
+    return scratch, EMPTY_TREE if missing else tree_of(_flattened(scratch, outline))
+
+
+def _stage(call: Call, workspace: Workspace, importer: Importer, root: Folder, writer: PackWriter) -> None:
+    missing, outline = _look(workspace, call.path)
     path = b"/".join(split_path(call.path)[: -len(missing) or None])
     old = _flattened(writer, outline)
     new = importer.beneath(old, missing, root)

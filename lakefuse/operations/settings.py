@@ -1,6 +1,7 @@
 """Reading and replacing a repo's settings."""
 
 import grp
+import os
 import pwd
 import stat
 from collections.abc import Iterator
@@ -65,6 +66,19 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
     found += [
         f"the rule for {glob.text!r} covers nothing on main yet" for glob in globs if _is_idle(repo, glob)
     ]
+    found += [
+        f"the check {check.name!r} has the path {glob.text!r}, which covers nothing on main yet"
+        for check in settings.checks
+        for glob in check.paths or ()
+        if _is_idle(repo, glob)
+    ]
+    branches = [os.fsencode(name) for name, ref in list(repo.state.refs.items()) if not ref.is_tag]
+    named = (*settings.protected, *(glob for check in settings.checks for glob in check.branches or ()))
+    found += [
+        f"no branch matches {glob.text!r} yet"
+        for glob in dict.fromkeys(named)
+        if not any(map(glob.matches, branches))
+    ]
     if settings.access and _is_open_to_all(repo.storage.url):
         found.append(f"anyone can read {repo.storage.url} and so get past the access rules: chmod it to 700")
     if not allow_hooks:
@@ -77,7 +91,7 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
 
 
 def _is_idle(repo: Repo, glob: Glob) -> bool:
-    """A misspelt rule hides nothing, and nothing else would say so."""
+    """A misspelt path guards nothing, and nothing else would say so."""
 
     def candidates(directory: Entry, path: bytes) -> Iterator[bytes]:
         for entry in trees.entries(repo.objects, tree_of(directory)) if glob.may_match_below(path) else ():

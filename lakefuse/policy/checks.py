@@ -108,26 +108,40 @@ class _Review:
             flags = " ".join(f"--meta {key}=VALUE" for key in missing)
             raise self._refusal(check, f"its metadata lacks {', '.join(missing)}", f"add {flags}")
 
-    def _check_tables(self, check: Check) -> None:
-        from lakefuse.tables import is_table_name
+    def _targets(self, check: Check) -> list[table_checks.Target]:
+        from lakefuse.tables import is_piece_name
 
         targets: dict[bytes, table_checks.Target] = {}
-        for path, change in self._changes_for(check):
-            table = _table_of(path, check.paths, is_table_name(os.fsdecode(path)))
+        changes = self._changes_for(check)
+        # Spark gives its files new names on every run, so a new one answers for one that went beside it.
+        gone = {
+            os.path.dirname(path): path
+            for path, change in changes
+            if check.schema and change == "removed" and is_piece_name(os.fsdecode(path))
+        }
+        for path, change in changes:
+            table = _table_of(path, check.paths)
             if table is None or (table == path and change == "removed"):
                 continue
-            may_read = self._access.may_read if table == path else self._access.may_read_below
-            if table not in targets and not (self._is_owner or may_read(self._caller, table)):
-                raise _hidden_from_caller()
-            target = targets.setdefault(table, table_checks.Target(table, []))
+            if table not in targets:
+                is_new_piece = table == path and change == "added" and is_piece_name(os.fsdecode(path))
+                earlier = gone.get(os.path.dirname(path), table) if is_new_piece else table
+                may_read = self._access.may_read if table == path else self._access.may_read_below
+                if not (self._is_owner or all(may_read(self._caller, one) for one in (table, earlier))):
+                    raise _hidden_from_caller()
+                targets[table] = table_checks.Target(table, earlier, [])
             if table != path:
-                target.changed_inside.append(path)
+                targets[table].changed_inside.append(path)
+        return list(targets.values())
+
+    def _check_tables(self, check: Check) -> None:
+        targets = self._targets(check)
         if not targets:
             return
         request = table_checks.Request(
             before=os.fsencode(self._before) if check.schema else None,
             after=os.fsencode(self._after),
-            targets=list(targets.values()),
+            targets=targets,
             unique=check.unique,
             not_null=check.not_null,
             reader=None
@@ -197,8 +211,9 @@ class _Review:
         return CheckRefused(message, hint=hint, check=check.name)
 
 
-def _table_of(path: bytes, globs: tuple[Glob, ...] | None, has_table_name: bool) -> bytes | None:
+def _table_of(path: bytes, globs: tuple[Glob, ...] | None) -> bytes | None:
     """What a glob matches is the table: the changed file itself, or else a directory around it."""
+    has_table_name = table_checks.holds_rows(os.fsdecode(path))
     if globs is None:
         return path if has_table_name else None
     matching = [glob for glob in globs if glob.matches(path)]

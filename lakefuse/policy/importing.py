@@ -4,21 +4,45 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from lakefuse.caller import Caller
-from lakefuse.errors import AccessDenied
+from lakefuse.errors import AccessDenied, Busy
 from lakefuse.names import join_path, show_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Source, Writer, is_directory, tree_of
-from lakefuse.policy.listing import Folder, Skipped
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Source, Tree, Writer, is_directory, tree_of
+from lakefuse.policy.listing import Batch, Folder, Skipped
 from lakefuse.storage import Listed
 
 _Edits = dict[bytes, Entry | None]
 _OTHERS = 0o077
+_HEAD_START = 0.002
+
+
+class EarlyTrees:
+    """The files of each folder of a bucket as a tree, built while the server prepares the next page."""
+
+    def __init__(self, writer: Writer, url: bytes, caller: Caller) -> None:
+        self._writer = writer
+        self._url = url
+        self._caller = caller
+        self.by_key: dict[bytes, Tree] = {}
+
+    def add(self, batch: Batch) -> None:
+        # The thread that asks for that page needs the interpreter until its request has left.
+        time.sleep(_HEAD_START)
+        uid, gid, mode = self._caller.uid, self._caller.gid, stat.S_IFREG | 0o644
+        for folder, files in batch.items():
+            key = os.fsencode(folder)
+            url, edits = self._url + key, {}
+            for text, listed in files.items():
+                name = os.fsencode(text)
+                content = Content.imported(Source(url + name, listed.version), listed.size)
+                edits[name] = Entry(name, mode, content, listed.mtime_ns, uid, gid)
+            self.by_key[key] = trees.update(self._writer, self.by_key.get(key, EMPTY_TREE), edits)
 
 
 @dataclass
@@ -32,8 +56,11 @@ class Importer:
     caller: Caller
     admits: Callable[[Entry, int], bool] | None
     """Whether a directory's mode gives the caller these rights. None where modes do not bind them."""
-    copies: Mapping[str, Content] | None
+    copies: Mapping[str, Content] | None = None
     """By listed key, where the bytes were brought in."""
+    unread: Container[str] = ()
+    """The copies that were found at the destination. Nothing else keeps their content from collection."""
+    early: Mapping[bytes, Tree] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     skipped: list[Skipped] = field(default_factory=list)
     now: int = field(default_factory=time.time_ns)
@@ -57,7 +84,11 @@ class Importer:
         is_exposed = (is_exposed or not folder.mode & _OTHERS) and bool(directory.mode & _OTHERS)
         present = {entry.name: entry for entry in trees.entries(self.writer, tree_of(directory))}
         edits: _Edits = {}
-        self._fill_files(directory, folder, key, is_exposed, present, edits)
+        if not present and (tree := self._early_tree(directory, folder, key)):
+            directory = replace(directory, data=tree, mtime_ns=self.now)
+            self.counts["added"] += tree.count
+        else:
+            self._fill_files(directory, folder, key, is_exposed, present, edits)
         for text, below in folder.folders.items():
             name = os.fsencode(text)
             old = present.get(name)
@@ -65,12 +96,19 @@ class Importer:
                 if old is not None and self._without_imported(old, key + name) is not None:
                     self._skip(key + name + b"/", "a file from elsewhere is in its place")
                     continue
-                old = self._new_directory(directory, name, below.mode)
+                old = self._new_directory(directory, name, below.mode & (0o700 if is_exposed else 0o777))
             edits[name] = self._fill(old, below, key + name + b"/", is_exposed)
         for name, old in present.items():
             if (text := os.fsdecode(name)) not in folder.files and text not in folder.folders:
                 edits[name] = self._without_imported(old, key + name)
         return self._edited(directory, key, edits, present)
+
+    def _early_tree(self, directory: Entry, folder: Folder, key: bytes) -> Tree | None:
+        """If it is what `_fill_files` would make of an empty directory. Files may since have been skipped."""
+        tree = self.early.get(key)
+        if tree is None or tree.count != len(folder.files) or self._group_in(directory) != self.caller.gid:
+            return None
+        return tree if self.admits is None or self.admits(directory, os.W_OK | os.X_OK) else None
 
     def _fill_files(
         self,
@@ -89,6 +127,9 @@ class Importer:
             mode = stat.S_IFREG | folder.modes.get(text, 0o644) & mask
             new = Entry(name, mode, content, listed.mtime_ns, uid, gid)
             old = present.get(name)
+            if listed.key in self.unread and (old is None or old.data != content):
+                where = show_path(join_path(self.destination, key + name))
+                raise Busy(f"{where} changed during the import", hint="import again")
             if old is not None and is_directory(old):
                 if tree_of(old).count and self._without_imported(old, key + name, dry_run=True) is not None:
                     self._skip(key + name, "a directory with files from elsewhere is in its place")

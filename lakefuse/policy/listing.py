@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from lakefuse.storage.local import LocalStorage, version_of
 
 _NAME_BYTES = 255
 _MAX_DEPTH = 100
+_BATCH = 1000
+"""As many as S3 lists on a page."""
 _BROWSE = os.R_OK | os.X_OK
 
 
@@ -45,9 +48,16 @@ class Listing(NamedTuple):
     skipped: list[Skipped]
 
 
-def list_source(place: Place, reader: Caller | None, on_progress: Callable[[int], None]) -> Listing:
-    """Reads no content. `reader` is the importing user, unless that is the daemon's own."""
-    builder = _Builder(on_progress)
+Batch = dict[str, dict[str, Listed]]
+"""Files by name, by the key of their folder."""
+
+
+def list_source(place: Place, reader: Caller | None, on_batch: Callable[[Batch, int], None]) -> Listing:
+    """Reads no content. `reader` is the importing user, unless that is the daemon's own.
+
+    `on_batch` gets the files as they are found, with their number so far.
+    """
+    builder = _Builder(on_batch)
     if isinstance(place.storage, LocalStorage):
         _list_directory(builder, place, place.storage, reader)
     else:
@@ -89,7 +99,9 @@ def _list_directory(builder: "_Builder", place: Place, storage: LocalStorage, re
             raise InvalidValue(f"{place.url} is not a directory", hint="copy a single file in with cp")
         if not readable(status, _BROWSE if directory == inside else os.X_OK):
             raise AccessDenied(f"you may not read {place.url}")
-    builder.add_folder("", _folder_mode(status.st_mode))
+    # Nobody else can read a directory of mode 755 that lies in a private home.
+    is_reachable = all(above.stat().st_mode & 0o011 == 0o011 for above in Path(place.url).parents)
+    builder.add_folder("", _folder_mode(status.st_mode if is_reachable else 0))
 
     start = len(place.prefix)
     prune = set(place.excluded)
@@ -117,27 +129,31 @@ def _folder_mode(mode: int) -> int:
 
 
 class _Builder:
-    def __init__(self, on_progress: Callable[[int], None]) -> None:
-        self._on_progress = on_progress
+    def __init__(self, on_batch: Callable[[Batch, int], None]) -> None:
+        self._on_batch = on_batch
+        self._batch: Batch = defaultdict(dict)
         self._count = 0
         self.skipped: list[Skipped] = []
         self._folders = {"": Folder()}
         """By key, with its final slash."""
 
     def add_file(self, key: str, listed: Listed, mode: int = 0o644) -> None:
-        self._count += 1
-        if not self._count % 1000:
-            self._on_progress(self._count)
         cut = key.rfind("/") + 1
-        name = key[cut:]
-        fault = _fault(name)
-        folder = fault or self._folders.get(key[:cut]) or self._folder(key[:cut])
+        above, name = key[:cut], key[cut:]
+        folder = _fault(name) or self._folders.get(above) or self._folder(above)
         if isinstance(folder, str):
             self.skipped.append(Skipped(key, folder))
-            return
-        folder.files[name] = listed
-        if mode != 0o644:
-            folder.modes[name] = mode
+        else:
+            folder.files[name] = self._batch[above][name] = listed
+            if mode != 0o644:
+                folder.modes[name] = mode
+        self._count += 1
+        if not self._count % _BATCH:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        batch, self._batch = self._batch, defaultdict(dict)
+        self._on_batch(batch, self._count)
 
     def add_folder(self, key: str, mode: int = 0o755) -> bool:
         folder = self._folder(key)
@@ -148,6 +164,7 @@ class _Builder:
         return True
 
     def finish(self) -> Listing:
+        self._hand_over()
         for key, folder in self._folders.items():
             for name in folder.folders.keys() & folder.files.keys():
                 del folder.files[name]

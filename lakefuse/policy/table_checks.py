@@ -10,8 +10,9 @@ import pkgutil
 import stat
 import sys
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -20,7 +21,7 @@ from lakefuse.errors import AccessDenied, InvalidValue, LakeError
 from lakefuse.policy.access import mode_admits
 
 if TYPE_CHECKING:
-    from lakefuse.tables import Findings, Table
+    from lakefuse.tables import Findings, Part, Table
 
 REFUSED = 3
 _COULD_NOT_RUN = 4
@@ -40,6 +41,8 @@ class Reader(msgspec.Struct, frozen=True):
 
 class Target(msgspec.Struct, frozen=True):
     path: bytes
+    earlier: bytes
+    """The path whose schema it must keep."""
     changed_inside: list[bytes]
     """Empty for a file. For a directory, the paths in it that changed."""
 
@@ -52,6 +55,12 @@ class Request(msgspec.Struct, frozen=True):
     unique: tuple[str, ...]
     not_null: tuple[str, ...]
     reader: Reader | None
+
+
+def holds_rows(path: str) -> bool:
+    from lakefuse import tables
+
+    return tables.is_table_name(path) or tables.is_piece_name(path)
 
 
 def main() -> int:
@@ -93,26 +102,25 @@ def _problems(request: Request) -> Iterator[str]:
     from lakefuse import tables
 
     for target in request.targets:
-        for path, table in _tables(request, target):
+        for one, table in _tables(request, target):
             try:
-                yield from _table_problems(request, path, table)
+                yield from _table_problems(request, one, table)
             except tables.TableError as error:
                 yield error.message
 
 
-def _tables(request: Request, target: Target) -> Iterator[tuple[bytes, "Table"]]:
-    from lakefuse import tables
-
+def _tables(request: Request, target: Target) -> Iterator[tuple[Target, "Table"]]:
+    """A directory is one table, unless it has plain subdirectories, which may each hold another."""
     is_directory = bool(target.changed_inside)
     table = _table(request, request.after, target.path, is_directory)
     if table is None:
         return
-    if not is_directory or tables.is_table(table):
-        yield target.path, table
+    if all("=" in directory for part in table.parts for directory in part.name.split("/")[:-1]):
+        yield target, table
         return
     for path in target.changed_inside:
-        if tables.is_table_name(os.fsdecode(path)) and (file := _table(request, request.after, path, False)):
-            yield path, file
+        if holds_rows(os.fsdecode(path)) and (file := _table(request, request.after, path, False)):
+            yield Target(path, path, []), file
 
 
 def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "Table | None":
@@ -136,7 +144,7 @@ def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "T
         return None
     table = tables.Table.at(location, name=name, follow_links=False)
     if is_directory:
-        table = tables.Table.of(name, (file for file in table.parts if tables.is_table_name(file.name)))
+        table = tables.Table.of(name, (file for file in table.parts if holds_rows(file.name)))
         if not table.parts:
             return None
     if request.reader and request.reader.uid != os.geteuid():
@@ -155,21 +163,54 @@ def _mode_admits(reader: Reader, root: Path, path: Path) -> bool:
     )
 
 
-def _table_problems(request: Request, path: bytes, table: "Table") -> Iterator[str]:
+def _schema_problems(target: Target, earlier: "Table", table: "Table") -> Iterator[str]:
+    from lakefuse import tables
+
+    shape = tables.shape(table)
+    try:
+        changes = tables.incompatibilities(tables.shape(earlier), shape)
+    except tables.TableError:
+        return  # A broken table has no schema to keep, and it must be possible to repair it.
+    for change in changes:
+        retyped = f"changed from {change.old_type} to {change.new_type}"
+        fault = retyped if change.change == "retyped" else "was dropped"
+        yield f"{table.name}: column {change.name!r} {fault}"
+    if table.directory and not changes:
+        yield from _dropped_from_one_file(target, earlier, table)
+
+
+def _dropped_from_one_file(target: Target, earlier: "Table", table: "Table") -> Iterator[str]:
+    """The table as a whole keeps a column for as long as any of its files has it."""
+    from lakefuse import tables
+
+    @cache
+    def header(part: "Part") -> tuple[str, ...]:
+        if "json" in PurePath(part.name.lower().removesuffix(".gz")).suffix:
+            return ()  # It has none, and may leave out a name wherever the value is null.
+        try:
+            return tables.preview(tables.Table(part.name, (part,)), limit=0).columns
+        except tables.NotATable:
+            return ()
+
+    changed = {os.fsdecode(path[len(target.path) :].lstrip(b"/")) for path in target.changed_inside}
+    before = {part.name: part for part in earlier.parts}
+    beside = {os.path.dirname(part.name): part for part in earlier.parts}
+    for part in table.parts:
+        model = before.get(part.name) or beside.get(os.path.dirname(part.name), earlier.parts[-1])
+        if part.name in changed and header(part):
+            for name in header(model):
+                if name not in header(part):
+                    yield f"{table.label(part)}: column {name!r} was dropped"
+
+
+def _table_problems(request: Request, target: Target, table: "Table") -> Iterator[str]:
     from lakefuse import tables
 
     if request.before is not None:
-        shape = tables.shape(table)
-        earlier = _table(request, request.before, path, table.directory)
-        try:
-            changes = tables.incompatibilities(tables.shape(earlier), shape) if earlier else []
-        except tables.TableError:
-            # A broken table has no schema to keep, and it must be possible to repair it.
-            changes = []
-        for change in changes:
-            retyped = f"changed from {change.old_type} to {change.new_type}"
-            fault = retyped if change.change == "retyped" else "was dropped"
-            yield f"{table.name}: column {change.name!r} {fault}"
+        if earlier := _table(request, request.before, target.earlier, table.directory):
+            yield from _schema_problems(target, earlier, table)
+        else:
+            tables.shape(table)  # A new table must at least be one.
     if request.unique:
         found = tables.duplicate_keys(table, request.unique, limit=_ROWS_SHOWN)
         if found.count:

@@ -1,4 +1,4 @@
-"""Checks on plain directories. test_guarded_mount.py has them behind real commits and merges."""
+"""Checks on plain directories. test_mounted_checks.py has them behind real commits and merges."""
 
 import json
 import os
@@ -90,6 +90,33 @@ def test_a_dropped_or_retyped_column_is_named(propose):
 def test_new_columns_and_tables_and_removed_tables_are_compatible(propose):
     proposal = propose({"a.csv": "id,x\n1,2\n", "c.csv": "z\n1\n"}, {"a.csv": "id\n1\n", "b.csv": "y\n1\n"})
     assert check('schema = "compatible"', proposal) == ("schema-1",)
+
+
+@pytest.mark.parametrize("paths", ["**/*.csv", "t"])
+def test_a_new_file_name_does_not_hide_a_dropped_column(propose, paths):
+    others = {"t/day=2/part-0-a.csv": "id,pay\n2,5\n"}
+    old, text = (
+        {**others, "t/day=1/part-0-a.csv": "id,pay\n1,5\n"},
+        f'paths = "{paths}"\nschema = "compatible"',
+    )
+    message = refusal(text, propose({**others, "t/day=1/part-0-b.csv": "id\n1\n"}, old))
+    assert "t/day=1/part-0-b.csv: column 'pay' was dropped" in message
+
+
+def test_a_new_partition_needs_the_columns_that_an_old_one_may_lack(propose):
+    old = {"t/day=1/a.csv": "id\n1\n", "t/day=2/a.csv": "id,pay\n2,5\n"}
+    text = 'paths = "t"\nschema = "compatible"'
+    assert check(text, propose({**old, "t/day=1/a.csv": "id\n7\n"}, old)) == ("schema-1",)
+    message = refusal(text, propose({**old, "t/day=3/a.csv": "id\n3\n"}, old))
+    assert "t/day=3/a.csv: column 'pay' was dropped" in message
+
+
+@pytest.mark.parametrize("paths", ["t", "t/**"])
+def test_what_spark_and_hive_write_is_checked_whatever_its_suffix(propose, paths):
+    files = {"t/d=1/part-0.json": '{"id": 1}\n{"id": 1}\n', "t/d=2/000000_0": "id,v\n2,a\n2,b\n"}
+    message = refusal(f'paths = "{paths}"\nunique = "id"', propose({**files, "t/d=1/_SUCCESS": "done"}))
+    assert "id='1'" in message
+    assert "id='2'" in message
 
 
 def test_repeated_keys_and_nulls_are_named_by_row(propose):

@@ -176,6 +176,27 @@ def test_a_copy_needs_no_source_and_has_ordinary_ids(mount, repo, source, bring)
     assert len(ids) == 1
 
 
+def test_copying_again_reads_only_what_changed(mount, repo, source, bring):
+    def bytes_read():
+        with open(f"/proc/{mount.pid}/io") as counters:
+            return int(counters.readline().split()[1])
+
+    bring(copy=True)
+    repo.commit("main")
+    repo.commit_files("main", {"raw/a.csv": "id\n9\n"})
+    before = bytes_read()
+    assert counts(bring(copy=True)) == [0, 1, 0, 2]
+    assert bytes_read() - before < len(FILES["deep/er/b.bin"]) / 2
+    write(source, {"a.csv": b"id\n2\n"})
+    assert counts(bring(copy=True)) == [0, 1, 0, 2]
+    assert counts(bring("@main/twin", copy=True)) == [3, 0, 0, 0]
+    assert repo.files() == {
+        f"{top}/{name}": data
+        for top in ("raw", "twin")
+        for name, data in (FILES | {"a.csv": b"id\n2\n"}).items()
+    }
+
+
 def test_collection_never_touches_the_source(mount, repo, source, bring):
     (repo / "@work").mkdir()
     bring("@work")
@@ -199,8 +220,8 @@ def test_a_mount_serves_only_sources_that_its_owner_allowed(mounts, repo, source
     assert mounts("--allow-source", source, env=elsewhere).repo().files() == under("raw", FILES)
 
 
-def test_odd_names_are_kept_or_reported(repo, tmp_path, source):
-    odd = tmp_path / os.fsdecode(b"caf\xe9 %41")
+def test_odd_names_are_kept_or_reported(repo, public, source):
+    odd = public / os.fsdecode(b"caf\xe9 %41")
     write(odd, {os.fsdecode(b"\xff\n"): b"1", ".lakefuse/commit": b"2", "run": b"3", "private": b"4"})
     (odd / "run").chmod(0o755)
     (odd / "private").chmod(0o640)

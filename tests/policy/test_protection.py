@@ -57,6 +57,8 @@ def test_what_may_be_a_mistake_gets_a_warning(mount, repo, configure):
         "warnings"
     ]
     assert "'d/sales/**' covers nothing" in idle
+    misspelt = 'protected = ["main", "Main"]\n[[check]]\nbranches = "mian"\npaths = "*.cvs"\nunique = "id"'
+    assert [one.split("'")[-2] for one in configure(mount, misspelt)["warnings"]] == ["*.cvs", "Main", "mian"]
     assert "nothing is protected" in configure(mount, "")["warnings"][0]
 
 

@@ -128,7 +128,14 @@ def test_checks_have_the_rights_of_the_calling_user(mount, repo, users, configur
 
 def test_an_import_lets_nobody_read_what_they_could_not(public_mounts, public, users, configure):
     alice = users()
-    for name in ("open/a", "open/private", "open/closed/a", "owners/a", "owners-private/a"):
+    for name in (
+        "open/a",
+        "open/private",
+        "open/closed/a",
+        "owners/a",
+        "owners-private/a",
+        "owners-private/in/d/a",
+    ):
         (public / name).parent.mkdir(parents=True, exist_ok=True)
         (public / name).write_text(name)
     for name, mode in (("open/private", 0o600), ("open/closed", 0o700), ("owners-private", 0o700)):
@@ -143,6 +150,10 @@ def test_an_import_lets_nobody_read_what_they_could_not(public_mounts, public, u
     assert alice.sh(f"cat {main}/owners/a").stdout == "owners/a"
     assert is_denied(alice, f"cat {main}/owners/2/a")
     assert is_denied(alice, f"cat {main}/a")
+    assert is_denied(alice, f"ls {main}/in")
+    # Its own modes are open, but a directory above it is not.
+    mount.call("import", "hr/@main/inner", url=str(public / "owners-private/in"))
+    assert is_denied(alice, f"cat {main}/inner/d/a")
 
     configure(mount, '[[access]]\npaths = "guarded/**"\nwrite = []')
     for source, destination in [
