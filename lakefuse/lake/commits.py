@@ -21,6 +21,7 @@ from lakefuse.lake.landing import (
     land,
     no_progress,
     outcome_stands,
+    require_uncollected,
     with_writer,
 )
 from lakefuse.lake.requests import CommitRequest
@@ -68,6 +69,8 @@ def commit(
                 lake.guard.require_writes(
                     repo, caller, (change.path for change in diff(writer, head.root, root))
                 )
+                cure = "write each such file anew, or remove it; the rest stays staged"
+                require_uncollected(lake, repo, caller, writer, head, root, cure)
                 new = NewCommit(
                     "commit", root, (head,), request.author or caller.login, caller.committer,
                     request.message, request.metadata, provenance=origins.record, inputs=origins.inputs,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lakefuse.caller import Caller
-from lakefuse.errors import BranchMoved, Busy, LakeError, UnknownRef
+from lakefuse.errors import BranchMoved, ContentCollected, LakeError, UnknownRef
 from lakefuse.history.diff import diff
 from lakefuse.history.publish import NewCommit, PacksCollected, publish
 from lakefuse.history.repo import Repo
@@ -23,6 +23,7 @@ from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.staging.workspace import Workspace
+from lakefuse.upkeep.presence import collected_paths
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +51,8 @@ class Outcome:
 
 
 def conflict(
-    kind: type[Busy], lake: Lake, repo: Repo, caller: Caller, text: str, paths: Iterable[bytes]
-) -> Busy:
+    kind: type[LakeError], lake: Lake, repo: Repo, caller: Caller, text: str, paths: Iterable[bytes]
+) -> LakeError:
     """An error whose `text` has a {} for the paths. It names only those that the caller may read."""
     rules = lake.guard.rules(repo, caller.uid)
     every = sorted(set(paths))
@@ -118,6 +119,17 @@ def with_writer(repo: Repo, write: Callable[[PackWriter], T]) -> T:
         except PacksCollected:
             continue
     raise PacksCollected("garbage collection kept removing content that this commit was about to use")
+
+
+def require_uncollected(
+    lake: Lake, repo: Repo, caller: Caller, writer: PackWriter, head: Recorded, root: Entry, hint: str
+) -> None:
+    """Call it while proposing: `land` asks again after any collection."""
+    if paths := collected_paths(repo, writer, head.root, root):
+        text = "garbage collection has removed content of {}"
+        error = conflict(ContentCollected, lake, repo, caller, text, paths)
+        error.hint = hint
+        raise error
 
 
 def pass_checks(

@@ -30,14 +30,13 @@ from lakefuse.lake.landing import (
     expected_head,
     land,
     no_progress,
+    require_uncollected,
     with_writer,
 )
 from lakefuse.lake.requests import MergeRequest, RevertRequest, RollbackRequest
 from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
-from lakefuse.objects.chunks import pieces
-from lakefuse.objects.model import Content, Entry, same
-from lakefuse.objects.packs import Kind
+from lakefuse.objects.model import Entry, same
 from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
@@ -101,7 +100,8 @@ class _Rewrite:
             if root is None:
                 return None
             self._require_rights(writer, head, root)
-            self._require_content(writer, source, head, root)
+            cure = f"copy what is left out of {self._repo.name}/@{source.hex[:8]}"
+            require_uncollected(lake, self._repo, caller, writer, head, root, cure)
             self._require_clear_way(writer, root)
             new = NewCommit(
                 self._action, root, (head, source) if self._action == "merge" else (head,),
@@ -120,15 +120,6 @@ class _Rewrite:
         if not (settings.protects(self._workspace.name) and settings.mergers is not None):
             paths = (change.path for change in diff(writer, head.root, root))
             self._lake.guard.require_writes(self._repo, self._caller, paths)
-
-    def _require_content(self, writer: PackWriter, source: Recorded, head: Recorded, root: Entry) -> None:
-        """Content that no ref reaches may have been collected, or be about to be."""
-        if graph.reaches([ref.head for ref in list(self._repo.state.refs.values())], source):
-            return
-        for change in diff(writer, head.root, root):
-            if change.new is not None and isinstance(change.new.data, Content):
-                for piece in pieces(writer, change.new.data):
-                    writer.reused.add(self._repo.objects.locator.find(piece.id, Kind.DATA)[0].pack.id)
 
     def _require_clear_way(self, writer: PackWriter, root: Entry) -> None:
         workspace = self._workspace
