@@ -107,23 +107,6 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
                         yield item
 
 
-def record_objects(
-    get_meta: GetMeta, origins: Iterable[bytes], manifests: Iterable[bytes] = ()
-) -> Iterator[bytes]:
-    """The id of every metadata object that these records and manifests are made of, each once."""
-    records = Records(get_meta)
-    found: set[bytes] = set()
-    all_origins = set(origins)
-    for manifest_id in manifests:
-        manifest = records.manifest(manifest_id)
-        found.update([manifest_id, *manifest.outputs])
-        all_origins.update(output.origin for output in records.outputs(manifest))
-    reached = _with_previous(records, all_origins)
-    for sheet in {record.sheet for record in reached.values()}:
-        found.update([sheet, *(block for blocks in records.sheet(sheet).lists for block in blocks)])
-    return iter(found | reached.keys())
-
-
 def _with_previous(records: Records, origins: Iterable[bytes]) -> dict[bytes, Record]:
     reached: dict[bytes, Record] = {}
     for origin in origins:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from lakefuse.history.store import Store
-from lakefuse.lineage.provenance.reading import record_objects
+from lakefuse.lineage.provenance.reading import Records
 from lakefuse.objects.packs import Kind
 from lakefuse.storage import open_storage
 from tests.support.commands import environment, lakefuse, lakefuse_json, sh
@@ -111,7 +111,11 @@ def stored_records(mount, name):
             return bytes(repo.objects.read(object_id, Kind.META))
 
         manifests = [one.commit.provenance for one in repo.state.order if one.commit.provenance]
-        return b"".join(map(get, record_objects(get, [], manifests)))
+        records, found = Records(get), set(manifests)
+        for manifest in map(records.manifest, manifests):
+            found.update([manifest.sheet, *manifest.outputs], *records.sheet(manifest.sheet).lists)
+            found.update(output.origin for output in records.outputs(manifest))
+        return b"".join(map(get, found))
 
 
 def test_many_outputs_share_one_stored_list_of_reads(mount):

@@ -227,3 +227,18 @@ def test_collection_keeps_what_a_record_in_another_repo_names(lab):
     lakefuse("gc", other, "--grace", "0")
     assert lab.inputs("out").keys() == {"in"}
     assert lakefuse_json("rerun", lab.main / "out", "--yes")["identical"]
+
+
+def test_an_input_that_was_collected_before_any_record_named_it(lab):
+    other = Lab(lab.mount)
+    (other / "@gone").mkdir()
+    other.sh("echo soon collected > in", ref="gone")
+    other.commit("gone")
+    lab.sh(f"""
+        text=$(cat {other}/@gone/in)
+        lakefuse branch --delete --force {other}/@gone
+        lakefuse gc {other} --grace 0
+        echo $text > out
+    """)
+    assert lab.reasons("out") == {"input_collected"}
+    assert "garbage collection" in lakefuse("rerun", lab.main / "out", "--yes", check=False).stderr

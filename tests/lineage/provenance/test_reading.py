@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakefuse.errors import Corrupt, UnsupportedFormat
-from lakefuse.lineage.provenance.declared import write_manifest, write_run
-from lakefuse.lineage.provenance.reading import Coverage, NamedContent, Records, named_content, record_objects
+from lakefuse.lineage.provenance.declared import write_run
+from lakefuse.lineage.provenance.reading import Coverage, NamedContent, Records, named_content
 from lakefuse.lineage.provenance.records import Input, Run, Span, encode
 from lakefuse.objects.model import Content
 
@@ -47,13 +47,6 @@ def test_collection_learns_each_named_content_once():
     assert sorted(named, key=lambda item: item.content.id) == [
         NamedContent(i.repo, i.content, b"") for i in read
     ]
-
-
-def test_every_stored_object_is_found_from_the_manifest():
-    meta = Meta()
-    origin = write_run(meta.put, Run(b"run"), inputs(600))
-    manifest = write_manifest(meta.put, [(b"out", Content(bytes(32), 0), origin)], [])
-    assert set(record_objects(meta.__getitem__, [], [manifest])) == set(meta)
 
 
 @pytest.mark.parametrize(
