@@ -20,7 +20,7 @@ from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
 from lakefuse.lineage.anchors.automatic import AutoAnchor
-from lakefuse.objects.model import Entry
+from lakefuse.objects.model import Entry, is_directory
 from lakefuse.policy.sources import Sources
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.area import StagingArea
@@ -256,6 +256,8 @@ class Lake:
             for node in list(self.staging.shared.inodes.values()) if self.options.allow_other else ():
                 if node.workspace.repo_id == repo.id and node.lookups:
                     self.staging.shared.kernel.node_changed(node.id)
+                    for parent, name in () if is_directory(node.entry) else node.links:
+                        self.staging.shared.kernel.name_changed(parent.id, name)
 
 
 def _is_tagged(view: Workspace) -> bool:

@@ -3,7 +3,7 @@
 from pyfuse3 import EntryAttributes
 
 from lakefuse.history.events import Access
-from lakefuse.staging.nodes import Node
+from lakefuse.staging.nodes import Directory, Node
 
 FOREVER = 86400.0
 """Every change behind the kernel's back is announced, so it may keep what it learns."""
@@ -16,7 +16,8 @@ def of_node(node: Node, timeout: float) -> EntryAttributes:
     entry, size = node.entry, node.size
     found = EntryAttributes()
     found.st_ino = node.id
-    found.entry_timeout = FOREVER
+    # A refused lookup drops the name for every user, which would break `getcwd` inside a directory.
+    found.entry_timeout = FOREVER if isinstance(node, Directory) else timeout
     found.attr_timeout = timeout
     found.st_mode, found.st_uid, found.st_gid = entry.mode, entry.uid, entry.gid
     found.st_nlink = node.link_count

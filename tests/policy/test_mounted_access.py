@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import subprocess
 
 import pytest
 
 from lakefuse.operations.table import table
+from tests.support.mounts import eventually
 from tests.support.users import FIRST_UID
 
 SALES, SUPPORT = 70001, 70002
@@ -91,6 +91,13 @@ def test_each_department_reads_its_own_partition_on_every_ref(repo, alice, bob):
     assert (repo / "@main" / OURS).read_text() == "id,pay\n7,2\n"
 
 
+def test_the_kernels_cache_does_not_give_away_a_files_size(repo, bob):
+    ask = f"stat --cached=always -c %s {repo}/@main/top.csv"
+    eventually(lambda: bob.sh(ask, check=False).returncode)
+    (repo / "@main/top.csv").read_bytes()
+    assert_denied(bob, repo, ask)
+
+
 def test_a_rule_from_another_mount_binds_this_one(public_mounts, repo, bob, configure):
     bob.sh(f"cat {repo}/@main/open")
     configure(public_mounts(), '[[access]]\npaths = "open"\nread = []')
@@ -113,20 +120,11 @@ def test_writes_renames_and_links_keep_to_the_rules(repo, alice, bob, users):
 
 
 def test_a_replaced_file_cannot_be_opened_through_a_bare_handle(repo, bob):
-    code = (
-        f"import os; held = os.open('{repo}/@main/top.csv', os.O_PATH); print(flush=True); input()\n"
-        "print(open(f'/proc/self/fd/{held}').read())"
-    )
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [bob.programs / "python", "-c", code]
-    with subprocess.Popen(
-        command, user=bob.uid, group=bob.uid, extra_groups=[], text=True, **pipes
-    ) as waiting:
-        waiting.stdout.readline()
-        (repo / "@main/top.csv").unlink()
-        output, errors = waiting.communicate("\n", timeout=60)
-    assert "hush" not in output
-    assert "PermissionError" in errors
+    held = os.open(repo / "@main/top.csv", os.O_PATH)
+    (repo / "@main/top.csv").unlink()
+    done = bob.run("cat", f"/proc/self/fd/{held}", pass_fds=[held], check=False)
+    os.close(held)
+    assert (done.stdout, "Permission denied" in done.stderr) == ("", True)
 
 
 def test_actions_change_only_what_the_caller_may_write(repo, alice, bob):
