@@ -126,18 +126,21 @@ class _Review:
             if table not in targets:
                 is_new_piece = table == path and change == "added" and is_piece_name(os.fsdecode(path))
                 earlier = gone.get(os.path.dirname(path), table) if is_new_piece else table
-                may_read = self._access.may_read if table == path else self._access.may_read_below
-                if not (self._is_owner or all(may_read(self._caller, one) for one in (table, earlier))):
-                    raise _hidden_from_caller()
                 targets[table] = table_checks.Target(table, earlier, [])
             if table != path:
                 targets[table].changed_inside.append(path)
         return list(targets.values())
 
+    def _may_read(self, target: table_checks.Target) -> bool:
+        may_read = self._access.may_read_below if target.changed_inside else self._access.may_read
+        return self._is_owner or all(may_read(self._caller, path) for path in (target.path, target.earlier))
+
     def _check_tables(self, check: Check) -> None:
         targets = self._targets(check)
         if not targets:
             return
+        if not all(map(self._may_read, targets)):
+            raise _hidden_from_caller()
         request = table_checks.Request(
             before=os.fsencode(self._before) if check.schema else None,
             after=os.fsencode(self._after),

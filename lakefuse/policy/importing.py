@@ -19,7 +19,6 @@ from lakefuse.storage import Listed
 
 _Edits = dict[bytes, Entry | None]
 _OTHERS = 0o077
-_HEAD_START = 0.002
 
 
 class EarlyTrees:
@@ -32,8 +31,6 @@ class EarlyTrees:
         self.by_key: dict[bytes, Tree] = {}
 
     def add(self, batch: Batch) -> None:
-        # The thread that asks for that page needs the interpreter until its request has left.
-        time.sleep(_HEAD_START)
         uid, gid, mode = self._caller.uid, self._caller.gid, stat.S_IFREG | 0o644
         for folder, files in batch.items():
             key = os.fsencode(folder)

@@ -46,6 +46,9 @@ class Target(msgspec.Struct, frozen=True):
     changed_inside: list[bytes]
     """Empty for a file. For a directory, the paths in it that changed."""
 
+    def inside(self, path: bytes) -> str:
+        return os.fsdecode(path[len(self.path) :].lstrip(b"/"))
+
 
 class Request(msgspec.Struct, frozen=True):
     before: bytes | None
@@ -110,21 +113,22 @@ def _problems(request: Request) -> Iterator[str]:
 
 
 def _tables(request: Request, target: Target) -> Iterator[tuple[Target, "Table"]]:
-    """A directory is one table, unless it has plain subdirectories, which may each hold another."""
-    is_directory = bool(target.changed_inside)
-    table = _table(request, request.after, target.path, is_directory)
-    if table is None:
-        return
-    if all("=" in directory for part in table.parts for directory in part.name.split("/")[:-1]):
+    """A directory is one table with its partitions. Any other subdirectory may hold tables of its own."""
+    table = _table(request, request.after, target.path, bool(target.changed_inside))
+    if table is not None:
         yield target, table
-        return
     for path in target.changed_inside:
-        if holds_rows(os.fsdecode(path)) and (file := _table(request, request.after, path, False)):
+        is_apart = holds_rows(os.fsdecode(path)) and not _is_in_table(target.inside(path))
+        if is_apart and (file := _table(request, request.after, path, False)):
             yield Target(path, path, []), file
 
 
-def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "Table | None":
-    """None where the tree has nothing of that kind there."""
+def _is_in_table(name: str) -> bool:
+    return holds_rows(name) and all("=" in directory for directory in name.split("/")[:-1])
+
+
+def _table(request: Request, root: bytes, path: bytes, may_be_directory: bool) -> "Table | None":
+    """None where the tree has no table there."""
     from lakefuse import tables
 
     name = os.fsdecode(path) or "."
@@ -140,11 +144,12 @@ def _table(request: Request, root: bytes, path: bytes, is_directory: bool) -> "T
             return None
     if stat.S_ISLNK(status.st_mode) and root == request.after:
         raise InvalidValue(f"{name} is a symbolic link, so what it holds could change unchecked")
-    if not (stat.S_ISDIR if is_directory else stat.S_ISREG)(status.st_mode):
+    is_directory = may_be_directory and stat.S_ISDIR(status.st_mode)
+    if not (is_directory or stat.S_ISREG(status.st_mode)):
         return None
     table = tables.Table.at(location, name=name, follow_links=False)
     if is_directory:
-        table = tables.Table.of(name, (file for file in table.parts if holds_rows(file.name)))
+        table = tables.Table.of(name, (file for file in table.parts if _is_in_table(file.name)))
         if not table.parts:
             return None
     if request.reader and request.reader.uid != os.geteuid():
@@ -175,7 +180,7 @@ def _schema_problems(target: Target, earlier: "Table", table: "Table") -> Iterat
         retyped = f"changed from {change.old_type} to {change.new_type}"
         fault = retyped if change.change == "retyped" else "was dropped"
         yield f"{table.name}: column {change.name!r} {fault}"
-    if table.directory and not changes:
+    if table.directory and earlier.directory and not changes:
         yield from _dropped_from_one_file(target, earlier, table)
 
 
@@ -192,7 +197,7 @@ def _dropped_from_one_file(target: Target, earlier: "Table", table: "Table") -> 
         except tables.NotATable:
             return ()
 
-    changed = {os.fsdecode(path[len(target.path) :].lstrip(b"/")) for path in target.changed_inside}
+    changed = set(map(target.inside, target.changed_inside))
     before = {part.name: part for part in earlier.parts}
     beside = {os.path.dirname(part.name): part for part in earlier.parts}
     for part in table.parts:
@@ -207,7 +212,7 @@ def _table_problems(request: Request, target: Target, table: "Table") -> Iterato
     from lakefuse import tables
 
     if request.before is not None:
-        if earlier := _table(request, request.before, target.earlier, table.directory):
+        if earlier := _table(request, request.before, target.earlier, bool(target.changed_inside)):
             yield from _schema_problems(target, earlier, table)
         else:
             tables.shape(table)  # A new table must at least be one.

@@ -133,9 +133,18 @@ def test_a_matched_directory_is_one_table(propose):
 
 
 def test_a_stray_file_does_not_switch_off_the_check_of_a_directory(propose):
-    old = {"sales/a.csv": "id,x\n1,2\n"}
-    proposal = propose({**old, "sales/b.csv": "id,x\n1,3\n", "sales/README.md": "hello"}, old)
-    assert "row 1 of b.csv" in refusal('paths = "sales"\nunique = "id"', proposal)
+    old, apart = {"sales/a.csv": "id,x\n1,2\n"}, {"sales/old/c.csv": "id\n5\n5\n"}
+    proposal = propose({**old, "sales/b.csv": "id,x\n1,3\n", "sales/README.md": "hello", **apart}, old)
+    message = refusal('paths = "sales"\nunique = "id"', proposal)
+    assert "row 1 of b.csv" in message
+    assert "sales/old/c.csv: column 'id' is not unique" in message
+
+
+def test_a_table_is_checked_when_it_turns_from_a_directory_into_a_file_or_back(propose):
+    file, directory = {"t": "id,a\n1,2\n"}, {"t/part-0.csv": "id,b\n1,2\n"}
+    text = 'paths = "t"\nschema = "compatible"'
+    assert "column 'b' was dropped" in refusal(text, propose(file, directory))
+    assert "column 'a' was dropped" in refusal(text, propose(directory, file))
 
 
 @pytest.mark.parametrize(
