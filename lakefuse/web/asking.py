@@ -1,0 +1,37 @@
+"""Questions to the mount that several pages ask, with typed answers."""
+
+import threading
+from typing import TypeVar
+
+import msgspec
+
+from lakefuse.client import Place, call
+from lakefuse.names import path_to_json
+from lakefuse.operations.browsing import Listing
+from lakefuse.operations.commit_info import CommitInfo
+from lakefuse.operations.queries import ChangeInfo, Changes, Log
+from lakefuse.web import paging
+
+T = TypeVar("T")
+
+table_slots = threading.BoundedSemaphore(2)
+"""Held while reading tables, each of which may take hundreds of megabytes."""
+
+
+def ask(answer: type[T], place: Place, operation: str, **arguments: object) -> T:
+    return msgspec.convert(call(place, operation, arguments), answer)
+
+
+def look_at(place: Place) -> Listing:
+    return ask(Listing, place, "browse", limit=0)
+
+
+def commit_of(place: Place) -> CommitInfo:
+    return ask(Log, place.whole_ref, "log", limit=1).commits[0]
+
+
+def changes(place: Place, since: str) -> paging.Page[ChangeInfo]:
+    """One page of what differs at a place from the same path in another commit."""
+    old = {"repo": place.repo, "ref": since, "path": path_to_json(place.path)}
+    found = ask(Changes, place, "diff", **old, offset=paging.offset(), limit=paging.SIZE + 1)
+    return paging.overfull(found.changes)

@@ -1,0 +1,1 @@
+"""Graphs as coordinates, which templates turn into SVG."""

@@ -1,0 +1,58 @@
+"""The commit graph, single commits, and blame."""
+
+from flask import Blueprint, render_template
+
+from lakefuse.client import Place
+from lakefuse.errors import AccessDenied, NotFound
+from lakefuse.operations.browsing import Graph
+from lakefuse.operations.commit_info import CommitInfo
+from lakefuse.operations.queries import Blame
+from lakefuse.web import paging
+from lakefuse.web.addresses import in_a_ref
+from lakefuse.web.asking import ask, changes, commit_of, look_at
+from lakefuse.web.drawing import lanes
+
+pages = Blueprint("commits", __name__)
+
+
+@pages.get("/history/<place:place>")
+def history(place: Place) -> str:
+    graph = ask(Graph, place, "commit_graph", offset=paging.offset(), limit=paging.SIZE)
+    # A path's history skips commits, so its parents would lead nowhere.
+    rows = (
+        []
+        if place.path
+        else list(lanes.rows(((c.commit or "", c.parents) for c in graph.commits), graph.awaited))
+    )
+    page = paging.Page(graph.commits, paging.offset(), graph.more)
+    return render_template("history.html", place=place, page=page, refs=graph.refs, lanes=rows)
+
+
+@pages.get("/commit/<place:place>")
+def commit(place: Place) -> str:
+    """A path in the address is the one that the reader came for."""
+    info = commit_of(in_a_ref(place))
+    place = place._replace(ref=info.commit or "")
+    page = changes(place.whole_ref, info.parents[0]) if info.parents else paging.page_of([])
+    return render_template("commit.html", place=place, commit=info, page=page, before=_before(place, info))
+
+
+@pages.get("/blame/<place:place>")
+def blame(place: Place) -> str:
+    place = in_a_ref(place)
+    found = ask(Blame, place, "blame")
+    return render_template("blame.html", place=place, commit=found, before=_before(place, found))
+
+
+def _before(place: Place, info: CommitInfo) -> Place | None:
+    """The path in the commit's first parent, or else the nearest directory that was there."""
+    if not info.parents:
+        return None
+    place = place._replace(ref=info.parents[0])
+    while place.path:
+        try:
+            look_at(place)
+            break
+        except (NotFound, AccessDenied):
+            place = place._replace(path=place.path.rpartition(b"/")[0])
+    return place
