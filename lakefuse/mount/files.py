@@ -39,7 +39,7 @@ class RefFile(OpenFile):
             self.close()
             raise
 
-    def read(self, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> bytes | memoryview:
         node = self._node
         with Reading(node.workspace) as workspace:
             reader = self._reader
@@ -47,7 +47,7 @@ class RefFile(OpenFile):
                 reader = self._reader = FileReader(workspace.repo.objects, node.content)
             if node.layers:
                 return Layered(workspace.repo.objects, reader, node.layers).read(offset, size)
-        return reader.read(offset, size)
+        return reader.view(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
         cache, has_swept = self._lake.store.local.cache, False

@@ -286,7 +286,7 @@ class Handlers(XattrHandlers, ListingHandlers):
             return self._opened(RefFile(self.lake, node, flags, False, context))
 
     @handler
-    def read(self, number: int, offset: int, size: int) -> bytes:
+    def read(self, number: int, offset: int, size: int) -> bytes | memoryview:
         return self._files[number].read(offset, size)
 
     @handler

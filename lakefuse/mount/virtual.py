@@ -23,7 +23,7 @@ V = TypeVar("V", bound="Virtual")
 class OpenFile:
     """What a file handle does. The kernel has checked that it was opened for it."""
 
-    def read(self, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> bytes | memoryview:
         raise FileError(errno.EINVAL)
 
     def write(self, offset: int, data: bytes) -> None:

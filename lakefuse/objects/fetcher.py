@@ -10,7 +10,7 @@ from lakefuse.objects.locator import Location, Locator
 from lakefuse.objects.packs import Pack
 from lakefuse.storage.base import Storage
 
-_LARGEST_RANGE = 8 << 20
+_LARGEST_RANGE = 12 << 20
 _LARGEST_WINDOW = 4 << 20
 _LARGEST_GAP = 64 << 10
 _FIRST_WINDOW = 256 << 10

@@ -27,14 +27,17 @@ class FileReader:
         self._run_start = self._run_end = self._horizon = 0
 
     def read(self, offset: int, length: int) -> bytes:
+        return bytes(self.view(offset, length))
+
+    def view(self, offset: int, length: int) -> bytes | memoryview:
+        """As `read`, without a copy where one chunk holds it all."""
         end = min(offset + length, self.content.size)
         if offset >= end:
             return b""
         if self.content.size > _SMALL_FILE:
             self._read_ahead(offset, end)
-        return b"".join(
-            [data[max(offset - start, 0) : end - start] for start, data in self._parts(offset, end)]
-        )
+        parts = [memoryview(data)[max(offset - at, 0) : end - at] for at, data in self._parts(offset, end)]
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def __iter__(self) -> Iterator[bytes]:
         for offset in range(0, self.content.size, 4 << 20):
@@ -71,13 +74,13 @@ class FileReader:
             self._run_start = self._run_end = self._horizon = offset
         self._run_end = max(self._run_end, end)
         run = self._run_end - self._run_start
-        if run < (2 * _KERNEL_READ if not self._run_start else 4 * _KERNEL_READ):
+        if run < (4 * _KERNEL_READ if self._run_start else _KERNEL_READ):
             return
-        # Who starts at the top mostly reads it all. Elsewhere, half of what was read bounds the waste.
-        window = run // 2 if self._run_start else max(run, _FIRST_WINDOW)
+        # A share of what was read bounds the waste. Who starts at the top mostly reads it all.
+        window = run // 2 if self._run_start else max(run * 3 // 4, _FIRST_WINDOW)
         window = min(window, _LARGEST_WINDOW, self._objects.local.cache.limit // 4)
         start, stop = max(self._horizon, end), min(self._run_end + window, self.content.size)
-        if start < stop and (stop - start >= window // 4 or stop == self.content.size):
+        if start < stop and (stop - start >= window // 2 or stop == self.content.size):
             self._horizon = stop
             self._objects.local.background.submit(self._prefetch, start, stop)
 

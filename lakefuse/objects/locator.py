@@ -8,12 +8,12 @@ from lakefuse.errors import ContentCollected, Corrupt
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.index import Index
 from lakefuse.objects.packs import Kind, Pack, PackList, Placed, decode_index
-from lakefuse.objects.segments import Segments
+from lakefuse.objects.segments import Segments, deserve_a_segment
 from lakefuse.storage.base import MissingKey, Storage
 
 _SMALL_PACK = 256 << 10
 """Up to this size, the whole pack costs no more to fetch than its index."""
-_BATCH = 16
+_BATCH = 24
 
 
 class Location(NamedTuple):
@@ -81,7 +81,7 @@ class Locator:
 
     def _likely(self, object_id: bytes, kind: Kind) -> Iterator[list[Pack]]:
         recorded = self.packs.recorded
-        if len(recorded) <= _BATCH:
+        if not deserve_a_segment(recorded):
             yield self._live(kind)
             return
         yield self._live(kind, self.segments.covered())

@@ -34,6 +34,10 @@ class Segment(NamedTuple):
         return f"{self.first:010d}-{self.end:010d}-{self.bits:02d}"
 
 
+def deserve_a_segment(packs: list[Pack]) -> bool:
+    return len(packs) >= _TAIL_PACKS or sum(pack.count for pack in packs) >= _TAIL_OBJECTS
+
+
 def _bucket_of(record: bytes, bits: int) -> int:
     return int.from_bytes(record[:4], "big") >> (32 - bits)
 
@@ -107,10 +111,7 @@ class Segments:
         self._chain = [*chain, segment]
 
     def _is_due(self, packs: list[Pack]) -> bool:
-        def is_long(tail: list[Pack]) -> bool:
-            return len(tail) >= _TAIL_PACKS or sum(pack.count for pack in tail) >= _TAIL_OBJECTS
-
-        return is_long(packs) and is_long(packs[self.covered() :])
+        return deserve_a_segment(packs) and deserve_a_segment(packs[self.covered() :])
 
     def _read_whole(self, segment: Segment) -> Iterator[bytes]:
         data = self._storage.get(self._prefix + segment.name)

@@ -69,7 +69,7 @@ class Local:
         self.decoded = Decoded(_DECODED_LIMIT)
         self.ahead = Decoded(_AHEAD_LIMIT)
         """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
-        self.requests = ThreadPoolExecutor(16, "request")
+        self.requests = ThreadPoolExecutor(24, "request")
         """For single requests to the store. Its tasks never wait for other tasks."""
         self.background = ThreadPoolExecutor(4, "background")
         self.outside = Outside(self.cache, self.requests)
