@@ -6,13 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.declare import command
 from lakefuse.cli.output import print_json, say
 from lakefuse.errors import InvalidValue, MountError
 
 if TYPE_CHECKING:
     from lakefuse.lake.options import Options
     from lakefuse.mount.background import Attached
+
+
+class _UntouchedPath(click.Path):
+    """Click would `stat` it, and so wait for ever on a mount that hangs."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value
+
+
+PATH = _UntouchedPath()
 
 
 def _size(_: click.Context, __: click.Parameter, text: str) -> int:
@@ -80,6 +90,9 @@ def mount(
     options = Options(
         store, point, None if state is None else _real(state), allow_sources=sources, **settings
     )
+    for text in (store, str(point), str(options.state_directory)):
+        if text.encode(errors="replace").decode() != text:
+            raise MountError(f"the path {text!a} is not UTF-8", hint="rename it, or choose another")
     mountpoint.require_fuse()
     covered = mountpoint.prepare(point, last_holder(options.state_directory))
     _require_apart(options, point)

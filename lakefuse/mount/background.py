@@ -95,6 +95,7 @@ def _become_daemon(serve: Callable[[Attached], None], pipe: int) -> NoReturn:
             os.dup2(null, stream)
         os.closerange(3, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
+        sys.stderr = sys.stderr or open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         parent = _Detached(pipe)
         try:
             serve(parent)

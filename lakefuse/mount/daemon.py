@@ -29,7 +29,7 @@ from lakefuse.mount.background import Attached
 from lakefuse.mount.desk import Desk
 from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
-from lakefuse.mount.liveness import DEVICE
+from lakefuse.mount.liveness import DEVICE, Connection
 from lakefuse.mount.notify import notify
 
 log = logging.getLogger(__name__)
@@ -61,10 +61,11 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         routine.every(0.5, "showing repos", handlers.show_repos)
         running.callback(routine.stop)
         running.callback(_await_calls, desk)
-        running.callback(pyfuse3.close)
+        running.callback(_close, Connection.at(options.mountpoint))
         running.callback(desk.kernel.close)
         with never_waiting():
             trio.run(_answer_requests, desk, initialised, parent, stop)
+        stop.ignore_signals()
     log.info("unmounted %s", options.mountpoint)
 
 
@@ -81,6 +82,11 @@ class _Stop:
 
     def _note(self, *_: object) -> None:
         self.was_signalled = True
+
+    def ignore_signals(self) -> None:
+        """Python takes its handlers away as it exits, and a second SIGTERM would then look like a crash."""
+        for number in self.signals:
+            signal.signal(number, signal.SIG_IGN)
 
     def begin(self) -> None:
         if not self._has_begun:
@@ -127,6 +133,8 @@ def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
             hint = "you need write permission on it, and a container needs --cap-add SYS_ADMIN"
             if "user_allow_other" in reason:
                 hint = "as root, add the line user_allow_other to /etc/fuse.conf"
+            elif "username" in reason:
+                hint = "fusermount3 needs an entry for this user in /etc/passwd"
             raise MountError(f"cannot mount on {path}: {reason}", hint=hint) from None
         finally:
             os.dup2(stderr, 2)
@@ -135,6 +143,14 @@ def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
         with suppress(OSError):
             if os.readlink(f"/proc/self/fd/{fd}") == DEVICE:
                 dispatch.take_requests_directly(int(fd))
+
+
+def _close(connection: Connection) -> None:
+    """Unmounting goes by path, and after a lazy unmount that path may lead to another mount."""
+    is_ours = False
+    with suppress(MountError, OSError):
+        is_ours = Connection.at(connection.path) == connection
+    pyfuse3.close(unmount=is_ours)
 
 
 async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached, stop: _Stop) -> None:

@@ -1,0 +1,19 @@
+import random
+
+import pytest
+
+from tests.support.rigs import launcher, rigs, small_disk
+
+__all__ = ["launcher", "rigs"]
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with small_disk(tmp_path, 24) as made:
+        yield made
+
+
+@pytest.fixture
+def noise():
+    """`noise(size)` gives bytes that neither compress nor repeat."""
+    return random.Random(3).randbytes

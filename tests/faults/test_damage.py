@@ -1,0 +1,135 @@
+"""Flipped bits, and the cache's limit."""
+
+import errno
+import os
+import random
+import shutil
+
+import pytest
+
+from tests.support.mounts import Repo
+from tests.support.rigs import fails_with
+
+ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
+
+
+def flip(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), offset)
+
+
+@pytest.fixture
+def filled(rigs, noise):
+    """An unmounted lake with a warm cache, and its files."""
+    files = {"big": noise(900_000), "text": b"1,2,3\n" * 50_000, "d/small": noise(2000), "d/tiny": b"x"}
+    mount = rigs()
+    mount.repo().commit_files("main", {"big": files["big"]})
+    mount.repo().commit_files("main", files)
+    mount.unmount()
+    return mount, files
+
+
+def readable(mount, files):
+    """The files that can be read. Each must be right, and each of the others must give EIO."""
+    found = set()
+    for name, content in files.items():
+        try:
+            assert (mount / "hr/@main" / name).read_bytes() == content
+            found.add(name)
+        except OSError as error:
+            assert error.errno == errno.EIO, error
+    return found
+
+
+def test_a_flipped_bit_in_any_stored_object_is_never_served(filled):
+    mount, files = filled
+    chance, refusals = random.Random(1), 0
+    stored = sorted(path for path in mount.store.rglob("*") if path.is_file() and path.suffix != ".json")
+    for path in stored * (ROUNDS // 4):
+        place = chance.randrange(path.stat().st_size), chance.randrange(8)
+        flip(path, *place)
+        shutil.rmtree(mount.state)
+        status, said = mount.try_start()
+        if status:
+            assert "journal entry" in said
+        else:
+            mount.pid = mount.call("daemon")["pid"]
+            refusals += readable(mount, files) != set(files)
+            flip(path, *place)
+            assert readable(mount, files) == set(files), f"{path} was restored"
+            mount.kill()
+        if status:
+            flip(path, *place)
+    assert refusals >= 6
+
+
+def test_a_lost_pack_gives_eio_and_spares_other_files(filled):
+    mount, files = filled
+    max(mount.store.glob("repos/*/packs/*"), key=lambda path: path.stat().st_size).unlink()
+    mount.remount(empty_state=True)
+    assert readable(mount, files) == set(files) - {"big"}
+    with open(mount / "hr/@main/big", "ab") as file:
+        file.write(b"more")
+    with fails_with(errno.EIO):
+        mount.repo().commit("main")
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
+def test_a_damaged_cache_is_fetched_again(filled, harm):
+    mount, files = filled
+    mount.start()
+    cached = list((mount.state / "cache").iterdir())
+    assert len(cached) >= 4
+    for path in cached:
+        size = path.stat().st_size
+        if harm == "flip":
+            for offset in range(20, size, max(size // 20, 20)):
+                flip(path, offset)
+        else:
+            path.unlink() if harm == "remove" else os.truncate(path, size // 2)
+    assert mount.repo().files() == files
+    assert harm != "flip" or "the cached copy of object" in mount.log
+
+
+@pytest.mark.parametrize("field", ["key", "pack", "offset", "length", "pages"])
+def test_a_damaged_index_is_rebuilt(filled, noise, field):
+    mount, files = filled
+    index = mount.state / "index/data.mdb"
+    data = index.read_bytes()
+    if field == "pages":
+        index.write_bytes(data[:8192] + bytes(len(data) - 8192))
+    # A row is 24 bytes of an object's id, its pack's id, an offset and a length.
+    elif shift := {"key": -1, "pack": 1, "offset": 19, "length": 23}[field]:
+        for pack in mount.store.glob("repos/*/packs/*"):
+            at = -1
+            while (at := data.find(bytes.fromhex(pack.name), at + 1)) >= 0:
+                if data[at - 32 : at - 24].startswith(b"\x18\0\0\0"):
+                    flip(index, at + shift)
+    assert index.read_bytes() != data
+    repo = mount.start().repo()
+    assert repo.files() == files
+    repo.commit_files("main", more := {"copy": files["big"] + noise(10)})
+    assert mount.remount(empty_state=True).repo().files() == files | more
+
+
+def test_the_cache_keeps_to_its_size(rigs, noise):
+    def used(mount):
+        return sum(entry.stat().st_blocks * 512 for entry in os.scandir(mount.state / "cache"))
+
+    limit, files = 6 << 20, {f"part-{number}": noise(1 << 20) for number in range(14)}
+    writer = rigs("--cache-size", limit)
+    for name, content in files.items():
+        writer.repo().commit_files("main", {name: content})
+        assert 0 < used(writer) <= limit
+    reader = rigs("--cache-size", limit)
+    for name, content in files.items():
+        assert (reader / "hr/@main" / name).read_bytes() == content
+        assert used(reader) <= limit
+    assert used(reader) > limit // 2
+
+    for smaller in (2 << 20, 0):
+        reader.flags = "--cache-size", smaller
+        assert used(reader.remount()) <= smaller
+        assert Repo(reader / "hr").files() == files
+        assert used(reader) <= smaller

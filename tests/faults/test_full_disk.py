@@ -1,0 +1,100 @@
+import errno
+import os
+
+import pytest
+
+from tests.support.mounts import Repo, eventually
+from tests.support.rigs import fails_with
+
+
+def fill_through(path, noise):
+    """Append until the mount refuses. Returns the bytes that it accepted."""
+    accepted = b""
+    with open(path, "wb", buffering=0) as file, fails_with(errno.ENOSPC):
+        while True:
+            block = noise(1 << 17)
+            accepted += block[: file.write(block)]
+    return accepted
+
+
+def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, rigs, noise):
+    mount = rigs(state=disk / "state")
+    repo = mount.repo()
+    repo.commit_files("main", committed := {"committed": noise(3 << 20)})
+    accepted = fill_through(repo / "@main/big", noise)
+    assert len(accepted) > 10 << 20
+    assert repo.files() == committed | {"big": accepted}
+    assert mount.call("stats")["cache"]["bytes"] < 1 << 20, "the cache makes way for the only copy"
+
+    (repo / "@main/big").unlink()
+    repo.write("main", later := {"later": noise(5 << 20)})
+    repo.commit("main")
+    assert Repo(rigs() / "hr").files() == committed | later
+
+
+def test_a_commit_is_a_way_out_of_a_full_disk(disk, rigs, noise):
+    repo = rigs(state=disk / "state").repo()
+    accepted = fill_through(repo / "@main/big", noise)
+    disk.fill()
+    repo.commit("main")
+    repo.write("main", later := {"later": noise(5 << 20)})
+    assert repo.files() == {"big": accepted} | later
+
+
+@pytest.mark.parametrize("ending", ["unmount", "kill"])
+def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, rigs, noise, ending):
+    mount = rigs(state=disk / "state")
+    repo = mount.repo()
+    repo.write("main", files := {f"small-{number}": noise(100) for number in range(300)})
+    files["big"] = fill_through(repo / "@main/big", noise)
+    disk.fill()
+    for number in range(3):
+        getattr(mount, ending)()
+        disk.fill()
+        mount.start()
+        assert repo.files() == files
+        repo.write("main", {f"small-{number}": None})
+        del files[f"small-{number}"]
+
+    repo.write("main", {"big": None})
+    repo.write("main", later := {"big": noise(1 << 20)})
+    mount.kill()
+    assert mount.start().repo().files() == files | later
+
+
+def test_names_that_are_refused_leave_no_trace(disk, rigs):
+    mount = rigs(state=disk / "state")
+    repo = mount.repo()
+    repo.head()
+    ballast, made = disk.fill(), []
+    with fails_with(errno.ENOSPC):
+        while True:
+            (repo / "@main" / (name := f"{len(made):0250}")).symlink_to("x" * 3000)
+            made.append(name)
+    assert sorted(os.listdir(repo / "@main")) == made
+    (repo / "@main" / made.pop()).unlink()
+
+    ballast.unlink()
+    (repo / "@main/z").mkdir()
+    eventually(lambda: repo.status())
+    mount.kill()
+    mount.start()
+    assert sorted(os.listdir(repo / "@main")) == [*made, "z"]
+
+
+def test_a_full_store_refuses_the_commit_and_keeps_what_is_staged(disk, rigs, noise):
+    mount = rigs(store=disk / "store")
+    repo = mount.repo()
+    repo.write("main", files := {"a": noise(1 << 20)})
+    head, ballast = repo.head(), disk.fill()
+    with fails_with(errno.ENOSPC):
+        repo.commit("main")
+    assert f"the disk that holds {disk / 'store'} is full" in repo.query("main", "result")["message"]
+    with fails_with(errno.ENOSPC):
+        (repo / "@work").mkdir()
+    mount.remount()
+    assert (repo.head(), repo.files()) == (head, files)
+
+    ballast.unlink()
+    repo.commit("main")
+    assert Repo(rigs(store=disk / "store") / "hr").files() == files
