@@ -4,10 +4,8 @@ import json
 import os
 import socket
 import tempfile
-import threading
 from contextlib import nullcontext
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -233,29 +231,6 @@ def test_a_process_left_in_the_background_does_not_hold_up_a_pass(propose):
 @pytest.mark.parametrize("kind", ['command = "true"', 'url = "http://127.0.0.1/"'])
 def test_a_hook_refuses_where_hooks_are_not_allowed(propose, kind):
     assert "this mount runs none" in refusal(kind, propose({}), allow_hooks=False)
-
-
-@pytest.fixture
-def service():
-    """Answers with the status that the path names, or drips for ever at /slow."""
-    received, done = [], threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            while self.path == "/slow" and not done.wait(0.05):
-                self.wfile.write(b"H")
-            if not done.is_set():
-                self.send_response(int(self.path[1:]))
-                self.send_header("Location", "/200")
-                self.end_headers()
-                self.wfile.write(b"too many rows\x1b[2J")
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}", received
-        done.set()
-        server.shutdown()
 
 
 def test_a_url_is_posted_the_proposal(propose, service):

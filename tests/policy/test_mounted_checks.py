@@ -3,9 +3,7 @@
 import errno
 import json
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -31,31 +29,6 @@ def passed(repo, ref="main"):
 @pytest.fixture
 def hooked(mounts):
     return mounts("--allow-hooks", env={"AWS_SECRET_ACCESS_KEY": "hush", "LAKEFUSE_ETHEREUM_KEY": "hush"})
-
-
-@pytest.fixture
-def service():
-    """Answers with `service.answer`, or not at all if that is None, and keeps what it was sent."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            if server.answer is None:
-                server.ending.wait()
-                return
-            self.send_response(server.answer[0])
-            self.end_headers()
-            self.wfile.write(server.answer[1])
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.ending = [], threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.ending.set()
-        server.shutdown()
 
 
 def test_table_checks_name_the_check_the_file_and_the_column_or_rows(mount, repo, configure):
@@ -141,19 +114,17 @@ def test_checks_run_again_when_the_branch_moves(mounts, hooked, configure, tmp_p
 
 def test_a_url_gets_a_json_post_and_its_status_decides(hooked, configure, service):
     repo = hooked.repo()
-    url = f"http://127.0.0.1:{service.server_port}/review"
-    configure(hooked, f'[[check]]\npaths = "*.csv"\nurl = "{url}"')
+    url, received = service
+    configure(hooked, f'[[check]]\npaths = "*.csv"\nurl = "{url}/422"')
     repo.write("main", {"a.csv": "1", "notes": "1"})
-    service.answer = 422, b"a.csv is too short"
-    assert refusal(repo, "main", "commit", "Add").endswith("answered 422: a.csv is too short")
-    service.answer = 200, b""
+    assert "answered 422: too many rows" in refusal(repo, "main", "commit", "Add")
+    configure(hooked, f'[[check]]\npaths = "*.csv"\nurl = "{url}/200"')
     repo.commit("main", "Add")
-    sent = service.received[-1]
+    sent = received[-1]
     assert [sent[key] for key in ("action", "repo", "branch", "message")] == ["commit", "hr", "main", "Add"]
     assert sent["changes"] == [{"path": "a.csv", "change": "added"}]
 
-    configure(hooked, f'[[check]]\nurl = "{url}"\ntimeout = "0.3s"')
-    service.answer = None
+    configure(hooked, f'[[check]]\nurl = "{url}/slow"\ntimeout = "0.3s"')
     assert "timed out" in refusal(repo, "main", "commit", {"message": "Again", "allow_empty": True})
 
 
