@@ -87,7 +87,8 @@ def test_a_service_reports_restarts_and_stops_cleanly(service, tmp_path, unit):
         with fails_with(errno.ENOTCONN):
             still_open.write(b"3")
     assert process.returncode == 0 and os.listdir(point) == []
-    log = process.stderr.read().splitlines()
+    recovery, *log = process.stderr.read().splitlines()
+    assert recovery.startswith("INFO rebuilding the index")
     assert log == [f"INFO mounted {tmp_path}/store on {point}", f"INFO unmounted {point}"]
 
     process, listener = service(unit, str(tmp_path / "notify again"))
