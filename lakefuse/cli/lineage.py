@@ -1,6 +1,8 @@
 """Commands for a dataset's family tree, and for proof that nobody changed it."""
 
+import signal
 import sys
+import traceback
 from typing import TYPE_CHECKING
 
 import click
@@ -115,7 +117,11 @@ def verify(
             found = integrity.verify(dataset, address, strict=strict, progress=progress)
     except InvalidValue as error:
         raise click.UsageError(show_text(str(error))) from None
-    except (LakeError, OSError) as error:
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        if not isinstance(error, LakeError | OSError):
+            traceback.print_exc()
         found = could_not_check(address or "", error)
     if as_json:
         print_json(msgspec.to_builtins(found))

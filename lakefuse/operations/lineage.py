@@ -13,10 +13,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from lakefuse.errors import ContentCollected, Corrupt, NotFound, StoreError
-from lakefuse.history import graph
 from lakefuse.history.repo import Repo
 from lakefuse.lineage.family.canonical import canonical
-from lakefuse.lineage.family.content_check import ContentCheck
 from lakefuse.lineage.family.descriptions import Descriptions
 from lakefuse.lineage.family.examination import examine
 from lakefuse.lineage.family.listing import DescribedVersion, Lineage
@@ -27,6 +25,7 @@ from lakefuse.names import path_to_json, show_path
 from lakefuse.operations.call import Call
 from lakefuse.operations.lineage_sight import Sight
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.upkeep.presence import is_collected
 
 _examining = threading.Lock()
 
@@ -112,20 +111,11 @@ def versions(call: Call, arguments: VersionsArguments) -> Commits:
             raise NotFound(f"{name} has no version {label!r}", hint=hint)
         if member.entry is None:
             raise NotFound(f"version {member.version.label} of {name} is its deletion", hint="choose another")
-        _require_content(call, member)
+        # Through the mount, collected content is a bare I/O error.
+        if is_collected(call.repo, None, member.entry):
+            raise ContentCollected(f"the content of version {member.version.label} of {name} was collected")
         commits.append(member.commit.hex)
     return Commits(commits)
-
-
-def _require_content(call: Call, member: Member) -> None:
-    """Through the mount, collected content is a bare I/O error."""
-    state = call.repo.state
-    if state.packs.removed and member.commit not in graph.walk(ref.head for ref in list(state.refs.values())):
-        try:
-            ContentCheck(call.repo.objects, call.progress).locate(member.entry)
-        except ContentCollected:
-            version = f"version {member.version.label} of {show_path(call.path)}"
-            raise ContentCollected(f"the content of {version} was collected") from None
 
 
 class Canonical(msgspec.Struct):

@@ -10,11 +10,12 @@ from typing import Literal
 import msgspec
 
 from lakefuse.errors import InvalidValue, LakeError, NotFound
+from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.lineage.anchors.anchoring import Tampered, anchor_dataset
 from lakefuse.lineage.anchors.base import Anchor
 from lakefuse.lineage.family.model import Evidence
-from lakefuse.lineage.family.tracing import Family, family_tree
+from lakefuse.lineage.family.tracing import Family, Member, family_tree
 from lakefuse.names import check_name, path_to_json, show_text, split_path
 
 log = logging.getLogger(__name__)
@@ -94,23 +95,26 @@ class _Watch:
             self._pause = POLL_SECONDS
 
     def _anchor_if_changed(self) -> None:
-        tree = self._evidence().tree
-        if not tree.versions:
+        repo = self._store.repo(self._repo)
+        count = len(self._members(repo))
+        if not count:
             raise NotFound("no version")
-        if self._anchored != (tree.repo_id, len(tree.versions)):
-            receipt = anchor_dataset(
-                self._anchor, tree.repo, tree.path, self._evidence, only_new_versions=True
-            )
-            self._anchored = tree.repo_id, receipt.anchored_versions
+        if self._anchored != (repo.id, count):
+            path = path_to_json(self._path)
+            receipt = anchor_dataset(self._anchor, self._repo, path, self._evidence, only_new_versions=True)
+            self._anchored = repo.id, receipt.anchored_versions
         self.progress = Progress("anchored", self._anchored[1])
+
+    def _members(self, repo: Repo) -> list[Member]:
+        if repo.id not in self._families:
+            self._families = {repo.id: Family(repo.objects, self._path)}
+        return self._families[repo.id].catch_up(repo.state.order)
 
     def _evidence(self) -> Evidence:
         """What this mount has seen, each entry checked as it came. Reading it all again would add nothing."""
         repo = self._store.repo(self._repo)
         repo.refresh()
-        if repo.id not in self._families:
-            self._families = {repo.id: Family(repo.objects, self._path)}
-        members = self._families[repo.id].catch_up(repo.state.order)
+        members = self._members(repo)
         journal = tuple(digest.hex() for digest in repo.journal.hashes())
         return Evidence(
             self._store.storage.url, family_tree(repo.name, repo.id, self._path, members), journal

@@ -1,8 +1,10 @@
 """Whether the store holds the content of a dataset's versions, going through each shared part once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from lakefuse.errors import ContentCollected
+from lakefuse.errors import Corrupt
+from lakefuse.lineage.family.model import Damage
+from lakefuse.lineage.family.tracing import Member
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.model import Content, Entry, Tree
@@ -18,62 +20,57 @@ class ContentCheck:
     """Reads objects, which checks them against their ids. Imported files are not in the store."""
 
     def __init__(self, objects: Objects, progress: Progress) -> None:
+        self._current: Member | None = None
         self._objects = objects
         self._progress = progress
         self._bytes = 0
-        self.met_collected = False
-        self._walked: set[object] = set()
-        self._chunks: set[bytes] = set()
+        self._sound: set[bytes] = set()
 
-    def check(self, entry: Entry | None, may_be_collected: bool) -> None:
-        batch: list[Piece] = []
-        size = 0
-        for piece in self._new_pieces(entry):
-            batch.append(piece)
-            size += piece.end - piece.start + 4096
-            if size >= BATCH_BYTES:
-                self._read(batch, may_be_collected)
-                batch, size = [], 0
-        self._read(batch, may_be_collected)
+    def check(self, members: Sequence[Member], is_wanted: Callable[[bytes], bool]) -> Damage | None:
+        """Read the wanted chunks of these versions. One that was collected raises `ContentCollected`."""
+        walked: set[object] = set()
+        for member in members:
+            self._current = member
+            batch: dict[bytes, int] = {}
+            size = 0
+            try:
+                for piece in self._pieces(member.entry, walked):
+                    if piece.id not in self._sound and is_wanted(piece.id):
+                        batch[piece.id] = piece.end - piece.start
+                        size += piece.end - piece.start + 4096
+                    if size >= BATCH_BYTES:
+                        self._read(batch)
+                        batch, size = {}, 0
+                self._read(batch)
+            except Corrupt as error:
+                return self.damage(error.message)
+        return None
 
-    def locate(self, entry: Entry | None) -> None:
-        """Raise what reading would for a chunk that is gone, but read none."""
-        for piece in self._new_pieces(entry):
-            self._objects.locator.find(piece.id, Kind.DATA)
+    def damage(self, cause: str) -> Damage:
+        """To the version that was read last."""
+        assert self._current is not None
+        label = self._current.version.label
+        return Damage(f"the content of version {label} is damaged: {cause}", label)
 
-    def _new_pieces(self, entry: Entry | None) -> Iterator[Piece]:
+    def _pieces(self, entry: Entry | None, walked: set[object]) -> Iterator[Piece]:
         waiting = [entry.data] if entry else []
         while waiting:
             data = waiting.pop()
-            if data in self._walked:
+            if data in walked:
                 continue
-            self._walked.add(data)
+            walked.add(data)
             if isinstance(data, Tree):
                 node = trees.load_node(self._objects, data)
                 waiting += reversed(
                     [*(one.data for one in node.entries), *(one.tree for one in node.children)]
                 )
             elif isinstance(data, Content):
-                for piece in pieces(self._objects, data):
-                    if piece.id not in self._chunks:
-                        self._chunks.add(piece.id)
-                        yield piece
+                yield from pieces(self._objects, data)
 
-    def _read(self, batch: list[Piece], may_be_collected: bool) -> None:
-        def is_gone(piece: Piece) -> bool:
-            # A failed read asks the store again, so skip the chunks that the index knows are collected.
-            return may_be_collected and bool(self._objects.locator.known(piece.id, Kind.COLLECTED))
-
+    def _read(self, sizes: dict[bytes, int]) -> None:
         self._progress("checking bytes", self._bytes, None)
-        self._bytes += sum(piece.end - piece.start for piece in batch)
-        self._objects.prefetch(piece.id for piece in batch if not is_gone(piece))
-        for piece in batch:
-            try:
-                if is_gone(piece):
-                    self.met_collected = True
-                else:
-                    self._objects.read(piece.id, Kind.DATA, neighbours=False)
-            except ContentCollected:
-                if not may_be_collected:
-                    raise
-                self.met_collected = True
+        self._objects.prefetch(sizes)
+        for chunk, size in sizes.items():
+            self._objects.read(chunk, Kind.DATA, neighbours=False)
+            self._sound.add(chunk)
+            self._bytes += size

@@ -1,12 +1,14 @@
 """A dataset's family tree read from the store itself, trusting nothing that this machine remembers."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lakefuse.errors import ContentCollected, Corrupt
-from lakefuse.history import events, graph
+from lakefuse.history import graph
 from lakefuse.history.diff import diff
 from lakefuse.history.events import JournalEntry
 from lakefuse.history.journal import Journal, decode_entry
@@ -18,6 +20,7 @@ from lakefuse.lineage.family.model import Damage, Evidence
 from lakefuse.lineage.family.tracing import Family, Member, family_tree
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
+from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.store import Local, Objects
 from lakefuse.storage.base import MissingKey, Storage
 
@@ -84,10 +87,18 @@ class _CheckedJournal:
         self.hashes.append(stored[:32])
 
 
+class _Collection(NamedTuple):
+    """The packs that list what one entry removed, and the repo as it stood then."""
+
+    packs: list[Pack]
+    heads: list[Recorded]
+    commits: int
+
+
 class _Examination:
     def __init__(self, storage: Storage, prefix: str, local: Local, path: bytes) -> None:
         self._state = RepoState()
-        self._collections: list[int] = []
+        self._collections: list[_Collection] = []
         self._journal = _CheckedJournal(storage, prefix, local, self._apply)
         # The state goes on following the journal, in case a collector moves objects while we read.
         self._objects = Objects(storage, prefix, self._state.packs, local, self._journal.catch_up)
@@ -97,9 +108,11 @@ class _Examination:
         self.family = Family(self._objects, path)
 
     def _apply(self, entry: JournalEntry) -> None:
-        self._state.apply(entry)
-        if any(isinstance(event, events.PacksRemoved) for event in entry.events):
-            self._collections.append(entry.time_ns)
+        state, known = self._state, len(self._state.packs.recorded)
+        state.apply(entry)
+        if packs := [pack for pack in state.packs.recorded[known:] if pack.kind is Kind.COLLECTED]:
+            heads = [ref.head for ref in state.refs.values()]
+            self._collections.append(_Collection(packs, heads, len(state.order)))
 
     def run(self, read_content: bool, progress: Progress) -> Damage | None:
         fault = self._journal.fault or (
@@ -131,35 +144,32 @@ class _Examination:
 
     def _check_content(self, progress: Progress) -> Damage | None:
         content = ContentCheck(self._objects, progress)
-        collectable = self._collectable()
-        # Versions share chunks, each of which is read once, so those that may lack none go first.
-        for member in sorted(self.family.members, key=lambda member: member.commit in collectable):
+        with suppress(ContentCollected):
+            return content.check(self.family.members, lambda _: True)
+        self.met_collected = True
+        while True:
+            known = len(self._collections)
             try:
-                content.check(member.entry, may_be_collected=member.commit in collectable)
-            except Corrupt as error:
-                return _damage_to(member, error.message)
+                return self._check_around_collections(content)
             except ContentCollected:
-                if member.commit not in self._collectable():
-                    return _damage_to(member, "it is marked as collected, though a ref has always reached it")
-        self.met_collected = content.met_collected
-        return None
+                # Unless a collector is at work, and this is news.
+                if len(self._collections) == known:
+                    return content.damage("it is marked as collected, though a ref reached it at the time")
 
-    def _collectable(self) -> set[Recorded]:
-        """The commits that no ref reached at the time of some collection, and later ones built on those."""
-        found: set[Recorded] = set()
-        for time_ns in self._collections:
-            latest = (
-                next((head for at, head in reversed(moves) if at <= time_ns), None)
-                for moves in self._state.moves.values()
-            )
-            reached = set(graph.walk(head for head in latest if head))
-            found.update(c for c in self._commits if c.commit.time_ns <= time_ns and c not in reached)
-        for commit in self._commits:
-            if not found.isdisjoint(commit.parents):
-                found.add(commit)
-        return found
-
-
-def _damage_to(member: Member, cause: str) -> Damage:
-    label = member.version.label
-    return Damage(f"the content of version {label} is damaged: {cause}", label)
+    def _check_around_collections(self, content: ContentCheck) -> Damage | None:
+        """A chunk's last removal excuses it only in the versions that existed then, and no ref reached."""
+        members = self.family.members
+        removed: set[bytes] = set()
+        needed_by: defaultdict[tuple[Member, ...], set[bytes]] = defaultdict(set)
+        for packs, heads, commits in self._collections[::-1]:
+            reached = set(graph.walk(heads))
+            kept = tuple(one for one in members if one.commit in reached or one.commit.number > commits)
+            for pack in packs:
+                with suppress(Corrupt, MissingKey):  # What it listed then shows as missing.
+                    chunks = {placed.id for placed in self._objects.locator.contents(pack)} - removed
+                    needed_by[kept] |= chunks
+                    removed |= chunks
+        damage = content.check(members, lambda chunk: chunk not in removed)
+        for kept, chunks in needed_by.items():
+            damage = damage or content.check(kept, chunks.__contains__)
+        return damage

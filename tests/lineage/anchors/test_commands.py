@@ -1,8 +1,13 @@
 """`anchor`, `verify` and `--auto-anchor` on real mounts."""
 
 import os
+from functools import partial
+
+import pytest
+from click.testing import CliRunner
 
 from lakefuse import client, integrity
+from lakefuse.cli.lineage import anchor, verify
 from tests.support import forgery
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import eventually
@@ -32,6 +37,15 @@ def test_verdicts_and_exit_statuses(repo, tmp_path):
     assert status(path, "--with", "anchors.jsonl") == 2
 
 
+@pytest.mark.parametrize(("failure", "expected"), [(KeyboardInterrupt, 130), (MemoryError, 4)])
+def test_no_failure_of_its_own_passes_for_tampering(monkeypatch, tmp_path, failure, expected):
+    def fail(*_, **__):
+        raise failure
+
+    monkeypatch.setattr(integrity, "verify", fail)
+    assert CliRunner().invoke(verify, ["hr", "--store", str(tmp_path)]).exit_code == expected
+
+
 def test_anchor_must_lie_outside(mount, repo):
     repo.commit_files("main", {"a": "1"})
     for file, words in ((mount.store / "anchors", "inside the store"), (repo / "@main/anchors", "in a lake")):
@@ -43,11 +57,13 @@ def test_on_a_chain(mount, repo, chain, deployer):
     path = repo / "@main/a.csv"
     for message in ("First", "Second"):
         repo.commit_files("main", {"a.csv": message}, message)
-    address = lakefuse("anchor", "--deploy", chain.url).stdout.strip()
+    # In this process, since importing web3 takes seconds.
+    run = partial(CliRunner().invoke, anchor)
+    address = run(["--deploy", chain.url]).stdout.strip()
     colleague = chain.funded_account()
     theirs = {"LAKEFUSE_ETHEREUM_KEY": colleague.key.hex(), "LAKEFUSE_ANCHOR": address}
-    assert "has not allowed this account" in lakefuse("anchor", path, env=theirs, check=False).stderr
-    lakefuse("anchor", "--allow", colleague.address, "--to", address)
+    assert "has not allowed this account" in run([str(path)], env=theirs).stderr
+    assert run(["--allow", colleague.address, "--to", address]).exit_code == 0
     lakefuse("anchor", path, env=theirs)
     place = client.locate(path)
     assert integrity.verify(place, address).verdict == "verified"
@@ -70,10 +86,11 @@ def is_anchored(path, address):
     return integrity.verify(client.locate(path), address, strict=True).verdict == "verified"
 
 
-def test_auto_anchor_retries_and_never_blocks_a_commit(mounts, tmp_path):
+def test_auto_anchor_retries_and_never_blocks_a_commit(mounts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A relative address counts from where `mount` ran, which the daemon leaves.
     disk = tmp_path / "disk"
-    address = f"file:{disk}/anchors.jsonl"
-    mount = mounts("--auto-anchor", "hr/a.csv", "--auto-anchor", "hr/d", env={"LAKEFUSE_ANCHOR": address})
+    address, relative = f"file:{disk}/anchors.jsonl", {"LAKEFUSE_ANCHOR": "file:disk/anchors.jsonl"}
+    mount = mounts("--auto-anchor", "hr/a.csv", "--auto-anchor", "hr/d", env=relative)
     repo = mount.repo()
     repo.commit_files("work", {"a.csv": "1", "d/b": "1"})
     eventually(lambda: "could not anchor hr/d" in mount.log)

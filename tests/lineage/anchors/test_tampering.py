@@ -7,13 +7,14 @@ import msgspec
 import pytest
 
 from lakefuse import client, integrity
-from lakefuse.errors import ContentCollected
 from lakefuse.history import events
 from lakefuse.history.store import Store
 from lakefuse.objects.packs import Kind
 from lakefuse.storage import open_storage
+from lakefuse.upkeep import collection
 from tests.support import forgery
 from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.machines import Machine
 from tests.support.mounts import Mounts
 
 NOISE = random.Random(1).randbytes(600_000)
@@ -60,14 +61,15 @@ def edit_content(store):
     forgery.replace_bytes(packs(store), NOISE[300_000:300_008], b"12345678")
 
 
-def pack_of_second(store):
-    return next(pack for pack in packs(store) if NOISE[300_000:300_008] in pack.read_bytes())
+def pack_holding(store, data=NOISE[300_000:300_008]):
+    """By default, part of the second version."""
+    return next(pack for pack in packs(store) if data in pack.read_bytes())
 
 
-def pass_off_as_collected(store):
+def pass_off_as_collected(store, *data):
     with Store(open_storage(store), store.parent / "scratch") as opened:
         repo = opened.repo("hr")
-        pack = repo.state.packs.live[bytes.fromhex(pack_of_second(store).name)]
+        pack = repo.state.packs.live[bytes.fromhex(pack_holding(store, *data).name)]
         with repo.writer() as writer:
             for placed in repo.objects.locator.contents(pack):
                 writer.put_stored(Kind.COLLECTED, placed.id, b"")
@@ -79,7 +81,7 @@ TAMPERING = {
     "author": lambda store: forgery.replace_bytes(forgery.slots(store), b"author1", b"mallory"),
     "message": lambda store: forgery.replace_bytes(forgery.slots(store), b"Second", b"Honest"),
     "content": edit_content,
-    "content removed": lambda store: pack_of_second(store).unlink(),
+    "content removed": lambda store: pack_holding(store).unlink(),
     "live content passed off as collected": pass_off_as_collected,
     "entry removed": lambda store: forgery.slot_holding(store, "Second").unlink(),
     "rolled back": lambda store: forgery.roll_back(store, "Second"),
@@ -181,9 +183,9 @@ def test_collecting_a_deleted_branch_is_not_tampering(store, mounts, tmp_path):
     repo.commit_files("trial", {"d/pay.bin": NOISE[:200_000] + secret})
     place = client.locate(repo / "@main/d/pay.bin")
     receipt = integrity.anchor(place, address)
-    lakefuse("branch", "--delete", "--force", repo / "@trial")
+    client.call(client.locate(repo / "@trial"), "delete_branch", {"force": True})
     for _ in range(2):
-        lakefuse("gc", repo, "--grace", "0s")
+        client.call(client.locate(repo), "gc", {"grace": "0"})
     assert not any(secret[-100:] in pack.read_bytes() for pack in packs(store))
 
     report = integrity.verify(place, address, strict=True)
@@ -191,7 +193,26 @@ def test_collecting_a_deleted_branch_is_not_tampering(store, mounts, tmp_path):
     assert "has been collected" in report.message
     last = client.call(place, "lineage")["versions"][-1]
     assert (last["label"], last["branch"]) == ("A.4", "trial")
-    with pytest.raises(ContentCollected, match=r"version A\.4"):
-        client.call(place, "versions", {"labels": ["A.1", "A.4"]})
+    refused = lakefuse("compare", place.location, "--versions", "A.1", "A.4", check=False)
+    assert "the content of version A.4 of d/pay.bin was collected" in refused.stderr
     edit_content(store)
     assert integrity.verify(place, address).first_difference == "A.2"
+
+
+@pytest.mark.parametrize("lost", ["rescued", "later"])
+def test_a_collection_excuses_only_what_no_ref_reached_at_that_time(store, tmp_path, monkeypatch, lost):
+    monkeypatch.setattr(collection, "SETTLE_SECONDS", 0)
+    content = {name: random.Random(name).randbytes(5000) for name in ("gone", "rescued", "later")}
+    one = Machine(str(store), tmp_path / "state")
+    with one.lake:
+        one.commit("trial", {"f": content["gone"]})
+        tip = one.commit("trial", {"f": content["rescued"]})
+        one.commit("main", {"keeps it for now": content["rescued"]})
+        one.delete("trial")
+        one.gc()
+        one.branch("rescued", tip)
+        one.commit("rescued", {"f": content["later"]})
+    assert verify(store, "f").verdict == "not_anchored"
+    pass_off_as_collected(store, content[lost])
+    report = verify(store, "f")
+    assert (report.verdict, report.first_difference) == ("tampered", "A.2" if lost == "rescued" else "A.3")
