@@ -3,6 +3,7 @@
 import msgspec
 
 from lakefuse.lineage.anchors.automatic import Progress
+from lakefuse.lineage.family.remarks import counted
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
@@ -43,7 +44,7 @@ class Stats(msgspec.Struct):
             f"traffic   {format_size(store.bytes_read)} read, {format_size(store.bytes_written)} written",
         ]
         for dataset, progress in self.auto_anchor.items():
-            detail = progress.message or f"{progress.anchored_versions} versions"
+            detail = progress.message or counted(progress.anchored_versions, "version")
             lines.append(f"anchor    {dataset}: {progress.state.replace('_', ' ')}, {detail}")
         return "\n".join(map(show_text, lines))
 

@@ -1,5 +1,6 @@
 """Checking one repo in the store: its journal, checkpoints, packs, trees and provenance."""
 
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -167,8 +168,10 @@ def _check_lake(store: Store, findings: Findings, progress: Progress) -> None:
 def _check_commits(
     history: _History, inventory: Inventory, records: RecordChecks, findings: Findings, progress: Progress
 ) -> None:
-    faults = Faults(inventory, records.record)
-    for number, (commit_id, (commit, sequence)) in enumerate(history.commits.items()):
+    faults, heads = Faults(inventory, records.record), set(history.heads.values())
+    for number, (commit_id, (commit, recorded)) in enumerate(history.commits.items()):
+        # No collection explains a gap in what a branch or tag shows now.
+        sequence = sys.maxsize if commit_id in heads else recorded
         progress("checking commits", number, len(history.commits))
         root = tree_of(commit.root)
         worst = faults.of_tree(root)

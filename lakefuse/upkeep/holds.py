@@ -16,12 +16,12 @@ _HANDOVER_SECONDS = 3600
 
 class _Hold(msgspec.Struct, frozen=True):
     data: tuple[Content | Tree, ...]
-    seconds: int | None
+    seconds: int
 
 
-def hold(*data: Content | Tree, seconds: int | None = _HANDOVER_SECONDS) -> Noted:
-    """An event for the entry that adds the content's packs. With no `seconds`, it is kept for good."""
-    return Noted(_TOPIC, msgspec.msgpack.encode(_Hold(data, seconds)), "")
+def hold(*data: Content | Tree) -> Noted:
+    """An event for the entry that adds the content's packs."""
+    return Noted(_TOPIC, msgspec.msgpack.encode(_Hold(data, _HANDOVER_SECONDS)), "")
 
 
 def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:
@@ -31,5 +31,5 @@ def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:
             note = msgspec.msgpack.decode(body, type=_Hold)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise Corrupt(f"the hold in journal entry {entry.sequence} is malformed: {error}") from None
-        if note.seconds is None or entry.time_ns + note.seconds * 10**9 > since_ns:
+        if entry.time_ns + note.seconds * 10**9 > since_ns:
             yield from note.data

@@ -67,20 +67,16 @@ def test_history_tags_and_both_parents_of_a_merge_stay(world, noise):
     assert world.holding(versions[2]) == []
 
 
-def test_the_grace_runs_from_the_deletion_not_from_the_commit(world, noise, monkeypatch):
-    one, data, real = world.machine(), noise(), time.time_ns
-
-    def days_later(days):
-        monkeypatch.setattr(time, "time_ns", lambda: real() + days * 86400 * 10**9)
-
+def test_the_grace_runs_from_the_deletion_not_from_the_commit(world, noise, later):
+    one, data = world.machine(), noise()
     commit = one.commit("work", {"a": data})
-    days_later(100)
+    later(days=100)
     one.delete("work")
     one.branch("work")
-    days_later(113)
+    later(days=113)
     assert one.run("gc").bytes_freed == 0
     assert world.files(commit) == {"a": data}
-    days_later(115)
+    later(days=115)
     one.run("gc")
     assert world.holding(data) == []
 
@@ -123,16 +119,20 @@ def test_an_abandoned_upload_goes_only_when_it_is_old(world, noise):
     assert bytes.fromhex(key[-32:]) in one.repo().state.packs.removed
 
 
-def test_a_hold_keeps_content_until_it_runs_out(world, noise):
-    one, lasting, brief = world.machine(), noise(), noise()
-    with one.repo().writer() as writer:
-        holds = [
-            hold(write_bytes(writer, lasting), seconds=None),
-            hold(write_bytes(writer, brief), seconds=0),
-        ]
-        one.repo().append("t", lambda _: [events.PacksAdded(tuple(writer.flush())), *holds])
+def stored_and_held(repo, data):
+    with repo.writer() as writer:
+        kept = hold(write_bytes(writer, data))
+        repo.append("t", lambda _: [events.PacksAdded(tuple(writer.flush())), kept])
+
+
+def test_a_hold_keeps_content_for_an_hour(world, noise, later):
+    one, data = world.machine(), noise()
+    stored_and_held(one.repo(), data)
+    later(minutes=55)
+    assert one.gc().bytes_freed == 0
+    later(minutes=61)
     one.gc()
-    assert world.holding(lasting) and not world.holding(brief)
+    assert not world.holding(data)
 
 
 def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise):
@@ -222,9 +222,7 @@ def test_a_repo_that_needs_a_newer_collector_is_refused(world, noise):
 def test_a_repo_that_rmdir_removed_is_collected_too(world, noise):
     one, data = world.machine(), noise()
     repo = one.repo()
-    with repo.writer() as writer:
-        kept = hold(write_bytes(writer, data), seconds=None)
-        repo.append("t", lambda _: [events.PacksAdded(tuple(writer.flush())), kept])
+    stored_and_held(repo, data)
     world.storage.put(f"{repo.prefix}claims/1-1", b"")
     branches.remove_empty_repo(one.lake, repo, one.caller)
     assert one.gc("").ok

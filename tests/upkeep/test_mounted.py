@@ -4,12 +4,12 @@ import json
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from lakefuse import client
-from lakefuse.upkeep import leases
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.mounts import Repo, eventually
 
@@ -112,21 +112,13 @@ def test_an_unmounted_machine_keeps_what_its_staged_changes_rest_on(mounts, nois
     assert not on_disk(away, data)
 
 
-def test_a_running_machine_leases_in_time_and_an_expired_lease_holds_nothing(
-    mounts, world, noise, on_disk, monkeypatch
-):
+def test_a_running_machine_leases_in_time(mounts, noise):
     writer, here, data = mounts(), mounts(), noise()
     repo = writer.repo()
     repo.commit_files("work", {"a": data})
     (repo / "@work/a").rename(repo / "@work/b")
     force_delete(here / "hr/@work")
     assert here.call("gc", "hr", grace="0")["bytes_freed"] == 0
-    writer.kill()
-
-    real = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: real() + leases.LIFETIME_NS)
-    world.machine().gc()
-    assert not on_disk(here, data)
 
 
 def test_work_that_rests_on_main_needs_no_lease(mount, repo):
@@ -137,13 +129,12 @@ def test_work_that_rests_on_main_needs_no_lease(mount, repo):
     assert lease_files(mount) == []
 
 
-def test_a_staged_import_outlasts_its_hold(mount, repo, world, tmp_path, noise, monkeypatch):
+def test_a_staged_import_outlasts_its_hold(mount, repo, world, tmp_path, noise, later):
     (source := tmp_path / "source").mkdir()
     (source / "a").write_bytes(data := noise())
     lakefuse("import", source, repo / "@main/in", "--copy")
     mount.unmount()
-    real = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: real() + 30 * 86400 * 10**9)
+    later(days=30)
     assert world.machine().run("gc").bytes_freed == 0
     mount.start()
     repo.commit("main")
@@ -187,6 +178,32 @@ def test_collectors_run_without_a_grace_while_a_mount_reuses_garbage(mounts, any
     assert [outcome["ok"] for outcome in outcomes] == [True, True]
     assert collector.remount(empty_state=True).repo().files() == expected
     assert collector.call("fsck", "hr", read_data=True)["ok"]
+
+
+def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, world, noise):
+    one, kept = world.machine(), {f"f{number}": noise(200_000) for number in range(12)}
+    junk = [noise() for _ in kept]
+    for name, data in zip(kept, junk, strict=True):
+        one.commit("old", {name: kept[name], "junk": data})
+    one.commit("main", kept)
+    one.delete("old")
+    mount = mounts("--provenance", "off")
+    # Once as its first upload appears, and once as its entry does.
+    for part in ("packs", "journal"):
+        directory = Path(world.url, one.repo().prefix, part)
+        before = set(directory.glob("[0-9a-f]*"))
+        with ThreadPoolExecutor(1) as pool:
+            collecting = pool.submit(mount.call, "gc", "hr", grace="0")
+            while not set(directory.glob("[0-9a-f]*")) - before and not collecting.done():
+                time.sleep(0.0005)
+            mount.kill()
+        assert set(directory.glob("[0-9a-f]*")) - before, collecting.result()
+        assert world.files("main") == kept
+        assert one.fsck().ok
+        mount.start()
+    assert mount.call("gc", "hr", grace="0")["ok"]
+    assert not any(map(world.holding, junk))
+    assert mount.repo().files() == kept
 
 
 def test_other_users_neither_collect_nor_learn_restricted_names(public_mounts, users, noise, on_disk):

@@ -12,7 +12,8 @@ from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
 from lakefuse.upkeep import collection
 
-pytestmark = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
+# The order is forced above the backend, so a server is needed only where its own answers decide.
+everywhere = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
 
 
 def once(action):
@@ -32,6 +33,7 @@ def before(machine, method, part, action):
     setattr(machine.storage, method, request)
 
 
+@everywhere
 def test_a_commit_that_reuses_garbage_just_before_the_entry_keeps_it(world, noise):
     writer, collector, data, junk = world.machine(), world.machine(), noise(), noise()
     writer.abandon({"a": data, "junk": junk})
@@ -55,6 +57,7 @@ def test_a_commit_that_counted_on_garbage_which_then_went_uploads_it(world, nois
     assert collector.fsck().ok
 
 
+@everywhere
 def test_a_slow_commit_whose_packs_were_taken_for_orphans_uploads_again(world, noise, monkeypatch):
     monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
     writer, collector, data, freed = world.machine(), world.machine(), noise(), []
@@ -106,6 +109,7 @@ def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(worl
     assert world.files("main") == {}
 
 
+@everywhere
 def test_a_reader_carries_on_when_its_pack_is_repacked(world, noise):
     collector, data = world.machine(), noise(3 << 20)
     collector.abandon({"a": data, "junk": noise()})
@@ -119,7 +123,16 @@ def test_a_reader_carries_on_when_its_pack_is_repacked(world, noise):
     assert reader.read(0, len(data)) == data
 
 
-@pytest.mark.parametrize("moment", [("get", "/packs/"), ("create", "/journal/"), ("delete", "/packs/")])
+@pytest.mark.parametrize(
+    ("world", "moment"),
+    [
+        ("local", ("get", "/packs/")),
+        ("local", ("create", "/journal/")),
+        ("local", ("delete", "/packs/")),
+        ("minio", ("delete", "/packs/")),
+    ],
+    indirect=["world"],
+)
 def test_two_collectors_leave_one_copy(world, noise, moment):
     first, second, data, junk = world.machine(), world.machine(), noise(), noise()
     second.abandon({"a": data, "junk": junk})
