@@ -1,5 +1,6 @@
 """Each job commits exactly once, whatever happens to workers."""
 
+import os
 import random
 import signal
 import time
@@ -40,6 +41,8 @@ def test_a_worker_that_was_taken_for_dead_does_not_commit_again(lake, mounts):
     frozen = lake.start_worker(mount=mounts())
     eventually(lake.notes, 60)
     frozen.send_signal(signal.SIGSTOP)
+    # Its other threads go on until the one that is in a call to the mount has returned.
+    os.waitid(os.P_PID, frozen.pid, os.WSTOPPED)
     for lease in (lake.mount.store / "workers").iterdir():
         lease.write_text('{"expires_ns": 1}')
     lake.open_gate("go")
