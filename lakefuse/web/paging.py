@@ -8,7 +8,7 @@ from flask import request
 
 from lakefuse.errors import InvalidValue
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 SIZE = 50
 

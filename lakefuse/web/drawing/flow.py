@@ -1,4 +1,4 @@
-"""Provenance as a graph small enough to read: many files fold into their directory, and like steps into one."""
+"""Provenance as a graph small enough to read: files fold into their directory, and like steps into one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

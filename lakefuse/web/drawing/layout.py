@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ Point = tuple[float, float]
 
 _MARGIN = 12
 _GAP = 18
+_HEAD = 9
 
 
 class Box(NamedTuple):
@@ -46,7 +47,7 @@ def lay_out(sizes: Mapping[N, tuple[int, int]], links: Iterable[tuple[N, N]], *,
     bends: dict[Any, list[Any]] = {}
     breadth = depth = 0.0
     for part in Graph(list(vertices.values()), edges).C:
-        views = _place(part, [edge for edge in edges if edge.v[0] in part], 52 if across else 30, bends)
+        views = _place(part, [edge for edge in edges if edge.v[0] in part], 50 if across else 38, bends)
         shift = breadth + _MARGIN - min(view.xy[0] - view.w / 2 for view in views)
         for view in views:
             view.xy = view.xy[0] + shift, view.xy[1] + _MARGIN
@@ -58,9 +59,9 @@ def lay_out(sizes: Mapping[N, tuple[int, int]], links: Iterable[tuple[N, N]], *,
         boxes[node] = Box(round(x - width / 2), round(y - height / 2), width, height)
     arrows = {}
     for edge in edges:
-        first, *rest = _curve([edge.v[0].view, *bends.get(edge, ()), edge.v[1].view])
-        points = " ".join("{:.0f},{:.0f}".format(*turned(*point)) for point in rest)
-        arrows[edge.v[0].data, edge.v[1].data] = "M{:.0f},{:.0f} C{}".format(*turned(*first), points)
+        points = _curve([edge.v[0].view, *bends[edge], edge.v[1].view])
+        first, *rest = (f"{x:.0f},{y:.0f}" for x, y in starmap(turned, points))
+        arrows[edge.v[0].data, edge.v[1].data] = f"M{first} C{' '.join(rest)}"
     total = turned(breadth, depth)
     return Drawing(round(total[0]), round(total[1]), boxes, arrows)
 
@@ -102,6 +103,8 @@ def _curve(views: list[Any]) -> list[Point]:
     """A start, then the points of cubic curves. It goes straight through each layer, to miss the boxes."""
     sign = 1 if views[-1].xy[1] > views[0].xy[1] else -1
     ends = [(view.xy[0], view.xy[1] + side * sign * view.h / 2) for view in views for side in (-1, 1)][1:-1]
+    # The last stretch is straight, so that the arrowhead sits square on its line.
+    ends.insert(-1, (ends[-1][0], ends[-1][1] - sign * _HEAD))
     points = [ends[0]]
     for (x, y), (next_x, next_y) in pairwise(ends):
         points += [(x, (y + next_y) / 2), (next_x, (y + next_y) / 2), (next_x, next_y)]

@@ -107,7 +107,7 @@ def download(place: Place) -> Response:
     # The first block is empty. Asking for it now turns a refusal into a page, not a broken download.
     next(blocks)
     response = attachment(blocks, base_name(place.path))
-    response.content_length = listing.item.size
+    response.content_length = listing.item.size or 0
     return response
 
 

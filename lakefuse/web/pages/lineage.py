@@ -9,7 +9,7 @@ from lakefuse.errors import NotFound
 from lakefuse.lineage.family.listing import DescribedVersion, Lineage
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import ask
+from lakefuse.web.asking import ask, commit_of
 from lakefuse.web.drawing.layout import Drawing, lay_out
 
 pages = Blueprint("lineage", __name__)
@@ -20,6 +20,8 @@ _SECONDS, _PATIENT_SECONDS = 2, 20
 
 class Family:
     def __init__(self, place: Place, wait: float = 0) -> None:
+        # A tree spans all refs, but the links around it lead to this one, so it must exist.
+        commit_of(place)
         self.versions = ask(Lineage, place, "lineage", wait=wait).versions
         self._labelled = {version.label: version for version in self.versions}
 

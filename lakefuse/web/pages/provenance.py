@@ -45,8 +45,8 @@ def provenance(place: Place) -> str:
     return render_template(
         "provenance.html", place=place, upstream=upstream, downstream=downstream, flow=flow, labels=labels,
         drawing=lay_out({node: label.size for node, label in labels.items()}, flow.links, across=True),
-        inputs=paging.page_of(upstream.inputs, "inputs"), outputs=paging.page_of(downstream.outputs, "outputs"),
-        steps=paging.page_of(steps, "steps"), show_command=show_command,
+        inputs=paging.page_of(upstream.inputs, "inputs"), steps=paging.page_of(steps, "steps"),
+        outputs=paging.page_of(downstream.outputs, "outputs"), show_command=show_command,
     )  # fmt: skip
 
 
