@@ -127,6 +127,24 @@ def test_two_nodes_are_compared_by_a_key_that_can_be_changed(page, site):
     assert "has no column 'nope'" in site.get(f"/compare/{SALARIES}?key=nope").text
 
 
+def test_a_partitioned_directory_is_one_table(page, site, lake):
+    part = "partitioned_data/department=Sales/part-0.csv"
+    rows = (lake / "hr/@main" / part).read_text().splitlines()
+    Repo(lake / "hr").commit_files("trim", {part: "\n".join(rows[:-2])})
+    page.goto(site.address("/files/hr/@main/partitioned_data"))
+    click(page, "Preview as one table")
+    expect(page.locator("tbody tr")).to_have_count(40)
+    click(page, "Lineage")
+    click(page, "Compare versions")
+    expect(page.locator(".figures dd")).to_have_text(["0", "0", "0", "0", "2", "0"])
+
+
+def test_an_image_is_previewed(page, site, lake):
+    Repo(lake / "sales").commit_files("art", {"a.png": page.screenshot()})
+    page.goto(site.address("/files/sales/@art/a.png"))
+    expect(page.get_by_alt_text("a.png")).to_have_js_property("naturalWidth", page.viewport_size["width"])
+
+
 def test_an_anchored_dataset_is_verified_and_another_is_not_anchored(page, site):
     page.goto(site.address(f"/lineage/{SALARIES}"))
     click(page, "Data integrity")
@@ -175,6 +193,8 @@ def test_provenance_marks_stale_outputs_and_crosses_repos(page, site):
     click(page, "Provenance")
     expect(page.locator(".node.command", has_text="repartition.py")).to_have_count(1)
     expect(page.locator(".node.stale", has_text="part-0.csv")).to_have_count(5)
+    page.goto(site.address("/provenance/hr/@main/partitioned_data"))
+    expect(page.locator(".node.stale")).to_contain_text(["part-0.csv"] * 5)
     page.goto(site.address("/provenance/sales/@main/2026-10.csv"))
     page.locator(".node", has_text="margin: margin.csv").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("margin.csv")

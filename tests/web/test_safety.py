@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from pathlib import Path
 from urllib.parse import quote
 
@@ -141,6 +142,16 @@ def test_a_bad_address_gets_a_page_that_says_so(site, path):
     for view in ("files", "download", "lineage"):
         answer = site.get(f"/{view}/{path}")
         assert answer.status in (400, 404) and "All repos" in answer.text
+
+
+def test_a_key_in_the_address_of_an_anchor_is_not_shown(mount):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        node = f"127.0.0.1:{deaf.getsockname()[1]}"
+        anchor = f"ethereum:http://me:hunter2@{node}/v3/hunter2#0x{'1' * 40}"
+        with serving(mount, LAKEFUSE_ANCHOR=anchor) as site:
+            text = site.get("/integrity/hr/@main/t.csv?check=1").text
+    assert "Could not check" in text and node in text and "hunter2" not in text
 
 
 def test_an_offset_is_a_whole_number(site):

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from lakefuse.lineage.provenance.answers import File, Step
 
 MOST_FILES = 6
 """Of one repo at one stage, before they fold."""
 MOST_COMMANDS = 40
-MOST_NODES = 160
+MOST_LINKS = 200
 
 Identity = tuple[str, str, str | None]
 Names = tuple[str, ...]
@@ -49,6 +51,25 @@ class Flow:
     """Steps that did not fit."""
 
 
+def with_stale_outputs(steps: Sequence[Step]) -> list[Step]:
+    """Upstream answers mark only inputs. A file that a step rewrote does not count against that step."""
+    readers, due = defaultdict(list), []
+    for number, step in enumerate(steps):
+        own = {(file.repo, file.path) for file in step.outputs}
+        for file in step.inputs:
+            readers[file.identity()].append(number)
+        if any(file.stale and (file.repo, file.path) not in own for file in step.inputs):
+            due.append(number)
+    marked, seen = list(steps), set()
+    while due:
+        if (number := due.pop()) not in seen:
+            seen.add(number)
+            outputs = tuple(replace(file, stale=True) for file in steps[number].outputs)
+            marked[number] = replace(steps[number], outputs=outputs)
+            due += [reader for file in outputs for reader in readers.pop(file.identity(), ())]
+    return marked
+
+
 def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
     """The file `subject`, a repo and a path, is never folded. Earlier steps win where not all fit."""
     data = _data_nodes(steps, subject)
@@ -59,7 +80,7 @@ def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
     for step in steps:
         inputs, outputs = ([data[one.identity()] for one in side] for side in (step.inputs, step.outputs))
         ends = frozenset(inputs), frozenset(outputs)
-        if ends not in commands and (len(commands) >= MOST_COMMANDS or len(nodes) >= MOST_NODES):
+        if ends not in commands and (len(commands) >= MOST_COMMANDS or len(links) >= MOST_LINKS):
             left_out += 1
             continue
         command = commands.setdefault(ends, Command())

@@ -54,9 +54,9 @@ def lay_out(sizes: Mapping[N, tuple[int, int]], links: Iterable[tuple[N, N]], *,
         breadth = max(view.xy[0] + view.w / 2 for view in views) + _MARGIN
         depth = max(depth, *(view.xy[1] + view.h / 2 + _MARGIN for view in views))
     boxes = {}
-    for node, (width, height) in sizes.items():
-        x, y = turned(*vertices[node].view.xy)
-        boxes[node] = Box(round(x - width / 2), round(y - height / 2), width, height)
+    for node, vertex in vertices.items():
+        (x, y), (width, height) = turned(*vertex.view.xy), turned(vertex.view.w, vertex.view.h)
+        boxes[node] = Box(*map(round, (x - width / 2, y - height / 2, width, height)))
     arrows = {}
     for edge in edges:
         points = _curve([edge.v[0].view, *bends[edge], edge.v[1].view])
@@ -69,10 +69,15 @@ def lay_out(sizes: Mapping[N, tuple[int, int]], links: Iterable[tuple[N, N]], *,
 def _place(part: Any, edges: list[Any], spacing: int, bends: dict[Any, list[Any]]) -> list[Any]:
     """Lays out one connected part, and returns all that takes room in it: boxes, and bends of long arrows."""
     layout = SugiyamaLayout(part)
-    layout.xspace, layout.yspace, layout.dw = _GAP, spacing, 4
+    layout.xspace, layout.yspace, layout.dw, layout.dh = _GAP, spacing, 4, 4
     roots = [vertex for vertex in part.V() if not vertex.e_in()]
     backward = _backward([*roots, *part.V()])
     layout.init_all(roots=roots, inverted_edges=backward)
+    # Boxes of one layer are equally deep, so that no arrow has to cut across a longer neighbour.
+    for layer in layout.layers:
+        deepest = max(vertex.view.h for vertex in layer)
+        for vertex in layer:
+            vertex.view.h = deepest
     layout.draw()
     for edge in edges:
         passed = [vertex.view for _, vertex in sorted(layout.ctrls.get(edge, {}).items())][1:-1]

@@ -43,10 +43,9 @@ def compare(place: Place) -> tuple[str, int]:
         except LakeError as error:
             outcome.error = error
     drawn = family.around(new or old)
-    choices = list(dict.fromkeys(one.label for one in (*drawn, old, new) if one))
     page = render_template(
         "compare.html", place=place, family=family, old=old, new=new, outcome=outcome, drawn=drawn,
-        tree=tree(drawn), choices=choices,
+        tree=tree(drawn),
     )  # fmt: skip
     return page, 422 if outcome.error else 200
 

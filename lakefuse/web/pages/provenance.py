@@ -12,7 +12,7 @@ from lakefuse.names import path_to_json, show_text
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.asking import ask
-from lakefuse.web.drawing.flow import Command, Data, flow_of
+from lakefuse.web.drawing.flow import Command, Data, flow_of, with_stale_outputs
 from lakefuse.web.drawing.layout import lay_out
 from lakefuse.web.text import counted, shortened
 
@@ -38,7 +38,7 @@ def provenance(place: Place) -> str:
     place = in_a_ref(place)
     upstream = ask(Provenance, place, "provenance", recursive=True, steps=True)
     downstream = ask(Impact, place, "impact", steps=True)
-    steps = _joined([*(upstream.steps or ()), *(downstream.steps or ())])
+    steps = _joined([*with_stale_outputs(upstream.steps or ()), *(downstream.steps or ())])
     subject = place.repo, path_to_json(place.path)
     flow = flow_of(steps, subject)
     labels = {n: _data_label(n, subject) if isinstance(n, Data) else _command_label(n) for n in flow.nodes}
@@ -91,4 +91,4 @@ def _command_label(node: Command) -> Label:
     words = [word.rpartition("/")[2] or word for word in first.command] if first else []
     title = show_text(" ".join(words[2:] if words[1:2] == ["-c"] else words)) or line
     detail = counted(len(runs), "run") if len(runs) != 1 or first is None else shortened(first.user, 20)
-    return Label("command", f"$ {title if len(title) <= 22 else title[:21] + '…'}", detail, "", line, None)
+    return Label("command", f"$ {title if len(title) <= 24 else title[:23] + '…'}", detail, "", line, None)
