@@ -72,7 +72,9 @@ def reset(path: str, as_json: bool) -> None:
 @click.argument("commit_path", type=PATH)
 @click.argument("dest_path", type=PATH)
 @_commit_options()
-@click.option("--parent", type=click.IntRange(1), help="For a merge, the parent to go back to. Default: 1.")
+@click.option(
+    "--parent", type=click.IntRange(1), metavar="N", help="For a merge, the parent to go back to. Default: 1."
+)
 def revert(commit_path: str, dest_path: str, as_json: bool, **fields: Any) -> None:
     """Undo one commit, with a new commit."""
     dest = locate(dest_path)

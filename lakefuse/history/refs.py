@@ -13,7 +13,7 @@ from lakefuse.history.state import Recorded, Ref, RepoState
 from lakefuse.names import MAX_FILE_NAME, check_name
 from lakefuse.units import from_datetime
 
-_EXPRESSION = re.compile(r"([^@~^]+)(?:@([^@~^]+))?((?:[~^][0-9]{0,9})*)")
+_EXPRESSION = re.compile(r"([^@~^/]+)(?:@([^@~^]+))?((?:[~^][0-9]{0,9})*)")
 _PREFIX = re.compile(r"[0-9a-f]{7,64}")
 
 
@@ -32,6 +32,8 @@ def resolve(repo: Repo, expression: str) -> Recorded:
         raise InvalidName(
             f"a ref expression is limited to {MAX_FILE_NAME - 1} characters", hint="use ~N, or a commit id"
         )
+    if "/" in expression:
+        raise InvalidName(f"{expression!r} is a path", hint="give the ref's name alone, such as main")
     parsed = _EXPRESSION.fullmatch(expression)
     if parsed is None:
         raise InvalidName(

@@ -112,3 +112,10 @@ def test_any_text_names_a_commit_or_gets_a_clean_error(bare):
             assert error.hint and str(error).isprintable() and len(str(error)) < 1000
 
     check()
+
+
+@pytest.mark.parametrize("path", ["/mnt/hr/@main", "../@main", "main/a.csv"])
+def test_a_path_is_not_mistaken_for_a_time_or_a_name(bare, path):
+    assert not refs.needs_refresh(bare, path)
+    with pytest.raises(InvalidName, match="is a path"):
+        refs.resolve(bare, path)
