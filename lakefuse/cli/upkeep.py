@@ -9,7 +9,7 @@ import click
 from lakefuse.cli.declare import PATH, command, example
 from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
 from lakefuse.client import Place, call, locate, locate_mountpoint
-from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
 
 
@@ -122,7 +122,9 @@ def _delete_repo(repo_path: str, yes: bool, as_json: bool) -> None:
         if not (answer.endswith(b"\n") and sys.stdin.isatty()):
             say("")
         if answer.strip().lower() not in (b"y", b"yes"):
-            raise LakeError(f"{place.repo} was not deleted", hint="answer y, or give --yes")
+            from lakefuse.cli.replaying import Declined
+
+            raise Declined(f"{place.repo} was not deleted")
     report(place, "delete_repo", {"expect": doomed["repo_id"]}, as_json)
 
 

@@ -70,11 +70,12 @@ def test_repo_delete_asks_frees_the_name_and_leaves_the_data_to_gc(mounts, noise
     eventually(lambda: os.listdir(other) == ["hr"])
     for refused in (
         lakefuse("repo", "delete", repo, check=False),
-        lakefuse("repo", "delete", repo, check=False, input="n\n"),
         lakefuse("repo", "delete", other / "hr", "--yes", check=False),
         lakefuse("gc", other / "hr", check=False),
     ):
         assert refused.returncode == 1
+    declined = lakefuse("repo", "delete", repo, "--json", check=False, input="n\n")
+    assert declined.returncode == 1 and '"declined"' in declined.stdout
     assert lakefuse_json("gc", other / "hr", "--dry-run")["ok"]
     assert repo.files() == {"a": data}
 
