@@ -8,6 +8,11 @@ from difflib import get_close_matches
 
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError, NoSpace, NotFound
 
+_UNREADABLE = (
+    "in a lake, `log` in the mount's state directory has the cause; "
+    "an imported file needs its source unchanged, and on another machine --allow-source"
+)
+
 
 class TableError(InvalidValue):
     """The content is at fault, so trying again gives the same answer."""
@@ -57,4 +62,5 @@ def reading(name: str) -> Iterator[None]:
             errno.ENOSPC: NoSpace,
         }
         kind = kinds.get(error.errno, LakeError)
-        raise kind(f"cannot read {name}: {error.strerror or error}") from error
+        hint = _UNREADABLE if error.errno == errno.EIO else None
+        raise kind(f"cannot read {name}: {error.strerror or error}", hint=hint) from error

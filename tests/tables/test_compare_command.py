@@ -157,3 +157,15 @@ def test_public_data_in_a_mount(repo, folder, old, new, key, expected):
         repo.commit_files("main", {"t.csv": next(shared_data(folder).glob(f"*_{date}*.csv")).read_bytes()})
     found = lakefuse_json("compare", repo / "@main~1/t.csv", repo / "@main/t.csv", "--key", ",".join(key))
     assert (found["key"], counts(found), len(found["cells"])) == (key, expected, expected[2])
+
+
+def test_an_import_that_this_mount_may_not_read_is_explained(mounts, write, tmp_path):
+    importer, other = mounts(), mounts(env={"XDG_DATA_HOME": str(tmp_path / "other")})
+    other.expects_errors = True
+    exported, repo = write("exports/pay.csv", "id,pay\n1,10\n"), importer.repo()
+    lakefuse("import", tmp_path / "exports", repo / "@main")
+    table = other / f"hr/@{repo.commit('main')}/pay.csv"
+    for asked in (["compare", table, exported], ["blame", table, "--row", "id=1"]):
+        done = lakefuse(*asked, check=False)
+        assert (done.returncode, "--allow-source" in done.stderr) == (1, True), done.stderr
+    assert "lies outside the places" in other.log
