@@ -71,6 +71,10 @@ class Permissions:
     def use(self, node: Node, wanted: int, context: RequestContext) -> None:
         """`wanted` is made of `os.R_OK`, `os.W_OK` and `os.X_OK`."""
         self._require_mode(node, wanted)
+        is_file = not isinstance(node, Directory)
+        if self._checks_modes and is_file and node.parent and not (node.handles or node.extra.links):
+            # The kernel does not look up a name again because its directory's mode has changed.
+            self._require_mode(node.parent, os.X_OK)
         if wanted & os.X_OK and not isinstance(node, Directory):
             _require(bool(node.entry.mode & 0o111))
         if rules := self._rules(node, context):
@@ -99,6 +103,8 @@ class Permissions:
     def move(self, node: Node, old: bytes, target: Directory, name: bytes, context: RequestContext) -> None:
         """Give the node at the path `old` another name, by rename or link."""
         self.change_name(target, name, context)
+        if isinstance(node, Directory) and node.parent is not target:
+            self._require_mode(node, os.W_OK)  # Its ".." changes.
         if rules := self._rules(target, context):
             new, is_directory = join_path(target.path(), name), stat.S_ISDIR(node.entry.mode)
             _require(rules.may_move(caller_of(context), old, new, is_directory, lambda: _paths_in(node)))
