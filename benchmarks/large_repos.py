@@ -1,9 +1,11 @@
 """Large repos, written straight to a store: filling them through a mount would take most of the run."""
 
 import stat
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from lakefuse.history.store import Store as OpenStore
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.model import EMPTY_ROOT, Entry, Writer, tree_of
+from lakefuse.storage import open_storage
 from tests.support.servers import Store
 
 NAME = "big"
@@ -33,8 +36,13 @@ def content_of(number: int) -> bytes:
 
 @contextmanager
 def new_repo(bench: Bench, store: Store) -> Iterator[Repo]:
-    with bench.scratch() as directory, OpenStore(store.open(), directory, create=True) as opened:
-        yield opened.create_repo(NAME, "bench@bench", Access(0o755, 0, 0))
+    """It is built in memory and uploaded afterwards, since commits can only go one after another."""
+    with bench.scratch() as directory, tempfile.TemporaryDirectory(dir="/dev/shm") as draft:
+        local, remote = open_storage(draft), store.open()
+        with OpenStore(local, directory, create=True) as opened:
+            yield opened.create_repo(NAME, "bench@bench", Access(0o755, 0, 0))
+        with ThreadPoolExecutor(8) as uploads:
+            list(uploads.map(lambda item: remote.put(item.key, local.get(item.key)), local.list()))
 
 
 def commit(repo: Repo, files: Iterable[tuple[str, bytes]], message: str) -> None:

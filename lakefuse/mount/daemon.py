@@ -1,13 +1,10 @@
 """The daemon's life: open the lake, mount it, serve until told to stop, and save."""
 
-import faulthandler
 import gc
 import logging
 import os
 import re
-import resource
 import signal
-import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -31,6 +28,7 @@ from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
 from lakefuse.mount.liveness import DEVICE, Connection
 from lakefuse.mount.notify import notify
+from lakefuse.mount.tuning import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ _LAST_SECONDS = 75.0
 
 def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
     assert options.mountpoint is not None
-    _tune_interpreter()
+    tune_process()
     datasets = [parse_dataset(text) for text in options.auto_anchor]
     anchor = open_anchor() if datasets else None
     with ExitStack() as running:
@@ -99,18 +97,6 @@ class _Stop:
     def _give_up(self) -> None:
         log.warning("exiting with work unfinished, which the next mount takes care of")
         os._exit(1)
-
-
-def _tune_interpreter() -> None:
-    # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
-    sys.setswitchinterval(0.0005)
-    # Trees are walked by recursion, and paths can be thousands deep.
-    sys.setrecursionlimit(20_000)
-    gc.set_threshold(50_000, 20, 100)
-    faulthandler.enable()
-    with suppress(OSError, ValueError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
 
 
 def _mount_options(lake: Lake) -> set[str]:

@@ -42,7 +42,7 @@ class Index:
 
     def _checksum(self) -> bytes:
         with self._data.open("rb") as file:
-            return hashlib.file_digest(file, cast(Any, blake3)).digest()
+            return bytes(hashlib.file_digest(file, cast(Any, blake3)).digest())
 
     def _is_sealed(self) -> bool:
         try:
