@@ -16,6 +16,7 @@ PACK_SIZE = 16 << 20
 _PACK_OBJECTS = 8192
 _UPLOADS = 4
 _LEARN_AFTER = 1 << 20
+_IN_FLIGHT = b"-"
 
 
 class PackWriter:
@@ -100,6 +101,9 @@ class PackWriter:
 
     def _upload(self, kind: Kind, objects: dict[bytes, bytes]) -> None:
         pack, data = build_pack(kind, objects)
+        if kind is Kind.DATA:
+            # Nothing reads chunks back, so their ids will do. This halves a large commit's memory.
+            objects.update(dict.fromkeys(objects, _IN_FLIGHT))
         locator, local = self.objects.locator, self.objects.local
         self.objects.storage.put(locator.key(pack.id), data)
         local.cache.put(pack.id, 0, data, needed=False)

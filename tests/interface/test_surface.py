@@ -1,0 +1,155 @@
+"""released.txt lists all that programs may depend on. A line may be added, but never removed."""
+
+import dataclasses
+import inspect
+import json
+import os
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+import click
+import pytest
+
+import lakefuse as package
+from lakefuse.cli.main import lakefuse as main_command
+from lakefuse.operations.table import table
+from tests.support.commands import lakefuse, sh
+from tests.support.demo import demo_lake
+
+RELEASED = Path(__file__).with_name("released.txt")
+
+SALARIES = "mnt/hr/@main/Salaries.csv"
+PART = "mnt/hr/@main/partitioned_data/department=Sales/part-0.csv"
+ANSWERS = {
+    "head": "head mnt/hr/@main",
+    "status": "status mnt/hr/@raise",
+    "log": "log mnt/hr/@main",
+    "blame": f"blame {SALARIES}",
+    "content_id": f"content_id {SALARIES}",
+    "diff": "diff mnt/hr/@main~1 mnt/hr/@main",
+    "audit": "audit mnt/hr",
+    "compare": f"compare {SALARIES} mnt/hr/@raise/Salaries.csv",
+    "blame --row": f"blame {SALARIES} --row id=101",
+    "log --row": f"log {SALARIES} --row id=101 --column salary",
+    "provenance": f"provenance {PART}",
+    "provenance --recursive": "provenance mnt/margin/@main/margin.csv --recursive",
+    "impact": "impact mnt/hr/@main/Employees.csv",
+    "lineage": f"lineage {SALARIES}",
+    "anchor": f"anchor {SALARIES}",
+    "verify": f"verify {SALARIES}",
+    "pipeline apply": "pipeline apply mnt samples/revenue.toml",
+    "pipeline list": "pipeline list mnt",
+    "flush": "flush mnt/sales/@main --run",
+    "config": "config mnt/hr",
+    "import": "import samples mnt/hr/@ingest1/imported",
+    "get": "get store hr/@main copy",
+    "fsck": "fsck mnt/hr",
+    "gc": "gc mnt/hr --dry-run",
+    "stats": "stats mnt",
+    "an action": "commit mnt/hr/@raise -m Change",
+    "a refusal": "commit mnt/hr/@raise -m Again",
+}
+USERS_KEYS = {"metadata", "key"}
+
+
+def commands(command=main_command, name="lakefuse"):
+    yield name, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for below in command.list_commands(context):
+            yield from commands(command.get_command(context, below), f"{name} {below}")
+
+
+def command_line():
+    for name, command in commands():
+        yield f"command {name}"
+        arguments = [one for one in command.params if isinstance(one, click.Argument)]
+        yield from (f"command {name} argument {at}" for at in range(1, len(arguments) + 1))
+        for option in (one for one in command.params if isinstance(one, click.Option) and not one.hidden):
+            yield from (f"command {name} {flag}" for flag in option.opts)
+            yield from (
+                f"command {name} {option.opts[-1]} {one}" for one in getattr(option.type, "choices", ())
+            )
+
+
+def python():
+    for name in package.__all__:
+        thing = getattr(package, name)
+        yield f"python {name}"
+        if dataclasses.is_dataclass(thing):
+            yield from (f"python {name}.{field.name}" for field in dataclasses.fields(thing))
+        members = {"": thing} if inspect.isfunction(thing) else {f".{k}": v for k, v in vars(thing).items()}
+        for member, value in members.items():
+            if not member.startswith("._"):
+                yield f"python {name}{member}"
+                parameters = inspect.signature(value).parameters.values() if inspect.isfunction(value) else ()
+                for at, one in enumerate(one for one in parameters if one.name != "self"):
+                    yield f"python {name}{member}({'*' if one.kind is one.KEYWORD_ONLY else at}, {one.name})"
+
+
+def errors():
+    for module in pkgutil.walk_packages(package.__path__, "lakefuse."):
+        if not module.name.endswith("__main__") and ".samples" not in module.name:
+            found = (one for one in vars(import_module(module.name)).values() if isinstance(one, type))
+            yield from (f"error {one.code}" for one in found if issubclass(one, package.LakeError))
+
+
+def actions():
+    for operation in table().values():
+        if operation.kind != "command":
+            yield f"xattr user.lakefuse.{operation.name}"
+        if operation.kind == "action":
+            yield from (f"value {operation.name} {field}" for field in operation.arguments.__struct_fields__)
+
+
+def fields(value, path=""):
+    if isinstance(value, list):
+        for item in value:
+            yield from fields(item, f"{path}[]")
+    for key, below in value.items() if isinstance(value, dict) else ():
+        yield f"{path}.{key}"
+        if key not in USERS_KEYS:
+            yield from fields(below, f"{path}.{key}")
+
+
+def on_a_mount(directory):
+    with demo_lake(directory) as (mountpoint, _):
+        yield from (f"control file {name}" for name in os.listdir(mountpoint / "hr/@main/.lakefuse"))
+        sh("sed -i '1s/$/,bonus/; 2,$s/$/,1/; s/^101,6/101,7/; $d' mnt/hr/@raise/Salaries.csv", cwd=directory)
+        for name, line in ANSWERS.items():
+            done = lakefuse(*line.split(), "--json", cwd=directory, check=name != "a refusal")
+            yield from (f"json {name}: {field}" for field in fields(json.loads(done.stdout)))
+
+
+def test_nothing_released_is_gone_and_nothing_new_is_unlisted(tmp_path):
+    present = {*command_line(), *python(), *errors(), *actions(), *on_a_mount(tmp_path / "demo")}
+    (tmp_path / "present.txt").write_text("".join(f"{line}\n" for line in sorted(present)))
+    released = set(RELEASED.read_text().splitlines())
+    assert sorted(released - present) == [], "programs may depend on these"
+    assert sorted(present - released) == [], f"add these, from {tmp_path}/present.txt"
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, command in commands() if not isinstance(command, click.Group)]
+)
+def test_help_gives_an_example_and_every_command_takes_json(name):
+    command = dict(commands())[name]
+    shown = command.get_help(click.Context(command))
+    assert name in shown.partition("Example:")[2]
+    assert "--json" in shown
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("lakefuse me", "merge"),
+        ("lakefuse commit --allow", "--allow-empty"),
+        ("lakefuse pipeline ap", "apply"),
+    ],
+)
+def test_bash_completes(typed, offered):
+    script = f"""eval "$(_LAKEFUSE_COMPLETE=bash_source lakefuse)"
+    COMP_WORDS=({typed}) COMP_CWORD={typed.count(" ")}
+    _lakefuse_completion lakefuse; echo "${{COMPREPLY[@]}}" """
+    assert sh(script).stdout.split() == [offered]
