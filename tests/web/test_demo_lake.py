@@ -127,18 +127,6 @@ def test_two_nodes_are_compared_by_a_key_that_can_be_changed(page, site):
     assert "has no column 'nope'" in site.get(f"/compare/{SALARIES}?key=nope").text
 
 
-def test_a_partitioned_directory_is_one_table(page, site, lake):
-    part = "partitioned_data/department=Sales/part-0.csv"
-    rows = (lake / "hr/@main" / part).read_text().splitlines()
-    Repo(lake / "hr").commit_files("trim", {part: "\n".join(rows[:-2])})
-    page.goto(site.address("/files/hr/@main/partitioned_data"))
-    click(page, "Preview as one table")
-    expect(page.locator("tbody tr")).to_have_count(40)
-    click(page, "Lineage")
-    click(page, "Compare versions")
-    expect(page.locator(".figures dd")).to_have_text(["0", "0", "0", "0", "2", "0"])
-
-
 def test_an_image_is_previewed(page, site, lake):
     Repo(lake / "sales").commit_files("art", {"a.png": page.screenshot()})
     page.goto(site.address("/files/sales/@art/a.png"))
@@ -202,17 +190,22 @@ def test_provenance_marks_stale_outputs_and_crosses_repos(page, site):
         expect(page.locator(".node.data", has_text=f"{repo}: 2026-")).to_have_count(3)
 
 
-def test_many_inputs_fold_into_their_directory(page, site, lake):
-    sales = Repo(lake / "sales")
-    sales.write("many", {})
-    for job in ("mkdir raw; for n in {1..60}; do echo $n > raw/$n; done", "cat raw/* > all.txt"):
-        sh(job, cwd=sales / "@many")
-        sales.commit("many")
-    page.goto(site.address("/provenance/sales/@many/all.txt"))
-    expect(page.locator(".node.data > text")).to_have_text(
-        ["raw/", "sales · 60 files", "all.txt", re.compile("sales @")]
-    )
-    expect(page.get_by_text("Inputs 1 to 50 of 60")).to_be_visible()
+def test_a_partitioned_directory_is_one_table_and_one_node(page, repo, mount):
+    """On a mount of its own, since whatever this process has read counts as an input of its children."""
+    fill = "for n in {1..60}; do mkdir -p raw/d=$n; printf 'id\\n%s\\n' $n > raw/d=$n/p.csv; done"
+    for job in (fill, "rm -r raw/d=[12]", "cat raw/*/* > all.txt"):
+        sh(job, cwd=repo / "@main")
+        repo.commit("main")
+    with serving(mount) as site:
+        page.goto(site.address("/provenance/hr/@main/all.txt"))
+        expect(page.locator(".node.data > text")).to_contain_text(["raw/", "58 files", "all.txt"])
+        expect(page.locator(".node.data")).to_have_count(2)
+        page.locator(".node.data", has_text="raw/").click()
+        click(page, "Preview as one table")
+        expect(page.locator("thead th")).to_have_text(["#", "id", "d"])
+        click(page, "Lineage")
+        click(page, "Compare versions")
+        expect(page.locator(".figures dd")).to_have_text(["0", "0", "0", "0", "2", "0"])
 
 
 def test_pipelines_show_each_job_and_its_log(page, mount, tmp_path):
