@@ -42,7 +42,7 @@ def _real(path: str) -> Path:
     return resolve(path)
 
 
-@command("mount", "lakefuse mount s3://bucket/lake /mnt\nlakefuse mount ~/lake")
+@command("mount", "lakefuse mount s3://bucket/lake /mnt\nlakefuse mount ~/lake /mnt")
 @click.argument("places", type=PATH, nargs=-1, required=True, metavar="[STORE] MOUNTPOINT")
 @click.option("--state", type=PATH, metavar="DIR", help="Where staged changes, the index and the cache go.")
 @click.option(

@@ -50,7 +50,7 @@ ANSWERS = {
     "an action": "commit mnt/hr/@raise -m Change",
     "a refusal": "commit mnt/hr/@raise -m Again",
 }
-USERS_KEYS = {"metadata", "key"}
+USERS_KEYS = {"metadata", "key", "old", "new"}
 
 
 def commands(command=main_command, name="lakefuse"):

@@ -6,11 +6,22 @@ them. It therefore leaves reading and writing to jobs.
 
 import itertools
 import shlex
+import subprocess
 
-from tests.support.commands import sh
+from tests.support.commands import environment, sh
 from tests.support.mounts import Repo
 
 _numbers = itertools.count(1)
+
+
+def paused(script, cwd=None):
+    """A job that has printed its first line, and may be waiting for one."""
+    job = subprocess.Popen(
+        ["sh", "-c", script],
+        cwd=cwd, env=environment(), process_group=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+    )  # fmt: skip
+    job.stdout.readline()
+    return job
 
 
 class Lab(Repo):

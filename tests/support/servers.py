@@ -37,7 +37,12 @@ class Store:
 
     def open(self):
         with mock.patch.dict(os.environ, self.env):
-            return open_storage(self.url)
+            before = set(os.environ)
+            storage = open_storage(self.url)
+            # A backend may set a variable that its SDK reads on every request.
+            added = {name: os.environ[name] for name in set(os.environ) - before}
+        os.environ.update(added)
+        return storage
 
     def through(self, endpoint: str) -> "Store":
         """The same store, reached through a proxy."""
