@@ -92,6 +92,8 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Run the recorded command without asking.")
 def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
     """Run the recorded command again on the recorded inputs, writing to a new branch."""
+    import msgspec
+
     from lakefuse.cli.replaying import Rerun
 
     if text is not None and not text.strip():
@@ -102,6 +104,6 @@ def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
         again.ask()
     verdict = again.run()
     if as_json:
-        print_json(verdict.as_json())
+        print_json(msgspec.to_builtins(verdict))
     else:
         print_text(verdict.plain())

@@ -40,9 +40,6 @@ class Verdict(msgspec.Struct, frozen=True):
     branch: str
     commit: str
 
-    def as_json(self) -> object:
-        return msgspec.to_builtins(self)
-
     def plain(self) -> str:
         word = "are identical" if self.identical else "differ"
         lines = [f"{change.change:<9}{show_text(change.path)}" for change in self.changes]
@@ -158,13 +155,20 @@ class Rerun:
         return branch
 
     def _way_to(self, directory: bytes, binds: list[Bind]) -> list[Bind]:
-        """A command may have run in a ref from which it read nothing."""
-        below = b"/".join((self._in_lake(directory) or b"").split(b"/")[:2])
-        if b"/@" not in below or any(bind.target == below for bind in binds):
+        """A command may have run in a ref from which it read nothing.
+
+        It gets that ref's commit. A read-only branch would not stop `lakefuse merge` or `lakefuse reset`.
+        """
+        inside = self._in_lake(directory)
+        if not inside or any(bind.source and is_within(inside, bind.target) for bind in binds):
             return []
-        if not os.path.isdir(os.path.join(self._mountpoint, below)):
-            return [Bind(below.partition(b"/")[0] + b"/@main", below)]
-        return [Bind(below, below)]
+        repo, ref, path = (*inside.split(b"/", 2), b"", b"")[:3]
+        place = Place(self._place.mountpoint, os.fsdecode(repo), os.fsdecode(ref[1:]), path)
+        if ref.startswith(b"@") and place.location.is_dir():
+            pinned = place._replace(ref=call(place.whole_ref, "head")["head"])
+            if pinned.location.is_dir():
+                return [Bind(_below(place.repo, pinned.ref), _below(place.repo, place.ref))]
+        return [Bind(b"", inside)]
 
     def _execute(self, command: Command, binds: list[Bind], target: Place) -> None:
         argv = supervisor.command(["sh", "-c", os.fsdecode(command.script)])

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from lakefuse.errors import ContentCollected
 from lakefuse.history import graph
+from lakefuse.history.filters import PathQuery
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
@@ -20,6 +23,7 @@ from lakefuse.objects.model import Content, meta_id
 from lakefuse.objects.packs import Kind
 
 _RUNS_SHOWN_APART = 32
+_LATER_COMMITS = 100
 
 
 class Version(NamedTuple):
@@ -56,6 +60,7 @@ class Atlas:
         self.history = cache(self._history)
         self.steps_of = cache(self._steps_of)
         self._reachable = cache(self._find_reachable)
+        self._next_commits = cache(self._find_next_commits)
 
     def put_scratch(self, data: bytes) -> bytes:
         """Staged files' records are compiled into memory, and then read like any other."""
@@ -142,7 +147,33 @@ class Atlas:
         commit = found.commit
         if commit == SAME_COMMIT:
             commit = own.id if (own := self.commit_of(holder, sheet)) else None
-        return Version(found.repo, commit, found.path, found.content)
+        version = Version(found.repo, commit, found.path, found.content)
+        if found.commit is None and found.content is not None:
+            return self._committed_later(holder, sheet, version, found.ref)
+        return version
+
+    def _committed_later(self, holder: str, sheet: bytes, staged: Version, branch: str) -> Version:
+        """For bytes that were still staged when the record was committed: the commit that took them."""
+        query = PathQuery(staged.path)
+        for commit in self._next_commits(holder, sheet, staged.repo, branch):
+            with suppress(ContentCollected):
+                if (
+                    query.may_have_changed(commit.event.touched, commit.event.opaque)
+                    and self.content_at(staged.repo, commit, staged.path) == staged.content
+                    and not self.is_collected(version := staged._replace(commit=commit.id))
+                ):
+                    return version
+        return staged
+
+    def _find_next_commits(self, holder: str, sheet: bytes, repo_id: str, branch: str) -> list[Recorded]:
+        """A branch's commits that may have followed the one which wrote a sheet."""
+        own = self.commit_of(holder, sheet)
+        if own is None or self.is_deleted(repo_id):
+            return []
+        state = self.repo(repo_id).state
+        read = (state.commits.get(commit) for repo, commit in own.commit.inputs if repo == repo_id)
+        later = state.order[max((commit.number for commit in read if commit), default=0) :]
+        return list(islice((one for one in later if one.event.branch == branch), _LATER_COMMITS))
 
     def content_at(self, repo_id: str, commit: Recorded, path: bytes) -> Content | None:
         entry = trees.find(self.repo(repo_id).objects, commit.root, path)

@@ -35,6 +35,7 @@ class Handle:
         "changed",
         "handed_on",
         "held",
+        "layer",
         "node",
         "notes",
         "process",
@@ -58,6 +59,8 @@ class Handle:
         self.changed = False
         """It has created, truncated or written the file."""
         self.written = False
+        self.layer = b""
+        """The layer that took its last write. Each commit seals the file's top layer."""
         self.unrecorded = False
         """When it was opened, the file had bytes of which there is no record."""
         self.before = b""

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 
 from lakefuse.lineage.provenance import procfs, supervisor, terminals
+from lakefuse.lineage.provenance.blind_spots import lost_a_stage, lost_its_parent
 from lakefuse.lineage.provenance.kin import Job, Process, Sighting
 from lakefuse.lineage.provenance.ledger import Ledger, ReadList
 from lakefuse.lineage.provenance.marks import Marks
@@ -99,15 +100,18 @@ class Jobs:
         for job in [process.job] if process else self.live.values():
             job.reads.gaps.add(Gap.FAULT)
 
+    def _note_unseen(self, job: Job) -> None:
+        job.reads.gaps.add(Gap.UNKNOWN_PROCESS)
+        self.note_read(job)
+
     def _meet(self, pid: int) -> Process | None:
         chain = self._lookout.ask(lambda: self._climb(pid, careful=False), _PATIENCE)
         blind = chain is None
         process = None
         for sighting in reversed(self._climb(pid, careful=True) if chain is None else chain):
             process = self._place(sighting, process)
-        if process is not None and blind:
-            process.job.reads.gaps.add(Gap.UNKNOWN_PROCESS)
-            self.note_read(process.job)
+        if process is not None and (blind or lost_its_parent(process)):
+            self._note_unseen(process.job)
         elif process is not None:
             self.look_around(process)
         return process
@@ -222,11 +226,14 @@ class Jobs:
         if top is not process and not job.typed_in and job.has_read:
             return
         starter, typed = top.parent.facts.pid, bool(job.typed_in)
-        for facts, view in self._lookout.ask(lambda: _siblings(starter), _PATIENCE_WITH_SIBLINGS) or ():
+        siblings = self._lookout.ask(lambda: _siblings(starter), _PATIENCE_WITH_SIBLINGS) or []
+        for facts, view in siblings:
             if facts.group == job.key and typed:
                 _note_stage(job, facts.pid, view)
             if all(link.startswith(b"pipe:") for link in view.streams[:2]):
                 self._held.update(*self.pipes.connect(*view.streams[:2]))
+        if not typed and lost_a_stage(top, siblings, self.processes):
+            self._note_unseen(job)
         self.clock += 1
 
     def reap(self, streams: list[tuple[bytes, bytes]] | None, foregrounds: set[int]) -> None:

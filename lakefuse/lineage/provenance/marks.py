@@ -1,5 +1,6 @@
 """Which jobs have read something, so that the next daemon knows whose reads it has missed."""
 
+import os
 import time
 from collections.abc import Container
 from contextlib import suppress
@@ -7,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from lakefuse.errors import NoSpace
-from lakefuse.lineage.provenance import procfs
+from lakefuse.lineage.provenance import procfs, supervisor
 from lakefuse.lineage.provenance.ledger import MARKS, Ledger
 from lakefuse.lineage.provenance.records import encode
 
@@ -38,12 +39,28 @@ class Marks:
                 ledger.delete(key)
         self._stored = set(self._inherited)
         self._unsaved: set[tuple[int, bool]] = set()
+        self._unwatched: set[int] = set()
 
     def set(self, job: int, own: bool) -> None:
         if (job, own) not in self._stored:
             self._stored.add((job, own))
             self._unsaved.add((job, own))
             self._save()
+
+    def note_unwatched_read(self, thread: int) -> None:
+        """With recording off, this is all that is kept. It never blocks."""
+        if thread in self._unwatched:
+            return
+        self._unwatched.add(thread)
+        pid, groups = procfs.process_of(thread), []
+        while pid and pid != os.getpid() and (facts := procfs.plain_facts(pid)):
+            if facts.name == supervisor.NAME:
+                groups = [-pid]
+                break
+            groups.append(facts.group)
+            pid = facts.parent
+        for group in groups:
+            self.set(group, own=group == groups[0])
 
     def _save(self) -> None:
         """What a full disk refuses is tried again at each `drop_ended`."""
@@ -59,6 +76,7 @@ class Marks:
 
     def drop_ended(self, watched: Container[int]) -> None:
         self._save()
+        self._unwatched.clear()
         for mark in [
             mark for mark in self._stored if mark[0] not in watched and not procfs.job_lives(mark[0])
         ]:

@@ -28,7 +28,7 @@ class NoNamespace(LakeError):
 
 class Bind(msgspec.Struct, frozen=True):
     source: bytes
-    """Relative to the mount point as it really is."""
+    """Relative to the mount point as it really is. Empty for an empty directory."""
     target: bytes
     """Relative to the mount point. A file's target must exist in a directory that was bound earlier."""
     writable: bool = False
@@ -111,6 +111,8 @@ def _lay_out(mountpoints: Sequence[bytes], binds: Sequence[Bind]) -> None:
         target = os.path.join(first, bind.target)
         if os.path.isdir(source):
             os.makedirs(target, exist_ok=True)
+        if not bind.source:
+            continue
         _mount(source, target, None, _MS_BIND)
         if not bind.writable:
             _make_read_only(target)

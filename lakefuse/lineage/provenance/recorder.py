@@ -63,6 +63,9 @@ class Recorder(Watcher):
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
         if self._is_off:
+            if flags & os.O_ACCMODE != os.O_WRONLY and not created and not flags & os.O_TRUNC:
+                with self._lock:
+                    self._tracker.jobs.marks.note_unwatched_read(pid)
             return node if node.extra.notes and flags & _WRITES else None
         with self._lock:
             try:

@@ -11,10 +11,12 @@ from collections.abc import Sequence
 REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile(
-    r"""(?:passw(?:or)?d|passphrase|secret|token|credentials?|signature|authorization|cookie
+    r"""(?:passw(?:or)?d|passphrase|secret|token|credentials?|signature|authorization|cookie|mnemonic
           |(?:api|access|account|secret|private|auth|license|encryption|signing|master|client|app|ssh
              |subscription|session|storage)_?key(?:_id)?|connection_?string
-          |(?:^|_)(?:pass|pwd|pw|auth|sig|sas|pat|jwt|bearer|creds|pgpass))s?(?:_?(?:value|string|b64|\d+))?$""",
+          |(?:^|_)(?:pass|pwd|pw|auth|sig|sas|pat|jwt|bearer|creds|(?:pg|db)pass))s?
+        (?:_?(?:value|string|b64|\d+)|_(?:base|prod|production|staging|dev|test|ro|rw|old|new))?$
+        |^(?:spark_hadoop_)?fs_azure_(?:account_key|sas)_""",
     re.VERBOSE,
 )
 # These count, or name, the words of a language model, which no one needs to hide.
@@ -22,7 +24,7 @@ _INNOCENT_NAME = re.compile(r"(?:^|_)(?:(?:max|min|num|n|new)_tokens?|(?:pad|eos
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\"[^"]*\\"|[^\s;&|"'])+"""
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
 _ASSIGNMENT = re.compile(_NAME + r"""(?:\\?["'])?\]?[ \t]*(?::=|=>|[=:])[ \t]*""")
-_FLAG_THEN_VALUE = re.compile(r"(?:(?<![\w-])(?=-)|\bset )(?P<name>[\w.-]{1,100})[ \t]+(?!--)")
+_FLAG_THEN_VALUE = re.compile(r"(?:(?<![\w-])(?=-)|\bset )(?P<name>[\w.-]{1,100})(?:[ \t]|\\\n)++(?!--)")
 _QUOTED_WHOLE = re.compile(r"""(["'])(?P<name>[\w.-]{1,100})(?:=|: )(?P<value>[^"']+)\1""")
 _WORD_THEN_QUOTE = re.compile(_NAME + r"""(?:["'][ \t]*,)?[ \t]+(?=["'])""")
 _NEXT_VALUE = re.compile(r"(?:(?:Bearer|Basic|Token)[ \t]+)?" + _VALUE, re.IGNORECASE)
@@ -31,6 +33,12 @@ _SHAPES = [
     for pattern in (
         # A password may hold "@" or "/", so this runs to the last "@" that a host follows.
         r"://[^\s/:@]*:(?!\d+(?:/|$))(?P<secret>[^\s\"']+)@(?=[\w.\[-])",
+        r"(?:jdbc:oracle:\w+:|\bsqlplus\s+(?:-\w+\s+)*)[\w$]+/(?P<secret>[^\s@]+)",
+        r"\w:(?P<secret>[^\s:]{1,200})@(?:tcp|unix)\(",
+        r"(?i:auth)\s*=?\s*\(\s*[^,()]{1,200},\s*(?P<secret>'[^']*'|\"[^\"]*\")",
+        r"\b(?:echo|printf)\s(?P<secret>[^|;\n]{1,4000})"
+        r"\|[^|;\n]{0,200}(?:--password-stdin|--with-token|sudo -S)",
+        r"\balias set(?:\s+\S+){3}\s+(?P<secret>" + _VALUE + ")",
         r"https?://(?P<secret>[\w.~%-]{16,})@",
         r"://[^\s\"'?]{1,2000}\?(?:[^\s\"']{0,2000}?&)?(?i:key|code)=(?P<secret>[^\s&\"']+)",
         r"hooks\.slack\.com/services/(?P<secret>[\w/]+)",
@@ -50,7 +58,7 @@ _PLAIN_PATH = re.compile(r"[\w./@+-]*")
 # Short options that carry a secret for these programs only: `mkdir -p` and `sort -u` do not.
 _SHORT_OPTIONS = {
     "-p": ("mysql", "mysqldump", "mysqladmin", "mariadb", "sshpass", "mongo", "mongosh", "mongodump",
-           "mongoexport", "beeline", "7z", "7za", "rar", "unrar"),
+           "mongoexport", "beeline", "7z", "7za", "rar", "unrar", "login"),
     "-P": ("zip", "unzip", "sqlcmd", "bcp", "mosquitto_pub", "mosquitto_sub"),
     "-a": ("redis-cli",),
     "-w": ("ldapsearch",),
@@ -58,12 +66,18 @@ _SHORT_OPTIONS = {
     "-K": ("openssl",),
     "-passin": ("openssl",),
     "-passout": ("openssl",),
-    "-u": ("curl",),
+    "-u": ("curl", "lftp"),
+    "-U": ("curl", "smbclient"),
+    "-b": ("curl",),
     "--user": ("curl",),
     "--proxy-user": ("curl",),
 }  # fmt: skip
+_CURL_USER = "-[fsSLkvi]*u"
 _SHAPES += [
-    re.compile(rf"\b(?:{'|'.join(programs)})\b[^|;\n]{{0,2000}}?\s{option}[ \t=]*(?!-)(?P<secret>{_VALUE})")
+    re.compile(
+        rf"\b(?:{'|'.join(programs)})\b(?:[^|;\n]|(?<=\\)\n){{0,2000}}?"
+        rf"\s{_CURL_USER if option == '-u' else option}[ \t=]*(?!-)(?P<secret>{_VALUE})"
+    )
     for option, programs in _SHORT_OPTIONS.items()
 ]
 
@@ -110,10 +124,13 @@ def redact(argv: Sequence[str]) -> tuple[str, ...]:
     result: list[str] = []
     options: set[str] = set()
     for index, argument in enumerate(argv):
-        previous = argv[index - 1] if index else ""
+        previous = re.sub(f"^{_CURL_USER}$", "-u", argv[index - 1]) if index else ""
         # `aws configure set NAME VALUE` has no dash, and `cp api_token backup` has no secret.
         named = previous.startswith("-") or (index > 1 and argv[index - 2] == "set")
         takes_value = named and "=" not in previous and _is_secret(previous, argument)
+        # `mc alias set NAME URL KEY SECRET`
+        takes_value |= index > 5 and tuple(argv[index - 5 : index - 3]) == ("alias", "set")
+        takes_value |= argv[0].endswith("sqlplus") and bool(re.match(r"[\w$]+/.", argument)) and index > 0
         if (takes_value or previous in options) and not argument.startswith("--"):
             result.append(REDACTED)
         else:

@@ -186,7 +186,7 @@ class Planner:
         if version.commit is None:
             raise CannotReplay(
                 f"the input {name} had not been committed, so its bytes cannot be read again",
-                hint="commit inputs before their outputs, or with them",
+                hint="if it is still staged, commit it",
             )
         if atlas.is_collected(version):
             raise CannotReplay(f"garbage collection has removed the input {name}")

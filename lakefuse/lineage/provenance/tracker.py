@@ -110,7 +110,9 @@ class Tracker:
         if handle.sharing is not None and handle.sharing.end_step_if_over():
             handle.stamp = None
         self._record(handle, anew=not handle.node.size)
-        if first:
+        layers = handle.node.layers
+        if layers and layers[-1].backing.id != handle.layer:
+            handle.layer = layers[-1].backing.id
             self._tell_readers(handle)
 
     def truncate(self, node: Node, size: int, pid: int, uid: int) -> None:

@@ -12,6 +12,7 @@ import pytest
 from tests.support.commands import BIN, environment, lakefuse
 from tests.support.mounts import eventually
 from tests.support.programs import unavailable
+from tests.support.provenance import paused
 
 
 class Terminal:
@@ -203,12 +204,55 @@ def test_run_does_not_split_a_pipelines_job(lab):
 def test_a_reader_that_follows_a_growing_file(lab):
     lab.sh("echo first > log")
     lab.commit("main")
-    script = "exec 3< log; echo; read go; cat <&3 > out"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["sh", "-c", script], cwd=lab.main, process_group=0, **pipes) as follower:
-        follower.stdout.readline()
+    with paused("exec 3< log; echo; read go; cat <&3 > out", lab.main) as follower:
         lab.sh("cat a >> log")
         follower.communicate(b"\n")
     commit = lab.commit("main")
     assert lab.text("out") == "first\na\n"
     assert ("log", commit) in {(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]}
+
+
+def test_a_reader_that_follows_a_file_whose_writer_outlasts_a_commit(lab):
+    with paused("exec 3> log; echo first >&3; echo; read go; cat a >&3; echo; read end", lab.main) as writer:
+        lab.commit("main")
+        with paused("exec 3< log; echo; read go; cat <&3 > out", lab.main) as follower:
+            writer.stdin.write(b"\n")
+            writer.stdin.flush()
+            writer.stdout.readline()
+            follower.communicate(b"\n")
+        commit = lab.commit("main")
+    assert lab.text("out") == "first\na\n"
+    assert ("log", commit) in {(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]}
+
+
+@pytest.mark.parametrize("again", ["", "os.fork() and os._exit(0)"], ids=["forked once", "forked twice"])
+def test_a_fork_that_leaves_its_group_and_outlives_its_parent(lab, again):
+    lab.python(f"""
+import os, time
+text, first = open('a').read(), os.getpid()
+if not os.fork():
+    os.setsid()
+    {again}
+    while os.path.exists(f'/proc/{{first}}/fd/0'):
+        time.sleep(0.01)
+    time.sleep(0.1)
+    open('out', 'w').write(text)
+""")
+    assert lab.reasons("out") == {"unknown_process"}
+
+
+def test_a_chain_of_jobs_whose_middle_stage_came_and_went_unseen(lab):
+    pipe, stages = subprocess.DEVNULL, []
+    for command in (["cat", "a"], ["sort"], ["tee", "out"]):
+        stages.append(
+            subprocess.Popen(command, cwd=lab.main, stdin=pipe, stdout=subprocess.PIPE, process_group=0)
+        )
+        os.waitid(os.P_PID, stages[-1].pid, os.WEXITED | os.WNOWAIT)
+        pipe = stages[-1].stdout
+    for stage in stages:
+        stage.communicate()
+    assert (lab.text("out"), lab.reasons("out")) == ("a\n", {"unknown_process"})
+
+    lab.sh("cat a")
+    lab.sh("tee fed", input="unrelated")
+    assert lab.inputs("fed") == {}

@@ -9,7 +9,7 @@ from lakefuse.lineage.provenance.reading import Records
 from lakefuse.objects.packs import Kind
 from lakefuse.storage import open_storage
 from tests.support.commands import environment, lakefuse, lakefuse_json, sh
-from tests.support.provenance import Lab
+from tests.support.provenance import Lab, paused
 
 
 def test_records_survive_a_killed_daemon_and_read_the_same_elsewhere(mounts):
@@ -46,10 +46,7 @@ def test_a_restart_in_mid_job_makes_the_record_incomplete(mount):
         "below": f"timeout 9 cat {lab.main}/a; read go; timeout 9 true; echo > {lab.main}/below",
         "idle": f"echo; read go; cat {lab.main}/b > {lab.main}/idle",
     }
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    jobs = [subprocess.Popen(["sh", "-c", script], process_group=0, **pipes) for script in scripts.values()]
-    for job in jobs:
-        job.stdout.readline()
+    jobs = [paused(script) for script in scripts.values()]
     mount.kill()
     mount.start()
     for job in jobs:
@@ -153,8 +150,15 @@ def test_names_only_and_off(mounts):
     assert lab.inputs("staged").keys() == {"a"}
     assert lab.reasons("unseen") == lab.reasons("appended") == lab.reasons("c") == {"not_recorded"}
 
+    waiting = [
+        paused(f"{start} 'x=$(cat {lab.main}/a); echo; read go; echo $x > {lab.main}/{name}'")
+        for name, start in {"script": "exec sh -c", "step": "lakefuse run -- sh -c"}.items()
+    ]
     mount.flags = ()
     mount.remount()
+    for job in waiting:
+        job.communicate(b"\n", timeout=60)
+    assert lab.reasons("script") == lab.reasons("step") == {"daemon_restarted"}
     lab.sh("cat d >> c")
     lab.commit("main")
     lab.sh("cat d >> unseen")

@@ -139,7 +139,9 @@ def test_without_a_mount_namespace(lab):
 def test_a_command_that_ran_in_a_ref_which_it_did_not_read(lab):
     other = Lab(lab.mount)
     other.sh(f"exec cp {lab.main}/a {lab.main}/out")
+    other.sh(f"mkdir staged; cd staged; lakefuse run -- cp {lab.main}/b {lab.main}/below")
     assert rerun(lab.main / "out")["identical"]
+    assert rerun(lab.main / "below")["identical"]
 
 
 def test_a_step_is_replayed_with_what_was_piped_into_it(lab):
@@ -151,3 +153,33 @@ def test_a_step_is_replayed_with_what_was_piped_into_it(lab):
 def test_a_script_that_reruns_its_own_output_does_not_do_so_for_ever(lab):
     assert "part of a rerun" in lab.sh("cp a out; lakefuse rerun out --yes", check=False).stderr
     assert sorted(path.name for path in lab.path.iterdir()) == ["@main", "@rerun-1", "history"]
+
+
+def test_an_input_that_is_committed_after_its_output(lab):
+    other = Lab(lab.mount)
+    other.sh("cat a > late")
+    other.sh("echo 1 > changed")
+    lab.sh(f"exec cp {other.main}/late out")
+    lab.sh(f"exec cp {other.main}/changed lost")
+    lab.commit("main")
+    assert lab.reasons("out") == {"uncommitted_input"}
+    other.sh("echo 2 > changed")
+    commit = other.commit("main")
+    other.sh("rm late")
+    other.commit("main")
+    assert [(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]] == [("late", commit)]
+    assert (lab.reasons("out"), lab.reasons("lost")) == (set(), {"uncommitted_input"})
+    assert other.impact("a").keys() == {"late", "out"}
+    assert rerun(lab.main / "out")["identical"]
+
+
+def test_it_cannot_act_on_the_branch_in_which_the_command_ran(lab):
+    (lab / "@work").mkdir()
+    lab.sh("lakefuse run -- cp ../@work/a ../@work/out")
+    lab.sh("echo precious > staged")
+    head = lab.head()
+    command = (
+        "echo > ../@work/out; lakefuse commit ../@work -m B; lakefuse reset .; lakefuse merge ../@work ."
+    )
+    assert refusal(lab / "@work/out", "--command", command)[0] == "rerun_failed"
+    assert (lab.head(), lab.text("staged")) == (head, "precious\n")
