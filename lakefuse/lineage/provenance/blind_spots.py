@@ -18,7 +18,8 @@ def lost_its_parent(process: Process) -> bool:
     for member in (process, *process.ancestors()):
         if member.job is not job or not member.facts.forked:
             return False
-        if member.parent is not None and member.parent.facts.name != member.facts.name:
+        # The adopter may have the same name, as when Python is a container's first process.
+        if member.parent is not None and member.parent.view.argv != member.view.argv:
             return member.parent.job is not job
     return False
 

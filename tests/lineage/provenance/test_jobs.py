@@ -256,3 +256,16 @@ def test_a_chain_of_jobs_whose_middle_stage_came_and_went_unseen(lab):
     lab.sh("cat a")
     lab.sh("tee fed", input="unrelated")
     assert lab.inputs("fed") == {}
+
+
+def test_a_fork_that_leaves_its_group_while_its_parent_waits(lab):
+    lab.python("""
+import os
+text = open('a').read()
+if os.fork():
+    os.wait()
+else:
+    os.setsid()
+    open('out', 'w').write(text)
+""")
+    assert lab.inputs("out") == {"a": "job"}
