@@ -2,8 +2,10 @@
 
 import errno
 import os
+import stat
 from contextlib import suppress
 
+import pyfuse3
 from pyfuse3 import RequestContext
 
 from lakefuse.errors import NoSpace
@@ -16,6 +18,15 @@ from lakefuse.staging.layers import Layered
 from lakefuse.staging.nodes import Node
 
 
+def _may_write_directly(flags: int, created: bool, mode: int) -> bool:
+    """For one who only fills a file, the page cache costs a copy and a request for each write.
+
+    But a direct write neither syncs nor clears setuid bits.
+    """
+    only_fills = flags & (os.O_ACCMODE | os.O_SYNC) == os.O_WRONLY and (created or bool(flags & os.O_TRUNC))
+    return only_fills and not mode & (stat.S_ISUID | stat.S_ISGID)
+
+
 class RefFile(OpenFile):
     """It is tied to the node, so it follows renames and outlives unlinks and merges."""
 
@@ -26,6 +37,9 @@ class RefFile(OpenFile):
         self._reader: FileReader | None = None
         self._token: object = None
         self._writes = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
+        self.is_direct = not node.handles and _may_write_directly(flags, created, node.entry.mode)
+        if node.writers or node.extra.has_company:
+            node.own_extra().has_company = bool(node.handles)
         if self._writes:
             posix.begin_writing(node)
         node.handles += 1
@@ -50,6 +64,16 @@ class RefFile(OpenFile):
         return reader.view(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
+        # Not every kernel drops the pages that others have read from under a direct write.
+        may_be_cached = self.is_direct and self._node.extra.has_company
+        if may_be_cached:
+            on_a_thread()
+        self._write(offset, data)
+        if may_be_cached:
+            with suppress(OSError):
+                pyfuse3.invalidate_inode(self._node.id)
+
+    def _write(self, offset: int, data: bytes) -> None:
         cache, has_swept = self._lake.store.local.cache, False
         while True:
             try:

@@ -260,7 +260,7 @@ class Handlers(XattrHandlers, ListingHandlers):
     def _opened(self, file: OpenFile) -> FileInfo:
         number = next(self._numbers)
         self._files[number] = file
-        return FileInfo(number, direct_io=not isinstance(file, RefFile))
+        return FileInfo(number, direct_io=file.is_direct)
 
     @handler
     def create(

@@ -23,6 +23,9 @@ V = TypeVar("V", bound="Virtual")
 class OpenFile:
     """What a file handle does. The kernel has checked that it was opened for it."""
 
+    is_direct = True
+    """Its reads and writes pass the kernel's page cache by."""
+
     def read(self, offset: int, size: int) -> bytes | memoryview:
         raise FileError(errno.EINVAL)
 

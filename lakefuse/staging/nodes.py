@@ -103,10 +103,12 @@ class Node:
 class Extra:
     """What few nodes need. The rest share one empty instance, so that a million nodes stay small."""
 
-    __slots__ = ("hashed", "links", "moved_from", "notes", "rdev")
+    __slots__ = ("has_company", "hashed", "links", "moved_from", "notes", "rdev")
 
     def __init__(self) -> None:
         self.links: list[tuple[Directory, bytes]] = []
+        self.has_company = False
+        """It was opened again while it was open for writing."""
         self.rdev = 0
         self.moved_from = b""
         self.notes = b""

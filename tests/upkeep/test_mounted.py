@@ -104,8 +104,9 @@ def test_an_unmounted_machine_keeps_what_its_staged_changes_rest_on(mounts, nois
 
     away.start()
     away.call("branch", "hr/@work", name="rescued", with_staged=True)
-    repo.commit("rescued")
+    committed = repo.commit("rescued")
     eventually(lambda: not lease_files(away))
+    assert Repo(here / "hr").head("rescued") == committed
     assert Repo(here / "hr").files("rescued") == {"log": data + b"more"}
     force_delete(here / "hr/@rescued")
     here.unmount()
