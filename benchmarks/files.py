@@ -29,6 +29,7 @@ TARGETS = {
 """How many times as fast as the best peer."""
 
 _PEERS = ("rclone", "s3fs")
+_LAZY = "rclone, not uploading"
 _EMPTY = "empty pyfuse3"
 
 Timings = Iterator[tuple[str, float]]
@@ -68,6 +69,12 @@ def _as_a_limit(bench: Bench, start: Callable, small: SmallFiles, large: LargeFi
             yield work, files.read(mounted.path, verify=False)
 
 
+def _without_uploads(bench: Bench, small: SmallFiles) -> Timings:
+    """Uploads slow rclone's writes down, so this gives it its best for that row."""
+    with peers.rclone(bench, bench.minio.fresh_store(), write_back="1h") as mounted:
+        yield CREATE, small.create(mounted.path)
+
+
 def medians(rounds: int, systems: dict[str, Callable[[], Timings]]) -> dict[str, dict[str, float]]:
     """By work, then system. Systems take turns, so that a slow minute of the machine falls on all of them."""
     taken: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -91,7 +98,8 @@ def run(bench: Bench) -> list[Row]:
     systems = {
         name: partial(on_a_store, bench, getattr(peers, name), small, large) for name in ("lakefuse", *_PEERS)
     }
+    systems[_LAZY] = partial(_without_uploads, bench, small)
     systems["ext4"] = partial(_as_a_limit, bench, peers.ext4, small, large)
     systems[_EMPTY] = partial(_as_a_limit, bench, peers.nothing, small, large)
     found = medians(bench.rounds, systems)
-    return [beside_peers(work, found[work], _PEERS, times) for work, times in TARGETS.items()]
+    return [beside_peers(work, found[work], (*_PEERS, _LAZY), times) for work, times in TARGETS.items()]

@@ -55,8 +55,8 @@ def lakefuse(bench: Bench, store: Store, *flags: str) -> Iterator[Mounted]:
 
 
 @contextmanager
-def rclone(bench: Bench, store: Store) -> Iterator[Mounted]:
-    """With its write-back delay of five seconds taken out, so that uploads start at once."""
+def rclone(bench: Bench, store: Store, write_back: str = "1ms") -> Iterator[Mounted]:
+    """By default it would wait five seconds before each upload."""
     bucket, prefix = _split(store)
     listing = bench.minio.s3_client().get_paginator("list_objects_v2")
 
@@ -71,7 +71,7 @@ def rclone(bench: Bench, store: Store) -> Iterator[Mounted]:
     with bench.scratch() as directory:
         command = [
             program("rclone"), "mount", f":s3:{bucket}/{prefix}", directory / "mnt", "--config", os.devnull,
-            "--vfs-cache-mode", "full", "--cache-dir", directory / "cache", "--vfs-write-back", "1ms",
+            "--vfs-cache-mode", "full", "--cache-dir", directory / "cache", "--vfs-write-back", write_back,
             "--s3-provider", "Minio", "--s3-env-auth", "--s3-endpoint", store.endpoint,
             "--s3-no-check-bucket",
         ]  # fmt: skip

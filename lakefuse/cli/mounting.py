@@ -8,6 +8,7 @@ import click
 
 from lakefuse.cli.declare import command
 from lakefuse.cli.output import print_json, say
+from lakefuse.client import find_mount
 from lakefuse.errors import InvalidValue, MountError
 
 if TYPE_CHECKING:
@@ -97,9 +98,7 @@ def mount(
     covered = mountpoint.prepare(point, last_holder(options.state_directory))
     _require_apart(options, point)
     if options.auto_anchor and os.environ.get("LAKEFUSE_ANCHOR", "").startswith("file:"):
-        from lakefuse.lineage.anchors.address import open_anchor
-
-        os.environ["LAKEFUSE_ANCHOR"] = open_anchor().address  # The daemon leaves this directory.
+        _pin_anchor_file(point)
 
     def serve(parent: "Attached") -> None:
         from lakefuse.mount import daemon
@@ -112,6 +111,16 @@ def mount(
     background.start(serve)
     if as_json:
         print_json({"mountpoint": str(point), "store": store, "state": str(options.state_directory)})
+
+
+def _pin_anchor_file(point: Path) -> None:
+    """A relative path counts from this directory, which the daemon leaves."""
+    from lakefuse.lineage.anchors.address import open_anchor
+
+    os.environ["LAKEFUSE_ANCHOR"] = address = open_anchor().address
+    path = _real(address.removeprefix("file:"))
+    if path.is_relative_to(point) or find_mount(path):
+        raise InvalidValue(f"the anchor {path} is in a lake", hint="keep it outside")
 
 
 def _require_apart(options: "Options", point: Path) -> None:

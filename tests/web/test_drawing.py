@@ -4,8 +4,9 @@ import random
 import pytest
 
 from lakefuse.lineage.provenance.answers import File, InputFile, Step
+from lakefuse.lineage.provenance.upstream import with_stale_outputs
 from lakefuse.web.drawing import lanes
-from lakefuse.web.drawing.flow import MOST_COMMANDS, Command, Data, flow_of, with_stale_outputs
+from lakefuse.web.drawing.flow import MOST_COMMANDS, Command, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
 
 

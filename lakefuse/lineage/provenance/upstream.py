@@ -1,6 +1,7 @@
 """What files were made from."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -34,6 +35,25 @@ class _Step:
 
     def answers(self) -> tuple[RunAnswer, ...]:
         return tuple(RunAnswer.of(run, program_only=self.hides) for run in self.runs.values())
+
+
+def with_stale_outputs(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Staleness flows down from inputs. A file that a step rewrote does not count against that step."""
+    readers, due = defaultdict(list), []
+    for number, step in enumerate(steps):
+        own = {(file.repo, file.path) for file in step.outputs}
+        for file in step.inputs:
+            readers[file.identity()].append(number)
+        if any(file.stale and (file.repo, file.path) not in own for file in step.inputs):
+            due.append(number)
+    marked, seen = list(steps), set()
+    while due:
+        if (number := due.pop()) not in seen:
+            seen.add(number)
+            outputs = tuple(replace(file, stale=True) for file in steps[number].outputs)
+            marked[number] = replace(steps[number], outputs=outputs)
+            due += [reader for file in outputs for reader in readers.pop(file.identity(), ())]
+    return tuple(marked)
 
 
 class Upstream:
@@ -123,10 +143,11 @@ class Upstream:
         return [(version, made)]
 
     def steps(self) -> tuple[Step, ...]:
-        return tuple(
+        steps = [
             Step(step.answers(), tuple(step.inputs.values()), tuple(map(self._atlas.file, step.outputs)))
             for step in self._steps
-        )
+        ]
+        return with_stale_outputs(steps)
 
     def answer(self, level: Level, subject: Version, with_steps: bool) -> Provenance:
         atlas = self._atlas

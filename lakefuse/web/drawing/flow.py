@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from lakefuse.lineage.provenance.answers import File, Step
 
 MOST_FILES = 6
@@ -49,25 +47,6 @@ class Flow:
     """True where only a relative of the writing process read the input."""
     left_out: int
     """Steps that did not fit."""
-
-
-def with_stale_outputs(steps: Sequence[Step]) -> list[Step]:
-    """Upstream answers mark only inputs. A file that a step rewrote does not count against that step."""
-    readers, due = defaultdict(list), []
-    for number, step in enumerate(steps):
-        own = {(file.repo, file.path) for file in step.outputs}
-        for file in step.inputs:
-            readers[file.identity()].append(number)
-        if any(file.stale and (file.repo, file.path) not in own for file in step.inputs):
-            due.append(number)
-    marked, seen = list(steps), set()
-    while due:
-        if (number := due.pop()) not in seen:
-            seen.add(number)
-            outputs = tuple(replace(file, stale=True) for file in steps[number].outputs)
-            marked[number] = replace(steps[number], outputs=outputs)
-            due += [reader for file in outputs for reader in readers.pop(file.identity(), ())]
-    return marked
 
 
 def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:

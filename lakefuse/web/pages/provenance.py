@@ -12,7 +12,7 @@ from lakefuse.names import path_to_json, show_text
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.asking import ask
-from lakefuse.web.drawing.flow import Command, Data, flow_of, with_stale_outputs
+from lakefuse.web.drawing.flow import Command, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
 from lakefuse.web.text import counted, shortened
 
@@ -38,7 +38,7 @@ def provenance(place: Place) -> str:
     place = in_a_ref(place)
     upstream = ask(Provenance, place, "provenance", recursive=True, steps=True)
     downstream = ask(Impact, place, "impact", steps=True)
-    steps = _joined([*with_stale_outputs(upstream.steps or ()), *(downstream.steps or ())])
+    steps = _joined([*(upstream.steps or ()), *(downstream.steps or ())])
     subject = place.repo, path_to_json(place.path)
     flow = flow_of(steps, subject)
     labels = {n: _data_label(n, subject) if isinstance(n, Data) else _command_label(n) for n in flow.nodes}

@@ -111,6 +111,13 @@ def test_auto_anchor_retries_and_never_blocks_a_commit(mounts, tmp_path, monkeyp
     assert len((disk / "anchors.jsonl").read_text().splitlines()) == 3
 
 
+def test_auto_anchor_refuses_a_file_in_its_own_lake(tmp_path):
+    (point := tmp_path / "mnt").mkdir()
+    inside = {"LAKEFUSE_ANCHOR": f"file:{point}/hr/@main/anchors"}
+    refused = lakefuse("mount", tmp_path / "store", point, "--auto-anchor", "hr", env=inside, check=False)
+    assert (refused.returncode, "is in a lake" in refused.stderr) == (1, True)
+
+
 def test_auto_anchor_on_a_chain(mounts, contract):
     repo = mounts("--auto-anchor", "hr", env={"LAKEFUSE_ANCHOR": contract.address}).repo()
     repo.commit_files("main", {"a": "1"})

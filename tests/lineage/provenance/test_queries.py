@@ -89,6 +89,9 @@ def test_impact_follows_outputs_across_repos_and_marks_stale_ones(lab, chain):
         "a": False,
         "b": True,
     }
+    steps = lakefuse_json("provenance", chain / "@main/report", "--recursive")["steps"]
+    stale = {one["path"] for step in steps for one in step["outputs"] if one["stale"]}
+    assert stale == {"clean/ab", "report"}
     assert "clean/ab  (stale)" in lakefuse("impact", lab.main / "b").stdout
 
 
