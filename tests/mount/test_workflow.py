@@ -5,7 +5,7 @@ import json
 import os
 
 from tests.support.commands import sh
-from tests.support.programs import require, shared_data
+from tests.support.programs import CHECKOUT, require, shared_data
 
 WORKFLOW = r"""
 mkdir hr hr/@ingest1 hr/@ingest2 hr/@transformation
@@ -51,12 +51,20 @@ def answers(mount):
     }
 
 
-def test_the_main_workflow_on_each_backend(mounts, any_store):
+def run_workflow(mount, data):
     require("setfattr")
-    mount = mounts(store=any_store)
-    sh(f'cd "{mount}"' + WORKFLOW, env={"DATA": str(shared_data("lakefs-samples"))})
+    sh(f'cd "{mount}"' + WORKFLOW, env={"DATA": str(data)})
+    return answers(mount)
 
-    found = answers(mount)
+
+def test_the_public_samples_give_their_known_total(mount):
+    salaries = run_workflow(mount, shared_data("lakefs-samples"))["salaries"]
+    assert (len(salaries), sum(salaries)) == (8, 595_000)
+
+
+def test_the_main_workflow_on_each_backend(mounts, any_store):
+    samples = CHECKOUT / "lakefuse/demo/samples"
+    found = run_workflow(mounts(store=any_store), samples)
     assert found["made"]["message"] == "Repartitioned by departments"
     assert (found["ingested"]["message"], found["ingested"]["metadata"]) == (
         "Ingest employees",
@@ -72,5 +80,7 @@ def test_the_main_workflow_on_each_backend(mounts, any_store):
         "repartitioned-by-departments",
         "merge-transformation-into-main",
     ]
-    assert (len(found["salaries"]), sum(found["salaries"])) == (8, 595_000)
+    # Every fifth employee is an engineer.
+    lines = (samples / "Salaries.csv").read_text().splitlines()[1::5]
+    assert found["salaries"] == [int(line.split(",")[1]) for line in lines]
     assert answers(mounts(store=any_store)) == found
