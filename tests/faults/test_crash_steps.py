@@ -141,9 +141,10 @@ def test_a_merge_is_whole_or_absent_and_leaves_staged_changes_alone(lake, rigs, 
 def test_staged_changes_outlast_a_crash_in_the_daemons_own_work(lake, noise, during):
     mount, crash = lake
     repo, files = begin(mount, "main", noise)
-    calls = []
-    for step in itertools.count(1):
-        stage_a_round(repo, "main", files, step, noise)
+    calls, step = [], 0
+    for number in range(1, 80):
+        step += 1
+        stage_a_round(repo, "main", files, number, noise)
         repo.write("main", {"scratch": b"to be swept"})
         repo.write("main", {"scratch": None})
         sync(repo / "@main")
@@ -162,7 +163,10 @@ def test_staged_changes_outlast_a_crash_in_the_daemons_own_work(lake, noise, dur
         mount.start()
         assert (repo.files(), repo.status()) == (files, staged), calls
         if calls[-1] is None:
-            break
+            if "_store" in calls:
+                break
+            # The kernel releases files when it likes, which can shift the steps and skip one. Go again.
+            step = 0
         repo.commit("main")
         mount.remount()  # Or each round would leave the next more to tidy.
-    assert "_store" in calls
+    assert "_store" in calls and calls[-1] is None

@@ -1,6 +1,7 @@
 """What reading and writing cost in requests and bytes. These counts guard the benchmarks' gains."""
 
 import random
+import threading
 
 from lakefuse.history.events import PacksAdded
 from lakefuse.objects.chunks import write_bytes
@@ -19,6 +20,10 @@ def store(repo, *files):
 
 
 def spent(repo, work):
+    # Opening the repo asks for journal entries that it then does not wait for.
+    pool = repo.objects.local.requests
+    everyone = threading.Barrier(pool._max_workers)
+    list(pool.map(lambda _: everyone.wait(), range(everyone.parties)))
     before = repo.storage.counts.copy()
     work()
     repo.objects.local.background.shutdown()

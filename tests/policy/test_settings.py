@@ -78,7 +78,7 @@ def test_a_file_saved_on_windows_reads_the_same():
         ('[[check]]\nname = "a"\nunique = "id"\n' * 2, "'name' in [[check]] number 2"),
         ('[[access]]\nread = ["user:alice"]', "'paths'"),
         ('[[access]]\npaths = "a"', "'read'"),
-        ("a = " + "[" * 5000, "nested too deeply"),
+        ("a = " + "[" * 60_000, "nested too deeply"),
     ],
     ids=lambda text: text[:40],
 )
