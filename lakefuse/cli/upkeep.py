@@ -20,11 +20,11 @@ def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
     return place
 
 
-def _duration(_: click.Context, __: click.Parameter, text: str) -> str:
-    from lakefuse.units import parse_duration
+def _grace(_: click.Context, __: click.Parameter, text: str) -> str:
+    from lakefuse.upkeep.grace import parse_grace
 
     try:
-        parse_duration(text)
+        parse_grace(text)
     except InvalidValue as error:
         raise click.BadParameter(str(error)) from None
     return text
@@ -91,7 +91,7 @@ def fsck(repo_path: str, read_data: bool, as_json: bool) -> None:
 @click.argument("repo_path", type=PATH)
 @click.option("--dry-run", is_flag=True, help="Say what would be freed, and change nothing.")
 @click.option(
-    "--grace", default="14d", show_default=True, metavar="DURATION", callback=_duration,
+    "--grace", default="14d", show_default=True, metavar="DURATION", callback=_grace,
     help="Keep what a branch or tag reached within this time.",
 )  # fmt: skip
 def gc(repo_path: str, dry_run: bool, grace: str, as_json: bool) -> None:
@@ -115,6 +115,8 @@ def _delete_repo(repo_path: str, yes: bool, as_json: bool) -> None:
     """
     place = _repo_at(repo_path)
     doomed = call(place, "delete_repo", {"dry_run": True})
+    for warning in doomed["warnings"]:
+        say(f"warning: {show_text(warning)}")
     if not yes:
         question = f"Delete {show_text(place.repo)} with all its history and staged changes? [y/N] "
         print(question, end="", file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 The entry is a compare-and-swap, so it is ordered with every commit and ref. One that came before it is
 marked before it lands. One that comes after it sees which packs are gone, and uploads again.
+Leases and other repos' records are in no such order, so they are read once more before anything is deleted.
 """
 
 import re
@@ -22,6 +23,7 @@ from lakefuse.storage.base import MissingKey
 from lakefuse.units import format_time
 from lakefuse.upkeep.leases import Needs
 from lakefuse.upkeep.marking import Marks, Provenance, Repos, is_gone
+from lakefuse.upkeep.presence import unheld
 from lakefuse.upkeep.progress import Progress
 from lakefuse.upkeep.slots import fetch, require_no_gap
 
@@ -64,6 +66,11 @@ class _Victim:
     pack: Pack
     staying: list[Placed]
     going: list[Placed]
+
+
+def _divide(pack: Pack, staying: list[Placed], others: list[Placed], kept: set[bytes]) -> _Victim:
+    going = [placed for placed in others if placed.id not in kept]
+    return _Victim(pack, [*staying, *(placed for placed in others if placed.id in kept)], going)
 
 
 class Collector:
@@ -174,6 +181,11 @@ class _Sweep:
             # Recorded first, or a very slow writer could still land them.
             self._repo.append(self._who, lambda _: [events.PacksRemoved(ids)] if (ids := orphans()) else [])
         strays = (listed.keys() & self._packs.removed) | set(orphans() if self._dry_run else ())
+        left = [pack for pack in self._packs.recorded if pack.id in strays and pack.kind is Kind.DATA]
+        for batch in () if self._dry_run else _batches(left):
+            indexes = zip(batch, self._pool.map(self._contents, batch), strict=True)
+            saved = self._save_latecomers([_Victim(pack, [], index or []) for pack, index in indexes])
+            self._done.bytes_freed -= sum(placed.length for placed in saved)
         self._done.packs_removed += len(strays)
         self._done.bytes_freed += sum(listed[one][0] for one in strays)
         self._delete(strays)
@@ -206,9 +218,7 @@ class _Sweep:
                 if contents is None:
                     self._leave(pack)
                     continue
-                kept = self._marks.chunks
-                staying = [placed for placed in contents if placed.id in kept]
-                yield _Victim(pack, staying, [placed for placed in contents if placed.id not in kept])
+                yield _divide(pack, [], contents, self._marks.chunks)
 
     def _contents(self, pack: Pack) -> list[Placed] | None:
         with suppress(Corrupt, MissingKey):
@@ -255,9 +265,31 @@ class _Sweep:
                 self._delete(pack.id for pack in added)
                 self._worked = worked
                 return False
-        self._count(victims)
+        saved = {placed.id for placed in self._save_latecomers(victims)}
+        self._count([_divide(victim.pack, victim.staying, victim.going, saved) for victim in victims])
         self._delete(removed)
         return True
+
+    def _save_latecomers(self, removed: list[_Victim]) -> list[Placed]:
+        """Store again the going chunks that a lease or another repo came to need before the entry landed."""
+        self._marks.update(afresh=True)
+        going = {placed.id for victim in removed for placed in victim.going}
+        wanted = unheld(self._repo, going & self._marks.chunks)
+        if not wanted:
+            return []
+        late = [one for one in (_divide(one.pack, [], one.going, wanted) for one in removed) if one.staying]
+        self._total += sum(victim.pack.size for victim in late)
+        with self._repo.writer() as writer:
+            saved = [placed for victim in self._copy_survivors(late, writer) for placed in victim.staying]
+            added = tuple(writer.flush())
+
+            def decide(_: int) -> list[events.Event]:
+                if not self._packs.removed.isdisjoint(pack.id for pack in added):
+                    raise Busy(f"another collector removed uploads to {self._repo.name}", hint="try again")
+                return [events.PacksAdded(added)] if added else []
+
+            self._repo.append(self._who, decide)
+        return saved
 
     def _copy_survivors(self, victims: list[_Victim], writer: PackWriter) -> list[_Victim]:
         """Returns those victims whose every staying chunk is sound, and now in the writer."""

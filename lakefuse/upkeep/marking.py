@@ -157,7 +157,7 @@ class Marks:
         own: tuple[str, Callable[[], Mapping[str, Needs]]],
         progress: Progress,
     ) -> None:
-        """`own` is this machine's id and a survey of its needs, which is newer than its leases."""
+        """`own` is this machine's id and a survey of needs, which takes the place of its leases."""
         self.chunks: set[bytes] = set()
         self.leases: dict[str, Lease] = {}
         """Those that other machines hold on the target."""
@@ -171,9 +171,9 @@ class Marks:
         self._visited = 0
         self._looked_around = -_FRESH_SECONDS
 
-    def update(self) -> None:
+    def update(self, *, afresh: bool = False) -> None:
         """Mark all that the target's journal, as it has been read, and the rest of the lake now need."""
-        if time.monotonic() - self._looked_around >= _FRESH_SECONDS:
+        if afresh or time.monotonic() - self._looked_around >= _FRESH_SECONDS:
             self._look_around()
         self._keep_roots(self._target)
         self._follow_records()

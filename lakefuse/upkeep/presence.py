@@ -76,6 +76,16 @@ def is_collected(repo: Repo, whole: Entry | None, entry: Entry | None, own: Iter
     return False
 
 
+def unheld(repo: Repo, chunks: set[bytes]) -> set[bytes]:
+    """Those of which no pack that the journal names has a copy."""
+    locator, live = repo.objects.locator, repo.state.packs.live
+    if chunks:
+        locator.learn_chunks(sys.maxsize)
+    return {
+        one for one in chunks if not any(place.pack.id in live for place in locator.known(one, Kind.DATA))
+    }
+
+
 def _new_chunks(reader: Reader, old: Entry | None, new: Entry | None) -> Iterator[bytes]:
     """Both sides descend in step, so that a moved directory or an edited file costs only what differs."""
     before, after = _stored([old] if old else []), _stored([new] if new else [])

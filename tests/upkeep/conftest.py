@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import stat
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -12,8 +13,12 @@ import pytest
 from lakefuse.history import refs
 from lakefuse.history.diff import walk
 from lakefuse.history.store import Store
+from lakefuse.lineage.provenance.declared import write_run
+from lakefuse.lineage.provenance.records import Input, Run
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
-from lakefuse.objects.model import Content
+from lakefuse.objects.model import Content, Entry
 from lakefuse.storage import open_storage
 from lakefuse.upkeep import collection
 from tests.support.machines import Machine
@@ -80,6 +85,24 @@ def noise():
     """Bytes that neither compress nor repeat."""
     generator = random.Random(7)
     return lambda size=5000: generator.randbytes(size)
+
+
+@pytest.fixture
+def derive():
+    """Commit the file f, with a record that it was made from the f of another repo's commit."""
+
+    def derive(machine, repo, branch, data, source_repo, commit):
+        source = machine.repo(source_repo)
+        read = trees.find(source.objects, source.state.commits[bytes.fromhex(commit)].root, b"f")
+        named = Input(source.id, bytes.fromhex(commit), b"f", read.data, read.origin)
+
+        def entry(writer):
+            origin = write_run(writer.put_meta, Run(b"run"), [named])
+            return Entry(b"f", stat.S_IFREG | 0o644, write_bytes(writer, data), origin=origin)
+
+        return machine.commit(branch, {"f": entry}, repo, inputs=((source.id, named.commit),))
+
+    return derive
 
 
 @pytest.fixture

@@ -1,19 +1,14 @@
 """What a collection keeps and frees, when nothing else is going on."""
 
 import os
-import stat
 import time
 
 import pytest
 
-from lakefuse.errors import ContentCollected, Corrupt, LakeError, UnsupportedFormat
+from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, LakeError, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.lake import branches
-from lakefuse.lineage.provenance.declared import write_run
-from lakefuse.lineage.provenance.records import Input, Run
-from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
-from lakefuse.objects.model import Entry
 from lakefuse.upkeep import collection
 from lakefuse.upkeep.holds import hold
 
@@ -81,6 +76,16 @@ def test_the_grace_runs_from_the_deletion_not_from_the_commit(world, noise, late
     assert world.holding(data) == []
 
 
+@pytest.mark.parametrize("grace", ["30", "0.5", " 7 "])
+def test_a_grace_without_a_unit_is_refused(world, noise, later, grace):
+    one, data = world.machine(), noise()
+    one.abandon({"a": data})
+    later(hours=1)
+    with pytest.raises(InvalidValue, match="has no unit"):
+        one.gc(grace=grace)
+    assert world.holding(data)
+
+
 def test_collected_content_can_be_committed_again(world, noise):
     one, data = world.machine(), noise(500_000)
     old = one.abandon({"a": data})
@@ -135,23 +140,12 @@ def test_a_hold_keeps_content_for_an_hour(world, noise, later):
     assert not world.holding(data)
 
 
-def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise):
+def test_records_keep_their_inputs_back_to_raw_data_even_in_deleted_repos(world, noise, derive):
     one, raw, middle, junk = world.machine(), noise(400_000), noise(), noise()
 
-    def derive(repo, branch, data, source_repo, commit):
-        source = one.repo(source_repo)
-        read = trees.find(source.objects, source.state.commits[bytes.fromhex(commit)].root, b"f")
-        named = Input(source.id, bytes.fromhex(commit), b"f", read.data, read.origin)
-
-        def entry(writer):
-            origin = write_run(writer.put_meta, Run(b"run"), [named])
-            return Entry(b"f", stat.S_IFREG | 0o644, write_bytes(writer, data), origin=origin)
-
-        return one.commit(branch, {"f": entry}, repo, inputs=((source.id, named.commit),))
-
     first = one.commit("main", {"f": raw, "junk": junk}, "raw")
-    second = derive("middle", "main", middle, "raw", first)
-    derive("report", "draft", b"report", "middle", second)
+    second = derive(one, "middle", "main", middle, "raw", first)
+    derive(one, "report", "draft", b"report", "middle", second)
     for name in ("raw", "middle"):
         one.run("delete_repo", name)
 

@@ -12,6 +12,7 @@ import pytest
 from lakefuse import client
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.mounts import Repo, eventually
+from tests.support.pipelines import Lake
 
 
 def lease_files(mount):
@@ -158,6 +159,32 @@ def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names
     assert not on_disk(mount, unread)
     assert (collector / f"sales/@{commit}/in").read_bytes() == read
     assert collector.call("fsck", "report", read_data=True)["ok"]
+
+
+def test_a_pipeline_keeps_what_its_next_jobs_read_of_a_deleted_branch(mount, tmp_path, noise, on_disk):
+    sales, rates, tables = mount.repo("sales"), mount.repo("rates"), [noise(), noise()]
+    sales.commit_files("main", {"day": "1"})
+    rates.commit_files("draft", {"table": tables[0], "unread": "1"})
+    lake = Lake(mount, tmp_path / "pipelines")
+    inputs = {"sales": "sales", "rates": {"repo": "rates", "branch": "draft"}}
+    lake.apply("report", 'cd "$LAKEFUSE_IN"; cat sales/day rates/table > "$LAKEFUSE_OUT/out"', inputs)
+    rates.commit_files("draft", {"table": tables[1], "unread": (unread := noise())})
+    force_delete(rates / "@draft")
+
+    mount.call("gc", "rates", grace="0")
+    lake.run("sales/@main")
+    report = Repo(mount / "report")
+    assert [report.files(ref)["out"] for ref in ("main~1", "main")] == [b"1" + one for one in tables]
+    mount.call("gc", "rates", grace="0")
+    assert on_disk(mount, unread)
+
+    declined = lakefuse("repo", "delete", rates, check=False, input="n\n").stderr
+    assert declined.index("warning: the pipeline report reads rates") < declined.index("Delete rates")
+    assert "deletes the pipeline" in mount.call("delete_repo", "report", dry_run=True)["warnings"][0]
+    lakefuse("pipeline", "delete", mount, "report")
+    assert mount.call("delete_repo", "rates", dry_run=True)["warnings"] == []
+    mount.call("gc", "rates", grace="0")
+    assert not on_disk(mount, unread)
 
 
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)

@@ -109,6 +109,31 @@ def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(worl
     assert world.files("main") == {}
 
 
+@pytest.mark.parametrize("dies_after_its_entry", [False, True])
+def test_a_record_that_lands_in_another_repo_just_before_the_entry_keeps_its_input(
+    world, noise, derive, dies_after_its_entry
+):
+    writer, collector, data, junk = world.machine(), world.machine(), noise(500_000), noise()
+    old = writer.abandon({"f": data, "junk": junk})
+    before(collector, "create", "/journal/", lambda: derive(writer, "report", "main", b"out", "hr", old))
+    if dies_after_its_entry:
+        collector.store.require_writable()
+        Crash(collector.storage, 2, lands=True)
+        with pytest.raises(StoreError):
+            collector.gc()
+        assert writer.repo().state.packs.removed and world.holding(junk)
+        collector = world.machine()
+
+    assert len(junk) < collector.gc().bytes_freed < 2 * len(junk)
+
+    repo = world.machine().repo()
+    read = trees.find(repo.objects, repo.state.commits[bytes.fromhex(old)].root, b"f")
+    assert b"".join(FileReader(repo.objects, read.data)) == data
+    assert (len(world.holding(data)), world.holding(junk)) == (1, [])
+    checked = collector.fsck()
+    assert checked.ok and [found.path for found in checked.collected] == ["junk"]
+
+
 @everywhere
 def test_a_reader_carries_on_when_its_pack_is_repacked(world, noise):
     collector, data = world.machine(), noise(3 << 20)
