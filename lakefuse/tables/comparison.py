@@ -22,7 +22,8 @@ def compare(
     names = tuple(dict.fromkeys(key or ()))
     paging(limit, offset)
     shared = _shared_parts(*tables)
-    if shared and all(len(table.data_parts()) == len(shared) for table in tables):
+    # A key that was given is checked, which takes a header.
+    if shared and not names and all(len(table.data_parts()) == len(shared) for table in tables):
         omissions = [note for table in tables for note in shortened(table.omissions())]
         unread = f"every {'other ' * bool(omissions)}file is the same in both versions, so none was read"
         return Comparison(names, Summary(), notes=(*dict.fromkeys(omissions), unread))

@@ -10,7 +10,8 @@ from lakefuse.tables.loading import Stored
 
 _NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|(?i:nan|-?inf(inity)?)"
 _DOUBLE_DIGITS = 15  # Numbers of up to this many digits stay distinct as doubles.
-_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+_TIME_OF_DAY = r"^(\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)$"
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ class Pair:
         if "boolean" in kinds:
             return f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) ELSE {value} END"
         if "time" in kinds:
-            instant = f"try_cast({value} AS TIMESTAMPTZ)::VARCHAR"
-            return f"coalesce(CASE WHEN regexp_full_match({value}, '{_TIME}') THEN {instant} END, {value})"
-        if "nested" in kinds and self.old.field.format != self.new.field.format:
+            return _instant(value)
+        if {self.old.field.storage, self.new.field.storage} & {"TIME", "TIME_NS"}:
+            return rf"regexp_replace({value}, '{_TIME_OF_DAY}', '\1\2')"
+        # The reader of JSON Lines has sorted the names already.
+        if "nested" in kinds and not self.old.field.format == self.new.field.format == "json":
             return f"CASE WHEN json_valid({value}) THEN json_normalize({value})::VARCHAR ELSE {value} END"
         # Converting a file's line ends also converts those inside its cells.
         return f"replace({value}, chr(13) || chr(10), chr(10))" if self.line_ends_differ else value
@@ -64,6 +67,13 @@ class Pair:
         column = self.old if table == "o" else self.new
         alike = self.old.field.storage == self.new.field.storage
         return f"{table}.{column.id}" if alike else column.text(table)
+
+
+def _instant(text: str) -> str:
+    """One spelling for each instant. The cast keeps microseconds, so finer digits follow it."""
+    finer = rf"rtrim(regexp_extract({text}, '\.\d{{6}}(\d+)', 1), '0')"
+    spelled = f"try_cast({text} AS TIMESTAMPTZ)::VARCHAR || '/' || {finer}"
+    return f"coalesce(CASE WHEN regexp_full_match({text}, '{_TIME}') THEN {spelled} END, {text})"
 
 
 def _number(text: str, *, binary: bool) -> str:

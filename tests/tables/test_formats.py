@@ -79,6 +79,12 @@ def test_what_pandas_writes_in_each_format_is_the_same_table(tmp_path):
         ("yes", True, False),
         ("2024-01-02T01:00:00+01:00", datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC), True),
         ("2024-01-02 10:00", datetime.date(2024, 1, 2), False),
+        ("1970-01-01T01:00:00.000000999+01:00", pyarrow.scalar(999, pyarrow.timestamp("ns", "UTC")), True),
+        ("1970-01-01T00:00:00.000000998Z", pyarrow.scalar(999, pyarrow.timestamp("ns")), False),
+        ("1970-01-01T00:00:00.000000999Z", pyarrow.scalar(1, pyarrow.timestamp("us")), False),
+        ("01:02:03.500000", datetime.time(1, 2, 3, 500000), True),
+        ("01:02:10.000", datetime.time(1, 2, 10), True),
+        ("01:02:03.05", datetime.time(1, 2, 3, 500000), False),
         ('"[1, 2]"', [1, 2], True),
     ],
 )
@@ -116,6 +122,12 @@ def test_a_nanosecond_is_a_change(parquet, zone):
 
 def test_parquet_names_keep_their_case(parquet):
     assert tables.preview(parquet("a.parquet", s=[{"x": 1}], id=[1], ID=[2])).columns == ("s", "id", "ID")
+
+
+def test_the_order_of_a_structs_names_changes_no_value(parquet):
+    old = parquet("a.parquet", id=[1, 2], v=[{"a": 1, "b": 2}, {"a": 3, "b": 4}])
+    new = parquet("b.parquet", id=[1, 2], v=[{"b": 2, "a": 1}, {"b": 3, "a": 4}])
+    assert [cell.key for cell in tables.compare(old, new).cells] == [{"id": "2"}]
 
 
 def test_nested_values_match_between_parquet_and_json(write, parquet):

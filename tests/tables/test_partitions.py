@@ -54,6 +54,21 @@ def test_equal_directories_are_not_read_at_all(compare):
     assert compare(STAFF, STAFF)[1] == set()
 
 
+def test_a_key_is_checked_against_one_header_of_equal_directories(compare, write):
+    result, opened = compare(STAFF, STAFF, key=["id", "team"])
+    assert (result.key, result.summary, opened) == (("id", "team"), Summary(), {"team=A/0.csv"})
+    table = Table.at(write("t/a.csv", "id\n1\n").parent, content_id=str)
+    with pytest.raises(tables.UnknownColumn, match="no column 'idd'"):
+        tables.compare(table, table, key=["idd"])
+
+
+def test_a_partition_of_nulls_leaves_a_columns_type_alone(tmp_path, write):
+    for path, key, value in (("old/p=1", 1, 1.5), ("new/p=1", 1, 1.5), ("new/p=2", 2, None)):
+        pandas.DataFrame({"id": [key], "v": [value]}).to_parquet(write(f"{path}/0.parquet", ""))
+    assert tables.compare(tmp_path / "old", tmp_path / "new").summary == Summary(rows_added=1)
+    assert tables.compare(write("a.csv", "id,v,p\n1,1.50,1\n2,,2\n"), tmp_path / "new").summary.identical
+
+
 def test_a_new_partition_costs_one_old_header(compare):
     result, opened = compare(STAFF, STAFF | {"team=D/0.csv": "id,pay\n6,60\n"})
     assert (result.summary, opened) == (Summary(rows_added=1), {"team=A/0.csv", "team=D/0.csv"})

@@ -1,6 +1,7 @@
 """Parquet, which DuckDB reads by itself."""
 
 from collections.abc import Iterator
+from itertools import starmap
 
 from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
@@ -20,10 +21,7 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
     except Rejected as error:
         cause = "it is cut short, or is not Parquet" if "magic bytes" in error.message else error.message
         raise MalformedTable(f"{file.label} cannot be read as Parquet: {cause}", file=file.label) from error
-    fields = tuple(
-        Field(name, storage, kind_of(storage), "parquet", storage.lower())
-        for name, storage in zip(unique_names(_top_level(schema)), types, strict=True)
-    )
+    fields = tuple(starmap(_field, zip(unique_names(_top_level(schema)), types, strict=True)))
     aliases = ", ".join(f"c{index}" for index in range(len(fields)))
 
     notes = tuple(
@@ -41,6 +39,12 @@ def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
         return Scan(fields, query(clamped), (note,))
 
     return Scan(fields, query(source), notes, rows=rows, fallback=clamping_times)
+
+
+def _field(name: str, storage: str) -> Field:
+    if storage == '"NULL"':  # As pandas writes a column that has no values.
+        return Field(name, kind=None, format="parquet")
+    return Field(name, storage, kind_of(storage), "parquet", storage.lower())
 
 
 def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:
