@@ -95,7 +95,7 @@ def _launched(
         marshal.dumps((supervisor.NAME, command.encode(), matches, bind, covers))
     )
     with (
-        open(directory / "log", "ab") as log,
+        open(directory / "log", "a+b") as log,
         subprocess.Popen(
             [sys.executable, "-I", "-S", _LAUNCHER, directory], bufsize=0, stdin=subprocess.PIPE,
             stdout=subprocess.PIPE, stderr=log, cwd=places["PWD"], start_new_session=True,
@@ -164,8 +164,9 @@ def _locked(directory: Path, how: int) -> Iterator[None]:
 
 
 def _remove(directory: Path) -> None:
-    shutil.rmtree(directory, ignore_errors=True)
-    if directory.is_dir() and not directory.is_symlink():
-        # Read-only directories keep their files.
-        subprocess.run(["chmod", "-R", "u+rwx", directory], capture_output=True)
+    with suppress(RecursionError):
         shutil.rmtree(directory, ignore_errors=True)
+    if directory.is_dir() and not directory.is_symlink():
+        # Read-only directories keep their files, and only `rm` copes with any depth.
+        subprocess.run(["chmod", "-R", "u+rwx", directory], capture_output=True)
+        subprocess.run(["rm", "-rf", "--one-file-system", directory], capture_output=True)

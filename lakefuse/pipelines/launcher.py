@@ -16,6 +16,7 @@ _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 _SIGKILL, _SIGPIPE, _SIGXFSZ = 9, 13, 25
+_LOG_KEPT = 1 << 20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -78,11 +79,24 @@ def _lay_out(inputs: bytes, matches: list[tuple[bytes, bytes]], bind: bool) -> N
                 os.chmod(path, mode & 0o555)
 
 
-def _await(child: int) -> int | None:
+def _relay(printed: int) -> None:
+    """Commands print to a pipe, since `> /dev/stderr` would empty a file. Only the log's end is kept."""
+    try:
+        os.write(2, os.read(printed, 1 << 16))
+        if (size := os.fstat(2).st_size) > 8 * _LOG_KEPT:
+            tail = os.pread(2, _LOG_KEPT, size - _LOG_KEPT)
+            os.ftruncate(2, 0)
+            os.write(2, tail)
+    except OSError:
+        return  # There is nothing to read, or no room for it.
+
+
+def _await(child: int, printed: int) -> int | None:
     """The command's status as a shell gives it, or None if it is to be stopped."""
     exit_of_child = os.pidfd_open(child)
     while True:
-        ready = select.select([0, exit_of_child], [], [], 1)[0]
+        ready = select.select([0, exit_of_child, printed], [], [], 1)[0]
+        _relay(printed)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child:
                 status = os.waitstatus_to_exitcode(ended[1])
@@ -116,7 +130,12 @@ def _main(directory: bytes) -> None:
         _lay_out(directory + b"/in", matches, bind)
         for source, target in covers if bind else ():
             _mount(source, target, _BIND)
-        streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
+        printed, printing = os.pipe()
+        os.set_blocking(printed, False)
+        streams = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            *((os.POSIX_SPAWN_DUP2, printing, stream) for stream in (1, 2)),
+        ]
         child = os.posix_spawn(
             "/bin/sh", [b"sh", b"-c", command], os.environb, file_actions=streams, setpgroup=0,
             setsigdef=(_SIGPIPE, _SIGXFSZ),
@@ -124,8 +143,11 @@ def _main(directory: bytes) -> None:
     except OSError as error:
         answer = f"error {error}"
     else:
-        status = _await(child)
+        status = _await(child, printed)
         _end_descendants(child)
+        # One that could not be killed may print for ever.
+        for _ in range(16):
+            _relay(printed)
         answer = "stopped" if status is None else f"exit {status}"
     os.write(1, answer.encode(errors="backslashreplace")[:4000])
     while os.read(0, 1):

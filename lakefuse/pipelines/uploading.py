@@ -1,5 +1,6 @@
 """Storing what runs left on this machine: their files, their provenance and the end of their logs."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -39,10 +40,17 @@ def upload(lake: Lake, caller: Caller, batch: Upload) -> Uploaded:
         return Uploaded(tuple(runs), tuple(writer.flush()), tuple(writer.reused))
 
 
+def end_of_log(directory: bytes, length: int) -> bytes:
+    try:
+        with open(directory + b"/log", "rb") as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - length, 0))
+            return file.read(length)
+    except FileNotFoundError:
+        return b""
+
+
 def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran, owner: Access) -> RunRecord:
-    with open(ran.directory + b"/log", "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - LOG_BYTES, 0))
-        log = writer.put_meta(tail) if (tail := file.read(LOG_BYTES)) else b""
+    log = writer.put_meta(tail) if (tail := end_of_log(ran.directory, LOG_BYTES)) else b""
     record = RunRecord(ran.order.key, ran.order.matches, recipe.number, failure=ran.failure, log=log)
     if ran.failure is not None:
         return record
@@ -96,8 +104,12 @@ class _Output:
             if not stat.S_ISDIR(os.lstat(location).st_mode):
                 raise CannotRun("it replaced $LAKEFUSE_OUT by something that is not a directory")
             entries = {name: self._entry(join_path(path, name)) for name in os.listdir(location)}
-        except (PermissionError, FileNotFoundError, RecursionError) as error:
+        except (PermissionError, FileNotFoundError) as error:
             raise CannotRun(f"its output cannot be read: {error}") from None
+        except (OSError, RecursionError) as error:
+            if isinstance(error, OSError) and error.errno != errno.ENAMETOOLONG:
+                raise
+            raise CannotRun("its output has a path that is too long or too deep") from None
         return trees.update(self._writer, EMPTY_TREE, entries)
 
     def _entry(self, path: bytes) -> Entry:
@@ -112,13 +124,19 @@ class _Output:
             data = self._content(location, status.st_size)
         elif not stat.S_ISLNK(status.st_mode):
             raise CannotRun(f"its output {show_path(path)} is not a file, a directory or a symlink")
-        elif is_within(data := os.readlink(location), self._directory):
+        elif self._dangles(location, data := os.readlink(location)):
             raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy it")
         return Entry(
-            os.path.basename(path), status.st_mode, data, status.st_mtime_ns,
+            os.path.basename(path), status.st_mode, data, min(status.st_mtime_ns, 2**63 - 1),
             self._owner.uid, self._owner.gid, () if isinstance(data, bytes) else _xattrs(location),
             self._origin if isinstance(data, Content) else b"",
         )  # fmt: skip
+
+    def _dangles(self, link: bytes, target: bytes) -> bool:
+        """Whether it leads to something that ends with the run."""
+        reached = os.path.normpath(os.path.join(os.path.dirname(link), target))
+        parts = [b""] if os.path.isabs(target) else [b"/in", b"/work"]
+        return any(is_within(reached, self._directory + part) for part in parts)
 
     def _content(self, location: bytes, size: int) -> Content:
         with open(location, "rb", buffering=0) as file:

@@ -121,6 +121,8 @@ def test_a_run_cannot_change_its_inputs_or_leave_what_cannot_be_stored(lake):
         "add": ('echo 2 > "$LAKEFUSE_IN/a/g"', "Read-only file system"),
         "fifo": ('mkfifo "$LAKEFUSE_OUT/p"', "p is not a file, a directory or a symlink"),
         "link": ('ln -s "$LAKEFUSE_IN/a/f" "$LAKEFUSE_OUT"', "f links into the run's own directory"),
+        "near": ('ln -sr "$LAKEFUSE_IN/a/f" "$LAKEFUSE_OUT"', "f links into the run's own directory"),
+        "deep": (f'mkdir -p "$LAKEFUSE_OUT"/{"dir/" * 1100}', "too long or too deep"),
         "control": ('mkdir "$LAKEFUSE_OUT/.lakefuse"', "control directory"),
         "gone": ('rmdir "$LAKEFUSE_OUT"', "its output cannot be read"),
     }
@@ -132,6 +134,22 @@ def test_a_run_cannot_change_its_inputs_or_leave_what_cannot_be_stored(lake):
     for name, (_, message) in cases.items():
         assert message in logs[name]
     assert Repo(lake.mount / "source").files() == {"f": b"1"}
+    assert os.listdir(lake.mount.state / "runs") == []
+
+
+def test_odd_but_harmless_commands_succeed_and_keep_the_end_of_what_they_printed(lake):
+    lake.mount.repo("source").commit_files("main", {"f": "1"})
+    commands = {
+        "streams": "echo one; echo two > /dev/stdout; echo three > /dev/stderr",
+        "chatty": 'seq 3000000; test "$(stat -c %s ../log)" -lt 10000000',
+        "tidy": 'rm ../log; touch -d 2400-01-01 "$LAKEFUSE_OUT/late"',
+    }
+    for name, command in commands.items():
+        lake.apply(name, command, {"a": "source"})
+    assert lake.outputs(lake.run("source/@main"))["tidy"] == {"late": ""}
+    logs = {name: lake.mount.call("pipeline_logs", name=name)["runs"][0]["log"] for name in commands}
+    assert logs["streams"] == "one\ntwo\nthree\n"
+    assert logs["chatty"] == "".join(f"{number}\n" for number in range(2_900_000, 3_000_001))[-(256 << 10) :]
 
 
 def test_a_mount_that_does_not_watch_lists_the_matches_and_admits_the_gap(mounts, tmp_path):
