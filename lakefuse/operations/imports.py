@@ -19,7 +19,8 @@ from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Reader, Tree, Wri
 from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.policy.copying import CopyNotes, copy_files
+from lakefuse.policy.copied import Copied
+from lakefuse.policy.copying import copy_files
 from lakefuse.policy.importing import EarlyTrees, Importer
 from lakefuse.policy.listing import Batch, Folder, Listing, Skipped, list_source
 from lakefuse.policy.sources import Place
@@ -70,13 +71,15 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
 
     def write(writer: PackWriter) -> Importer:
         importer = Importer(writer, url, call.path, call.caller, None if is_owner else partial(_admits, call))
+        copied, notes = Copied(call.repo, url), []
+        importer.was_copied = copied.brought
         root = _list(call, workspace, place, importer, arguments.copy)
         if arguments.copy:
-            _copy(call, workspace, place, importer, root)
+            notes = _copy(call, workspace, place, importer, root, copied)
         elif is_owner:
             lake.sources.remember(place.url)
         with acting_on(lake, workspace, call.caller):
-            _stage(call, workspace, importer, root, writer)
+            _stage(call, workspace, importer, root, writer, notes)
         return importer
 
     done = with_writer(call.repo, write)
@@ -103,14 +106,15 @@ def _list(call: Call, workspace: Workspace, place: Place, importer: Importer, co
     return listing.root
 
 
-def _copy(call: Call, workspace: Workspace, place: Place, importer: Importer, root: Folder) -> None:
-    notes = CopyNotes(call.lake.state.path / "copied", place.url)
-    importer.unread = there = dict(notes.copied(*_destination(call, workspace), root))
-    files = list(root.every_file())
-    wanted = [file for file in files if file.key not in there]
+def _copy(
+    call: Call, workspace: Workspace, place: Place, importer: Importer, root: Folder, copied: Copied
+) -> list[events.Noted]:
+    call.repo.refresh()
+    importer.unread = there = dict(copied.present(*_destination(call, workspace), root))
+    wanted = [file for file in root.every_file() if file.key not in there]
     progress = partial(call.progress, "copying bytes")
     importer.copies = there | copy_files(place.storage, wanted, importer.writer, progress)
-    notes.replace(files, importer.copies)
+    return copied.notes(importer.writer, place.prefix, wanted, importer.copies)
 
 
 def _to_json(key: str) -> str:
@@ -166,18 +170,27 @@ def _destination(call: Call, workspace: Workspace) -> tuple[Reader, Tree]:
     return scratch, EMPTY_TREE if missing else tree_of(_flattened(scratch, outline))
 
 
-def _stage(call: Call, workspace: Workspace, importer: Importer, root: Folder, writer: PackWriter) -> None:
+def _stage(
+    call: Call,
+    workspace: Workspace,
+    importer: Importer,
+    root: Folder,
+    writer: PackWriter,
+    notes: list[events.Noted],
+) -> None:
     missing, outline = _look(workspace, call.path)
     path = b"/".join(split_path(call.path)[: -len(missing) or None])
     old = _flattened(writer, outline)
     new = importer.beneath(old, missing, root)
     if new == old:
+        if notes:
+            _publish(call, writer, notes)
         return
     call.lake.guard.require_writes(
         call.repo, call.caller, (one.path for one in diff(writer, old, new, path, hidden=True))
     )
     call.progress("storing the listing", 0, None)
-    _publish(call, writer, new)
+    _publish(call, writer, [hold(tree_of(new)), *notes])
 
     def graft() -> list[bytes]:
         if workspace.refusal is not None:
@@ -214,13 +227,13 @@ def _flattened(writer: Writer, outline: _Outline) -> Entry:
     return replace(entry, data=trees.update(writer, tree_of(entry), edits))
 
 
-def _publish(call: Call, writer: PackWriter, root: Entry) -> None:
+def _publish(call: Call, writer: PackWriter, notes: list[events.Noted]) -> None:
     """Staging may only name objects that the journal does, and that no collector will take."""
     packs = tuple(writer.flush())
 
     def decide(_: int) -> list[events.Event]:
         if not call.repo.state.packs.removed.isdisjoint(writer.reused | {pack.id for pack in packs}):
             raise PacksCollected("garbage collection removed content that this import was about to use")
-        return [*([events.PacksAdded(packs)] if packs else []), hold(tree_of(root))]
+        return [*([events.PacksAdded(packs)] if packs else []), *notes]
 
     call.repo.append(call.caller.committer, decide)

@@ -1,22 +1,14 @@
 """Bring the bytes of a source's files into the store, several requests at a time."""
 
-import hashlib
-import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-import msgspec
-
-from lakefuse.errors import LakeError, SourceChanged
-from lakefuse.objects import trees
+from lakefuse.errors import SourceChanged
 from lakefuse.objects.chunks import PlainBytes, write_content
-from lakefuse.objects.model import Content, Reader, Source, Tree, Writer
-from lakefuse.policy.listing import Folder
-from lakefuse.storage import Listed, Storage, open_storage
+from lakefuse.objects.model import Content, Writer
+from lakefuse.storage import Listed, Storage
 
 _FILES_AT_ONCE = 16
 _RANGES_AT_ONCE = 16
@@ -93,33 +85,3 @@ class _Copier:
             raise SourceChanged(
                 f"{self._storage.url}/{file.key} changed while it was being copied", hint="import again"
             ) from None
-
-
-class CopyNotes:
-    """What each version of a source's files held when this machine last copied it. They are only a cache."""
-
-    def __init__(self, directory: Path, url: str) -> None:
-        self._kept = open_storage(directory)
-        self._name = hashlib.sha256(os.fsencode(url)).hexdigest()
-        self._ids: dict[bytes, bytes] = {}
-        with suppress(LakeError, msgspec.DecodeError):
-            self._ids = msgspec.msgpack.decode(self._kept.get(self._name), type=dict[bytes, bytes])
-
-    def copied(self, reader: Reader, tree: Tree, folder: Folder) -> Iterator[tuple[str, Content]]:
-        """The files of the folder that `tree` holds already, by key."""
-        for entry in trees.entries(reader, tree) if self._ids else ():
-            name, data = os.fsdecode(entry.name), entry.data
-            file = folder.files.get(name)
-            if isinstance(data, Tree) and name in folder.folders:
-                yield from self.copied(reader, data, folder.folders[name])
-            elif file and isinstance(data, Content) and self._ids.get(_version_id(file)) == data.id:
-                yield file.key, data
-
-    def replace(self, files: Sequence[Listed], copies: Mapping[str, Content]) -> None:
-        ids = {_version_id(file): copies[file.key].id for file in files}
-        with suppress(LakeError):
-            self._kept.put(self._name, msgspec.msgpack.encode(ids))
-
-
-def _version_id(file: Listed) -> bytes:
-    return Content.imported(Source(os.fsencode(file.key), file.version), file.size).id

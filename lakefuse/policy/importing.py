@@ -57,6 +57,8 @@ class Importer:
     """By listed key, where the bytes were brought in."""
     unread: Container[str] = ()
     """The copies that were found at the destination. Nothing else keeps their content from collection."""
+    was_copied: Callable[[bytes, Content], bool] = lambda key, content: False
+    """Whether an earlier import copied these bytes from that key."""
     early: Mapping[bytes, Tree] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     skipped: list[Skipped] = field(default_factory=list)
@@ -96,7 +98,8 @@ class Importer:
                 old = self._new_directory(directory, name, below.mode & (0o700 if is_exposed else 0o777))
             edits[name] = self._fill(old, below, key + name + b"/", is_exposed)
         for name, old in present.items():
-            if (text := os.fsdecode(name)) not in folder.files and text not in folder.folders:
+            text = os.fsdecode(name)
+            if text not in folder.files and text not in folder.folders and text not in folder.unreadable:
                 edits[name] = self._without_imported(old, key + name)
         return self._edited(directory, key, edits, present)
 
@@ -157,8 +160,7 @@ class Importer:
 
     def _without_imported(self, entry: Entry, key: bytes, *, dry_run: bool = False) -> Entry | None:
         """What is left of an entry once the files that were imported from this very key have gone."""
-        data = entry.data
-        if isinstance(data, Content) and data.source is not None and data.source.url == self.url + key:
+        if isinstance(entry.data, Content) and self._came_from(key, entry.data):
             self.counts["removed"] += not dry_run
             return None
         if not tree_of(entry).count:
@@ -170,6 +172,9 @@ class Importer:
         }
         left = self._edited(entry, key + b"/", edits, present)
         return left if tree_of(left).count else None
+
+    def _came_from(self, key: bytes, content: Content) -> bool:
+        return content.source.url == self.url + key if content.source else self.was_copied(key, content)
 
     def _edited(self, directory: Entry, key: bytes, edits: _Edits, present: dict[bytes, Entry]) -> Entry:
         if present:

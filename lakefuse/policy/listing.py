@@ -36,6 +36,8 @@ class Folder:
     folders: dict[str, "Folder"] = field(default_factory=dict)
     modes: dict[str, int] = field(default_factory=dict)
     """Of the files whose mode is not 0o644."""
+    unreadable: set[str] = field(default_factory=set)
+    """Names that the importing user may not read. They have not gone."""
 
     def every_file(self) -> Iterator[Listed]:
         yield from self.files.values()
@@ -119,9 +121,10 @@ def _list_directory(builder: "_Builder", place: Place, storage: LocalStorage, re
                 prune.add(full_key)
         else:
             prune.add(full_key)
-            ordinary = stat.S_ISREG(mode) or stat.S_ISDIR(mode)
-            reason = "you may not read it" if ordinary else "it is a symbolic link or a special file"
-            builder.skipped.append(Skipped(key, reason))
+            if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+                builder.add_unreadable(key)
+            else:
+                builder.skipped.append(Skipped(key, "it is a symbolic link or a special file"))
 
 
 def _folder_mode(mode: int) -> int:
@@ -150,6 +153,11 @@ class _Builder:
         self._count += 1
         if not self._count % _BATCH:
             self._hand_over()
+
+    def add_unreadable(self, key: str) -> None:
+        cut = key.rfind("/") + 1
+        self._folders[key[:cut]].unreadable.add(key[cut:])
+        self.skipped.append(Skipped(key, "you may not read it"))
 
     def _hand_over(self) -> None:
         batch, self._batch = self._batch, defaultdict(dict)

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy
+from lakefuse.history.diff import diff
 from lakefuse.objects.model import EMPTY_CONTENT, EMPTY_ROOT
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.policy.importing import EarlyTrees, Importer
 from lakefuse.policy.listing import list_source
 from lakefuse.policy.sources import Place
-from lakefuse.storage import Listed
+from lakefuse.storage import Listed, open_storage
 
 URL, CALLER = b"s3://bucket/", Caller(7, 8)
 
@@ -43,3 +44,20 @@ def test_a_copy_that_has_left_the_destination_is_not_counted_on():
     importer = Importer(ScratchWriter(None), URL, b"raw", CALLER, None, {"a": EMPTY_CONTENT}, unread={"a"})
     with pytest.raises(Busy, match="raw/a changed during the import"):
         importer.beneath(EMPTY_ROOT, [], root)
+
+
+def test_what_can_no_longer_be_read_has_not_gone(public):
+    (public / "folder").mkdir()
+    for name in ("file", "folder/file", "gone"):
+        (public / name).write_text(name)
+    place, writer = Place(str(public), open_storage(public), "", frozenset()), ScratchWriter(None)
+
+    def imported(directory):
+        root = list_source(place, CALLER, lambda *_: None).root
+        return Importer(writer, URL, b"", CALLER, None).beneath(directory, [], root)
+
+    first = imported(EMPTY_ROOT)
+    (public / "gone").unlink()
+    for name in ("file", "folder"):
+        (public / name).chmod(0o700)
+    assert [change.path for change in diff(writer, first, imported(first))] == [b"gone"]

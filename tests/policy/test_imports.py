@@ -197,6 +197,29 @@ def test_copying_again_reads_only_what_changed(mount, repo, source, bring):
     }
 
 
+def test_copying_again_removes_what_left_the_source_and_nothing_else(mounts, repo, source, bring):
+    write(source, {"edited": b"1", "changed": b"2", "renamed": b"3", "swapped": b"4"})
+    bring(copy=True)
+    (repo / "@main/raw/renamed").rename(repo / "@main/raw/moved")
+    repo.commit_files("main", {"raw/edited": "mine", "raw/twin.csv": FILES["a.csv"]})
+    (repo / "@work").mkdir()
+    write(source, {"changed": b"since"})
+    bring("@work/raw", copy=True)
+    shutil.rmtree(source / "deep")
+    for name in ("edited", "changed", "renamed", "swapped"):
+        (source / name).unlink()
+    write(source, {"swapped/below": b"5"})
+
+    other = mounts()
+    answer = other.call("import", "hr/@main/raw", url=str(source), copy=True)
+
+    assert (counts(answer), answer["skipped"]) == ([1, 0, 3, 2], [])
+    own = {"edited": b"mine", "moved": b"3", "twin.csv": FILES["a.csv"]}
+    theirs = {"a.csv": FILES["a.csv"], "empty": b"", "swapped/below": b"5"}
+    assert other.repo().files() == under("raw", own | theirs)
+    assert not (other / "hr/@main/raw/deep").exists()
+
+
 def test_collection_never_touches_the_source(mount, repo, source, bring):
     (repo / "@work").mkdir()
     bring("@work")
@@ -255,7 +278,8 @@ def test_mistakes_are_refused_and_change_nothing(mount, repo, source, bring):
     assert repo.status() == {}
 
 
-def test_random_imports_among_other_changes_agree_with_a_model(mount, repo, source, bring):
+@pytest.mark.parametrize("copy", [False, True])
+def test_random_imports_among_other_changes_agree_with_a_model(mount, repo, source, bring, copy):
     chance, main = random.Random(8), repo / "@main"
     shutil.rmtree(source)
     source.mkdir()
@@ -271,7 +295,7 @@ def test_random_imports_among_other_changes_agree_with_a_model(mount, repo, sour
                 del held[name]
                 (source / name).unlink()
             case "import":
-                bring(f"@main/{top}")
+                bring(f"@main/{top}", copy=copy)
                 shown = {
                     path: data for path, data in shown.items() if path not in under(top, dict.fromkeys(names))
                 }
