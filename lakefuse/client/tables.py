@@ -59,6 +59,7 @@ class _Step(msgspec.Struct):
     info: Commit
     parents: list[str]
     state: int | None
+    path: str
 
 
 def table_at(path: AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
@@ -136,6 +137,9 @@ class _Past:
         parents = {commit: step.parents for commit, step in self._steps.items()}
         history = tables.History(self._head, parents, self._state, self._table)
         with tables.trace(history, key, self._column) as tracer:
+            if earlier := {path_from_json(step.path) for step in self._steps.values()} - {self.place.path}:
+                names = ", ".join(map(show_path, sorted(earlier)))
+                tracer.notes.append(f"{show_path(self.place.path)} was renamed, and is followed into {names}")
             yield tracer
 
     def described(self, edit: tables.Edit) -> RowCommit:
@@ -161,7 +165,8 @@ class _Past:
         return None if state is None else str(state)
 
     def _table(self, commit: str) -> tables.Table:
-        name = show_path(self.place.path) + ("" if commit == self._head else f" ({commit[:8]})")
+        place = self.place._replace(path=path_from_json(self._steps[commit].path))
+        name = show_path(place.path) + ("" if commit == self._head else f" ({commit[:8]})")
         if self._state(commit) is None:
             return tables.Table(name, ())
-        return _committed(self.place, commit, name)
+        return _committed(place, commit, name)

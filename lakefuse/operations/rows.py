@@ -6,6 +6,7 @@ from lakefuse.errors import AccessDenied
 from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
+from lakefuse.lineage.family.origins import Origins
 from lakefuse.names import join_path, path_to_json, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, tree_of
@@ -62,6 +63,8 @@ class Step(msgspec.Struct):
     """The nearest steps before it."""
     state: int | None
     """Equal for equal content, and None where the path does not exist. It tells no more than `log` does."""
+    path: str
+    """Which is another before a rename."""
 
 
 class PathGraph(msgspec.Struct):
@@ -76,17 +79,56 @@ class PathGraph(msgspec.Struct):
 def path_graph(call: Call, _: Arguments) -> PathGraph:
     """The ref's commit graph, without the commits that neither change the path nor join two of its pasts."""
     call.require_sight()
-    head, history = call.commit, PathHistory(call.repo.objects, call.path)
+    head = call.commit
+    commits = list(graph.walk([head]))[::-1]
+    paths = _paths(call, commits)
+    histories = {path: PathHistory(call.repo.objects, path) for path in set(paths.values())}
     steps: dict[str, Step] = {}
     stands_for: dict[Recorded, str] = {}
     states: dict[str, int] = {}
-    for commit in reversed(list(graph.walk([head]))):
+    for commit in commits:
+        history = histories[paths[commit]]
         parents = list(dict.fromkeys(stands_for[parent] for parent in commit.parents))
         if len(parents) == 1 and history.unchanged_from(commit):
             stands_for[commit] = parents[0]
             continue
         entry = history.entry(commit)
         state = None if entry is None else states.setdefault(entry.content_id, len(states))
-        steps[commit.hex] = Step(CommitInfo.of(commit), parents, state)
+        steps[commit.hex] = Step(CommitInfo.of(commit), parents, state, path_to_json(paths[commit]))
         stands_for[commit] = commit.hex
     return PathGraph(stands_for[head], steps)
+
+
+def _paths(call: Call, commits: list[Recorded]) -> dict[Recorded, bytes]:
+    """The table's path in each commit, oldest first. A rename holds in the commits that descend from it."""
+    paths, path = dict.fromkeys(commits, call.path), call.path
+    while found := _rename(call, commits, path):
+        renamed, path = {found[0]}, found[1]
+        for commit in commits:
+            if not renamed.isdisjoint(commit.parents):
+                renamed.add(commit)
+        commits = [commit for commit in commits if commit not in renamed]
+        paths.update(dict.fromkeys(commits, path))
+    return paths
+
+
+def _rename(call: Call, commits: list[Recorded], path: bytes) -> tuple[Recorded, bytes] | None:
+    """The commit that gave a table this path, and the path before, if the caller may read that.
+
+    A path that was created twice has a past of its own, which following a rename would hide.
+    """
+    history = PathHistory(call.repo.objects, path)
+    creations = [
+        (commit, entry)
+        for commit in commits
+        if not history.unchanged_from(commit)
+        and (entry := history.entry(commit))
+        and not any(map(history.entry, commit.parents))
+    ]
+    if len(creations) != 1:
+        return None
+    commit, entry = creations[0]
+    source = Origins(call.repo, commit, path, str).renamed_from(entry)
+    if source and _may_read(Call(call.lake, call.caller, call.repo_name, commit.parents[0].hex), source):
+        return commit, source
+    return None

@@ -31,3 +31,10 @@ def test_tables_are_read_as_the_caller(public_mounts, users, tmp_path):
     assert outsider.lakefuse_json("blame", repo / "@main/t/d=HR", "--row", "id=1")["new"]["v"] == "open2"
     ask = f"from lakefuse.client import *; print(*call(locate('{repo}/@main/t'), 'file_ids')['files'])"
     assert outsider.python(ask).stdout == "d=HR/p.csv\n"
+
+    (repo / "@main/t/d=Sales/p.csv").rename(repo / "@main/public.csv")
+    repo.commit("main")
+    for user, values in ((insider, ["secret2", "secret1"]), (outsider, ["secret2"])):
+        log = user.lakefuse_json("log", repo / "@main/public.csv", "--row", "id=2", "--column", "v")
+        assert [one["new"] for one in log["commits"]] == values
+    assert log["notes"] == []

@@ -145,3 +145,29 @@ def test_a_row_is_followed_into_another_partition(repo):
     assert blame_row(place, {"id": "1"}, "v").commit == first
     moved = blame_row(place, {"id": "1"}, "d")
     assert (moved.commit, moved.old, moved.new) == (move, "a", "b")
+
+
+def test_a_row_is_followed_through_renames(repo):
+    """`git blame` follows a whole file too."""
+    first = repo.commit_files("main", {"raw/a.csv": "id,v\n1,x\n2,y\n", "raw/0.csv": "id,v\n1,q\n"})
+    both = "id,v\n1,z\n2,y\n"
+    edit = repo.commit_files("main", {"raw/a.csv": both, "raw/0.csv": both})
+    (repo / "@move").mkdir()
+    (repo / "@move/raw").rename(repo / "@move/clean")
+    repo.commit("move")
+    late = repo.commit_files("move", {"clean/a.csv": "id,v\n1,z\n2,w\n"})
+    repo.commit_files("main", {"other": "1"})
+    merge = repo.merge("move")
+    (repo / "@main/clean/a.csv").rename(repo / "@main/b.csv")
+    repo.commit_files("main", {"raw/a.csv": "id,v\n1,unrelated\n"})
+    place = locate(repo / "@main/b.csv")
+    found = log_row(place, {"id": "1"}, "v")
+    assert [(one.commit, one.old, one.new) for one in found.commits] == [(edit, "x", "z"), (first, None, "x")]
+    assert found.notes == ["b.csv was renamed, and is followed into clean/a.csv, raw/a.csv"]
+    blamed = blame_row(place, {"id": "2"})
+    assert (blamed.commit, blamed.merged_by, blamed.path) == (late, merge, "b.csv")
+
+    gone = repo.commit_files("main", {"b.csv": None})
+    (repo / "@main/raw/a.csv").rename(repo / "@main/b.csv")
+    back = repo.commit("main")
+    assert [one.commit for one in log_row(place, {"id": "1"}).commits][:2] == [back, gone]

@@ -31,17 +31,15 @@ class Origins:
         self._before = commit.parents[0].root if commit.parents else EMPTY_ROOT
 
     def departure(self, old: Entry) -> Remark | None:
-        if target := next(self._only_in(self._after, self._before, old), None):
+        if target := self._likeliest(self._only_in(self._after, self._before, old)):
             return self._naming("renamed to", [(self._repo.id, target)], Kind.RENAME, "renamed")
         return None
 
     def arrival(self, old: Entry | None, new: Entry) -> Remark | None:
         if old is not None and old.fingerprint == new.fingerprint:
             return None
-        objects = self._repo.objects
-        for source in self._only_in(self._before, self._after, new):
-            if trees.find(objects, self._after, source) is None:
-                return self._naming("renamed from", [(self._repo.id, source)], Kind.RENAME, "renamed")
+        if source := self.renamed_from(new):
+            return self._naming("renamed from", [(self._repo.id, source)], Kind.RENAME, "renamed")
         runs, inputs = self._recorded(old, new)
         for place, found in inputs.items():
             if found.content == new.data and _is_distinctive(new):
@@ -54,6 +52,17 @@ class Origins:
         commands = list(dict.fromkeys(_command(run) for run in runs if run.command))
         verb = f"made by {listed(commands)} from" if commands else "made from"
         return self._naming(verb, list(inputs), Kind.TRANSFORMATION, "made from other datasets")
+
+    def renamed_from(self, new: Entry) -> bytes | None:
+        held = self._only_in(self._before, self._after, new)
+        return self._likeliest(one for one in held if not trees.find(self._repo.objects, self._after, one))
+
+    def _likeliest(self, paths: Iterator[bytes]) -> bytes | None:
+        """Of equal files that moved together, the one whose path ends most like the dataset's."""
+        ending = self._path.split(b"/")[::-1]
+        return max(
+            paths, key=lambda path: len(os.path.commonprefix([path.split(b"/")[::-1], ending])), default=None
+        )
 
     def _only_in(self, root: Entry, other: Entry, like: Entry) -> Iterator[bytes]:
         """Paths outside the dataset at which `root` holds what `like` does, and `other` does not."""
