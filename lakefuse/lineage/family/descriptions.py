@@ -20,7 +20,7 @@ from lakefuse.objects.model import same
 
 log = logging.getLogger(__name__)
 
-WORDING = 1
+WORDING = 2
 """Raise this when descriptions change, so that cached ones are worked out again."""
 
 # Comparing tables takes memory and every core, so callers take turns, a version at a time.

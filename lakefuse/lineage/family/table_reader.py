@@ -19,6 +19,7 @@ from lakefuse.lineage.family.remarks import Kind, Remark, counted, listed
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content
 from lakefuse.objects.store import Objects
+from lakefuse.tables.formats.workbook import ONE_SHEET
 
 MAX_TABLE_BYTES = 512 << 20
 """Of both versions together. A description is asked for in passing, so its work is bounded."""
@@ -134,8 +135,17 @@ def _serve(link: Connection) -> None:
 def _remarks(old: tables.Table | None, new: tables.Table) -> list[Remark]:
     if old is None:
         shape = tables.shape(new)
-        return [Remark(f"{counted(len(shape.columns), 'column')}, {counted(shape.rows, 'row')}")]
-    return list(_changes(tables.compare(old, new, limit=0)))
+        size = Remark(f"{counted(len(shape.columns), 'column')}, {counted(shape.rows, 'row')}")
+        return [size, *_unread_sheets(new, shape.notes)]
+    comparison = tables.compare(old, new, limit=0)
+    return [*_changes(comparison), *_unread_sheets(new, comparison.notes)]
+
+
+def _unread_sheets(table: tables.Table, notes: Sequence[str]) -> Iterator[Remark]:
+    """Any of them may have changed, and the description must not deny it."""
+    for note in notes:
+        if (said := note.removeprefix(f"{table.name}: ")).startswith(ONE_SHEET):
+            yield Remark(said)
 
 
 def _changes(comparison: tables.Comparison) -> Iterator[Remark]:

@@ -18,6 +18,9 @@ from lakefuse.tables.formats.scan import Field, File, Kind, Scan, Spool, unique_
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
+ONE_SHEET = "only the sheet"
+"""How the note of a workbook with several starts, after the file's name."""
+
 _KINDS: dict[type, Kind] = {
     int: "number",
     float: "number",
@@ -45,7 +48,7 @@ def scan_workbook(engine: Engine, file: File, head: int | None) -> Scan | None:
         return None
     notes: tuple[str, ...] = ()
     if others := ", ".join(repr(name) for name in names if name != sheet.name):
-        notes += (f"{file.label}: only the sheet {sheet.name!r} was read, not {others}",)
+        notes += (f"{file.label}: {ONE_SHEET} {sheet.name!r} was read, not {others}",)
 
     rows = _rows(sheet, missing)
     sample = list(islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0]))

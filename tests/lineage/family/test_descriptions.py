@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+import openpyxl
+
 from lakefuse import client
 from tests.support.commands import sh
 
@@ -48,6 +50,27 @@ def test_changes_to_a_table(hr):
         "A.6",
     ]
     assert [one["label"] for one in versions(hr, "staff.csv", search="dropped column")] == ["A.3"]
+
+
+def test_a_workbook_is_not_called_unchanged_for_one_sheet_alone(hr):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "pay"])
+    bonuses = book.create_sheet("Bonuses")
+    for row in (["id", "bonus"], [1, 500]):
+        bonuses.append(row)
+        book.save(hr / "@main/pay.xlsx")
+        hr.commit("main")
+    assert described(hr, "pay.xlsx")[1] == (
+        "rewritten with the same rows and columns; only the sheet 'Sheet' was read, not 'Bonuses'",
+    )
+
+
+def test_equal_files_that_move_together_keep_their_own_names(hr):
+    hr.commit_files("main", {"d/a": "same", "d/b": "same"})
+    (hr / "@main/d").rename(hr / "@main/e")
+    hr.commit("main")
+    assert described(hr, "e/b") == [("renamed from d/b; 4 B", "rename")]
+    assert described(hr, "d/b")[1] == ("renamed to e/b", "rename")
 
 
 def test_renames_and_copies(hr):
