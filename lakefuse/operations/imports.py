@@ -74,8 +74,11 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
         copied, notes = Copied(call.repo, url), []
         importer.was_copied = copied.brought
         root = _list(call, workspace, place, importer, arguments.copy)
+        call.repo.refresh()
+        if copied:
+            importer.copies = importer.unread = dict(copied.present(*_destination(call, workspace), root))
         if arguments.copy:
-            notes = _copy(call, workspace, place, importer, root, copied)
+            notes = _copy(call, place, importer, root, copied)
         elif is_owner:
             lake.sources.remember(place.url)
         with acting_on(lake, workspace, call.caller):
@@ -106,14 +109,10 @@ def _list(call: Call, workspace: Workspace, place: Place, importer: Importer, co
     return listing.root
 
 
-def _copy(
-    call: Call, workspace: Workspace, place: Place, importer: Importer, root: Folder, copied: Copied
-) -> list[events.Noted]:
-    call.repo.refresh()
-    importer.unread = there = dict(copied.present(*_destination(call, workspace), root))
-    wanted = [file for file in root.every_file() if file.key not in there]
+def _copy(call: Call, place: Place, importer: Importer, root: Folder, copied: Copied) -> list[events.Noted]:
+    wanted = [file for file in root.every_file() if file.key not in importer.unread]
     progress = partial(call.progress, "copying bytes")
-    importer.copies = there | copy_files(place.storage, wanted, importer.writer, progress)
+    importer.copies = {**importer.copies, **copy_files(place.storage, wanted, importer.writer, progress)}
     return copied.notes(importer.writer, place.prefix, wanted, importer.copies)
 
 

@@ -51,15 +51,18 @@ class Copied:
             found = pool.map(lambda block: bytes(self._repo.objects.read(block, Kind.META)), blocks)
             return {data[at : at + _MARK_BYTES] for data in found for at in range(0, len(data), _MARK_BYTES)}
 
+    def __bool__(self) -> bool:
+        return bool(self._marks)
+
     def brought(self, key: bytes, content: Content) -> bool:
         """Whether these bytes were ever copied from that key."""
-        return bool(self._marks) and _mark(key, content, None) in self._marks
+        return _mark(key, content, None) in self._marks
 
     def present(
         self, reader: Reader, tree: Tree, folder: Folder, key: bytes = b""
     ) -> Iterator[tuple[str, Content]]:
         """The files of the folder that `tree` holds in their listed version, by listed key."""
-        for entry in trees.entries(reader, tree) if self._marks else ():
+        for entry in trees.entries(reader, tree):
             name, below, data = os.fsdecode(entry.name), key + entry.name, entry.data
             file = folder.files.get(name)
             if isinstance(data, Tree) and name in folder.folders:

@@ -53,7 +53,7 @@ class Importer:
     caller: Caller
     admits: Callable[[Entry, int], bool] | None
     """Whether a directory's mode gives the caller these rights. None where modes do not bind them."""
-    copies: Mapping[str, Content] | None = None
+    copies: Mapping[str, Content] = field(default_factory=dict)
     """By listed key, where the bytes were brought in."""
     unread: Container[str] = ()
     """The copies that were found at the destination. Nothing else keeps their content from collection."""
@@ -147,9 +147,7 @@ class Importer:
         self.counts["added"] += added
 
     def _content(self, url: bytes, listed: Listed) -> Content:
-        if self.copies is not None:
-            return self.copies[listed.key]
-        return Content.imported(Source(url, listed.version), listed.size)
+        return self.copies.get(listed.key) or Content.imported(Source(url, listed.version), listed.size)
 
     def _overwritten(self, old: Entry, new: Entry) -> Entry:
         """As with `cp`, the file keeps its attributes, unless they would open a private source to others."""

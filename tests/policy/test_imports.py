@@ -167,6 +167,7 @@ def test_a_copy_needs_no_source_and_has_ordinary_ids(mount, repo, source, bring)
     assert counts(lakefuse_json("import", source, repo / "@main/raw", "--copy")) == [4, 0, 0, 0]
     write(source, {"a.csv": b"new"})
     assert counts(bring(copy=True)) == [0, 1, 0, 3]
+    assert counts(bring()) == [0, 0, 0, 4]
     shutil.rmtree(source)
     lakefuse("gc", repo, "--grace", "0s")
     repo.commit_files("main", {"twin": large["large"]})
