@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.stores", "tests.support.mounts", "tests.support.users"]
+
+# A shell makes its background commands ignore Ctrl-C, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

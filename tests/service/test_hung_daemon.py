@@ -1,7 +1,10 @@
 import os
+import re
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -18,10 +21,20 @@ def may_disconnect():
         pytest.skip("only root can disconnect a mount on this machine")
 
 
-def waits_in_kernel(pid, places):
-    return any(
-        place in path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/wchan") for place in places
-    )
+def is_stuck_on_a_lock(pid):
+    """Any thread may wait a moment for a lock in the kernel, so this looks twice."""
+
+    def waiting():
+        found = set()
+        for path in Path(f"/proc/{pid}/task").glob("*/wchan"):
+            with suppress(OSError):
+                if re.search("fuse_reverse_inval_entry|rwsem", path.read_text()):
+                    found.add(path)
+        return found
+
+    before = waiting()
+    time.sleep(0.3)
+    return before & waiting()
 
 
 @pytest.mark.parametrize("cure", ["mount", "unmount"])
@@ -34,11 +47,11 @@ def test_a_daemon_killed_while_it_waits_for_a_directorys_lock(rigs, launcher, cu
     assert (repo / "@main/a").read_text() == "1"
     # The kernel holds the directory's lock for this request, and the merge must drop a name there.
     remover = subprocess.Popen(["unlink", repo / "@main/b"], stderr=subprocess.PIPE, text=True)
-    eventually(lambda: waits_in_kernel(remover.pid, ["request_wait_answer"]))
+    eventually(lambda: "stalled" in mount.log)
     with ThreadPoolExecutor() as pool:
         pool.submit(mount.call, "merge", "hr/@main", source="work")
         try:
-            eventually(lambda: waits_in_kernel(mount.pid, ["fuse_reverse_inval_entry", "rwsem"]))
+            eventually(lambda: is_stuck_on_a_lock(mount.pid))
         finally:
             os.kill(mount.pid, signal.SIGKILL)
         eventually(lambda: is_dying(mount.pid))
@@ -74,8 +87,8 @@ def test_a_stop_that_never_ends_is_cut_short(rigs):
         stalls=["lakefuse.staging.posix.remove"], constants={"lakefuse.mount.daemon._LAST_SECONDS": 0.3}
     )
     mount.repo().write("main", {"a": "1"})
-    with subprocess.Popen(["unlink", mount / "hr/@main/a"], stderr=subprocess.DEVNULL) as remover:
-        eventually(lambda: waits_in_kernel(remover.pid, ["request_wait_answer"]))
+    with subprocess.Popen(["unlink", mount / "hr/@main/a"], stderr=subprocess.DEVNULL):
+        eventually(lambda: "stalled" in mount.log)
         os.kill(mount.pid, signal.SIGTERM)
     assert "exiting with work unfinished" in mount.log
     assert mount.start().repo().files() == {"a": b"1"}

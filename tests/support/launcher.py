@@ -3,12 +3,13 @@
 Each line of input is a command: its arguments, its environment, and a plan.
 `constants` replaces values such as time limits. `trigger` is a file: once it holds a number N, the daemon
 kills itself at its Nth step, where a step is a call that changes a disk. `stalls` are functions that
-never return, and `omitted` ones do nothing.
+log "stalled" and never return, and `omitted` ones do nothing.
 """
 
 import importlib
 import itertools
 import json
+import logging
 import os
 import pkgutil
 import signal
@@ -67,6 +68,7 @@ def _crash_on(trigger):
 
 
 def _stall(*_, **__):
+    logging.getLogger("lakefuse").warning("stalled")
     before_waiting(threading.Event().wait)
 
 
