@@ -6,13 +6,16 @@ import logging
 import select
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyfuse3
 import trio
 
 from lakefuse.blocking import MAX_RESTARTS, WouldBlock, before_waiting
-from lakefuse.errors import LakeError, as_lake_error
+from lakefuse.errors import FileError, LakeError, as_lake_error
+from lakefuse.pipelines import failed_reads
+from lakefuse.staging.nodes import Node
 from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -41,7 +44,12 @@ def on_a_thread() -> None:
     before_waiting(_whole_handler)
 
 
-def handler(step: Callable[..., T]) -> Any:
+def reading_handler(subject: Callable[[Any, int], object]) -> Callable[[Callable[..., object]], Any]:
+    """A handler whose EIO pipelines must learn of. `subject` finds the node from its first two arguments."""
+    return functools.partial(handler, subject=subject)
+
+
+def handler(step: Callable[..., T], subject: Callable[[Any, int], object] | None = None) -> Any:
     """Make a FUSE handler of a plain function. Any exception but `FUSEError` would end the mount."""
 
     @functools.wraps(step)
@@ -55,7 +63,12 @@ def handler(step: Callable[..., T]) -> Any:
         except pyfuse3.FUSEError:
             raise
         except Exception as error:
-            raise pyfuse3.FUSEError(_report(error)) from None
+            failure = _report(error)
+            if subject is not None and failure.errno == errno.EIO:
+                with suppress(Exception):
+                    if isinstance(node := subject(*arguments[:2]), Node):
+                        failed_reads.note(node, failure)
+            raise pyfuse3.FUSEError(failure.errno) from None
 
     return guarded
 
@@ -76,14 +89,14 @@ async def _after_waiting(work: Callable[[], object], step: Callable[[], T]) -> T
         _Threads.busy -= 1
 
 
-def _report(error: Exception) -> int:
+def _report(error: Exception) -> LakeError:
     if isinstance(error, OSError) and error.errno == errno.EFBIG:
-        return errno.EFBIG
+        return FileError(errno.EFBIG)
     failure = as_lake_error(error)
     # The caller gets only a number, and these two say nothing of the cause.
     if failure.errno in (errno.EIO, errno.ENOSPC) and failure.code != LakeError.code:
         _warn(str(failure), int(time.monotonic()) // 10)
-    return failure.errno
+    return failure
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ from lakefuse.history.events import Access
 from lakefuse.lake import branches
 from lakefuse.mount.control import ControlDirectory
 from lakefuse.mount.desk import Desk
-from lakefuse.mount.dispatch import Changing, Reading, handler, on_a_thread
+from lakefuse.mount.dispatch import Changing, Reading, handler, on_a_thread, reading_handler
 from lakefuse.mount.files import RefFile
 from lakefuse.mount.inodes import Inodes, require_current
 from lakefuse.mount.limits import allow_many_reads
@@ -58,7 +58,7 @@ class Handlers(XattrHandlers, ListingHandlers):
         for directory in self.inodes.virtuals.every(RepoDirectory):
             directory.show_changes()
 
-    @handler
+    @reading_handler(lambda self, parent: self.inodes[parent])
     def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
         directory = self.inodes[parent]
         if len(name) > MAX_FILE_NAME:
@@ -285,7 +285,7 @@ class Handlers(XattrHandlers, ListingHandlers):
             self.permissions.use(node, wanted | (os.X_OK if flags & _EXECUTING else 0), context)
             return self._opened(RefFile(self.lake, node, flags, False, context))
 
-    @handler
+    @reading_handler(lambda self, number: self._files[number]._node)
     def read(self, number: int, offset: int, size: int) -> bytes | memoryview:
         return self._files[number].read(offset, size)
 

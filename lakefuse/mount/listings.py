@@ -13,7 +13,7 @@ from lakefuse.blocking import WouldBlock
 from lakefuse.errors import LakeError
 from lakefuse.lake.lake import Lake
 from lakefuse.mount import attributes
-from lakefuse.mount.dispatch import Reading, handler, on_a_thread
+from lakefuse.mount.dispatch import Reading, handler, on_a_thread, reading_handler
 from lakefuse.mount.inodes import Inodes, require_current
 from lakefuse.mount.permissions import Permissions
 from lakefuse.mount.virtual import Virtual
@@ -148,7 +148,7 @@ class ListingHandlers(pyfuse3.Operations):
             )
         return number
 
-    @handler
+    @reading_handler(lambda self, number: self._listings[number]._directory)
     def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
         self._listings[number].read(start, token)
 
