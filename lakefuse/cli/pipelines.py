@@ -48,7 +48,12 @@ def list_pipelines(mountpoint: str, jobs: int, as_json: bool) -> None:
 @command("logs", "lakefuse pipeline logs /mnt revenue\nlakefuse pipeline logs /mnt revenue --job 3")
 @_mountpoint
 @_name
-@click.option("--job", type=click.IntRange(1), metavar="N", help="The default is the last that has ended.")
+@click.option(
+    "--job",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The default is the one that is running, or else the last that has ended.",
+)
 def logs(mountpoint: str, name: str, job: int | None, as_json: bool) -> None:
     """Show what a job's runs printed."""
     report(locate_mountpoint(mountpoint), "pipeline_logs", {"name": name, "job": job}, as_json)
@@ -99,8 +104,7 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
             say(show_text(message))
 
     mount = locate_mountpoint(mountpoint)
-    site = site_of(mount)
-    runner = LocalRunner(mount, site, processes) if scheduler is None else ClusterRunner(scheduler, site)
+    runner = LocalRunner(mount, processes) if scheduler is None else ClusterRunner(scheduler, site_of(mount))
     serving = Worker(mount, runner, tell)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: serving.stop())
@@ -123,11 +127,9 @@ def _own_worker(mount: Place, target: object) -> Iterator[Callable[[], None]]:
     import msgspec
 
     from lakefuse.pipelines.messages import Target
-    from lakefuse.pipelines.worker import LocalRunner, Worker, site_of
+    from lakefuse.pipelines.worker import LocalRunner, Worker
 
-    serving = Worker(
-        mount, LocalRunner(mount, site_of(mount)), lambda _: None, msgspec.convert(target, Target)
-    )
+    serving = Worker(mount, LocalRunner(mount), lambda _: None, msgspec.convert(target, Target))
     with ThreadPoolExecutor(1) as thread:
         served = thread.submit(serving.serve)
         try:

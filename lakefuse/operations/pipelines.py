@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.names import path_to_json
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.pipelines import defining, leases, records, views
+from lakefuse.pipelines import bulletins, defining, leases, records, views
 from lakefuse.pipelines.assigning import await_change, schedule_for
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
 from lakefuse.pipelines.messages import TIMED_OUT, Pin, Target
@@ -83,17 +84,19 @@ def delete(call: Call, arguments: Named) -> views.Changed:
     return views.Changed(arguments.name, "the pipeline is deleted, and its repo is now an ordinary one")
 
 
+def _is_running(schedule: Schedule, pipeline: Timeline, number: int) -> bool:
+    ready = schedule.next_job(pipeline)
+    return ready is not None and ready[0] == number and leases.is_claimed(pipeline.repo, pipeline.turn)
+
+
 def _job_view(call: Call, schedule: Schedule, job: Job, number: int) -> views.JobView:
     store, pipeline, ending = schedule.store, job.pipeline, job.ending
     note = ending.note if ending else None
     failure = note.failure if note else None
     state = "queued" if job.state is State.READY else str(job.state)
-    if (
-        state == "queued"
-        and (number, job) == schedule.next_job(pipeline)
-        and leases.is_claimed(pipeline.repo, pipeline.turn)
-    ):
-        state = "running"
+    reason = failure.reason if failure else None
+    if state == "queued" and _is_running(schedule, pipeline, number):
+        state, reason = "running", bulletins.trouble(pipeline.repo, pipeline.turn)
     inputs = []
     for source in job.version.inputs:
         repo, commit = store.repo_by_id(source.node.repo), job.inputs.get(source.name)
@@ -108,7 +111,7 @@ def _job_view(call: Call, schedule: Schedule, job: Job, number: int) -> views.Jo
         inputs=inputs,
         commit=job.commit.hex if job.commit else None,
         exit_code=failure.exit_code if failure else 0 if note else None,
-        reason=None if failure is None else failure.reason if is_admin else _FOR_ADMINS,
+        reason=reason if is_admin or reason is None else _FOR_ADMINS,
         skipped_for=[cause.name for cause in job.causes() if cause is not job],
         ran=note.ran if note else 0,
         reused=note.reused if note else 0,
@@ -160,14 +163,15 @@ def logs(call: Call, arguments: LogsOf) -> views.Logs:
     pipeline = schedule.pipeline(arguments.name)
     repo = pipeline.repo
     call.lake.guard.require_admin(repo, call.caller, "read its pipeline's logs, which can quote any input")
-    number = arguments.job or (pipeline.endings[-1].note.number if pipeline.endings else 1)
+    ready = schedule.next_job(pipeline)
+    running = ready[0] if ready and _is_running(schedule, pipeline, ready[0]) else None
+    number = arguments.job or running or (pipeline.endings[-1].note.number if pipeline.endings else 1)
     job = next((job for held, job in schedule.newest_first(pipeline) if held == number), None)
     if job is None:
         raise NotFound(f"{repo.name} has no job {number}", hint="see `lakefuse pipeline list`")
     runs = [
         views.RunView(
-            records.describe(run.matches),
-            [views.MatchView(match.input, path_to_json(match.path)) for match in run.matches],
+            *_named(run.matches),
             run.job != number,
             run.failure.exit_code if run.failure else 0,
             run.failure.reason if run.failure else None,
@@ -175,9 +179,17 @@ def logs(call: Call, arguments: LogsOf) -> views.Logs:
         )
         for run in (records.read_runs(repo, job.ending.note) if job.ending else ())
     ]
+    runs += [
+        views.RunView(*_named(live.matches), False, None, None, live.log.decode(errors="replace"))
+        for live in (bulletins.live_logs(repo, pipeline.turn) if number == running else ())
+    ]
     return views.Logs(
         repo.name, _job_view(call, schedule, job, number), sorted(runs, key=lambda run: run.name)
     )
+
+
+def _named(matches: tuple[records.Match, ...]) -> tuple[str, list[views.MatchView]]:
+    return records.describe(matches), [views.MatchView(one.input, path_to_json(one.path)) for one in matches]
 
 
 class Refs(Arguments, frozen=True):
@@ -214,14 +226,15 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         inner = Call(call.lake, call.caller, pin.repo, pin.commit)
         if inner.repo.id != pin.repo_id or inner.commit.hex != pin.commit:
             raise UnknownRef(f"{pin.repo} has no commit {pin.commit}")
-    started, total = time.monotonic(), 0
+    started, total, troubles = time.monotonic(), 0, ""
     patience = float("inf") if arguments.timeout is None else arguments.timeout
-    next_check = float("inf") if arguments.has_worker else min(_WORKER_START_SECONDS, patience)
+    next_check = min(_WORKER_START_SECONDS, patience)
     while True:
-        waited, is_deserted = time.monotonic() - started, False
-        if waited >= next_check:
-            # Looked at first: a worker that has left by now has also landed all that it did.
-            is_deserted, next_check = not leases.live_workers(store.storage), waited + _WORKER_CHECK_SECONDS
+        waited = time.monotonic() - started
+        if is_due := waited >= next_check:
+            next_check = waited + _WORKER_CHECK_SECONDS
+        # Looked at first: a worker that has left by now has also landed all that it did.
+        is_deserted = is_due and not arguments.has_worker and not leases.live_workers(store.storage)
         schedule = schedule_for(store, target, refresh=True)
         jobs = downstream_jobs(schedule, target)
         if not (pending := pending_for(schedule, jobs)):
@@ -229,11 +242,20 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         names = ", ".join(sorted({job.name for job in pending}))
         if is_deserted:
             raise NoWorker(f"no worker is running, and there are jobs to do for {names}")
+        if is_due:
+            troubles = "".join(_troubles(call, {job.pipeline for job in pending}))
         if waited >= patience:
-            raise FlushTimedOut(f"timed out after {patience:g}s, still waiting for {names}")
+            raise FlushTimedOut(f"timed out after {patience:g}s, still waiting for {names}{troubles}")
         total = max(total, len(pending))
-        call.progress(f"waiting for {names}", total - len(pending), total)
+        call.progress(f"waiting for {names}{troubles}", total - len(pending), total)
         await_change(store, schedule)
+
+
+def _troubles(call: Call, pipelines: Iterable[Timeline]) -> Iterator[str]:
+    for pipeline in sorted(pipelines, key=lambda one: one.repo.name):
+        if text := bulletins.trouble(pipeline.repo, pipeline.turn):
+            is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
+            yield f"; {pipeline.repo.name}: {text if is_admin else 'its worker had trouble'}"
 
 
 def _flushed(call: Call, jobs: list[Job]) -> views.Flushed:

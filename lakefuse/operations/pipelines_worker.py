@@ -6,7 +6,7 @@ from lakefuse.errors import AccessDenied, MountError
 from lakefuse.lineage.provenance.recorder import Recorder
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.pipelines import assigning, finishing, leases, messages, uploading
+from lakefuse.pipelines import assigning, bulletins, copying, finishing, leases, messages, uploading
 
 
 def _require_owner(call: Call) -> None:
@@ -36,11 +36,34 @@ def poll(call: Call, asked: messages.Poll) -> messages.Orders:
     return assigning.poll(call.lake.store, asked)
 
 
+@operation("worker_copy", "command", messages.CopyOrder, str)
+def copy(call: Call, order: messages.CopyOrder) -> None:
+    _require_owner(call)
+    copying.copy_out(call.lake, order)
+
+
+@operation("worker_printing", "command", messages.Printing, str)
+def printing(call: Call, asked: messages.Printing) -> None:
+    _require_owner(call)
+    repo, log = call.lake.store.repo_by_id(asked.ticket.repo_id), None
+    if asked.directory is not None:
+        log = bulletins.LiveLog(
+            asked.order.matches, uploading.end_of_log(asked.directory, bulletins.LOG_BYTES)
+        )
+    bulletins.post_log(repo, asked.ticket.turn, asked.order.key, log)
+
+
+@operation("worker_trouble", "command", messages.Trouble, str)
+def trouble(call: Call, asked: messages.Trouble) -> None:
+    _require_owner(call)
+    bulletins.post_trouble(call.lake.store.repo_by_id(asked.ticket.repo_id), asked.ticket.turn, asked.text)
+
+
 @operation("worker_reads", "command", messages.ReadsQuery, str)
 def reads(call: Call, asked: messages.ReadsQuery) -> messages.Reads:
     _require_owner(call)
     if asked.daemon != os.getpid():
-        raise MountError("the mount was restarted under this worker", hint="start the worker again")
+        raise MountError("the mount was restarted during a run")
     watcher = call.lake.watcher
     found = watcher.inputs_of(asked.supervisor) if isinstance(watcher, Recorder) else None
     return messages.Reads(tuple(found[0]), tuple(sorted(found[1]))) if found else messages.Reads(None)

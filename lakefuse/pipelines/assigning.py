@@ -65,10 +65,10 @@ def _assignment(store: Store, number: int, job: Job) -> Assignment:
         for one in job.version.inputs
     }
     code = Pin(job.name, pipeline.repo.id, job.version.code.hex())
-    recipe = Recipe(code, number, job.version.command, inputs)
+    recipe = Recipe(Ticket(pipeline.repo.id, pipeline.turn), code, number, job.version.command, inputs)
     try:
         runs, problem = tuple(orders_to_run(store, job)), ""
     except (CannotRun, Corrupt, ContentCollected) as error:
         runs, problem = (), error.message
-    ticket, limits = Ticket(pipeline.repo.id, pipeline.turn), pipeline.limits
-    return Assignment(ticket, job.basis, recipe, runs, limits.retries, limits.timeout, problem)
+    limits = pipeline.limits
+    return Assignment(job.basis, recipe, runs, limits.retries, limits.timeout, problem)

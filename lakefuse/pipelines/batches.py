@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -18,14 +18,29 @@ from typing import Protocol
 import msgspec
 
 from lakefuse.client import Place
+from lakefuse.errors import LakeError
 from lakefuse.lineage.provenance import supervisor
-from lakefuse.pipelines.messages import Ran, Reads, ReadsQuery, Recipe, RunOrder, Site, Upload, Uploaded, ask
+from lakefuse.pipelines.messages import (
+    CopyOrder,
+    Printing,
+    Ran,
+    Reads,
+    ReadsQuery,
+    Recipe,
+    RunOrder,
+    Site,
+    Upload,
+    Uploaded,
+    ask,
+)
 from lakefuse.pipelines.records import Failure
 
 STOPPED = Failure("it was stopped")
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _LOOK_SECONDS = 0.2
+_FIRST_POST_SECONDS = 1.0
+_POST_SECONDS = 5.0
 _Pairs = list[tuple[bytes, bytes]]
 
 
@@ -52,8 +67,7 @@ def run_batch(mount: Place, site: Site, batch: Batch, started: Signal, stop: Sig
         return Uploaded()
     started.set()
     with _scratch(Path(os.fsdecode(site.scratch))) as scratch:
-        code = batch.recipe.code
-        shutil.copytree(mount.mountpoint / code.repo / f"@{code.commit}", scratch / "code")
+        ask(mount, "worker_copy", CopyOrder(batch.recipe.code, b"", bytes(scratch / "code")), type(None))
         done: list[Ran] = []
         for order in batch.runs:
             if done and stop.is_set():
@@ -61,7 +75,7 @@ def run_batch(mount: Place, site: Site, batch: Batch, started: Signal, stop: Sig
             directory = scratch / str(len(done))
             shutil.copytree(scratch / "code", directory / "work")
             done.append(_run(mount, site, batch, order, directory, stop))
-            for part in ("work", "in"):
+            for part in ("work", "in", "copies"):
                 _remove(directory / part)
             if done[-1].failure and batch.stop_at_failure:
                 break
@@ -69,18 +83,61 @@ def run_batch(mount: Place, site: Site, batch: Batch, started: Signal, stop: Sig
 
 
 def _run(mount: Place, site: Site, batch: Batch, order: RunOrder, directory: Path, stop: Signal) -> Ran:
-    here, matches = bytes(mount.mountpoint), []
+    here, matches, unwatched = bytes(mount.mountpoint), [], []
     for match in order.matches:
         pin = batch.recipe.inputs[match.input]
-        source = os.path.join(here, f"{pin.repo}/@{pin.commit}".encode(), match.path)
+        root = os.path.join(here, f"{pin.repo}/@{pin.commit}".encode())
+        source = os.path.join(root, match.path)
+        if _is_closed(root):
+            (directory / "copies").mkdir(exist_ok=True)
+            source = bytes(directory / "copies" / match.input)
+            ask(mount, "worker_copy", CopyOrder(pin, match.path, source), type(None))
+            unwatched.append(match)
         matches.append((source.rstrip(b"/"), os.path.join(match.input.encode(), match.path).rstrip(b"/")))
     # Whatever the command reads by the leading worker's paths must pass through the mount that is asked.
     covers = [(here, batch.origin)] if here != batch.origin and os.path.isdir(batch.origin) else []
     bind, started = can_bind(directory.parents[1]), time.time_ns()
-    with _launched(directory, batch.recipe.command, matches, bind, covers, mount.mountpoint) as process:
-        failure = _outcome(process, stop)
+    with (
+        _launched(directory, batch.recipe.command, matches, bind, covers, mount.mountpoint) as process,
+        _posting_log(mount, batch.recipe, order, directory) as post,
+    ):
+        failure = _outcome(process, stop, post)
         reads = ask(mount, "worker_reads", ReadsQuery(site.daemon, process.pid), Reads)
-    return Ran(order, bytes(directory), failure, reads, started, time.time_ns())
+    return Ran(order, bytes(directory), failure, reads, started, time.time_ns(), tuple(unwatched))
+
+
+def _is_closed(ref: bytes) -> bool:
+    """On a shared mount, the kernel keeps even its owner out of another user's private repo."""
+    try:
+        os.close(os.open(ref + b"/.", os.O_RDONLY))
+    except PermissionError:
+        return True
+    return False
+
+
+@contextmanager
+def _posting_log(
+    mount: Place, recipe: Recipe, order: RunOrder, directory: Path
+) -> Iterator[Callable[[], None]]:
+    """Gives a function to call now and then. Short and silent runs cost the store nothing."""
+    due, posted = time.monotonic() + _FIRST_POST_SECONDS, 0
+
+    def send(place: bytes | None) -> None:
+        with suppress(LakeError):
+            ask(mount, "worker_printing", Printing(recipe.ticket, order, place), type(None))
+
+    def post() -> None:
+        nonlocal due, posted
+        with suppress(FileNotFoundError):
+            if time.monotonic() >= due and (size := (directory / "log").stat().st_size) != posted:
+                send(bytes(directory))
+                due, posted = time.monotonic() + _POST_SECONDS, size
+
+    try:
+        yield post
+    finally:
+        if posted:
+            send(None)
 
 
 @contextmanager
@@ -105,7 +162,7 @@ def _launched(
         yield process
 
 
-def _outcome(process: subprocess.Popen[bytes], stop: Signal) -> Failure | None:
+def _outcome(process: subprocess.Popen[bytes], stop: Signal, meanwhile: Callable[[], None]) -> Failure | None:
     assert process.stdin is not None and process.stdout is not None
     answers = select.poll()
     answers.register(process.stdout, select.POLLIN)
@@ -114,6 +171,7 @@ def _outcome(process: subprocess.Popen[bytes], stop: Signal) -> Failure | None:
             with suppress(BrokenPipeError):
                 process.stdin.write(b"\n")
             break
+        meanwhile()
     match os.read(process.stdout.fileno(), 4096).decode(errors="replace").partition(" "):
         case "exit", _, "0":
             return None

@@ -80,7 +80,7 @@ class ClusterRunner:
 
     @_asking_dask()
     def slots(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        return int(sum(self._client.nthreads().values()))
 
     def signal(self) -> Signal:
         return _Event(self._dask.Event(client=self._client))

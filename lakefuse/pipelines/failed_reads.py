@@ -35,12 +35,11 @@ def note(node: Node, error: LakeError) -> None:
     spot = Spot(node.workspace.repo_id, node.workspace.name, node.path(), isinstance(node, Directory))
     with _lock:
         _failures.pop(spot, None)
-        _failures[spot] = time.monotonic_ns(), Cause(str(error), isinstance(error, StoreError))
+        _failures[spot] = time.time_ns(), Cause(str(error), isinstance(error, StoreError))
         if len(_failures) > _KEPT:
             del _failures[next(iter(_failures))]
 
 
 def since(moment: int) -> dict[Spot, Cause]:
-    """`moment` is on the monotonic clock, which this machine's processes share."""
     with _lock:
         return {spot: cause for spot, (at, cause) in _failures.items() if at >= moment}

@@ -49,6 +49,9 @@ def _bind(source: bytes, target: bytes) -> None:
     else:
         os.close(os.open(target, os.O_CREAT | os.O_RDONLY))
     _mount(source, target, _BIND)
+    # In a user namespace, a remount may drop none of these flags.
+    kept = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    _mount(None, target, _REMOUNT | _BIND | _READ_ONLY | kept)
 
 
 def _copy(source: bytes, target: bytes) -> None:

@@ -76,21 +76,22 @@ def sweep(storage: Storage) -> None:
             leave(storage, worker)
 
 
-def _claims(repo: Repo) -> list[tuple[int, int]]:
+def held_keys(repo: Repo) -> list[tuple[int, str]]:
+    """The turn and name of each claim, and of each bulletin."""
     names = (item.key.rpartition("/")[2] for item in repo.storage.list(f"{repo.prefix}claims/"))
-    found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in names)
-    return sorted((int(one[1]), int(one[2])) for one in found if one)
+    found = (re.fullmatch(r"([0-9]+)-([\w-]+)", name, re.ASCII) for name in names)
+    return [(int(one[1]), one[2]) for one in found if one]
 
 
-def _key(repo: Repo, turn: int, number: int) -> str:
-    return f"{repo.prefix}claims/{turn}-{number}"
+def key_of(repo: Repo, turn: int, name: int | str) -> str:
+    return f"{repo.prefix}claims/{turn}-{name}"
 
 
 def _last_claim(repo: Repo, turn: int) -> tuple[int, str | None]:
     """Its number, and its worker if that lives."""
-    number = max((number for held, number in _claims(repo) if held == turn), default=0)
+    number = max((int(name) for held, name in held_keys(repo) if held == turn and name.isdigit()), default=0)
     with suppress(MissingKey):
-        worker = repo.storage.get(_key(repo, turn, number)).decode(errors="replace") if number else ""
+        worker = repo.storage.get(key_of(repo, turn, number)).decode(errors="replace") if number else ""
         return number, worker if is_alive(repo.storage, worker) else None
     return number, None
 
@@ -104,10 +105,14 @@ def claim(repo: Repo, turn: int, worker: str) -> bool:
     number, holder = _last_claim(repo, turn)
     if holder is not None:
         return holder == worker
-    return repo.storage.create(_key(repo, turn, number + 1), worker.encode())
+    is_won = repo.storage.create(key_of(repo, turn, number + 1), worker.encode())
+    for held, name in held_keys(repo) if is_won and number else ():
+        if held == turn and not name.isdigit():
+            repo.storage.delete(key_of(repo, turn, name))  # A bulletin of the dead worker.
+    return is_won
 
 
 def drop_claims(repo: Repo, up_to_turn: int) -> None:
-    for turn, number in _claims(repo):
+    for turn, name in held_keys(repo):
         if turn <= up_to_turn:
-            repo.storage.delete(_key(repo, turn, number))
+            repo.storage.delete(key_of(repo, turn, name))

@@ -43,6 +43,7 @@ class Ticket(_Message, frozen=True):
 class Recipe(_Message, frozen=True):
     """What all the runs of a job share."""
 
+    ticket: Ticket
     code: Pin
     number: int
     command: str
@@ -55,7 +56,6 @@ class RunOrder(_Message, frozen=True):
 
 
 class Assignment(_Message, frozen=True):
-    ticket: Ticket
     basis: Basis
     recipe: Recipe
     runs: tuple[RunOrder, ...]
@@ -64,6 +64,10 @@ class Assignment(_Message, frozen=True):
     timeout: float | None
     problem: str = ""
     """Why the job fails without running."""
+
+    @property
+    def ticket(self) -> Ticket:
+        return self.recipe.ticket
 
 
 class Poll(_Message, frozen=True):
@@ -106,6 +110,24 @@ class Reads(_Message, frozen=True):
     gaps: tuple[str, ...] = ()
 
 
+class CopyOrder(_Message, frozen=True):
+    pin: Pin
+    path: bytes
+    target: bytes
+
+
+class Printing(_Message, frozen=True):
+    ticket: Ticket
+    order: RunOrder
+    directory: bytes | None
+    """None once the run has ended."""
+
+
+class Trouble(_Message, frozen=True):
+    ticket: Ticket
+    text: str
+
+
 class Ran(_Message, frozen=True):
     order: RunOrder
     directory: bytes
@@ -114,6 +136,8 @@ class Ran(_Message, frozen=True):
     reads: Reads
     started: int
     ended: int
+    unwatched: tuple[Match, ...] = ()
+    """Those that it was given as copies, past the mount."""
 
 
 class Upload(_Message, frozen=True):

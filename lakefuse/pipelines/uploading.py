@@ -3,11 +3,12 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from lakefuse.caller import Caller
+from lakefuse.errors import StoreError
 from lakefuse.history.diff import walk
 from lakefuse.history.events import Access
 from lakefuse.lake.lake import Lake
@@ -18,8 +19,9 @@ from lakefuse.names import CONTROL_DIRECTORY, is_within, join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes, write_content
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xattrs
+from lakefuse.pipelines import failed_reads
 from lakefuse.pipelines.messages import Ran, Recipe, Upload, Uploaded
-from lakefuse.pipelines.records import Failure, OtherRead, RunRecord
+from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
 from lakefuse.pipelines.runs import CannotRun
 
 LOG_BYTES = 256 << 10
@@ -52,10 +54,13 @@ def end_of_log(directory: bytes, length: int) -> bytes:
 def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran, owner: Access) -> RunRecord:
     log = writer.put_meta(tail) if (tail := end_of_log(ran.directory, LOG_BYTES)) else b""
     record = RunRecord(ran.order.key, ran.order.matches, recipe.number, failure=ran.failure, log=log)
+    if problem := _read_problem(lake, recipe, ran):
+        return replace(record, failure=Failure(problem, ran.failure.exit_code if ran.failure else None))
     if ran.failure is not None:
         return record
     inputs, others = [], []
-    for read in _matched_files(lake, recipe, ran) if ran.reads.inputs is None else ran.reads.inputs:
+    unwatched = ran.order.matches if ran.reads.inputs is None else ran.unwatched
+    for read in (*_matched_files(lake, recipe, unwatched), *(ran.reads.inputs or ())):
         if name := _input_of(recipe, ran, read):
             read = replace(read, ref=recipe.inputs[name].branch)
         else:
@@ -71,6 +76,29 @@ def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran,
         return replace(record, failure=Failure(error.message))
 
 
+def _read_problem(lake: Lake, recipe: Recipe, ran: Ran) -> str | None:
+    """Why the mount could not give the run what it asked for. Raises if that may pass by itself."""
+    if not (failures := failed_reads.since(ran.started)):
+        return None
+    opened = {(read.repo, read.ref, read.path) for read in ran.reads.inputs or ()}
+    refs = {one[:2] for one in opened}
+    is_known = ran.reads.inputs is not None and not set(ran.reads.gaps) - {Gap.UNCOMMITTED}
+    given = [(recipe.inputs[match.input], match.path) for match in ran.order.matches]
+    for spot, cause in sorted(failures.items(), key=lambda failure: failure[1].may_pass):
+        paths = [path for pin, path in given if (pin.repo_id, pin.commit) == spot[:2]]
+        is_touched = any(is_within(spot.path, path) for path in paths)
+        if spot.is_directory:
+            is_touched |= any(is_within(path, spot.path) for path in paths) if paths else spot[:2] in refs
+        else:
+            is_touched = spot[:3] in opened or (is_touched and not is_known)
+        if is_touched:
+            place = show_path(join_path(lake.store.ids[spot.repo].encode(), spot.path).rstrip(b"/"))
+            if cause.may_pass:
+                raise StoreError(f"a run could not read {place}: {cause.text}")
+            return f"it could not read {place}: {cause.text}"
+    return None
+
+
 def _input_of(recipe: Recipe, ran: Ran, read: Input) -> str | None:
     for match in ran.order.matches:
         pin = recipe.inputs[match.input]
@@ -79,9 +107,9 @@ def _input_of(recipe: Recipe, ran: Ran, read: Input) -> str | None:
     return None
 
 
-def _matched_files(lake: Lake, recipe: Recipe, ran: Ran) -> Iterator[Input]:
-    """All that the run was given, for a mount that does not watch what is read."""
-    for match in ran.order.matches:
+def _matched_files(lake: Lake, recipe: Recipe, matches: Sequence[Match]) -> Iterator[Input]:
+    """All that a run was given, where no mount watched what it read."""
+    for match in matches:
         pin = recipe.inputs[match.input]
         repo = lake.store.repo_by_id(pin.repo_id)
         commit = lake.resolve(repo, pin.commit)

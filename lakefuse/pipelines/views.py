@@ -105,7 +105,9 @@ class Logs(msgspec.Struct, frozen=True):
         lines = [f"{self.pipeline}: {self.job.plain()}"]
         for run in self.runs:
             if run.log or run.reason:
-                remark = run.reason or ("reused" if run.reused else "")
+                remark = run.reason or (
+                    "reused" if run.reused else "running" if run.exit_code is None else ""
+                )
                 lines += [show_text(f"== {run.name}{remark and f' ({remark})'}"), *safe_lines(run.log)]
         return "\n".join(lines)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from lakefuse.client import Place
-from lakefuse.errors import AccessDenied, Busy, LakeError, NoSpace, StoreError
+from lakefuse.errors import AccessDenied, Busy, Corrupt, LakeError, NoSpace, StoreError
 from lakefuse.history.publish import PacksCollected
 from lakefuse.pipelines import leases, messages
 from lakefuse.pipelines.batches import STOPPED, Batch, Signal, run_batch
@@ -21,6 +21,7 @@ from lakefuse.pipelines.messages import (
     Report,
     RunOrder,
     Site,
+    Trouble,
     Uploaded,
     ask,
 )
@@ -30,6 +31,7 @@ _LARGEST_BATCH = 32
 _GRACE_SECONDS = 10.0
 """For stopped runs to hand in their logs."""
 _PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 30.0
 
 
 class RunsLost(LakeError):
@@ -39,7 +41,8 @@ class RunsLost(LakeError):
 
 
 class Runner(Protocol):
-    def slots(self) -> int: ...
+    def slots(self) -> int:
+        """How many runs can go at a time. A cluster may have none yet."""
 
     def signal(self) -> Signal: ...
 
@@ -54,9 +57,9 @@ class Runner(Protocol):
 class LocalRunner:
     """Each run is a process of its own, so the pool needs only threads to wait for them."""
 
-    def __init__(self, mount: Place, site: Site, processes: int | None = None) -> None:
+    def __init__(self, mount: Place, processes: int | None = None) -> None:
+        site_of(mount)  # It refuses whoever may not run jobs.
         self._mount = mount
-        self._site = site
         self._slots = processes or len(os.sched_getaffinity(0))
         self._pool = ThreadPoolExecutor(self._slots, "run")
 
@@ -67,7 +70,8 @@ class LocalRunner:
         return threading.Event()
 
     def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
-        return self._pool.submit(run_batch, self._mount, self._site, batch, started, stop)
+        # The mount may have been started again since the last batch.
+        return self._pool.submit(lambda: run_batch(self._mount, site_of(self._mount), batch, started, stop))
 
     def check(self) -> None:
         pass
@@ -95,25 +99,38 @@ class _Lead:
         self._mount = mount
         self._runner = runner
         self._uploads: list[Uploaded] = []
+        self._started = time.time_ns()
+        self._attempts = 0
+        self._failure = Failure(job.problem) if job.problem else None
 
     def run(self) -> str | None:
-        job, started = self.job, time.time_ns()
-        left, attempts = job.runs, 0
-        failure = Failure(job.problem) if job.problem else None
-        while left and attempts <= job.retries and not self.cancelled.is_set():
-            attempts += 1
-            failure = self._attempt(left, is_last=attempts > job.retries)
-            done = {run.key for upload in self._uploads for run in upload.runs if run.failure is None}
-            left = tuple(order for order in left if order.key not in done)
+        """After an error it can be called again, and goes on with the runs that are left."""
+        job = self.job
+        while (left := self._left()) and self._attempts <= job.retries and not self.cancelled.is_set():
+            self._failure = self._attempt(left, is_last=self._attempts == job.retries)
+            self._attempts += 1
         if self.cancelled.is_set():
             return None
-        uploads = tuple(self._uploads)
-        report = Report(job.ticket, job.basis, job.recipe.number, uploads, failure, attempts or 1, started)
+        failure = self._failure if left or job.problem else None
+        report = Report(
+            job.ticket, job.basis, job.recipe.number, tuple(self._uploads), failure, self._attempts or 1,
+            self._started,
+        )  # fmt: skip
         return ask(self._mount, "worker_finish", report, Landed).summary
+
+    def post_trouble(self, text: str) -> None:
+        with suppress(LakeError):
+            ask(self._mount, "worker_trouble", Trouble(self.job.ticket, text), type(None))
+
+    def _left(self) -> list[RunOrder]:
+        done = {run.key for upload in self._uploads for run in upload.runs if run.failure is None}
+        return [order for order in self.job.runs if order.key not in done]
 
     def _attempt(self, runs: Sequence[RunOrder], is_last: bool) -> Failure | None:
         runner, origin = self._runner, bytes(self._mount.mountpoint)
-        size = min(max(len(runs) // (4 * runner.slots()), 1), _LARGEST_BATCH)
+        if not (slots := runner.slots()):
+            self.post_trouble("the Dask cluster had no workers when the job began")
+        size = min(max(len(runs) // (4 * (slots or 1)), 1), _LARGEST_BATCH)
         started, stop = runner.signal(), runner.signal()
         waiting = {
             runner.submit(Batch(self.job.recipe, tuple(runs[at : at + size]), is_last, origin), started, stop)
@@ -141,13 +158,14 @@ class _Lead:
         if failure and not failure.log and failure.exit_code == messages.TIMED_OUT:
             stopped = (run for one in self._uploads[earlier:] for run in one.runs if run.failure == STOPPED)
             return Failure(failure.reason, failure.exit_code, next((run.log for run in stopped), b""))
-        tried = sum(run.failure is None for upload in self._uploads[earlier:] for run in upload.runs)
-        return None if tried == len(runs) else failure
+        return failure
 
     def _collect(self, future: Future[Uploaded]) -> Failure | None:
         try:
             upload = future.result()
-        except RunsLost as error:
+        except LakeError as error:
+            if error.code not in ("runs_lost", "cannot_run"):
+                raise
             return Failure(error.message)
         self._uploads.append(upload)
         for run in upload.runs:
@@ -217,13 +235,19 @@ class Worker:
             self._leads[lead] = threads.submit(self._lead, lead)
 
     def _lead(self, lead: _Lead) -> None:
-        name = lead.job.recipe.code.repo
-        try:
-            if summary := lead.run():
-                self._tell(f"{name}: {summary}")
-        except (LakeError, OSError) as error:
-            # The job is not at fault, so it stays next, and keeps its attempts.
-            if self._target is not None and not isinstance(error, PacksCollected):
-                raise
-            self._tell(f"{name}: job {lead.job.recipe.number} will start again: {error}")
-            lead.cancelled.wait(_PAUSE_SECONDS)
+        name, pause = lead.job.recipe.code.repo, _PAUSE_SECONDS
+        while not lead.cancelled.is_set():
+            try:
+                if summary := lead.run():
+                    self._tell(f"{name}: {summary}")
+                return
+            except (LakeError, OSError) as error:
+                # The job is not at fault, so it stays next, and keeps its attempts.
+                if self._target is not None and not isinstance(error, PacksCollected):
+                    raise
+                self._tell(f"{name}: job {lead.job.recipe.number} will start again: {error}")
+                lead.post_trouble(f"it had to start again: {error}")
+                lead.cancelled.wait(pause)
+                if isinstance(error, PacksCollected | Corrupt):
+                    return  # What was uploaded is of no use, so the next poll starts afresh.
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

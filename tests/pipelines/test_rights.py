@@ -1,8 +1,11 @@
 """Pipelines on a mount that several users share."""
 
+from tests.service.conftest import machine
 from tests.support.commands import lakefuse
 from tests.support.pipelines import Lake
 from tests.support.programs import unavailable
+
+__all__ = ["machine"]
 
 COPY = 'cat "$LAKEFUSE_IN"/a/secret | tee "$LAKEFUSE_OUT/copy"'
 
@@ -47,16 +50,36 @@ def test_only_admins_apply_and_only_the_owner_runs(public_mounts, public, users)
     ]
 
 
-def test_an_unprivileged_user_gets_read_only_inputs_and_keeps_their_identity(public_mounts, users):
-    mount, user = public_mounts("--allow-other"), users()
-    mount.repo("source").commit_files("main", {"d/f": "1"})
-    if user.sh("unshare -Urm true", check=False).returncode:
+def test_an_ordinary_user_runs_pipelines_even_on_an_admins_private_repos(machine, public, users):
+    owner, admin = users(), users()
+    if owner.sh("unshare -Urm true", check=False).returncode:
         unavailable("this machine has no unprivileged user namespaces")
-    done = user.python(f"""
-from pathlib import Path
-from lakefuse.pipelines.batches import _launched
-command = 'id -u; cat "$LAKEFUSE_IN/a/d/f"; touch "$LAKEFUSE_IN/a/new"'
-with _launched(Path.home(), command, [(b"{mount}/source/@main~0/d", b"a/d")], True, [], Path()) as process:
-    print(process.stdout.read(100).decode(), Path("log").read_text())
-""")
-    assert done.stdout.startswith(f"exit 1 {user.uid}\n1") and "Read-only file system" in done.stdout
+    machine.sh("echo user_allow_other > /run/fuse.conf")
+    (public / "settings.toml").write_text(
+        f'admins = ["user:{admin.uid}"]\n[[access]]\npaths = "secret"\nread = ["user:{admin.uid}"]\n'
+    )
+    mount = owner.home / "lake"
+    machine.sh(
+        f"""
+        mkdir lake; lakefuse mount lake --allow-other; chmod 777 lake; mkdir lake/source
+        echo swordfish > lake/source/@main/secret; echo Add > lake/source/@main/.lakefuse/commit
+        lakefuse config lake/source {public}/settings.toml
+        """,
+        owner,
+    )
+    script = """
+        { cat "$LAKEFUSE_IN/a/secret"; id -u; touch "$LAKEFUSE_IN/a/new" 2>&1 | grep -o Read-only; } \\
+            > "$LAKEFUSE_OUT/secret"
+        mkdir -m 500 "$LAKEFUSE_OUT/frozen"
+    """
+    files = Lake(None, public / "pipelines")
+    for name, source in (("first", "source"), ("second", "first")):
+        file = files.file(name, "sh run.sh", {"a": source}, {"run.sh": script})
+        machine.sh(f"lakefuse pipeline apply {mount} {file}", admin)
+    machine.sh("lakefuse flush lake/source/@main --run; rmdir state/lakefuse/*/runs", owner)
+    done = machine.sh(
+        f"cd {mount}/second/@main; stat -c %a ../; cat secret; lakefuse provenance secret --recursive",
+        admin,
+    )
+    assert done.stdout.startswith("700\nswordfish\n" + f"{owner.uid}\nRead-only\n" * 2)
+    assert "first/@" in done.stdout and "source/@" in done.stdout

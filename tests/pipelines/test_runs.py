@@ -6,7 +6,7 @@ import pytest
 
 from lakefuse import client
 from lakefuse.pipelines import batches
-from lakefuse.pipelines.worker import LocalRunner, Worker, site_of
+from lakefuse.pipelines.worker import LocalRunner, Worker
 from tests.support.commands import lakefuse_json
 from tests.support.mounts import Repo
 from tests.support.pipelines import Lake, worker_thread
@@ -103,7 +103,7 @@ def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, m
     monkeypatch.setattr(batches, "can_bind", lambda _: bind)
     lake.apply("copy", 'cp -r "$LAKEFUSE_IN/a" "$LAKEFUSE_OUT"', {"a": globbed("source", "/d/*")})
     mount = client.Place(lake.mount.path)
-    with worker_thread(Worker(mount, LocalRunner(mount, site_of(mount)), print)):
+    with worker_thread(Worker(mount, LocalRunner(mount), print)):
         target = lake.mount.call("flush_target", refs=[["source", "main"]])
         flushed = lake.mount.call("flush", target=target, has_worker=True)
     assert lake.outputs(flushed)["copy"] == {"a/d/odd name\n\udcff": "1", "a/d/tool": "2"}

@@ -1,0 +1,34 @@
+"""Handing a worker files without the mount, whose modes the kernel may hold against the worker's user."""
+
+import os
+import stat
+
+from lakefuse.errors import ContentCollected, Corrupt, SourceChanged
+from lakefuse.history.diff import walk
+from lakefuse.lake.lake import Lake
+from lakefuse.objects import trees
+from lakefuse.objects.files import FileReader
+from lakefuse.objects.model import Content, Tree
+from lakefuse.pipelines.messages import CopyOrder
+from lakefuse.pipelines.runs import CannotRun
+from lakefuse.policy.sources import SourceNotAllowed
+
+
+def copy_out(lake: Lake, order: CopyOrder) -> None:
+    repo = lake.store.repo_by_id(order.pin.repo_id)
+    try:
+        top = trees.find(repo.objects, lake.resolve(repo, order.pin.commit).root, order.path)
+        assert top is not None
+        for path, entry in walk(repo.objects, top):
+            target = os.path.join(order.target, path).rstrip(b"/")
+            if isinstance(entry.data, Tree):
+                os.mkdir(target, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
+            elif isinstance(entry.data, Content):
+                with open(target, "xb") as file:
+                    file.writelines(FileReader(repo.objects, entry.data))
+                os.chmod(target, entry.mode & 0o777 | stat.S_IRUSR)
+                os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))
+            else:
+                os.symlink(entry.data, target)
+    except (Corrupt, ContentCollected, SourceChanged, SourceNotAllowed) as error:
+        raise CannotRun(f"{repo.name}/@{order.pin.commit[:8]} cannot be read: {error}") from None
