@@ -10,6 +10,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import lmdb
@@ -23,8 +24,7 @@ Batch = dict[bytes, bytes | None]
 _FRAME = struct.Struct(">II")
 _GENERATION = b"g"
 _LOG_SIZE = 2 << 20
-_RESERVE = 1 << 20
-"""Allocated ahead, so that files can still be deleted when the disk is full."""
+_LEAST_RESERVE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Batch).decode
@@ -49,8 +49,10 @@ class Database:
         self._folding: Batch = {}
         for log in self._logs:
             os.posix_fallocate(log, 0, _LOG_SIZE)
-        self._position, self._allocated = 0, _LOG_SIZE
+        self._position = 0
         self._recover()
+        self._allocated = self._log_size(self._generation)
+        self._reserve = self._reserve_needed()
         sync_path(directory)
         sync_path(directory.parent)
 
@@ -72,29 +74,38 @@ class Database:
             if not is_whole:
                 self._erase(self._generation + 1, 0)
             self.sync()
-            self._position, self._allocated = end, os.fstat(self._logs[self._generation % 2]).st_size
+            self._position = end
         else:
             self._generation, self._folding, self._pending = folded + 3, {}, {}
 
+    def _log_size(self, generation: int) -> int:
+        return os.fstat(self._logs[generation % 2]).st_size
+
+    def _reserve_needed(self) -> int:
+        """The room that a log keeps ahead, so that all can be committed or reset when the disk is full.
+
+        Either is logged whole before any file is deleted, and takes less room than the records that it ends.
+        """
+        found = self._env.stat()
+        return _LEAST_RESERVE + found["psize"] * (found["leaf_pages"] + found["overflow_pages"])
+
     def _erase(self, generation: int, start: int) -> None:
         """Frames beyond a gap that power loss left must not count once the gap is filled."""
-        log = self._logs[generation % 2]
-        write_all(log, bytes(os.fstat(log).st_size - start), start)
+        write_all(self._logs[generation % 2], bytes(self._log_size(generation) - start), start)
 
     def _replay(self) -> tuple[int, bool]:
         """Read this generation's log. Returns where its changes end, and whether it was closed there."""
+        at, size = 0, self._log_size(self._generation)
         with open(self._logs[self._generation % 2], "rb", closefd=False) as file:
-            data = memoryview(file.read())
-        at = 0
-        while at + _FRAME.size <= len(data):
-            length, checksum = _FRAME.unpack_from(data, at)
-            payload = data[at + _FRAME.size : at + _FRAME.size + length]
-            if len(payload) != length or zlib.crc32(payload, self._generation) != checksum:
-                break
-            if not length:
-                return at, True
-            self._pending.update(_decode(payload))
-            at += _FRAME.size + length
+            while at + _FRAME.size <= size:
+                length, checksum = _FRAME.unpack(file.read(_FRAME.size))
+                payload = file.read(min(length, size))
+                if len(payload) != length or zlib.crc32(payload, self._generation) != checksum:
+                    break
+                if not length:
+                    return at, True
+                self._pending.update(_decode(payload))
+                at += _FRAME.size + length
         return at, False
 
     def _store(self, batch: Batch, generation: int) -> None:
@@ -112,18 +123,25 @@ class Database:
 
     def require_room(self) -> None:
         """Call this before a change that takes space, so that a full disk refuses it whole."""
-        if self._allocated - self._position < _RESERVE:
+        if self._allocated - self._position < self._reserve:
             with self._lock:
-                self._allocate(self._position + _LOG_SIZE)
+                self._allocate(self._position + self._reserve + _LEAST_RESERVE)
 
     def _allocate(self, size: int) -> None:
+        self._resize_log(self._generation, size)
+        self._allocated = size
+
+    def _resize_log(self, generation: int, size: int) -> None:
+        log, old_size = self._logs[generation % 2], self._log_size(generation)
         try:
-            os.posix_fallocate(self._logs[self._generation % 2], 0, size)
+            if size > old_size:
+                os.posix_fallocate(log, old_size, size - old_size)
+            else:
+                os.ftruncate(log, size)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise NoSpace("the disk that holds the state directory is full") from None
             raise
-        self._allocated = size
 
     def write(self, batch: Batch) -> None:
         payload = _encode(batch)
@@ -156,10 +174,20 @@ class Database:
                     self._append(b"")
                     self._folding, self._pending = self._pending, {}
                     self._generation += 1
-                    self._position, self._allocated = 0, _LOG_SIZE
+                    self._position, self._allocated = 0, self._log_size(self._generation)
             self._store(self._folding, self._generation - 1)
             self._folding = {}
-            os.ftruncate(self._logs[(self._generation - 1) % 2], _LOG_SIZE)
+            self._fit_logs()
+
+    def _fit_logs(self) -> None:
+        """The idle log needs the reserve too: the disk may be full when its turn comes."""
+        self._reserve = self._reserve_needed()
+        size = self._reserve + _LEAST_RESERVE
+        with suppress(NoSpace):
+            self._resize_log(self._generation - 1, size)
+            with self._lock:
+                if not self._reserve <= self._allocated - self._position <= 2 * size:
+                    self._allocate(self._position + size)
 
     def get(self, key: bytes) -> bytes | None:
         with self._lock:

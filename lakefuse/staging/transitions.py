@@ -23,8 +23,9 @@ def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
     with workspace.lock:
         workspace.intended = b""
         workspace.note_header()
-        workspace.note(records.INTENT + workspace.key, intent)
         workspace.save()
+        # Apart from `save`, where an intent that found no room would stay due, and fail each later change.
+        workspace.shared.database.write({records.INTENT + workspace.key: intent})
 
 
 def announce(workspace: Workspace, commit_id: bytes) -> None:

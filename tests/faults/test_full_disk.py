@@ -3,8 +3,11 @@ import os
 
 import pytest
 
+from lakefuse.lake import commits
+from tests.support.disks import Unmounted
+from tests.support.machines import Machine
 from tests.support.mounts import Repo, eventually
-from tests.support.rigs import fails_with
+from tests.support.rigs import fails_with, small_disk
 
 
 def fill_through(path, noise):
@@ -39,6 +42,29 @@ def test_a_commit_is_a_way_out_of_a_full_disk(disk, rigs, noise):
     repo.commit("main")
     repo.write("main", later := {"later": noise(5 << 20)})
     assert repo.files() == {"big": accepted} | later
+
+
+@pytest.mark.parametrize("action", ["commit", "reset"])
+def test_the_ways_out_work_however_many_files_are_staged(tmp_path, noise, action):
+    with small_disk(tmp_path, 80) as disk:
+        machine = Machine(str(tmp_path / "store"), disk / "state")
+        with machine.lake as lake:
+            branch = Unmounted(lake.branch(machine.repo(), "main"))
+            for number in range(9000):
+                branch.close(branch.open(f"{number:0255}", os.O_RDWR))
+                if number % 1000 == 0:
+                    lake.staging.shared.database.fold()
+            branch.write(big := branch.open("big", os.O_RDWR), 0, noise(2 << 20))
+            branch.close(big)
+            lake.staging.shared.database.fold()
+            disk.fill()
+            if action == "commit":
+                machine.run("commit", ref="main", message="All")
+            else:
+                commits.reset(lake, branch.workspace, machine.caller, b"")
+            lake.staging.sweep()
+            assert not os.listdir(disk / "state/staging/files")
+            assert not machine.run("status", ref="main").changes
 
 
 @pytest.mark.parametrize("ending", ["unmount", "kill"])
