@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from lakefuse.history.repo import Repo
 from lakefuse.lineage.provenance.reading import Records, named_content
 from lakefuse.lineage.provenance.records import BLOCK_LENGTH, GetMeta, Span
-from lakefuse.objects.model import Content
 from lakefuse.objects.packs import Kind
+from lakefuse.upkeep.marking import Named
 
 
 def _reader(repo: Repo) -> GetMeta:
@@ -18,8 +18,9 @@ class KeptRecords:
         records = Records(_reader(repo))
         return (output.origin for output in records.outputs(records.manifest(manifest)))
 
-    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterator[tuple[str, Content | None, bytes]]:
-        return ((named.repo, named.content, named.origin) for named in named_content(_reader(repo), origins))
+    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterator[Named]:
+        found = named_content(_reader(repo), origins)
+        return (Named(one.repo, one.content, one.origin, one.was_staged) for one in found)
 
 
 class CheckedRecords:

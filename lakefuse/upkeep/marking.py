@@ -4,7 +4,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from lakefuse.errors import Corrupt
 from lakefuse.history import graph
@@ -14,6 +14,7 @@ from lakefuse.history.store import Store
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import decode_list
 from lakefuse.objects.model import Content, Tree
+from lakefuse.objects.packs import Kind
 from lakefuse.upkeep.holds import held
 from lakefuse.upkeep.leases import Lease, Needs, read_leases
 from lakefuse.upkeep.progress import Progress
@@ -27,14 +28,23 @@ Reading them for every attempt would lose each race for a busy journal.
 _CURE = "see `lakefuse fsck` on that repo; nothing is collected until it is restored or deleted"
 
 
+class Named(NamedTuple):
+    """An input that a record names."""
+
+    repo_id: str
+    content: Content | None
+    origin: bytes
+    was_staged: bool
+
+
 class Provenance(Protocol):
     """What marking needs to know of provenance records."""
 
     def origins(self, repo: Repo, manifest: bytes) -> Iterable[bytes]:
         """The records of the files that a commit wrote."""
 
-    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterable[tuple[str, Content | None, bytes]]:
-        """For each input that these records name: its repo's id, its content and its own record."""
+    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterable[Named]:
+        """The inputs of these records."""
 
 
 class Repos:
@@ -113,6 +123,20 @@ class _RepoMarks:
             self.keep_commit(known[one])
         for data in needs.data:
             self.keep_data(data)
+
+    def keep_input(self, named: Named) -> None:
+        self.keep_origin(named.origin)
+        if named.content and (not named.was_staged or self._has_list(named.content)):
+            self._keep_content(named.content)
+
+    def _has_list(self, content: Content) -> bool:
+        """Bytes that were read while staged may never have been committed."""
+        try:
+            if self._chunks is not None and content.height:
+                self.repo.objects.locator.find(content.id, Kind.META)
+        except Corrupt:
+            return False
+        return True
 
     def keep_origin(self, origin: bytes) -> None:
         if origin not in self._origins:
@@ -226,11 +250,10 @@ class Marks:
                     for origin in self._provenance.origins(marks.repo, marks.new_manifests.pop()):
                         marks.keep_origin(origin)
                 origins, marks.new_origins = marks.new_origins, set()
-                for repo_id, content, origin in self._provenance.inputs(marks.repo, origins):
+                for named in self._provenance.inputs(marks.repo, origins):
                     # No record of the other repos leads to the target.
-                    if named := self._marks.get(repo_id):
-                        named.keep_data(content or b"")
-                        named.keep_origin(origin)
+                    if holder := self._marks.get(named.repo_id):
+                        holder.keep_input(named)
 
 
 def is_gone(store: Store, repo_id: str, cutoff_ns: int) -> bool:

@@ -161,6 +161,23 @@ def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names
     assert collector.call("fsck", "report", read_data=True)["ok"]
 
 
+def test_an_input_that_was_committed_after_its_output_stays(mount, world, noise):
+    sales, report, collector = mount.repo("sales"), mount.repo("report"), world.machine()
+    late = {"small": noise(), "large": noise(900_000)}
+    sales.write("x", {**late, "never": noise(900_000)})
+    sh(f"sha256sum {sales}/@x/* > {report}/@main/out")
+    report.commit("main")
+    commit = sales.commit_files("x", {"never": None, "unread": (unread := noise())})
+    mount.unmount()
+    collector.delete("x", "sales")
+
+    assert collector.gc("sales").ok
+
+    assert not world.holding(unread)
+    mount.remount(empty_state=True)
+    assert {name: (sales / f"@{commit}" / name).read_bytes() for name in late} == late
+
+
 def test_a_pipeline_keeps_what_its_next_jobs_read_of_a_deleted_branch(mount, tmp_path, noise, on_disk):
     sales, rates, tables = mount.repo("sales"), mount.repo("rates"), [noise(), noise()]
     sales.commit_files("main", {"day": "1"})

@@ -42,6 +42,18 @@ def test_being_an_ancestor_of_a_branch_does_not_make_a_commit_whole(world, rescu
     assert one.fsck().ok
 
 
+def test_provenance_knows_that_an_ancestor_of_a_branch_was_collected(world, noise, derive):
+    one = world.machine()
+    old = one.commit("work", {"f": noise()})
+    tip = one.commit("work", {"f": None})
+    one.delete("work")
+    one.gc()
+    one.branch("rescued", tip)
+    derive(one, "report", "main", b"out", "hr", old)
+    answer = one.run("provenance", "report", "main", b"f")
+    assert (answer.complete, [reason.code for reason in answer.reasons]) == (False, ["input_collected"])
+
+
 def test_fsck_calls_a_head_with_collected_content_damaged(rescued):
     one, old, _ = rescued
     created = events.RefCreated("broken", bytes.fromhex(old), events.Access(0o755, 0, 0))

@@ -59,7 +59,7 @@ class Atlas:
         self.commit_of = cache(self._commit_of)
         self.history = cache(self._history)
         self.steps_of = cache(self._steps_of)
-        self._reachable = cache(self._find_reachable)
+        self._whole = cache(self._find_whole)
         self._next_commits = cache(self._find_next_commits)
 
     def put_scratch(self, data: bytes) -> bytes:
@@ -105,15 +105,21 @@ class Atlas:
             for place, run in enumerate(runs)
         ]
 
-    def _find_reachable(self, repo_id: str) -> frozenset[bytes]:
-        heads = [ref.head for ref in list(self.repo(repo_id).state.refs.values())]
-        return frozenset(commit.id for commit in graph.walk(heads))
+    def _find_whole(self, repo_id: str) -> set[bytes]:
+        """What today's refs have stood at. Other ancestors may have been collected before a ref was made."""
+        state, found = self.repo(repo_id).state, set()
+        for name in list(state.refs):
+            for _, head in reversed(state.moves[name]):
+                if head is None:
+                    break
+                found.add(head.id)
+        return found
 
     def is_collected(self, version: Version) -> bool:
         repo = self.repo(version.repo)
         if not repo.state.packs.removed or not version.content or not version.commit:
             return False
-        if version.commit not in self._reachable(version.repo):
+        if version.commit not in self._whole(version.repo):
             try:
                 for piece in pieces(repo.objects, version.content):
                     repo.objects.locator.find(piece.id, Kind.DATA)

@@ -86,6 +86,8 @@ class NamedContent:
     repo: str
     content: Content | None
     origin: bytes
+    was_staged: bool = False
+    """Then the content is in the store only if a later commit took it."""
 
 
 def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[NamedContent]:
@@ -101,7 +103,7 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
                     if found.making:
                         waiting.append(found.making)
                     origin = found.making.previous if found.making else found.origin
-                    item = NamedContent(found.repo, None if found.commit is None else found.content, origin)
+                    item = NamedContent(found.repo, found.content, origin, found.commit is None)
                     if (item.content or item.origin) and item not in named:
                         named.add(item)
                         yield item
