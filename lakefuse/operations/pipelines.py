@@ -128,12 +128,11 @@ def _pipeline_view(call: Call, schedule: Schedule, pipeline: Timeline, limit: in
     current = [_job_view(call, schedule, job, number) for number, job in pending[:1] or latest[:1]]
     # A command or a glob can name paths that access rules hide.
     is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
-    inputs = [
-        views.InputView(
-            one.name, schedule.store.ids[one.node.repo], one.node.branch, one.glob if is_admin else None
-        )
-        for one in version.inputs
-    ]
+    inputs = []
+    for one in version.inputs:
+        repo, branch = schedule.timelines[one.node.repo].repo, one.node.branch
+        is_gone = repo.deleted or branch not in repo.state.refs
+        inputs.append(views.InputView(one.name, repo.name, branch, one.glob if is_admin else None, is_gone))
     return views.PipelineView(
         pipeline.repo.name, version.command if is_admin else None, version.code.hex(), inputs,
         pipeline.limits.timeout, pipeline.limits.retries, current[0].state if current else "waiting",

@@ -42,6 +42,7 @@ def apply(lake: Lake, caller: Caller, spec: Spec, code: Sequence[CodeFile]) -> t
         Source(name, Node(repo.id, spec.inputs[name].branch), spec.inputs[name].glob)
         for name, repo in repos.items()
     )
+    _require_real_heads(planner_of(store).schedule(refresh=True, also=repos.values()), spec.name, sources)
     repo = _output_repo(lake, caller, spec, sources)
     listing = noted(records.Listed(repo.id), f"listed the pipeline {spec.name}")
     store.journal.append(caller.committer, lambda _: [] if repo.id in listed_repos(store) else [listing])
@@ -140,6 +141,21 @@ def _start(schedule: Schedule, own: Node, sources: Sequence[Source]) -> Basis:
             problem = f"it makes a cycle: {made} would read {reader}, which is made from {made}"
             raise mistake(f"inputs.{source.name}.repo", problem, "remove one of those inputs")
     return schedule.project([source.node for source in sources], heads)
+
+
+def _require_real_heads(schedule: Schedule, name: str, sources: Sequence[Source]) -> None:
+    """Pipelines do not follow a branch back, so a new reader would start from the commit that it left."""
+    heads, pipeline = schedule.heads(), schedule.pipelines.get(name)
+    followed = dict(schedule.project([pipeline.main] if pipeline else [], heads))
+    for source in sources:
+        node, repo = source.node, schedule.timelines[source.node.repo].repo
+        commit = schedule.stop(node, heads[node]).commit
+        if node not in followed and commit and commit.number > repo.branch(node.branch).head.number:
+            raise mistake(
+                f"inputs.{source.name}.branch",
+                f"{node.branch} was made again at an older commit, and pipelines never go back",
+                f"commit to {repo.name}/@{node.branch} first; `lakefuse commit --allow-empty` will do",
+            )
 
 
 def _require_unused(lake: Lake, repo: Repo) -> None:

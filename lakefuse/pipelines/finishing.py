@@ -122,7 +122,7 @@ class _Landing:
         head = repo.branch("main").head
         root = replace(head.root, data=_merge(writer, [(run, run.output or EMPTY_TREE) for run in runs]))
         pinned = {(source.node.repo, job.inputs[source.name].id) for source in job.version.inputs}
-        read = pinned | set(self._other_commits())
+        read = pinned | {(one.repo, one.commit) for run in runs for one in run.others if one.commit}
         code = job.version.code.hex()
         whole = provenance_run(caller, job.version.command, code, self._report.started, time.time_ns())
         inputs = ", ".join(f"{name}@{commit.hex[:8]}" for name, commit in job.inputs.items())
@@ -141,10 +141,6 @@ class _Landing:
             return [noted(replace(note, commit=commit_id), summary)] if self._is_wanted() else None
 
         return summary if publish(repo, "main", new, writer, confirm) else None
-
-    def _other_commits(self) -> Iterator[tuple[str, bytes]]:
-        for run in self._fresh.values():
-            yield from ((read.repo, read.commit) for read in run.others if read.commit)
 
     def _written(self) -> Iterator[tuple[bytes, Content, bytes]]:
         for run in self._fresh.values():

@@ -17,6 +17,7 @@ class NoJob(NotFound):
 
 def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
     """For each pipeline downstream, its last job on these commits, such that all of them agree."""
+    _refuse_if_replaced(schedule, target)
     heads = schedule.heads()
     upstream = {one: dict(schedule.project([one.main], heads)) for one in schedule.pipelines.values()}
     wanted = _wanted(
@@ -33,6 +34,19 @@ def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
     except NoJob:
         # A commit that came after the flush began can still bear an earlier time.
         return _agreeing(candidates)
+
+
+def _refuse_if_replaced(schedule: Schedule, target: Target) -> None:
+    """Or the flush would succeed, and leave outputs that were made from the repo's namesake."""
+    store = schedule.store
+    names = {pin.repo for pin in target.commits if pin.repo_id not in store.deleted}
+    for name, pipeline in schedule.pipelines.items():
+        for source in pipeline.version.inputs if pipeline.version else ():
+            if source.node.repo in store.deleted and (read := store.ids[source.node.repo]) in names:
+                raise NoJob(
+                    f"the pipeline {name} reads an earlier repo named {read}, which has been deleted",
+                    hint="apply it again to make it read this one, or delete it",
+                )
 
 
 def _known_to(target: Target, jobs: list[Job]) -> list[Job]:

@@ -7,13 +7,14 @@ from itertools import product
 
 import msgspec
 
-from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, NotFound
 from lakefuse.globs import Glob
 from lakefuse.history import refs
+from lakefuse.history.diff import diff
 from lakefuse.history.store import Store
 from lakefuse.names import join_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Entry, Reader, Tree, hasher
+from lakefuse.objects.model import Content, Entry, Reader, Tree, hasher
 from lakefuse.pipelines.messages import RunOrder
 from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
 from lakefuse.pipelines.schedule import Job
@@ -75,10 +76,25 @@ def orders_to_run(store: Store, job: Job) -> list[RunOrder]:
             return None
 
     @cache
+    def has_same_names(repo_id: str, ref: str, commit: bytes) -> bool:
+        """Listings, missing files and symlinks go unrecorded, yet they decide which files a run opens."""
+        repo = store.repo_by_id(repo_id)
+        then = repo.state.commits.get(commit)
+        return then is not None and all(
+            old and new and isinstance(old.data, Content) and isinstance(new.data, Content)
+            for _, old, new in diff(repo.objects, then.root, root_of(repo_id, ref))
+        )
+
+    @cache
     def is_unchanged(read: OtherRead) -> bool:
-        root = root_of(read.repo, read.ref)
-        entry = root and trees.find(store.repo_by_id(read.repo).objects, root, read.path)
-        return entry is not None and entry.fingerprint == read.content
+        if read.commit is None or (root := root_of(read.repo, read.ref)) is None:
+            return False
+        try:
+            entry = trees.find(store.repo_by_id(read.repo).objects, root, read.path)
+            is_same = entry is not None and entry.fingerprint == read.content
+            return is_same and has_same_names(read.repo, read.ref, read.commit)
+        except (Corrupt, ContentCollected):
+            return False
 
     last = last_runs(job)
     return [

@@ -118,7 +118,7 @@ def read_pipeline(file: Path) -> Mapping[str, object]:
     try:
         text = data.decode()
     except UnicodeError:
-        raise InvalidPipeline(f"{file} is not UTF-8", hint="give the pipeline's TOML file") from None
+        raise InvalidPipeline(f"{file} is not UTF-8", hint="save the pipeline's TOML file as UTF-8") from None
     code: dict[bytes, CodeFile] = {}
     room = MAX_CODE_BYTES
     for name in parse_spec(text).code:

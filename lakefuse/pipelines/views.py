@@ -51,6 +51,11 @@ class InputView(msgspec.Struct, frozen=True):
     repo: str
     branch: str
     glob: str | None
+    deleted: bool
+    """Its repo or branch has gone. A new repo of the same name does not take its place."""
+
+    def plain(self) -> str:
+        return f"{self.repo}/@{self.branch}{' [deleted]' * self.deleted}"
 
 
 class PipelineView(msgspec.Struct, frozen=True):
@@ -65,7 +70,7 @@ class PipelineView(msgspec.Struct, frozen=True):
     jobs: list[JobView]
 
     def plain(self) -> str:
-        inputs = ", ".join(dict.fromkeys(f"{one.repo}/@{one.branch}" for one in self.inputs))
+        inputs = ", ".join(dict.fromkeys(one.plain() for one in self.inputs))
         pending = f", {self.pending} pending" if self.pending else ""
         heading = show_text(f"{self.name} <- {inputs}  ({self.state}{pending})")
         return "\n".join([heading, *(f"  {job.plain()}" for job in self.jobs)])

@@ -155,6 +155,12 @@ def test_a_branch_made_again_at_an_older_commit_does_not_take_the_output_back(la
     lake.apply("copy", COPY, {"a": {"repo": "source", "branch": "feed"}})
     source.commit_files("feed", {"n": "1"})
     lakefuse("branch", "--delete", "--force", source / "@feed")
+    source.write("feed", {})
+    feed = {"a": {"repo": "source", "branch": "feed"}}
+    assert lake.apply("copy", COPY, feed)["change"] == "unchanged"
+    with pytest.raises(LakeError, match=r"inputs\.a\.branch: feed was made again at an older commit"):
+        lake.apply("late", COPY, feed)
+    assert not (lake.mount / "late").exists()
     source.commit_files("feed", {"n": "2"})
     lake.run("source/@feed")
     assert lake.history("copy") == [{"n": "0"}, {"n": "1"}, {"n": "2"}]
@@ -176,6 +182,18 @@ def test_a_deleted_repo_stops_only_the_pipelines_below_it(lake):
     lake.apply("down", COPY, {"a": "source"})
     flushed = lake.run("source/@main", "other/@main")
     assert lake.outputs(flushed) == {"aside": {"n": "other"}, "down": {"n": "new"}}
+
+
+def test_a_new_repo_of_the_same_name_is_read_only_once_the_pipeline_is_applied_again(lake):
+    lake.mount.repo("source").commit_files("main", {"n": "old"})
+    lake.apply("copy", COPY, {"a": "source"})
+    lake.mount.call("delete_repo", "source")
+    lake.mount.repo("source").commit_files("main", {"n": "new"})
+    with pytest.raises(LakeError, match="copy reads an earlier repo named source"):
+        lake.flush("source/@main")
+    assert "copy <- source/@main [deleted]" in lakefuse("pipeline", "list", lake.mount).stdout
+    lake.apply("copy", COPY, {"a": "source"})
+    assert lake.outputs(lake.run("source/@main")) == {"copy": {"n": "new"}}
 
 
 def test_deleting_frees_the_repo_and_applying_again_starts_from_the_heads(lake):

@@ -91,6 +91,28 @@ def test_what_else_a_run_reads_is_recorded_and_ends_its_reuse_when_it_changes(la
     assert inputs_of(lake, "out/@main/o")[1] is False
 
 
+def test_a_run_is_not_reused_once_it_would_open_other_files_outside_its_inputs(lake):
+    source, rates = lake.mount.repo("source"), lake.mount.repo("rates")
+    rates.write("main", {"all/a": "a", "old": "1", "new": "2", "unread": "x"})
+    (rates / "@main/current").symlink_to("old")
+    first = rates.commit("main")
+    lake.apply("out", f'cd {rates}/@main; cat all/* current > "$LAKEFUSE_OUT/o"', {"a": "source"})
+    lake.start_worker()
+    lake.flush("source/@main")
+
+    def after(files):
+        rates.commit_files("main", files)
+        source.commit("main", allow_empty=True)
+        return lake.outputs(lake.flush("source/@main"))["out"]["o"], lake.jobs("out")[-1]["ran"]
+
+    assert after({"unread": "y"}) == ("a1", 0)
+    assert first in {one["commit"] for one in lake.mount.call("provenance", "out/@main")["commits"]}
+    assert after({"all/b": "b"}) == ("ab1", 1)
+    (rates / "@main/current").unlink()
+    (rates / "@main/current").symlink_to("new")
+    assert after({}) == ("ab2", 1)
+
+
 @pytest.mark.parametrize("bind", [True, False], ids=["bound", "copied"])
 def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, monkeypatch):
     source = lake.mount.repo("source")
