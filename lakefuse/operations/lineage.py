@@ -68,13 +68,14 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
 
     cache = call.lake.state.path / "descriptions"
     with closing(Descriptions(call.lake.store, call.repo, call.path, cache, tick)) as descriptions:
-        for member in members:
+        # If time runs out, the latest versions are the ones that a reader sees first.
+        for member in reversed(members):
             if not sight.may_describe(member):
                 remarks: list[Remark] | None = [Remark("not described: you may not read all of it")]
             elif (remarks := descriptions.cached(member)) is None and time.monotonic() < deadline:
                 remarks = descriptions.describe(member)
             versions.append(_described(member, remarks, sight))
-    found = [version for version in versions if version.matches(arguments.search)]
+    found = [version for version in reversed(versions) if version.matches(arguments.search)]
     return Lineage(call.repo.name, path_to_json(call.path), found)
 
 

@@ -5,6 +5,7 @@ import shlex
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
+from operator import eq
 
 from lakefuse.history.diff import diff
 from lakefuse.history.repo import Repo
@@ -60,9 +61,7 @@ class Origins:
     def _likeliest(self, paths: Iterator[bytes]) -> bytes | None:
         """Of equal files that moved together, the one whose path ends most like the dataset's."""
         ending = self._path.split(b"/")[::-1]
-        return max(
-            paths, key=lambda path: len(os.path.commonprefix([path.split(b"/")[::-1], ending])), default=None
-        )
+        return max(paths, key=lambda path: list(map(eq, path.split(b"/")[::-1], ending)), default=None)
 
     def _only_in(self, root: Entry, other: Entry, like: Entry) -> Iterator[bytes]:
         """Paths outside the dataset at which `root` holds what `like` does, and `other` does not."""

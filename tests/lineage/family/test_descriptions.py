@@ -143,6 +143,16 @@ def test_what_is_not_a_table(hr):
     assert link["content_id"] == client.call(client.locate(path), "content_id")["content_id"]
 
 
+def test_the_latest_version_is_described_first(hr, shared_mount):
+    for text in ("id,v\n1,a\n", "id,v\n1,b\n"):
+        hr.commit_files("main", {"a.csv": text})
+    before = set(shared_mount.state.glob("descriptions/*/*"))
+    assert described(hr, "a.csv") == [("2 columns, 1 row",), ("1 value changed", "data change")]
+    cached = set(shared_mount.state.glob("descriptions/*/*")) - before
+    first, latest = sorted(cached, key=lambda file: b"changed" in file.read_bytes())
+    assert latest.stat().st_mtime_ns <= first.stat().st_mtime_ns
+
+
 def test_described_on_demand_once_and_outside_the_daemon(hr, shared_mount):
     def cached():
         return {path: path.stat().st_mtime_ns for path in shared_mount.state.glob("descriptions/*/*")}
