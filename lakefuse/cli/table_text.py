@@ -1,7 +1,5 @@
 """How comparisons and the changes of a row look on a terminal."""
 
-import json
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 import click
@@ -10,7 +8,7 @@ from rich.cells import cell_len
 from lakefuse.client.tables import Commit, RowCommit, Shown
 from lakefuse.names import show_text
 from lakefuse.tables import ColumnChange, Comparison
-from lakefuse.tables.results import Value, counted
+from lakefuse.tables.results import Value, counted, spelled
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 _OTHER_MARK = ("~", "yellow")
@@ -21,7 +19,7 @@ _MOST_PADDING = 40
 def comparison_lines(found: Comparison) -> Iterator[str]:
     summary = found.summary
     if found.key:
-        yield f"Key: {', '.join(map(_value, found.key))}"
+        yield f"Key: {', '.join(map(spelled, found.key))}"
     if summary.identical:
         yield "No differences"
         return
@@ -46,8 +44,8 @@ def change_lines(change: RowCommit, column: str | None, remark: str = "") -> Ite
     if change.change == "modified":
         for name in old | new:
             if old.get(name) != new.get(name):
-                before = click.style(_value(old.get(name)), fg="red")
-                yield f"  {_value(name)}: {before} -> {click.style(_value(new.get(name)), fg='green')}"
+                before = click.style(spelled(old.get(name)), fg="red")
+                yield f"  {spelled(name)}: {before} -> {click.style(spelled(new.get(name)), fg='green')}"
     else:
         yield _marked(change.change, _row(new if change.change == "added" else old))
     if change.merge is not None:
@@ -65,25 +63,14 @@ def _commit(commit: Commit) -> str:
     return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {commit.author} {title}")
 
 
-def _value(value: Value) -> str:
-    """Quoted wherever two different values could otherwise look alike."""
-    if value is None:
-        return "null"
-    if not unicodedata.is_normalized("NFC", value):
-        return json.dumps(value)
-    if value not in ("", "null") and value == value.strip() and value.isprintable() and value[0] != '"':
-        return value
-    return '"' + show_text(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
-
-
 def _row(cells: Mapping[str, Value]) -> str:
-    return ", ".join(f"{_value(name)}={_value(value)}" for name, value in cells.items())
+    return ", ".join(f"{spelled(name)}={spelled(value)}" for name, value in cells.items())
 
 
 def _column(column: ColumnChange) -> str:
-    text = _value(column.name)
+    text = spelled(column.name)
     if column.old_name is not None:
-        text += f", renamed from {_value(column.old_name)}"
+        text += f", renamed from {spelled(column.old_name)}"
     if column.old_type is not None:
         text += show_text(f", {column.old_type} -> {column.new_type}")
     return text
@@ -101,7 +88,7 @@ def _rest(count: int, noun: str) -> Iterator[str]:
 
 def _grid(header: Sequence[str], rows: Sequence[Sequence[Value]]) -> Iterator[str]:
     """The last two columns are the old and the new value."""
-    lines = [[_value(value) for value in row] for row in (header, *rows)]
+    lines = [[spelled(value) for value in row] for row in (header, *rows)]
     widths = [min(max(map(cell_len, column)), _MOST_PADDING) for column in zip(*lines, strict=True)]
     widths[-1] = 0
     for number, line in enumerate(lines):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from lakefuse.errors import NotFound
+from lakefuse.errors import ContentCollected, NotFound
 from lakefuse.history import graph
 from lakefuse.history import log as history
 from lakefuse.history.state import Recorded
@@ -20,6 +20,7 @@ from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.overview import RefInfo
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.units import format_time
+from lakefuse.upkeep.presence import is_collected
 
 
 class PageArguments(Arguments, frozen=True, kw_only=True):
@@ -29,6 +30,8 @@ class PageArguments(Arguments, frozen=True, kw_only=True):
 
 class BrowseArguments(PageArguments, frozen=True, kw_only=True):
     prefix: str = ""
+    require_content: bool = False
+    """Refuse content that was collected, which through the mount is a bare I/O error."""
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -73,7 +76,10 @@ def browse(call: Call, arguments: BrowseArguments) -> Listing:
     entry = trees.find(reader, commit.root, call.path)
     if entry is None:
         hint = "it is only staged: commit it first" if call.entry_at(call.path) else "check the path"
-        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint=hint)
+        ref = commit.hex[:8] if call.ref == commit.hex else call.ref
+        raise NotFound(f"there is no {show_path(call.path)} at {ref}", hint=hint)
+    if arguments.require_content and is_collected(call.repo, None, entry):
+        raise ContentCollected(f"the content of {show_path(call.path)} at {commit.hex[:8]} was collected")
     tree, offset, total = tree_of(entry), arguments.offset, None
     if isinstance(entry.data, Tree):
         committed.require_sight(of_content=True)

@@ -16,7 +16,15 @@ from lakefuse.tables.results import (
 )
 from lakefuse.tables.rows import duplicate_keys, null_cells, preview
 from lakefuse.tables.schema import incompatibilities, shape
-from lakefuse.tables.source import Part, Source, Table, is_piece_name, is_table, is_table_name
+from lakefuse.tables.source import (
+    Part,
+    Source,
+    Table,
+    belongs_in_table,
+    is_piece_name,
+    is_table,
+    is_table_name,
+)
 from lakefuse.tables.tracing import Edit, History, trace
 
 __all__ = [
@@ -39,6 +47,7 @@ __all__ = [
     "Table",
     "TableError",
     "UnknownColumn",
+    "belongs_in_table",
     "compare",
     "duplicate_keys",
     "incompatibilities",

@@ -1,8 +1,12 @@
 """What the functions of this package return. `msgspec.to_builtins` gives the JSON form of each."""
 
+import json
+import unicodedata
 from typing import Literal
 
 from msgspec import Struct, structs
+
+from lakefuse.names import show_text
 
 Value = str | None
 
@@ -81,3 +85,14 @@ class Comparison(Struct, frozen=True):
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spelled(value: Value) -> str:
+    """Quoted wherever two different values could otherwise look alike."""
+    if value is None:
+        return "null"
+    if not unicodedata.is_normalized("NFC", value):
+        return json.dumps(value)
+    if value not in ("", "null") and value == value.strip() and value.isprintable() and value[0] != '"':
+        return value
+    return '"' + show_text(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'

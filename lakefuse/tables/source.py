@@ -184,6 +184,15 @@ def is_table(source: Source) -> bool:
     )
 
 
+def belongs_in_table(name: str) -> bool:
+    """Whether a directory with this file may be one table. Plain CSV files are more often a table each."""
+    try:
+        table = Table.of("", [Part(name, Path())])
+    except NotATable:
+        return False
+    return not table.parts or (is_table(table) and ("/" in name or name.startswith("part-")))
+
+
 def _logged_table(name: str, kind: str) -> NotATable:
     return NotATable(
         f"{printable(name)} is {kind} table, whose files include rows that it has deleted",

@@ -30,8 +30,11 @@ def commit_of(place: Place) -> CommitInfo:
     return ask(Log, place.whole_ref, "log", limit=1).commits[0]
 
 
-def changes(place: Place, since: str) -> paging.Page[ChangeInfo]:
-    """One page of what differs at a place from the same path in another commit."""
+def differences(place: Place, since: str, offset: int, limit: int) -> list[ChangeInfo]:
+    """What differs at a place from the same path in another commit."""
     old = {"repo": place.repo, "ref": since, "path": path_to_json(place.path)}
-    found = ask(Changes, place, "diff", **old, offset=paging.offset(), limit=paging.SIZE + 1)
-    return paging.overfull(found.changes)
+    return ask(Changes, place, "diff", **old, offset=offset, limit=limit).changes
+
+
+def changes(place: Place, since: str) -> paging.Page[ChangeInfo]:
+    return paging.overfull(differences(place, since, paging.offset(), paging.SIZE + 1))

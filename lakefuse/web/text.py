@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,10 +13,13 @@ from markupsafe import Markup
 
 from lakefuse.client import Place
 from lakefuse.names import path_from_json, show_path, show_text
+from lakefuse.tables.results import Value, counted, spelled
 from lakefuse.units import format_size
 
 _UNSEEN = re.compile("\0[89a-f][0-9a-f]|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BUTTON = re.compile(r"::lake(?:fs|fuse)::(.+)::[^:]+\[url:ui\]")
+_HEADLINE = 160
+_COMPARED = 240
 
 
 def visible(value: object) -> object:
@@ -51,8 +56,21 @@ def shortened(text: str, length: int) -> str:
     return f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def headline(message: str) -> str:
+    title = show_text(message.strip().partition("\n")[0])
+    return title if len(title) <= _HEADLINE else f"{title[: _HEADLINE - 1]}…"
+
+
+def contrasted(value: Value, other: Value = None) -> Value:
+    """A compared value, which never looks like the other. Of a long one, the part where they diverge."""
+    if not value:
+        return value
+    if len(value) <= _COMPARED:
+        return spelled(value)
+    shared = sum(takewhile(bool, map(eq, value, other or "")))
+    start = max(shared - _COMPARED // 4, 0)
+    end = start + _COMPARED
+    return spelled("…" * bool(start) + value[start:end] + "…" * (end < len(value)))
 
 
 def base_name(path: bytes | str) -> str:
@@ -64,18 +82,19 @@ def shell_word(place: Place) -> str:
     text = str(place.location)
     if text.isprintable():
         return shlex.quote(text)
-    spelled = (
+    escaped = (
         chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}"
         for byte in os.fsencode(text)
     )
-    return f"$'{''.join(spelled)}'"
+    return f"$'{''.join(escaped)}'"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "base_name": base_name,
     "buttons": buttons,
+    "contrasted": contrasted,
     "counted": counted,
-    "headline": lambda message: shortened(show_text(message.strip().partition("\n")[0]), 160),
+    "headline": headline,
     "line": show_text,
     "number": "{:,}".format,
     "path": show_path,

@@ -233,6 +233,7 @@ def test_the_keyboard_is_enough(page, site):
     expect(page.get_by_role("link", name="Version A.2")).to_be_focused()
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("version=A.2"))
+    expect(page.get_by_role("link", name="Version A.2")).to_be_focused()
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
     page.goto(site.address("/files/hr/@main"))

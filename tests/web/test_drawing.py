@@ -49,6 +49,12 @@ def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
     assert [len(node.steps) for node in flow.nodes if isinstance(node, Command)] == [1, 999, 1]
 
 
+def test_versions_of_one_file_fold_into_it_and_not_into_its_directory():
+    steps = [Step((), (), (File("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
+    (node,) = (node for node in flow_of(steps, ("r", "x")).nodes if isinstance(node, Data))
+    assert (node.path, len(node.files), node.is_folded) == ("d/a", 8, False)
+
+
 def test_a_long_chain_is_cut_and_says_by_how_much():
     flow = flow_of([step([f"f{n}"], [f"f{n + 1}"]) for n in range(100)], ("r", "f0"))
     assert (len(flow.nodes), flow.left_out) == (2 * MOST_COMMANDS + 1, 100 - MOST_COMMANDS)

@@ -88,7 +88,7 @@ def test_keys_turn_pages(page, site):
         ("/compare/hr/@main/raw", "Nothing to compare yet"),
         (
             "/compare/hr/@main/n.txt",
-            "Changed files This dataset is not a table. Change Path More modified n.txt",
+            "Changed files These versions are not both tables. Change Path More modified n.txt",
         ),
         ("/compare/hr/@main", "modified n.txt"),
         ("/compare/hr/@main/t.csv?old=A.1&new=A.1", "No differences"),

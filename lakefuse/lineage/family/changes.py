@@ -79,17 +79,8 @@ def _stored_table(objects: Objects, path: bytes, entry: Entry) -> StoredTable | 
         if count > MAX_FILES:
             return None
         if isinstance(found.data, Content):
-            if below and not _belongs_in_table(os.fsdecode(below)):
+            if below and not tables.belongs_in_table(os.fsdecode(below)):
                 return None
             files.append((os.fsdecode(below), found.data))
     stored = StoredTable(show_path(path), files)
     return stored if tables.is_table(stored.opened(lambda _: Path())) else None
-
-
-def _belongs_in_table(name: str) -> bool:
-    """A plain directory of CSV files is more often several tables than one."""
-    try:
-        parts = tables.Table.of("", [tables.Part(name, Path())]).parts
-    except tables.NotATable:
-        return False
-    return all(tables.is_table_name(name) and (part.partition or name.startswith("part-")) for part in parts)

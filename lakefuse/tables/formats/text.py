@@ -52,12 +52,15 @@ def blocks(file: File) -> Iterator[bytes]:
             yield block
 
 
+def marked_encoding(start: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+
+
 def as_text(file: File, lines: int | None = None) -> Text:
     """With `lines`, judges the encoding by little more than that many."""
     start = file.start()
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return Text(file, encoding)
+    if marked := marked_encoding(start):
+        return Text(file, marked)
     for zeros, others, encoding in (
         (start[1::2], start[::2], "utf-16-le"),
         (start[::2], start[1::2], "utf-16-be"),

@@ -17,7 +17,7 @@ Names = tuple[str, ...]
 
 @dataclass(eq=False)
 class Data:
-    """A file, or a directory that stands for several."""
+    """A file, several of its versions, or a directory that stands for several files."""
 
     repo: str
     path: str
@@ -29,7 +29,7 @@ class Data:
 
     @property
     def is_folded(self) -> bool:
-        return self.path != self.files[0].path or len(self.files) > 1
+        return any(file.path != self.path for file in self.files)
 
 
 @dataclass(eq=False)
@@ -108,9 +108,9 @@ def _stages(steps: Sequence[Step]) -> dict[Identity, int]:
 
 
 def _folded(members: Iterable[Identity]) -> list[tuple[Names, list[Identity]]]:
-    """Folds the deepest directories first, until few nodes are left."""
+    """Folds each file's versions first, then the deepest directories, until few nodes are left."""
     nodes = [(tuple(one[1].split("/")), [one]) for one in members]
-    for depth in reversed(range(max(len(names) for names, _ in nodes))):
+    for depth in reversed(range(max(len(names) for names, _ in nodes) + 1)):
         if len(nodes) <= MOST_FILES:
             break
         siblings = defaultdict(list)

@@ -1,5 +1,7 @@
 """Two versions of a dataset, compared as tables where they are tables, and else as files."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -8,14 +10,19 @@ from flask import Blueprint, render_template, request
 from lakefuse import tables
 from lakefuse.client import Place
 from lakefuse.client.tables import tables_of_versions
-from lakefuse.errors import LakeError
+from lakefuse.errors import LakeError, NotFound
 from lakefuse.lineage.family.listing import DescribedVersion
+from lakefuse.names import path_from_json
+from lakefuse.operations.queries import Blame
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import changes, table_slots
+from lakefuse.web.asking import ask, changes, commit_of, differences, look_at, table_slots
 from lakefuse.web.pages.lineage import Family, tree
 
 pages = Blueprint("comparing", __name__)
+
+_SAMPLE = 1000
+"""Changed files by which to tell whether a directory is one table."""
 
 
 @dataclass
@@ -23,6 +30,7 @@ class Outcome:
     comparison: tables.Comparison | None = None
     columns: dict[str, str] = field(default_factory=dict)
     """Those that can be in the key, each with a spelling that survives a form."""
+    is_directory: bool = False
     listed: str = ""
     """What the page holds: "cells", "rows" or "files"."""
     page: paging.Page[object] | None = None
@@ -35,7 +43,7 @@ def compare(place: Place) -> tuple[str, int]:
     family = Family(place)
     old, new = family.named("old"), family.named("new")
     if old is None:
-        old, new = _latest_change(family, new)
+        old, new = _latest_change(family, new, place)
     outcome = Outcome()
     if old and new:
         try:
@@ -51,27 +59,48 @@ def compare(place: Place) -> tuple[str, int]:
 
 
 def _latest_change(
-    family: Family, wanted: DescribedVersion | None
+    family: Family, wanted: DescribedVersion | None, place: Place
 ) -> tuple[DescribedVersion | None, DescribedVersion | None]:
-    for version in [wanted] if wanted else reversed(family.versions):
+    """The ref's own comes before that of other branches."""
+    for version in [wanted] if wanted else reversed([*family.versions, *_history_at(place, family)]):
         if (parents := family.parents(version)) and version.content_id and parents[0].content_id:
             return parents[0], version
     return wanted, None
 
 
+def _history_at(place: Place, family: Family) -> list[DescribedVersion]:
+    with suppress(NotFound):
+        commit = ask(Blame, place._replace(ref=commit_of(place).commit or ""), "blame").commit
+        return next((family.history(one) for one in family.versions if one.commit == commit), [])
+    return []
+
+
 def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome: Outcome) -> None:
-    """Fills in the outcome step by step, so that a key which fails can still be changed."""
+    """Fills in the outcome step by step, so that a key or a form which fails can still be changed."""
+    fixed, form = place._replace(ref=new.commit), request.args.get("as")
+    outcome.is_directory = bool(new.content_id) and look_at(fixed).item.kind == "directory"
+    if form == "table":
+        return _compare_tables(place, old, new, outcome)
+    if not outcome.is_directory or (form != "files" and _changed_as_a_table(fixed, old.commit)):
+        with suppress(tables.NotATable):
+            return _compare_tables(place, old, new, outcome)
+    outcome.columns, outcome.listed, outcome.page = {}, "files", changes(fixed, old.commit)
+    return None
+
+
+def _changed_as_a_table(directory: Place, since: str) -> bool:
+    """Comparing anything else as one table would mix its tables, and hide changes to its other files."""
+    first = differences(directory, since, 0, _SAMPLE)
+    below = (os.fsdecode(path_from_json(one.path)[len(directory.path) + 1 :]) for one in first)
+    return bool(directory.path) and all(map(tables.belongs_in_table, below))
+
+
+def _compare_tables(place: Place, old: DescribedVersion, new: DescribedVersion, outcome: Outcome) -> None:
     key = [unquote(name) for name in request.args.getlist("key")]
-    try:
-        if not place.path:
-            raise tables.NotATable("a whole repo is compared by its files")
-        with table_slots:
-            before, after = tables_of_versions(place, old.label, new.label)
-            outcome.columns = {name: quote(name) for name in tables.preview(after, limit=1).columns}
-            found = tables.compare(before, after, key=key or None, limit=paging.SIZE, offset=paging.offset())
-    except tables.NotATable:
-        outcome.listed, outcome.page = "files", changes(place._replace(ref=new.commit), old.commit)
-        return
+    with table_slots:
+        before, after = tables_of_versions(place, old.label, new.label)
+        outcome.columns = {name: quote(name) for name in tables.preview(after, limit=1).columns}
+        found = tables.compare(before, after, key=key or None, limit=paging.SIZE, offset=paging.offset())
     outcome.comparison, summary = found, found.summary
     rows = summary.rows_added + summary.rows_removed
     if request.args.get("show") == "rows" or (rows and not summary.values_changed):

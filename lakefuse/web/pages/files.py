@@ -21,6 +21,7 @@ from lakefuse.names import show_path
 from lakefuse.operations.browsing import Item, Listing
 from lakefuse.operations.queries import Blame, Changes
 from lakefuse.tables.errors import reading
+from lakefuse.tables.formats.text import marked_encoding
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref
 from lakefuse.web.asking import ask, look_at, table_slots
@@ -32,6 +33,7 @@ _ENTRIES = 100
 _TEXT_BYTES = 128 << 10
 _IMAGE_BYTES = 32 << 20
 _IMAGES = (b".png", b".jpg", b".jpeg", b".gif", b".webp")
+_TEXT_TABLES = (b".csv", b".tsv", b".tab", b".jsonl", b".ndjson")
 
 
 class Text(NamedTuple):
@@ -57,6 +59,7 @@ def files(place: Place) -> str:
             shown["page"] = paging.Page(table.rows, paging.offset(), table.more)
         except tables.TableError as error:
             shown["error"] = error
+    shown["has_source"] = place.path.lower().endswith(_TEXT_TABLES)
     if item.kind == "file" and shown["table"] is None:
         shown["is_image"] = place.path.lower().endswith(_IMAGES) and 0 < (item.size or 0) <= _IMAGE_BYTES
         shown["text"] = _text(fixed)
@@ -73,10 +76,12 @@ def _text(fixed: Place) -> Text | None:
     """The start of a file, unless it is binary."""
     with reading(show_path(fixed.path)), open(fixed.location, "rb") as file:
         start = file.read(_TEXT_BYTES + 1)
-    if 0 in start:
+    encoding = marked_encoding(start)
+    if 0 in start and encoding is None:
         return None
     is_cut = len(start) > _TEXT_BYTES
-    text = codecs.getincrementaldecoder("utf-8-sig")("backslashreplace").decode(start, final=not is_cut)
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")("backslashreplace")
+    text = decoder.decode(start, final=not is_cut)
     return Text(text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [], is_cut)
 
 

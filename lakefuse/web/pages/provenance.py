@@ -9,12 +9,13 @@ from lakefuse.client import Place
 from lakefuse.lineage.provenance.answers import Impact, Provenance, Step
 from lakefuse.lineage.provenance.rendering import show_command
 from lakefuse.names import path_to_json, show_text
+from lakefuse.tables.results import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.asking import ask
 from lakefuse.web.drawing.flow import Command, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
-from lakefuse.web.text import counted, shortened
+from lakefuse.web.text import shortened
 
 pages = Blueprint("provenance", __name__)
 
@@ -71,11 +72,16 @@ def _data_label(node: Data, subject: tuple[str, str]) -> Label:
     detail = shortened(node.repo, 16) + (f" @{commit[:8]}" if commit else "" if first.commit else " staged")
     count = node.stale or node.changed
     mark = "stale" if node.stale else "changed since" if node.changed else ""
+    view = "provenance.provenance"
     if node.is_folded:
         path = f"{node.repo if node.path == '.' else path}/"
         detail = f"{shortened(node.repo, 16)} · {counted(len(node.files), 'file')}"
-        mark = f"{count:,} {mark}" if mark else ""
-    view = "files.files" if node.is_folded else "provenance.provenance"
+        view = "files.files"
+    elif node.files[1:]:
+        detail = f"{shortened(node.repo, 16)} · {counted(len(node.files), 'version')}"
+        view = "lineage.lineage"
+    if mark and node.files[1:]:
+        mark = f"{count:,} {mark}"
     url = link(view, at(node.repo, first.commit, node.path)) if first.commit else None
     directory, _, name = path.removesuffix("/").rpartition("/")
     if len(path) > 36 and not node.is_folded and "/" in directory:

@@ -11,7 +11,9 @@ function switchTheme() {
   localStorage.setItem("theme", root.dataset.theme);
 }
 
-addEventListener("click", ({ target }) => {
+addEventListener("click", ({ target, detail }) => {
+  // A node that was chosen by keyboard has the focus on the next page too.
+  if (!detail && target.matches(".version")) sessionStorage.setItem("focus", target.ariaLabel);
   if (target.closest("#theme")) switchTheme();
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });
@@ -22,7 +24,8 @@ addEventListener("keydown", (event) => {
     menu?.removeAttribute("open");
     menu?.querySelector("summary").focus();
   }
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  // Many layouts need AltGr or Option for a bracket, and Windows reports AltGr as Ctrl and Alt.
+  if ((event.ctrlKey && !event.altKey) || event.metaKey || event.target.matches("input, select")) return;
   const search = document.querySelector("[type=search]");
   if (event.key === "/" && search) {
     event.preventDefault();
@@ -39,6 +42,14 @@ addEventListener("submit", ({ target }) => {
 
 addEventListener("pageshow", () => {
   for (const form of document.forms) form.ariaBusy = null;
+  // A graph shrinks to fit, as long as its text stays legible.
+  for (const graph of document.querySelectorAll(".graph")) {
+    const width = graph.getAttribute("width");
+    graph.style.maxWidth = `max(100%, ${width * 0.75}px)`;
+  }
+  const chosen = sessionStorage.getItem("focus");
+  sessionStorage.removeItem("focus");
+  [...document.querySelectorAll(".version")].find((node) => node.ariaLabel === chosen)?.focus();
   // A large graph opens on what was chosen, or else at its end, where the latest versions are.
   for (const canvas of document.querySelectorAll(".canvas")) {
     const node = canvas.querySelector("[aria-current], .subject, .version:last-child");
