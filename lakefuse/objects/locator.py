@@ -37,8 +37,8 @@ class Locator:
         self.unpublished: dict[bytes, Pack] = {}
         """Uploaded by a writer here, whose journal entry is still to come."""
         self.segments = Segments(storage, prefix)
+        self.directory = f"{prefix}packs/"
         self._storage = storage
-        self._prefix = prefix
         self._index = index
         self._cache = cache
         self._pool = pool
@@ -46,7 +46,7 @@ class Locator:
         self._indexed: set[bytes] = set()
 
     def key(self, pack_id: bytes) -> str:
-        return f"{self._prefix}packs/{pack_id.hex()}"
+        return self.directory + pack_id.hex()
 
     def known(self, object_id: bytes, kind: Kind) -> list[Location]:
         """The copies that the local index knows of."""
@@ -74,6 +74,12 @@ class Locator:
         if kind is Kind.DATA and self._search(object_id, Kind.COLLECTED, [self._live(Kind.COLLECTED)]):
             raise ContentCollected("this content was removed by garbage collection")
         raise Corrupt(f"object {object_id.hex()[:16]} is in no readable pack")
+
+    def learn_copies(self, object_id: bytes, kind: Kind) -> None:
+        """`find` stops at the first copy, and a writer may since have stored a damaged object again."""
+        self.segments.chain(reload=True)
+        for group in self._likely(object_id, kind):
+            list(self._pool.map(self._try_index, [pack for pack in group if not self._is_indexed(pack)]))
 
     def _live(self, kind: Kind, first: int = 0) -> list[Pack]:
         newest_first = reversed(self.packs.recorded[first:])

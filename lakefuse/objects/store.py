@@ -17,6 +17,7 @@ from lakefuse.objects.index import Index
 from lakefuse.objects.locator import Locator
 from lakefuse.objects.outside import Outside
 from lakefuse.objects.packs import Kind, PackList, decode_object
+from lakefuse.objects.soundness import DamagedPacks
 from lakefuse.storage.base import MissingKey, Storage
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ class Local:
     def __init__(self, directory: Path, cache_size: int) -> None:
         self.index = Index(directory / "index")
         self.cache = Cache(directory / "cache", cache_size)
+        self.damaged = DamagedPacks(directory / "damaged")
         self.decoded = Decoded(_DECODED_LIMIT)
         self.ahead = Decoded(_AHEAD_LIMIT)
         """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
@@ -107,10 +109,13 @@ class Objects:
         except Corrupt:
             # A collector may have moved the object, or the damage may have happened on the way here.
             self._refresh()
+            self.locator.learn_copies(object_id, kind)
         try:
             return self._fetch(object_id, kind, neighbours=False)
         except Corrupt:
             self.local.index.is_suspect = True
+            for location in self.locator.known(object_id, kind):
+                self.local.damaged.add(location.pack.id)
             raise
 
     def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:

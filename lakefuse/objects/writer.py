@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from lakefuse.objects.model import Reader, Writer, chunk_id, meta_id
 from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
+from lakefuse.objects.soundness import ReusablePacks
 from lakefuse.objects.store import Objects
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class PackWriter:
         """Packs that made an upload needless. The entry may land only while none has been collected."""
         self.bytes_seen = 0
         self.on_progress: Callable[[int], None] = lambda bytes_seen: None
+        self._reusable = ReusablePacks(objects.storage, objects.locator.directory, objects.local.damaged)
         self._lock = threading.RLock()
         self._open: dict[Kind, dict[bytes, bytes]] = {kind: {} for kind in Kind}
         self._open_size = dict.fromkeys(Kind, 0)
@@ -60,10 +62,11 @@ class PackWriter:
     def _put(self, kind: Kind, object_id: bytes, data: bytes | memoryview) -> bytes:
         if self._held(kind, object_id) is not None:
             return object_id
-        for location in self.objects.locator.known(object_id, kind):
+        locator = self.objects.locator
+        for pack, _, _ in locator.known(object_id, kind):
             # Another writer's unpublished pack may never land.
-            if location.pack.id in self.objects.locator.packs.live or location.pack in self.packs:
-                self.reused.add(location.pack.id)
+            if (pack.id in locator.packs.live and pack in self._reusable) or pack in self.packs:
+                self.reused.add(pack.id)
                 return object_id
         self.put_stored(kind, object_id, encode_object(data))
         return object_id

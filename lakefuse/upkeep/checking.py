@@ -124,7 +124,7 @@ def check(
     *,
     read_data: bool = False,
 ) -> Findings:
-    """Of `store` it uses the storage and the threads, and how long it has seen each journal be."""
+    """It trusts nothing that `store` has cached but the journals' lengths, and tells it of damaged packs."""
     storage, pool, prefix, findings = store.storage, store.local.requests, repo_prefix(repo_id), Findings()
     _check_lake(store, findings, progress)
     slots = Slots(storage, prefix, pool, findings.report)
@@ -144,6 +144,7 @@ def check(
         inventory.settle(history.removed)
         for pack_id, problem in inventory.problems.items():
             findings.report(inventory.key(pack_id), problem)
+            store.local.damaged.add(pack_id)
         _check_commits(history, inventory, record_checks(inventory.get_meta), findings, progress)
     for key in _CheckedSegments(storage, prefix).damaged():
         findings.report(key, "this segment is damaged, and can safely be deleted")

@@ -75,6 +75,32 @@ def test_a_lost_pack_gives_eio_and_spares_other_files(filled):
         mount.repo().commit("main")
 
 
+@pytest.mark.parametrize(
+    ("harm", "found_by"), [("remove", None), ("cut", None), ("flip", "fsck"), ("flip", "reading")]
+)
+def test_bytes_that_a_damaged_pack_should_hold_are_stored_again(filled, rigs, harm, found_by):
+    mount, files = filled
+    other = rigs()
+    assert readable(other, files) == set(files)
+    pack = max(mount.store.glob("repos/*/packs/*"), key=lambda path: path.stat().st_size)
+    if harm == "flip":
+        flip(pack, 500_000)
+    else:
+        pack.unlink() if harm == "remove" else os.truncate(pack, 500_000)
+    mount.flags = other.flags = "--cache-size", 0
+    shutil.rmtree(mount.state / "cache")
+    mount.start()
+    if found_by == "fsck":
+        assert mount.call("fsck", "hr", read_data=True)["damaged"]
+    elif found_by:
+        assert "big" not in readable(mount, files)
+
+    mount.remount().repo().commit_files("main", {"big": files["big"]}, allow_empty=True)
+    assert other.remount().repo().files("main~2") == {"big": files["big"]}
+    assert mount.remount(empty_state=True).repo().files() == files
+    assert not mount.call("fsck", "hr", read_data=True)["damaged"]
+
+
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_a_damaged_cache_is_fetched_again(filled, harm):
     mount, files = filled

@@ -89,3 +89,14 @@ def test_reads_work_with_no_room_for_a_cache(open_repo):
     cold = open_repo(cache_size=0)
     assert read(cold, content) == data
     assert cold.objects.local.cache.size == 0
+
+
+def test_a_writer_that_counts_on_many_packs_lists_them_and_replaces_those_that_are_lost(open_repo):
+    repo, files = open_repo(), [b"file %d" % n for n in range(100)]
+    contents = [store(repo, data)[0] for data in files]
+    for lost in repo.state.packs.recorded[10], repo.state.packs.recorded[90]:
+        repo.storage.delete(repo.objects.locator.key(lost.id))
+    cost = spent(repo, lambda: store(repo, *files))
+    assert cost["get"] < 50 and repo.state.packs.recorded[-1].count == 2
+    cold = open_repo()
+    assert [read(cold, content) for content in contents] == files
