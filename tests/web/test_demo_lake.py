@@ -224,6 +224,8 @@ def test_pipelines_show_each_job_and_its_log(page, mount, tmp_path):
         expect(page.locator(".arrow")).to_have_count(3)
         page.get_by_role("row", name="failed").first.get_by_role("link", name="Log").click()
         expect(page.locator("#log pre")).to_contain_text("<b>no luck</b>")
+        lakefuse("repo", "delete", mount / "raw", "--yes")
+        assert "raw/@main deleted" in site.get("/pipelines/good").text
 
 
 def test_the_keyboard_is_enough(page, site):
