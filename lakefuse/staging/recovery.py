@@ -97,13 +97,15 @@ class _Recovery:
         if record.rdev or record.moved_from or record.notes:
             extra = node.own_extra()
             extra.rdev, extra.moved_from, extra.notes = record.rdev, record.moved_from, record.notes
-        for backing, floor, size in record.layers:
-            below = node.size
+        for at, (backing, floor, size) in enumerate(record.layers, 1):
             if backing not in self._layers:
-                self._layers[backing] = self._layer(node, backing, floor, size, below)
+                # The intended commit may have these bytes, so the layer above must lie where it did.
+                keeps_size = bool(node.workspace.intended) and at < len(record.layers)
+                self._layers[backing] = self._layer(node, backing, floor, size, keeps_size)
             node.layers += (self._layers[backing],)
 
-    def _layer(self, node: Node, backing_id: bytes, floor: int, size: int, below: int) -> Layer:
+    def _layer(self, node: Node, backing_id: bytes, floor: int, size: int, keeps_size: bool) -> Layer:
+        below = node.size
         held = self._extents.pop(backing_id, [])
         starts, ends = [start for start, _ in held], [end for _, end in held]
         layer = Layer(Backing(self._shared.files, backing_id, starts), floor, size, starts, ends)
@@ -112,8 +114,12 @@ class _Recovery:
         on_disk = os.path.getsize(layer.backing.path) if os.path.exists(layer.backing.path) else 0
         if floor > below or on_disk < (size if size > floor else max(ends, default=0)):
             layer.floor = min(floor, below)
-            layer.size = min(size, max(on_disk, layer.floor))
             node.workspace.note_extents(layer, layer.drop_extents_from(on_disk))
+            if keeps_size:
+                node.workspace.save()  # Or the next recovery would take the padding for those extents.
+                layer.resize_file(size)
+            else:
+                layer.size = min(size, max(on_disk, layer.floor))
             self._cut_short.append(node)
         return layer
 

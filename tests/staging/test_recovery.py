@@ -44,6 +44,24 @@ def test_unsynced_writes_may_go_but_committed_bytes_stay(left, shown, lake, edit
     assert "before f was synced" in caplog.text
 
 
+def test_power_loss_just_after_a_commit_keeps_what_it_took_of_a_growing_file(lake, workspace, monkeypatch):
+    disk = Unmounted(workspace)
+    disk.write(handle := disk.open("f", os.O_RDWR), 0, b"0123456789")
+
+    def append(step, *_):
+        if step == "landing":
+            disk.write(handle, 10, b"xyz")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("lakefuse.staging.transitions.land", lambda workspace: None)
+        patch.setattr("lakefuse.staging.transitions.follow", lambda workspace, head: None)
+        commits.commit(lake, workspace, Caller.current(), CommitRequest(message="Add"), progress=append)
+    lake.close()
+    for layer in handle[0].layers:
+        os.unlink(layer.backing.path)
+    assert grown_after_restart(lake) == b"0123456789".ljust(15, b"\0")
+
+
 def test_orphans_are_swept_and_strangers_left_alone(lake, edited):
     files = lake.state.path / "staging/files"
     for name in ("0" * 24, "notes.txt"):
