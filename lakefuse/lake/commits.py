@@ -50,6 +50,8 @@ def commit(
         check_head(repo.branch(branch).head)
         if contested := _still_contested(workspace, scope):
             raise _conflict(lake, workspace, caller, contested)
+        if workspace.contested:
+            transitions.forget_conflicts(workspace, scope)
         taken = snapshot.take(workspace, scope, seal=True)
 
         def write(writer: PackWriter) -> Recorded | None:
@@ -132,6 +134,8 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes) -> Outc
         _require_unprotected(workspace)
     lake.guard.require_mode(workspace.access, caller, os.W_OK, f"@{workspace.name}")
     with workspace.acting:
+        if workspace.intended:
+            lake.catch_up(workspace)
         changes = snapshot.take(workspace, path).changes()
         lake.guard.require_writes(workspace.repo, caller, (change.path for change in changes))
         transitions.reset(workspace, path)

@@ -12,7 +12,7 @@ from typing import Self
 from lakefuse.blocking import before_waiting, run_locked
 from lakefuse.errors import CheckRefused, LakeError, ReadOnly, UnknownRef
 from lakefuse.history import refs
-from lakefuse.history.events import Access
+from lakefuse.history.events import Access, AccessChanged, RefCreated
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import FORMAT_KEY, Store
@@ -85,6 +85,19 @@ class Lake:
         self.watcher.close()
         self._opened.close()
 
+    def kept_repos(self) -> dict[str, str]:
+        """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""
+        return {
+            f"{self.store.ids[one.repo_id]}~{one.repo_id[:8]}": one.repo_id
+            for one in list(self.staging.branches.values())
+            if one.repo_id in self.store.deleted and one.root.staged
+        }
+
+    def repo(self, name: str) -> Repo:
+        if "~" in name and (kept := self.kept_repos().get(name)):
+            return self.store.repo_by_id(kept)
+        return self.store.repo(name)
+
     def branch_names(self, repo: Repo) -> set[str]:
         """Branches deleted elsewhere stay here for as long as they hold staged content."""
         kept = {
@@ -92,6 +105,8 @@ class Lake:
             for (owner, name), one in list(self.staging.branches.items())
             if owner == repo.id and one.root.staged
         }
+        if repo.deleted:
+            return kept
         return kept | {ref.name for ref in list(repo.state.refs.values()) if not ref.is_tag}
 
     def branch(self, repo: Repo, name: str) -> Workspace | None:
@@ -202,9 +217,10 @@ class Lake:
                 transitions.land(workspace)
             if ref is None or ref.is_tag or repo.deleted:
                 run_locked(workspace.lock, lambda: self._drop_if_empty(workspace))
-                return
-            if (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
+            elif (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
                 transitions.follow(workspace, ref.head)
+            if workspace.only_open and not workspace.root.stale:
+                transitions.follow_closed_files(workspace)
             self._apply_policy(workspace)
 
     def _drop_if_empty(self, workspace: Workspace) -> None:
@@ -231,8 +247,12 @@ class Lake:
         except LakeError as error:
             workspace.refusal = ReadOnly(error.message, hint=error.hint)
         ref = workspace.repo.state.refs.get(workspace.name)
-        if ref is not None and ref.access != workspace.access:
-            workspace.access = ref.access
+        if ref is not None and not ref.is_tag:
+            access = ref.access
+        else:
+            access = workspace.access if workspace.is_current else _last_access(workspace)
+        if access != workspace.access:
+            workspace.access = access
             self.staging.shared.kernel.node_changed(workspace.root.id)
 
     def show_changes(self, repo: Repo) -> None:
@@ -258,6 +278,16 @@ class Lake:
                     self.staging.shared.kernel.node_changed(node.id)
                     for parent, name in () if is_directory(node.entry) else node.links:
                         self.staging.shared.kernel.name_changed(parent.id, name)
+
+
+def _last_access(workspace: Workspace) -> Access:
+    """Of a branch that has been deleted, whose staged changes stay as private as they were."""
+    for entry in reversed(workspace.repo.journal.entries):
+        for event in entry.events:
+            match event:
+                case AccessChanged() | RefCreated(is_tag=False) if event.name == workspace.name:
+                    return event.access
+    return workspace.access
 
 
 def _is_tagged(view: Workspace) -> bool:

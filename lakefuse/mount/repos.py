@@ -34,12 +34,14 @@ class Top(Virtual):
         self._store = desk.lake.store
 
     def names(self) -> Sequence[str]:
-        return sorted(self._store.names)
+        return sorted([*self._store.names, *self._desk.lake.kept_repos()])
 
     def child(self, name: str) -> Virtual:
         if name == CONTROL_DIRECTORY.decode():
             return ChannelDirectory(self._desk, self)
         if name not in self._store.names:
+            if kept := self._desk.lake.kept_repos().get(name):
+                return _KeptRepo(self._desk, self, name, kept)
             check_name(name, "repo")  # Spares the store the likes of `.git`.
             on_a_thread()
         return RepoDirectory(self._desk, self, name, self._store.repo_id(name))
@@ -56,7 +58,7 @@ class Top(Virtual):
 
 class RepoDirectory(Virtual):
     def __init__(self, desk: Desk, top: Top, name: str, repo_id: str) -> None:
-        super().__init__(f"repo {repo_id}", top.access, top.time_ns)
+        super().__init__(f"repo {repo_id} {name}", top.access, top.time_ns)
         self._desk = desk
         self._lake = desk.lake
         self._name = name
@@ -90,6 +92,9 @@ class RepoDirectory(Virtual):
         if now != self._told:
             self._told = now
             self._desk.kernel.node_changed(self.id)
+            if self.is_stale and self._repo_id in self._lake.kept_repos().values():
+                # Its branches still answer, so nothing else would make the kernel look this name up again.
+                self._desk.kernel.name_changed(pyfuse3.ROOT_INODE, os.fsencode(self._name))
 
     def names(self) -> Sequence[str]:
         refs = self._lake.branch_names(self._repo) | self._repo.state.refs.keys()
@@ -130,3 +135,19 @@ class RepoDirectory(Virtual):
 
     def call(self, caller: Caller) -> Call:
         return Call(self._lake, caller, self._name)
+
+
+class _KeptRepo(RepoDirectory):
+    """A repo that was deleted elsewhere, with just the branches that have staged changes here."""
+
+    @property
+    def is_stale(self) -> bool:
+        return self._name not in self._lake.kept_repos()
+
+    def names(self) -> Sequence[str]:
+        return [f"@{name}" for name in sorted(self._lake.branch_names(self._repo))]
+
+    def child(self, name: str) -> Virtual | Workspace:
+        if name not in self.names():
+            raise FileError(errno.ENOENT)
+        return super().child(name)

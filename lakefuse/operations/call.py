@@ -35,7 +35,7 @@ class Call:
     def repo(self) -> Repo:
         if not self.repo_name:
             raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
-        repo = self.view.repo if self.view else self.lake.store.repo(self.repo_name)
+        repo = self.view.repo if self.view else self.lake.repo(self.repo_name)
         self.lake.guard.require_mode(repo.state.access, self.caller, os.X_OK, repo.name)
         return repo
 

@@ -105,6 +105,10 @@ def shows(node: Node, entry: Entry | None) -> bool:
     return same(replace(node.entry, data=StagedFile.of(node, b"").identify()), entry)
 
 
+def _has_own_changes(directory: Directory, old: Entry | None) -> bool:
+    return old is None or (directory.entry.mode, directory.entry.xattrs) != (old.mode, old.xattrs)
+
+
 def count_subdirectories(
     directory: Directory, tree: Tree, overlay: Iterable[tuple[bytes, Node | None]]
 ) -> int:
@@ -124,6 +128,8 @@ class Move:
     def __init__(self, directory: Directory, old: Entry, new: Entry) -> None:
         self.conflicts: list[bytes] = []
         """Staged paths that differ between the two trees as well."""
+        self.only_open: dict[bytes, Node] = {}
+        """Those of them that are unchanged files, but open for writing."""
         self._steps: list[Callable[[], None]] = []
         self._directory(directory, directory.path(), old, new)
 
@@ -167,7 +173,10 @@ class Move:
         if new is None or not is_directory(new):
             return mine
         if old is None or not is_directory(old):
-            return replace(new, xattrs=tuple(sorted((dict(new.xattrs) | dict(mine.xattrs)).items())))
+            xattrs = dict(new.xattrs) | dict(mine.xattrs)
+            if any(xattrs[name] != value for name, value in new.xattrs):
+                self.conflicts.append(path)
+            return replace(new, xattrs=tuple(sorted(xattrs.items())))
         taken = {}
         for name in ("mode", "xattrs", "uid", "gid", "mtime_ns"):
             ours, base, theirs = (getattr(entry, name) for entry in (mine, old, new))
@@ -199,9 +208,10 @@ class Move:
             self._directory(node, path, old, new)
             self._steps.append(partial(prune, node, node.parent, new.name, new))
             return True
-        if is_directory(old) and not (node.staged and self._directory(node, path, old, None)):
+        is_emptied = is_directory(old) and not (node.staged and self._directory(node, path, old, None))
+        if is_emptied and not _has_own_changes(node, old):
             return False
-        if new is not None and not same(old, new):
+        if is_emptied or (new is not None and not same(old, new)):
             self.conflicts.append(path)
         return True
 
@@ -214,4 +224,6 @@ class Move:
             return False
         elif not same(old, new) and not (new is None and is_directory(old)):
             self.conflicts.append(path)
+            if not node.layers and same(node.entry, old):
+                self.only_open[path] = node
         return True

@@ -89,8 +89,26 @@ def follow(workspace: Workspace, head: Recorded) -> None:
         if move.conflicts and not workspace.contested:
             workspace.made_on = workspace.base
         workspace.contested.update(move.conflicts)
+        workspace.only_open.update((path, (node, node.entry)) for path, node in move.only_open.items())
         workspace.base, workspace.base_root = head.id, head.root
         _finish(workspace)
+
+    run_locked(workspace.lock, step)
+
+
+def follow_closed_files(workspace: Workspace) -> None:
+    """A file that was held back for a writer, who then closed it unchanged, takes the branch's version."""
+
+    def step() -> None:
+        for path, (node, entry) in list(workspace.only_open.items()):
+            if node.entry is entry and path in workspace.contested and not node.extra.links:
+                if node.writers:
+                    continue
+                parent = trees.find(workspace.repo.objects, workspace.base_root, path.rpartition(b"/")[0])
+                if is_directory(parent) and workspace.find(path) is node:
+                    _reset_below(workspace.root, workspace.base_root, split_path(path))
+                    _finish(workspace, resolved=path)
+            del workspace.only_open[path]
 
     run_locked(workspace.lock, step)
 
@@ -102,6 +120,8 @@ def reset(workspace: Workspace, path: bytes) -> None:
         committed = trees.find(workspace.repo.objects, workspace.base_root, path)
         if committed is None and workspace.find(path) is None:
             raise NotFound(f"there is no {show_path(path)} on {workspace.name}", hint="check the path")
+        # `land` keeps what shows, so after this it would stage the undoing of an unconfirmed commit.
+        forget_intent(workspace)
         if path:
             _reset_below(workspace.root, workspace.base_root, split_path(path))
         else:
@@ -216,13 +236,14 @@ def _copy_node(workspace: Workspace, node: Node) -> Node:
     return copy
 
 
-def forget_conflicts(workspace: Workspace) -> None:
+def forget_conflicts(workspace: Workspace, scope: bytes = b"") -> None:
     with workspace.lock:
-        _finish(workspace, resolved=b"")
+        _finish(workspace, resolved=scope)
 
 
 def forget_intent(workspace: Workspace) -> None:
     if workspace.intended:
         workspace.intended = b""
+        workspace.note_header()
         workspace.note(records.INTENT + workspace.key, None)
     workspace.save()

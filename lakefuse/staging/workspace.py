@@ -70,6 +70,8 @@ class Workspace:
         self.contested: set[bytes] = set()
         """Staged paths that the branch has changed since, and the commit on which they were staged."""
         self.made_on = b""
+        self.only_open: dict[bytes, tuple[Node, Entry]] = {}
+        """Those contested only because the file was open for writing, each with its entry at that time."""
         self.intended = b""
         """A commit that was sent to the journal, and is not yet taken out of staging."""
         self.lock = threading.RLock()

@@ -2,12 +2,14 @@
 
 import errno
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lakefuse import ref as lakefuse_ref
 from tests.support.commands import lakefuse, lakefuse_json
-from tests.support.mounts import eventually
+from tests.support.mounts import Repo, eventually
 from tests.support.spellings import act
 
 pytest_plugins = ["tests.support.shared"]
@@ -101,6 +103,41 @@ def test_a_clash_leaves_other_paths_free_and_ends_with_a_reset(hr, there):
     }
 
 
+def test_a_clash_ends_once_a_commit_finds_their_version_staged(hr, there):
+    there.write("main", {"a": "mine"})
+    hr.commit_files("main", {"a": "theirs"})
+    there.head()
+    there.write("main", {"a": "theirs"})
+    there.commit("main", if_changed=True)
+    assert there.files(there.commit_files("main", {"a": "theirs, then mine"}))["a"] == b"theirs, then mine"
+
+
+def test_a_file_that_was_open_but_not_written_follows_the_branch_once_closed(hr, there):
+    with open(there / "@main/a", "r+b", 0) as unwritten, open(there / "@main/d/b", "r+b", 0) as written:
+        hr.commit_files("main", {"a": "theirs", "d/b": "theirs"})
+        there.head()
+        assert unwritten.read() == b"0"
+        written.write(b"mine")
+    eventually(lambda: (there / "@main/a").read_text() == "theirs")
+    assert there.status() == {"d/b": "modified"}
+    assert act("file", there, "main", "commit", "m")["conflicts"] == ["d/b"]
+
+
+@pytest.mark.parametrize("caught_up", [False, True])
+def test_staged_attributes_of_directories_clash_as_in_a_merge(hr, there, caught_up):
+    for repo, owner in (there, b"mine"), (hr, b"theirs"):
+        (repo / "@main/new").mkdir()
+        os.setxattr(repo / "@main/new", "user.owner", owner)
+    os.setxattr(there / "@main/d", "user.owner", b"mine")
+    shutil.rmtree(hr / "@main/d")
+    hr.commit("main")
+    if caught_up:
+        there.head()
+    assert act("file", there, "main", "commit", "m")["conflicts"] == ["d", "new"]
+    there.act("main", "branch", {"name": "mine", "with_staged": True})
+    assert [os.getxattr(there / "@mine" / name, "user.owner") for name in ("d", "new")] == [b"mine"] * 2
+
+
 def test_staged_changes_and_their_clashes_survive_an_unmount(hr, there, other_mount):
     there.write("main", {"a": "mine", "d/b": "mine", "d/c": None})
     hr.commit_files("main", {"a": "theirs"})
@@ -123,6 +160,30 @@ def test_a_branch_deleted_elsewhere_keeps_its_staged_changes_here(hr, there):
     lakefuse("branch", there / "@work", "saved", "--with-staged")
     assert hr.files(there.commit("saved"))["new"] == b"mine"
     assert sorted(os.listdir(there)) == ["@main", "@saved", "history"]
+
+
+def test_a_repo_removed_elsewhere_keeps_its_staged_changes_here(hr, other_mount):
+    name = hr.path.name
+    there = other_mount.repo(name)
+    there.write("main", {"d/a": "only copy"})
+    (there / "@work").mkdir(0o700)
+    there.write("work", {"b": "1"})
+    hr.head("work")
+    os.rmdir(hr / "@work")
+    os.rmdir(hr)
+    os.mkdir(hr)
+    eventually(lambda: not (there / "@main/d/a").exists())
+    (kept,) = map(Repo, other_mount.path.glob(f"{name}~*"))
+    assert kept.files() == {"d/a": b"only copy"}
+
+    other_mount.remount()
+    assert sorted(os.listdir(kept)) == ["@main", "@work"]
+    assert (kept / "@work").stat().st_mode == 0o40700
+    shutil.copytree(kept / "@main/d", there / "@main/d")
+    assert hr.files(there.commit("main")) == {"d/a": b"only copy"}
+    for branch in ("main", "work"):
+        lakefuse_ref(kept / f"@{branch}").reset()
+    eventually(lambda: not kept.path.exists())
 
 
 def test_a_repo_that_was_removed_as_empty_takes_no_commit(hr, other_mount):

@@ -70,9 +70,8 @@ def laid_over(base, live, new, busy):
     }
     tree = {path: item for path, item in new.items() if path not in staged}
     for path in staged & live.keys():
-        if not (is_directory(base, path) and is_directory(live, path)) or is_directory(new, path):
-            tree |= {above: live[above] for above in ancestors(path) if not is_directory(tree, above)}
-            tree[path] = live[path]
+        tree |= {above: live[above] for above in ancestors(path) if not is_directory(tree, above)}
+        tree[path] = live[path]
     hidden = {path for path in tree if not all(is_directory(tree, above) for above in ancestors(path))}
     return {path: item for path, item in tree.items() if path not in hidden}, clashes | hidden
 
