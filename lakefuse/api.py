@@ -210,6 +210,8 @@ class Ref:
 
     def reset(self, path: _Path = ".") -> None:
         """Discard staged changes."""
+        if path == "":
+            raise InvalidValue("the path to reset is empty", hint='give "." for the whole branch')
         call(self._at(path), "reset", {"path": "."})
 
     def status(self, path: _Path = ".") -> list[Change]:

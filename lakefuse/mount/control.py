@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -17,6 +17,7 @@ from lakefuse.mount.virtual import OpenFile, Virtual
 from lakefuse.operations.call import Call
 from lakefuse.operations.results import Result
 from lakefuse.operations.table import MAX_VALUE, Operation
+from lakefuse.staging.nodes import Node
 from lakefuse.staging.workspace import Workspace
 
 XATTR_PREFIX = b"user.lakefuse."
@@ -110,15 +111,22 @@ class _Action(OpenFile):
         self._desk.run(self._call, self._operation, lambda: self._operation.parse_write(data))
 
 
-def act_by_xattr(desk: Desk, call: Call, inode: int, name: str, value: bytes) -> None:
+def act_by_xattr(desk: Desk, call: Call, node: Node | Virtual, name: str, value: bytes) -> None:
+    def refuse(message: str, hint: str) -> NoReturn:
+        error = InvalidValue(message, hint=hint)
+        desk.results.keep(call, Result.failed(error))
+        raise error
+
     on_a_thread()
     found = desk.spelled(name)
     if found is None or found[0].kind != "action":
         actions = ", ".join(one.name for one in desk.operations.values() if one.kind == "action")
-        error = InvalidValue(f"there is no action {name!r}", hint=f"the actions are {actions}")
-        desk.results.keep(call, Result.failed(error))
-        raise error
-    with desk.kernel.locked_by_kernel(inode):
+        refuse(f"there is no action {name!r}", f"the actions are {actions}")
+    if isinstance(node, Node) and node.extra.links:
+        refuse(
+            "this file has hard links, and an xattr cannot tell which name you mean", f"use `lakefuse {name}`"
+        )
+    with desk.kernel.locked_by_kernel(node.id):
         desk.run(call, found[0], lambda: found[0].parse_value(value))
 
 

@@ -72,9 +72,9 @@ class XattrHandlers(pyfuse3.Operations):
     def setxattr(self, inode: int, name: bytes, value: bytes, context: RequestContext) -> None:
         if not name.startswith(XATTR_PREFIX):
             self._change(inode, name, value, context)
-        elif call := self._call(self.inodes[inode], context):
+        elif call := self._call(node := self.inodes[inode], context):
             action = os.fsdecode(name.removeprefix(XATTR_PREFIX))
-            control.act_by_xattr(self.desk, call, inode, action, value)
+            control.act_by_xattr(self.desk, call, node, action, value)
         else:
             raise FileError(errno.EINVAL)
 

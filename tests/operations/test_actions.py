@@ -7,6 +7,8 @@ import socket
 
 import pytest
 
+from lakefuse import api
+from lakefuse.errors import InvalidValue
 from tests.support.commands import lakefuse, sh
 from tests.support.spellings import SPELLINGS, act
 
@@ -289,3 +291,20 @@ def test_a_store_that_fails_gives_eio_and_keeps_what_is_staged(mount, repo):
     mount.store.unlink()
     away.rename(mount.store)
     assert repo.files(repo.commit("main")) == {"a": b"1"}
+
+
+@pytest.mark.parametrize(("action", "value"), [("commit", b"Only b"), ("reset", b".")])
+def test_an_xattr_on_a_hard_link_does_not_act_on_its_other_name(hr, action, value):
+    hr.write("main", {"a": "1"})
+    os.link(hr / "@main/a", hr / "@main/b")
+    with pytest.raises(OSError) as refusal:
+        os.setxattr(hr / "@main/b", f"user.lakefuse.{action}", value)
+    assert refusal.value.errno == errno.EINVAL and "hard links" in hr.query("main", "result")["message"]
+    assert hr.status() == {"a": "added", "b": "added"}
+
+
+def test_python_does_not_take_an_empty_path_for_the_whole_branch_to_reset(hr):
+    hr.write("main", {"a": "1"})
+    with pytest.raises(InvalidValue):
+        api.ref(hr / "@main").reset("")
+    assert hr.status() == {"a": "added"}
