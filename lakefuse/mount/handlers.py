@@ -153,6 +153,7 @@ class Handlers(XattrHandlers, ListingHandlers):
                 node, mode=mode, uid=uid, gid=gid,
                 atime_ns=new.st_atime_ns if fields.update_atime else None,
                 mtime_ns=new.st_mtime_ns if fields.update_mtime else None,
+                takes_room=not fields.update_size,  # Shortening a file is a way out of a full disk.
             )  # fmt: skip
             return self.inodes.attributes(node)
 

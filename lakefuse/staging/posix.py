@@ -267,8 +267,9 @@ def set_attributes(
     gid: int | None = None,
     atime_ns: int | None = None,
     mtime_ns: int | None = None,
+    takes_room: bool = True,
 ) -> None:
-    workspace = _writable(node)
+    workspace = _writable(node, takes_room=takes_room)
     entry = node.entry
     node.entry = replace(
         entry,

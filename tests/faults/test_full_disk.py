@@ -91,12 +91,14 @@ def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, rigs, n
 def test_names_that_are_refused_leave_no_trace(disk, rigs):
     mount = rigs(state=disk / "state")
     repo = mount.repo()
-    repo.head()
+    repo.write("main", {"~cut": "long"})
     ballast, made = disk.fill(), []
     with fails_with(errno.ENOSPC):
         while True:
             (repo / "@main" / (name := f"{len(made):0250}")).symlink_to("x" * 3000)
             made.append(name)
+    os.truncate(repo / "@main/~cut", 0)
+    (repo / "@main/~cut").unlink()
     assert sorted(os.listdir(repo / "@main")) == made
     (repo / "@main" / made.pop()).unlink()
 
