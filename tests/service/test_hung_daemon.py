@@ -54,8 +54,8 @@ def test_a_daemon_killed_while_it_waits_for_a_directorys_lock(rigs, launcher, cu
             eventually(lambda: is_stuck_on_a_lock(mount.pid))
         finally:
             os.kill(mount.pid, signal.SIGKILL)
-        eventually(lambda: is_dying(mount.pid))
-        assert remover.poll() is None
+        # Linux 6.18 leaves the two waiting for each other. 7.3 frees both, and the mount is merely stale.
+        eventually(lambda: is_dying(mount.pid) or remover.poll() is not None)
         mount.plan = {"constants": IMPATIENT}
         if cure == "unmount":
             launcher("unmount", mount.path, **mount.plan)
