@@ -201,7 +201,8 @@ class BranchModel(RuleBasedStateMachine):
         if overlaps and not by_merge:
             if clashes and not any(stat.S_ISFIFO(item.mode) for item in live.values()):
                 assert self.refusal("commit", message="Over theirs") == errno.EBUSY
-                if random.random() < 0.5:
+                # A clash that only an open file makes ends when the file is closed.
+                if random.random() < 0.5 and laid_over(base, live, new, set())[1]:
                     self.escape(base, {path: live.get(path) for path in clashes & ours})
                     return
             self.call("reset", path=".")
