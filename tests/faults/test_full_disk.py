@@ -27,7 +27,8 @@ def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, rigs, no
     accepted = fill_through(repo / "@main/big", noise)
     assert len(accepted) > 10 << 20
     assert repo.files() == committed | {"big": accepted}
-    assert mount.call("stats")["cache"]["bytes"] < 1 << 20, "the cache makes way for the only copy"
+    # The cache makes way for the only copy. What was just read counts until the disk has refused it.
+    eventually(lambda: mount.call("stats")["cache"]["bytes"] < 1 << 20)
 
     (repo / "@main/big").unlink()
     repo.write("main", later := {"later": noise(5 << 20)})
