@@ -25,6 +25,7 @@ class FileReader:
         self._kept: dict[bytes, bytes | memoryview] = {}
         """The chunk in which the last read ended, and those of a read that has to start again."""
         self._run_start = self._run_end = self._horizon = 0
+        self._has_jumped = False
 
     def read(self, offset: int, length: int) -> bytes:
         return bytes(self.view(offset, length))
@@ -72,12 +73,13 @@ class FileReader:
     def _read_ahead(self, offset: int, end: int) -> None:
         if not max(self._run_start, self._run_end - _SLACK) <= offset <= self._run_end + _KERNEL_READ:
             self._run_start = self._run_end = self._horizon = offset
+            self._has_jumped = True
         self._run_end = max(self._run_end, end)
         run = self._run_end - self._run_start
-        if run < (4 * _KERNEL_READ if self._run_start else _KERNEL_READ):
+        if run < (4 * _KERNEL_READ if self._has_jumped else _KERNEL_READ):
             return
-        # A share of what was read bounds the waste. Who starts at the top mostly reads it all.
-        window = run // 2 if self._run_start else max(run * 3 // 4, _FIRST_WINDOW)
+        # A share of what was read bounds the waste. Who goes straight from the top mostly reads it all.
+        window = run // 2 if self._has_jumped else max(run * 8, _FIRST_WINDOW)
         window = min(window, _LARGEST_WINDOW, self._objects.local.cache.limit // 4)
         start, stop = max(self._horizon, end), min(self._run_end + window, self.content.size)
         if start < stop and (stop - start >= window // 2 or stop == self.content.size):

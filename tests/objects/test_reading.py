@@ -65,6 +65,19 @@ def test_reading_a_part_fetches_under_twice_that_part(open_repo):
     assert counts["bytes_read"] < 8 * MIB
 
 
+def test_a_first_column_that_is_read_after_the_footer_fetches_under_twice_its_size(open_repo):
+    data = random.Random(0).randbytes(32 * MIB)
+    [content] = store(open_repo(), data)
+    cold, found = open_repo(), []
+    reader, places = (
+        FileReader(cold.objects, content),
+        [32 * MIB - KERNEL_READ, *range(0, 4 * MIB, KERNEL_READ)],
+    )
+    counts = spent(cold, lambda: found.extend(reader.read(at, KERNEL_READ) for at in places))
+    assert b"".join(found) == data[-KERNEL_READ:] + data[: 4 * MIB]
+    assert counts["bytes_read"] < 8 * MIB
+
+
 def test_another_machine_uploads_only_what_an_edit_changed(open_repo):
     data = random.Random(0).randbytes(32 * MIB)
     store(open_repo(), data)
