@@ -99,6 +99,12 @@ def find_mount(path: AnyPath) -> Place | None:
         absolute = given if given.startswith(b"/") else os.path.join(os.getcwdb(), given)
     except OSError:
         raise NotFound("the current directory no longer exists", hint="cd to it again") from None
+    # realpath would let ".." cancel a misspelt name, and aim the action at all that lies above it.
+    climbed, step, _ = (absolute + b"/").rpartition(b"/../")
+    if step and not os.path.isdir(climbed + step):
+        raise NotFound(
+            f"{os.fsdecode(given)} leads through a directory that does not exist", hint="check the path"
+        )
     parent, name = os.path.split(absolute)
     found = None
     if name not in (b"", b".", b".."):

@@ -308,3 +308,13 @@ def test_python_does_not_take_an_empty_path_for_the_whole_branch_to_reset(hr):
     with pytest.raises(InvalidValue):
         api.ref(hr / "@main").reset("")
     assert hr.status() == {"a": "added"}
+
+
+@pytest.mark.parametrize("way", ["typo/..", "a/..", "d/../typo/../.", "typo/../d"])
+def test_a_path_that_the_kernel_would_not_follow_resets_nothing(hr, way):
+    hr.write("main", {"a": "1", "d/b": "1"})
+    assert not os.path.exists(f"{hr}/@main/{way}")
+    assert "does not exist" in lakefuse("reset", f"{hr}/@main/{way}", check=False).stderr
+    assert hr.status() == {"a": "added", "d/b": "added"}
+    lakefuse("reset", f"{hr}/@main/d/../a")
+    assert hr.status() == {"d/b": "added"}
