@@ -140,9 +140,10 @@ def _fusermount(path: Path, flags: str) -> None:
         if not done.returncode:
             return
         if "busy" not in done.stderr.rpartition(":")[2]:
-            raise MountError(
-                f"cannot unmount {path}: {done.stderr.strip()}", hint="only root and whoever mounted it may"
-            )
+            hint = "only root and whoever mounted it may"
+            if not os.path.exists("/etc/mtab"):
+                hint = "as root, run `ln -s ../proc/self/mounts /etc/mtab`"
+            raise MountError(f"cannot unmount {path}: {done.stderr.strip()}", hint=hint)
         if time.monotonic() > deadline:
             raise MountError(
                 f"{path} is busy: a program has a file open, or its directory, there",

@@ -127,7 +127,10 @@ class Objects:
                 try:
                     return decode_object(stored, object_id, kind)
                 except Corrupt:
-                    log.warning("the cached copy of object %s is damaged", object_id.hex()[:16])
+                    # Ranges are cached unchecked, so the fault may be the store's.
+                    log.warning(
+                        "the cached copy of object %s fails its hash: fetching it", object_id.hex()[:16]
+                    )
                     cache.discard(pack.id, offset, length)
         return None
 
