@@ -17,7 +17,7 @@ from pathlib import Path
 from lakefuse.history.events import Required
 from lakefuse.history.store import Store
 from lakefuse.storage import open_storage
-from tests.support.commands import lakefuse, lakefuse_json, sh
+from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.mounts import Mount, eventually
 
 NOISE = hashlib.shake_128(b"sample").digest(20_000)
@@ -143,9 +143,9 @@ def write(directory):
 
 if __name__ == "__main__":
     if socket.gethostname() != "example":
-        # Commits name their machine.
-        script = 'hostname example && exec "$0" -m tests.format.write_sample "$1"'
-        sys.exit(subprocess.call(["unshare", "--uts", "sh", "-c", script, sys.executable, sys.argv[1]]))
+        # Commits name their machine, and provenance holds this command line.
+        script = 'hostname example && PATH="$0:$PATH" exec python -m tests.format.write_sample "$1"'
+        sys.exit(subprocess.call(["unshare", "--uts", "sh", "-c", script, BIN, sys.argv[1]]))
     place, archive = Path("/tmp/lakefuse-sample"), Path(sys.argv[1]).resolve()
     place.mkdir()
     try:

@@ -49,6 +49,7 @@ ANSWERS = {
     "stats": "stats mnt",
     "an action": "commit mnt/hr/@raise -m Change",
     "a refusal": "commit mnt/hr/@raise -m Again",
+    "repo delete": "repo delete mnt/sales --yes",
 }
 USERS_KEYS = {"metadata", "key", "old", "new"}
 
