@@ -35,19 +35,16 @@ _EMPTY = "empty pyfuse3"
 Timings = Iterator[tuple[str, float]]
 
 
-def on_a_store(bench: Bench, start: Callable, small: SmallFiles, large: LargeFile | None) -> Timings:
+def _on_a_store(bench: Bench, start: Callable, small: SmallFiles, large: LargeFile) -> Timings:
     store = bench.minio.fresh_store()
     with start(bench, store) as mounted:
         yield CREATE, (created := small.create(mounted.path))
         yield UPLOAD, created + seconds(lambda: mounted.upload(len(small.files)))
-        if large is not None:
-            yield WRITE_LARGE, large.write(mounted.path)
-            mounted.upload(len(small.files) + 1)
+        yield WRITE_LARGE, large.write(mounted.path)
+        mounted.upload(len(small.files) + 1)
     with start(bench, store) as mounted:
         yield READ_COLD, small.read(mounted.path)
         yield READ_WARM, small.read(mounted.path)
-    if large is None:
-        return
     with start(bench, store) as mounted:
         yield LIST, small.list(mounted.path)
     with start(bench, store) as mounted:
@@ -96,7 +93,8 @@ def beside_peers(work: str, found: dict[str, float], peer_names: tuple[str, ...]
 def run(bench: Bench) -> list[Row]:
     small, large = SmallFiles(bench.scaled(2000)), LargeFile(bench.scaled(256))
     systems = {
-        name: partial(on_a_store, bench, getattr(peers, name), small, large) for name in ("lakefuse", *_PEERS)
+        name: partial(_on_a_store, bench, getattr(peers, name), small, large)
+        for name in ("lakefuse", *_PEERS)
     }
     systems[_LAZY] = partial(_without_uploads, bench, small)
     systems["ext4"] = partial(_as_a_limit, bench, peers.ext4, small, large)

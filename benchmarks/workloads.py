@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +17,12 @@ class SmallFiles:
 
     def __init__(self, count: int) -> None:
         self.files = {f"small/{n // 100:03d}/{n:05d}.bin": os.urandom(4096) for n in range(count)}
+
+    def parts(self, size: int) -> Iterator["SmallFiles"]:
+        for start in range(0, len(self.files), size):
+            part = SmallFiles(0)
+            part.files = dict(islice(self.files.items(), start, start + size))
+            yield part
 
     def create(self, root: Path) -> float:
         def work() -> None:
