@@ -139,6 +139,17 @@ class Lake:
         repo.refresh()
         return refs.resolve(repo, expression)
 
+    def unmoved_view(self, repo: Repo, expression: str) -> Workspace | None:
+        """What `view` would give, if that takes no waiting. The kernel asks for `@main~1` at every use."""
+        view, start = self._views.get((repo.id, expression)), _start_of(expression)
+        is_relative = start != expression and start in repo.state.refs
+        if view is None or not is_relative or refs.needs_refresh(repo, expression):
+            return None
+        with suppress(UnknownRef):
+            if refs.resolve(repo, expression).id == view.base:
+                return view
+        return None
+
     def view(self, repo: Repo, expression: str) -> Workspace:
         """What `REPO/@expression` shows. Each spelling has nodes of its own."""
         if expression.startswith(_PROPOSED) and (proposed := self._views.get((repo.id, expression))):
@@ -158,7 +169,7 @@ class Lake:
     def access_to(self, repo: Repo, expression: str, commit: Recorded) -> Access:
         """A commit is as private as the ref that names it, or else as the branch that it was made on."""
         known = repo.state.refs
-        ref = known.get(re.split("[@~^]", expression)[0]) or known.get(commit.event.branch)
+        ref = known.get(_start_of(expression)) or known.get(commit.event.branch)
         return ref.access if ref else repo.state.access
 
     def _add_view(self, repo: Repo, name: str, commit_id: bytes, root: Entry, access: Access) -> Workspace:
@@ -278,6 +289,10 @@ class Lake:
                     self.staging.shared.kernel.node_changed(node.id)
                     for parent, name in () if is_directory(node.entry) else node.links:
                         self.staging.shared.kernel.name_changed(parent.id, name)
+
+
+def _start_of(expression: str) -> str:
+    return re.split("[@~^]", expression)[0]
 
 
 def _last_access(workspace: Workspace) -> Access:

@@ -33,7 +33,7 @@ class RefFile(OpenFile):
     def __init__(self, lake: Lake, node: Node, flags: int, created: bool, context: RequestContext) -> None:
         """Call this under the workspace's lock."""
         self._lake = lake
-        self._node = node
+        self.node = node
         self._reader: FileReader | None = None
         self._token: object = None
         self._writes = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
@@ -54,7 +54,7 @@ class RefFile(OpenFile):
             raise
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
-        node = self._node
+        node = self.node
         with Reading(node.workspace) as workspace:
             reader = self._reader
             if reader is None or reader.content is not node.entry.data:
@@ -65,20 +65,20 @@ class RefFile(OpenFile):
 
     def write(self, offset: int, data: bytes) -> None:
         # Not every kernel drops the pages that others have read from under a direct write.
-        may_be_cached = self.is_direct and self._node.extra.has_company
+        may_be_cached = self.is_direct and self.node.extra.has_company
         if may_be_cached:
             on_a_thread()
         self._write(offset, data)
         if may_be_cached:
             with suppress(OSError):
-                pyfuse3.invalidate_inode(self._node.id)
+                pyfuse3.invalidate_inode(self.node.id)
 
     def _write(self, offset: int, data: bytes) -> None:
         cache, has_swept = self._lake.store.local.cache, False
         while True:
             try:
-                with Changing(self._node.workspace):
-                    posix.write(self._node, offset, data)
+                with Changing(self.node.workspace):
+                    posix.write(self.node, offset, data)
                     self.changed()
                 return
             except (OSError, NoSpace) as error:
@@ -104,12 +104,12 @@ class RefFile(OpenFile):
 
     def sync(self) -> None:
         on_a_thread()
-        with Changing(self._node.workspace):
-            layers = self._node.layers
+        with Changing(self.node.workspace):
+            layers = self.node.layers
         self._lake.staging.sync(layers)
 
     def close(self) -> None:
-        node = self._node
+        node = self.node
         with Reading(node.workspace) as workspace, suppress(NoSpace):
             try:
                 if self._token is not None:

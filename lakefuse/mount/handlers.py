@@ -286,7 +286,7 @@ class Handlers(XattrHandlers, ListingHandlers):
             self.permissions.use(node, wanted | (os.X_OK if flags & _EXECUTING else 0), context)
             return self._opened(RefFile(self.lake, node, flags, False, context))
 
-    @reading_handler(lambda self, number: self._files[number]._node)
+    @reading_handler(lambda self, number: self._files[number].node)
     def read(self, number: int, offset: int, size: int) -> bytes | memoryview:
         return self._files[number].read(offset, size)
 

@@ -37,7 +37,7 @@ class RefListing:
         self, inodes: Inodes, directory: Directory, sees: Callable[[bytes, Node | None], bool] | None
     ) -> None:
         self._inodes = inodes
-        self._directory = directory
+        self.directory = directory
         self._sees = sees
         self._given: list[bytes] = []
         """Names by offset. Old ones stay, so that `seekdir` may go back and then forward again."""
@@ -48,7 +48,7 @@ class RefListing:
         directory.handles += 1
 
     def read(self, start: int, token: ReaddirToken) -> None:
-        directory = self._directory
+        directory = self.directory
         with Reading(directory.workspace):
             # A restarted handler has the same token, which keeps what was put in it.
             if self._answered is not token:
@@ -70,7 +70,7 @@ class RefListing:
                     raise
 
     def _fill(self, token: ReaddirToken) -> None:
-        directory, given, staged = self._directory, self._given, self._staged
+        directory, given, staged = self.directory, self._given, self._staged
         workspace = directory.workspace
         timeout = self._inodes.timeout(workspace)
         after = given[self._position - 1] if self._position else b""
@@ -91,26 +91,26 @@ class RefListing:
             self._position = at + 1
 
     def close(self) -> None:
-        with Reading(self._directory.workspace) as workspace:
-            self._directory.handles -= 1
-            workspace.release(self._directory)
+        with Reading(self.directory.workspace) as workspace:
+            self.directory.handles -= 1
+            workspace.release(self.directory)
 
 
 class VirtualListing:
     def __init__(self, inodes: Inodes, directory: Virtual) -> None:
         self._inodes = inodes
-        self._directory = directory
+        self.directory = directory
         self._names: Sequence[str] = ()
 
     def read(self, start: int, token: ReaddirToken) -> None:
         on_a_thread()
         if not start:
-            self._names = self._directory.names()
-        _reply_dots(token, start, (self._directory.id, pyfuse3.ROOT_INODE))
+            self._names = self.directory.names()
+        _reply_dots(token, start, (self.directory.id, pyfuse3.ROOT_INODE))
         has_entries = False
         for at in range(max(start - len(_DOTS), 0), len(self._names)):
             try:
-                found = self._inodes.enter_child(self._directory, self._names[at], listed=True)
+                found = self._inodes.enter_child(self.directory, self._names[at], listed=True)
             except LakeError as error:
                 if error.errno == errno.ENOENT:
                     continue
@@ -148,7 +148,7 @@ class ListingHandlers(pyfuse3.Operations):
             )
         return number
 
-    @reading_handler(lambda self, number: self._listings[number]._directory)
+    @reading_handler(lambda self, number: self._listings[number].directory)
     def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
         self._listings[number].read(start, token)
 

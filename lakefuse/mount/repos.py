@@ -105,6 +105,8 @@ class RepoDirectory(Virtual):
             return History(self._repo)
         if not name.startswith("@"):
             raise FileError(errno.ENOENT)
+        if view := self._lake.unmoved_view(self._repo, name[1:]):
+            return view
         on_a_thread()
         return self._lake.view(self._repo, name[1:])
 
