@@ -142,7 +142,7 @@ def test_a_commit_takes_hard_links_as_copies_and_leaves_out_fifos_and_sockets(ow
 
 
 def test_a_write_is_staged_after_only_one_of_two_links_was_committed(own_repo, main):
-    sh("echo 1 > a; ln a b; setfattr -n user.lakefuse.commit -v One a; rm b; echo 2 >> a", cwd=main)
+    sh("echo 1 > a; ln a b; lakefuse commit a -m One; rm b; echo 2 >> a", cwd=main)
     assert own_repo.files(own_repo.commit("main")) == {"a": b"1\n2\n"}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import sh
-from tests.support.mounts import require_fuse
+from tests.support.mounts import eventually, require_fuse
 from tests.support.programs import require, unavailable
 from tests.support.rigs import launcher, rigs
 from tests.support.users import FIRST_UID, public, public_programs, users
@@ -56,14 +56,24 @@ class Machine:
         """Only this test can have started a process in its namespace."""
         own = os.readlink(f"/proc/{self._pid}/ns/mnt")
         assert own != os.readlink("/proc/self/ns/mnt")
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if os.readlink(process / "ns/mnt") == own:
-                    os.kill(int(process.name), signal.SIGKILL)
+
+        def kill_the_rest():
+            killed = 0
+            for process in Path("/proc").glob("[0-9]*"):
+                with suppress(OSError):
+                    if os.readlink(process / "ns/mnt") == own:
+                        os.kill(int(process.name), signal.SIGKILL)
+                        killed += 1
+            return killed
+
+        # The open handle keeps the namespace's number from passing to another test's.
+        with open(f"/proc/{self._pid}/ns/mnt"):
+            eventually(lambda: not kill_the_rest())
 
 
 @pytest.fixture
-def machine():
+def machine(public):
+    """It asks for `public` so that its daemons have ended before their files there are removed."""
     require_fuse()
     command = [
         require("unshare"),
