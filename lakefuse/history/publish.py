@@ -56,7 +56,7 @@ def publish(
         nonlocal identifier
         if repo.branch(branch).head is not head:
             return []
-        if not repo.state.packs.removed.isdisjoint(writer.reused | {pack.id for pack in packs}):
+        if writer.has_lost_packs():
             raise PacksCollected("garbage collection removed content that this commit was about to use")
         parents = tuple(parent.id for parent in new.parents)
         commit = events.Commit(

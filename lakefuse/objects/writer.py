@@ -123,6 +123,11 @@ class PackWriter:
             self._wait_for_uploads(0)
         return list(self.packs)
 
+    def has_lost_packs(self) -> bool:
+        """Whether a collector has removed one that it uploaded or counted on, by the journal as last read."""
+        used = self.reused | {pack.id for pack in self.packs}
+        return not self.objects.locator.packs.removed.isdisjoint(used)
+
 
 class ScratchWriter:
     """Works out ids and trees in memory, and stores nothing."""

@@ -231,7 +231,7 @@ def _publish(call: Call, writer: PackWriter, notes: list[events.Noted]) -> None:
     packs = tuple(writer.flush())
 
     def decide(_: int) -> list[events.Event]:
-        if not call.repo.state.packs.removed.isdisjoint(writer.reused | {pack.id for pack in packs}):
+        if writer.has_lost_packs():
             raise PacksCollected("garbage collection removed content that this import was about to use")
         return [*([events.PacksAdded(packs)] if packs else []), *notes]
 

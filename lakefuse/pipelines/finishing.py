@@ -82,8 +82,7 @@ class _Landing:
         objects.locator.unpublished.update((pack.id, pack) for pack in writer.packs)
 
     def _require_packs(self) -> None:
-        used = self._writer.reused | {pack.id for pack in self._writer.packs}
-        if not self._repo.state.packs.removed.isdisjoint(used):
+        if self._writer.has_lost_packs():
             raise PacksCollected("garbage collection removed what the job had uploaded", hint="it runs again")
 
     def _is_wanted(self) -> bool:

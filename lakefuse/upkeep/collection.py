@@ -146,7 +146,7 @@ class Collector:
 
 def _listed_packs(repo: Repo) -> dict[bytes, tuple[int, int]]:
     """The size and time of each object in the store that is named like a pack."""
-    directory = f"{repo.prefix}packs/"
+    directory = repo.objects.locator.directory
     return {
         bytes.fromhex(item.key[len(directory) :]): (item.size, item.mtime_ns)
         for item in repo.storage.list(directory)

@@ -43,7 +43,7 @@ def collected_paths(repo: Repo, writer: PackWriter, head: Entry, root: Entry) ->
 
     def require_packs() -> None:
         """What the writer itself counted on, it can write again."""
-        if not repo.state.packs.removed.isdisjoint(writer.reused | {pack.id for pack in own}):
+        if writer.has_lost_packs():
             raise PacksCollected("garbage collection removed content that this commit was about to use")
 
     require_packs()
