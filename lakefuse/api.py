@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from lakefuse.client import Place, call, locate
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
+from lakefuse.session import Place, call, locate
 
 _Path = str | os.PathLike[str]
 _Side = Literal["source", "dest"]

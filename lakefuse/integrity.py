@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from lakefuse.client import Place, Progress, call, find_mount
+from lakefuse.anchors import verdict
+from lakefuse.anchors.address import open_anchor
+from lakefuse.anchors.anchoring import Receipt, anchor_dataset
+from lakefuse.anchors.file import FileAnchor
+from lakefuse.anchors.verdict import Report
 from lakefuse.errors import Corrupt, InvalidValue, MissingExtra, MountError, StoreError
 from lakefuse.history.store import read_format
-from lakefuse.lineage.anchors import verdict
-from lakefuse.lineage.anchors.address import open_anchor
-from lakefuse.lineage.anchors.anchoring import Receipt, anchor_dataset
-from lakefuse.lineage.anchors.file import FileAnchor
-from lakefuse.lineage.anchors.verdict import Report
-from lakefuse.lineage.family.examination import examine
-from lakefuse.lineage.family.model import Evidence
+from lakefuse.lineage.examination import examine
+from lakefuse.lineage.model import Evidence
 from lakefuse.names import path_to_json
+from lakefuse.progress import Progress
+from lakefuse.session import Place, call, find_mount
 from lakefuse.storage import Storage, open_storage
 
 
@@ -39,7 +40,7 @@ def anchor(place: Place, address: str | None = None, progress: Progress = _quiet
     target = open_anchor(address)
     if isinstance(target, FileAnchor) and find_mount(os.path.realpath(target.path)):
         raise InvalidValue(f"the anchor {target.path} is in a lake", hint="keep it outside")
-    witness = _Witness(place, progress, read_content=False)
+    witness = _EvidenceSource(place, progress, read_content=False)
     return anchor_dataset(target, place.repo, path_to_json(place.path), witness.examine)
 
 
@@ -51,7 +52,7 @@ def verify(
     progress: Progress = _quiet,
 ) -> Report:
     """Raises only `InvalidValue`, for a malformed address or a path outside any repo."""
-    witness = _Witness(dataset, progress, read_content=True)
+    witness = _EvidenceSource(dataset, progress, read_content=True)
     try:
         target = open_anchor(address)
     except MissingExtra as error:
@@ -60,7 +61,7 @@ def verify(
     return msgspec.structs.replace(report, read_by=witness.read_by)
 
 
-class _Witness:
+class _EvidenceSource:
     """Reads the store itself, or has the mount do so where this process cannot reach it."""
 
     def __init__(self, dataset: Place | Unmounted, progress: Progress, *, read_content: bool) -> None:

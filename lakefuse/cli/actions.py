@@ -7,8 +7,8 @@ import click
 
 from lakefuse.cli.declare import PATH, F, command, pairs
 from lakefuse.cli.output import report
-from lakefuse.client import Place, locate
 from lakefuse.names import path_to_json
+from lakefuse.session import Place, locate
 
 _SIDES = ("source", "dest")
 

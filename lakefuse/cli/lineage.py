@@ -9,12 +9,12 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
-from lakefuse.client import call, locate
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import show_text
+from lakefuse.session import call, locate
 
 if TYPE_CHECKING:
-    from lakefuse.lineage.anchors.verdict import Report
+    from lakefuse.anchors.verdict import Report
 
 _EXIT_STATUS = {"verified": 0, "tampered": 1, "not_anchored": 3, "could_not_check": 4}
 _ANCHOR_HELP = "file:PATH or ethereum:RPC_URL#CONTRACT. Default: $LAKEFUSE_ANCHOR, else a file of your own."
@@ -56,7 +56,7 @@ def anchor(
     import msgspec
 
     from lakefuse import integrity
-    from lakefuse.lineage.anchors.address import deploy_anchor, open_anchor
+    from lakefuse.anchors.address import deploy_anchor, open_anchor
 
     if sum(given is not None for given in (path, deploy, allow, revoke)) != 1:
         raise click.UsageError("give exactly one of PATH, --deploy, --allow and --revoke")
@@ -103,8 +103,8 @@ def verify(
     import msgspec
 
     from lakefuse import integrity
-    from lakefuse.lineage.anchors.automatic import parse_dataset
-    from lakefuse.lineage.anchors.verdict import could_not_check
+    from lakefuse.anchors.automatic import parse_dataset
+    from lakefuse.anchors.verdict import could_not_check
 
     if endpoint_url is not None and store is None:
         raise click.UsageError("--endpoint-url needs --store")

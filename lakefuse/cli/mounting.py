@@ -8,8 +8,8 @@ import click
 
 from lakefuse.cli.declare import command
 from lakefuse.cli.output import print_json, say
-from lakefuse.client import find_mount
 from lakefuse.errors import InvalidValue, MountError
+from lakefuse.session import find_mount
 
 if TYPE_CHECKING:
     from lakefuse.lake.options import Options
@@ -115,7 +115,7 @@ def mount(
 
 def _pin_anchor_file(point: Path) -> None:
     """A relative path counts from this directory, which the daemon leaves."""
-    from lakefuse.lineage.anchors.address import open_anchor
+    from lakefuse.anchors.address import open_anchor
 
     os.environ["LAKEFUSE_ANCHOR"] = address = open_anchor().address
     path = _real(address.removeprefix("file:"))

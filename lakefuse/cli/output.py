@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
-from lakefuse.client import Place, Progress, request
 from lakefuse.errors import LakeError
 from lakefuse.names import show_text
+from lakefuse.progress import Progress
+from lakefuse.session import Place, request
 
 _QUIET_SECONDS = 0.5
 

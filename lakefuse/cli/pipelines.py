@@ -11,9 +11,9 @@ import click
 
 from lakefuse.cli.declare import PATH, command, example
 from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
-from lakefuse.client import Place, call, locate, locate_mountpoint, request
 from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
+from lakefuse.session import Place, call, locate, locate_mountpoint, request
 
 pipeline = click.Group(
     "pipeline",
@@ -90,8 +90,8 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
 
     Whoever can write to the store can run code as this worker.
     """
-    from lakefuse.pipelines.cluster import ClusterRunner
-    from lakefuse.pipelines.worker import LocalRunner, Worker, site_of
+    from lakefuse.workers.cluster import ClusterRunner
+    from lakefuse.workers.worker import LocalRunner, Worker, site_of
 
     if scheduler is not None and processes is not None:
         raise click.UsageError("with --scheduler, the Dask workers' threads set how many runs go at a time")
@@ -126,10 +126,10 @@ def _own_worker(mount: Place, target: object) -> Iterator[Callable[[], None]]:
 
     import msgspec
 
-    from lakefuse.pipelines.messages import Target
-    from lakefuse.pipelines.worker import LocalRunner, Worker
+    from lakefuse.pipelines.messages import FlushTarget
+    from lakefuse.workers.worker import LocalRunner, Worker
 
-    serving = Worker(mount, LocalRunner(mount), lambda _: None, msgspec.convert(target, Target))
+    serving = Worker(mount, LocalRunner(mount), lambda _: None, msgspec.convert(target, FlushTarget))
     with ThreadPoolExecutor(1) as thread:
         served = thread.submit(serving.serve)
         try:

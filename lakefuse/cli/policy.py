@@ -8,9 +8,9 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, report, say
-from lakefuse.client import call, locate
 from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
+from lakefuse.session import call, locate
 
 
 @command("config", "lakefuse config /mnt/hr > settings.toml\nlakefuse config /mnt/hr settings.toml")

@@ -8,7 +8,7 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, report
-from lakefuse.client import Place, call, locate
+from lakefuse.session import Place, call, locate
 
 _format = click.option(
     "--format", "form", type=click.Choice(["dot", "openlineage"]),
@@ -28,8 +28,8 @@ def _answer(
 
     import msgspec
 
-    from lakefuse.lineage.provenance import export
-    from lakefuse.lineage.provenance.answers import Step
+    from lakefuse.provenance.queries import export
+    from lakefuse.provenance.queries.answers import Step
 
     steps = msgspec.convert(call(place, name, {**arguments, "steps": True})["steps"], list[Step])
     if form == "dot":
@@ -70,7 +70,7 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
 
     It ends with the command's exit status.
     """
-    from lakefuse.lineage.provenance import supervisor
+    from lakefuse.provenance.recording import supervisor
 
     if "LAKEFUSE_OUT" in os.environ:
         # A pipeline's run is one job already, and must not lose sight of what its steps read.

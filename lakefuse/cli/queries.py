@@ -4,9 +4,9 @@ import click
 
 from lakefuse.cli.declare import PATH, F, command, pairs
 from lakefuse.cli.output import report
-from lakefuse.client import Place, locate
 from lakefuse.errors import InvalidValue
 from lakefuse.names import path_to_json
+from lakefuse.session import Place, locate
 
 _optional_path = click.argument("path", type=PATH, required=False)
 

@@ -9,12 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from lakefuse.cli.output import say
-from lakefuse.client import Place, call
 from lakefuse.errors import LakeError, NameTaken, NotFound
-from lakefuse.lineage.provenance import namespace, supervisor
-from lakefuse.lineage.provenance.namespace import Bind, Plan
-from lakefuse.lineage.provenance.replay import CannotReplay, Command, Replay, View
 from lakefuse.names import is_within, path_from_json, show_text, split_path
+from lakefuse.platform import namespace
+from lakefuse.platform.namespace import Bind, Plan
+from lakefuse.provenance.recording import supervisor
+from lakefuse.provenance.rerun.replay import CannotReplay, RefView, Replay, ReplayCommand
+from lakefuse.session import Place, call
 
 _INSIDE = "LAKEFUSE_RERUN"
 
@@ -28,14 +29,14 @@ class RerunFailed(LakeError):
     code = "rerun_failed"
 
 
-class Change(msgspec.Struct, frozen=True):
+class RerunChange(msgspec.Struct, frozen=True):
     path: str
     change: str
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class RerunVerdict(msgspec.Struct, frozen=True):
     identical: bool
-    changes: list[Change]
+    changes: list[RerunChange]
     repo: str
     branch: str
     commit: str
@@ -61,7 +62,7 @@ class Rerun:
             directory = commands[-1].directory
             if not directory or not self._can_enter(directory):
                 directory = os.getcwdb()
-            commands = [Command(os.fsencode(text), directory, commands[-1].mountpoint, None, None)]
+            commands = [ReplayCommand(os.fsencode(text), directory, commands[-1].mountpoint, None, None)]
         self._commands = commands
         for command in commands:
             if not self._can_enter(command.directory):
@@ -71,7 +72,7 @@ class Rerun:
                 )
         namespace.check()
 
-    def _moved_here(self, command: Command) -> Command:
+    def _moved_here(self, command: ReplayCommand) -> ReplayCommand:
         """Where the recorded mount point does not exist, this one takes its place in the command."""
         old, new = command.mountpoint, self._mountpoint
         if not old or os.path.isdir(old):
@@ -114,7 +115,7 @@ class Rerun:
         if answer.strip().lower() not in (b"y", b"yes"):
             raise Declined("the command was not run")
 
-    def run(self) -> Verdict:
+    def run(self) -> RerunVerdict:
         places = [(view, self._prepare(view)) for view in self._replay.views]
         target = next(place for view, place in places if view.writable and view.repo == self._place.repo)
         start = call(target, "head")["head"]
@@ -129,9 +130,9 @@ class Rerun:
         request = {"message": f"Rerun {about}", "metadata": {"rerun_of": about}, "if_changed": True}
         commit = call(target, "commit", request)["commit"]
         changes = self._compare(target, start)
-        return Verdict(not changes, changes, target.repo, target.ref, commit)
+        return RerunVerdict(not changes, changes, target.repo, target.ref, commit)
 
-    def _prepare(self, view: View) -> Place:
+    def _prepare(self, view: RefView) -> Place:
         """A ref that shows the recorded inputs: their commit if that will do, or else a new branch."""
         pinned = Place(self._place.mountpoint, view.repo, view.commit)
         if not view.writable and not view.restored:
@@ -170,7 +171,7 @@ class Rerun:
                 return [Bind(_below(place.repo, pinned.ref), _below(place.repo, place.ref))]
         return [Bind(b"", inside)]
 
-    def _execute(self, command: Command, binds: list[Bind], target: Place) -> None:
+    def _execute(self, command: ReplayCommand, binds: list[Bind], target: Place) -> None:
         argv = supervisor.command(["sh", "-c", os.fsdecode(command.script)])
         plan = Plan(self._mountpoints(), tuple(binds), command.directory, tuple(map(os.fsencode, argv)))
         # Standard output is for the verdict.
@@ -178,7 +179,7 @@ class Rerun:
             how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
             raise RerunFailed(f"the command {how}", hint=f"what it wrote is staged in {target.location}")
 
-    def _compare(self, target: Place, start: str) -> list[Change]:
+    def _compare(self, target: Place, start: str) -> list[RerunChange]:
         recorded = self._replay.outputs
         written = call(target, "diff", {"repo": target.repo, "ref": start})["changes"]
         changes = []
@@ -186,13 +187,13 @@ class Rerun:
             place = target._replace(path=path_from_json(path))
             if path not in recorded:
                 if place.location.is_file() and not place.location.is_symlink():
-                    changes.append(Change(path, "added"))
+                    changes.append(RerunChange(path, "added"))
                 continue
             try:
                 if call(place, "content_id")["content_id"] != recorded[path]:
-                    changes.append(Change(path, "modified"))
+                    changes.append(RerunChange(path, "modified"))
             except NotFound:
-                changes.append(Change(path, "removed"))
+                changes.append(RerunChange(path, "removed"))
         return changes
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import click
 from rich.cells import cell_len
 
-from lakefuse.client.tables import Commit, RowCommit, Shown
 from lakefuse.names import show_text
+from lakefuse.session.tables import CommitFields, RowCommit, Shown
 from lakefuse.tables import ColumnChange, Comparison
 from lakefuse.tables.results import Value, counted, spelled
 
@@ -58,7 +58,7 @@ def _cells(shown: Shown, column: str | None) -> dict[str, Value]:
     return {} if column is None else {column: shown}
 
 
-def _commit(commit: Commit) -> str:
+def _commit(commit: CommitFields) -> str:
     title = commit.message.strip().partition("\n")[0]
     return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {commit.author} {title}")
 

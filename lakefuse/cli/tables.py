@@ -9,8 +9,8 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, say
-from lakefuse.client import Place, locate
 from lakefuse.names import show_text
+from lakefuse.session import Place, locate
 
 _LISTED = 50
 
@@ -57,7 +57,7 @@ def compare(
     """Show how two tables differ, down to the cell."""
     from lakefuse import tables
     from lakefuse.cli.table_text import comparison_lines
-    from lakefuse.client.tables import table_at, tables_of_versions
+    from lakefuse.session.tables import table_at, tables_of_versions
 
     if "" in (old_path, new_path):
         raise click.UsageError("a path is empty")
@@ -73,7 +73,7 @@ def compare(
 
 def blame_row(place: Place, row: dict[str, str], column: str | None, as_json: bool) -> None:
     from lakefuse.cli.table_text import change_lines
-    from lakefuse.client import tables
+    from lakefuse.session import tables
 
     found = tables.blame_row(place, row, column)
     lines = change_lines(found, column, " (with staged changes)" if found.staged else "")
@@ -89,7 +89,7 @@ def log_row(
     as_json: bool,
 ) -> None:
     from lakefuse.cli.table_text import change_lines
-    from lakefuse.client import tables
+    from lakefuse.session import tables
 
     found = tables.log_row(place, row, column, limit=limit, metadata=metadata)
     lines = (line for change in found.commits for line in change_lines(change, column))

@@ -8,9 +8,9 @@ import click
 
 from lakefuse.cli.declare import PATH, command, example
 from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
-from lakefuse.client import Place, call, locate, locate_mountpoint
 from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
+from lakefuse.session import Place, call, locate, locate_mountpoint
 
 
 def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
@@ -21,7 +21,7 @@ def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
 
 
 def _grace(_: click.Context, __: click.Parameter, text: str) -> str:
-    from lakefuse.upkeep.grace import parse_grace
+    from lakefuse.gc.grace import parse_grace
 
     try:
         parse_grace(text)
@@ -54,9 +54,9 @@ def get(
     """
     import msgspec
 
-    from lakefuse.policy.sources import Sources
+    from lakefuse.export.copying import export
+    from lakefuse.imports.sources import Sources
     from lakefuse.storage import open_storage
-    from lakefuse.upkeep.export import export
 
     if not dest:
         raise click.UsageError("DEST is empty")

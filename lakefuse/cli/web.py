@@ -8,7 +8,7 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, say
-from lakefuse.client import call, locate_mountpoint
+from lakefuse.session import call, locate_mountpoint
 
 
 @command("ui", "lakefuse ui /mnt --port 8000")

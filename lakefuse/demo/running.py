@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from lakefuse.client import find_mount
 from lakefuse.demo import tour
 from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.session import find_mount
 
 Show = Callable[[Literal["title", "command", "output"], str], None]
 

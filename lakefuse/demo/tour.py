@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class TourStep(NamedTuple):
     title: str
     commands: tuple[str, ...]
 
@@ -13,7 +13,7 @@ _ENGINEERING = f"{_MAIN}/partitioned_data/department=Engineering"
 _COMMIT = """echo '{{"message": "{}", "metadata": {{"source": "{}"}}}}' > mnt/hr/@{}/.lakefuse/commit"""
 
 
-def steps(*, has_attr: bool) -> list[Step]:
+def steps(*, has_attr: bool) -> list[TourStep]:
     """Without `setfattr` and `getfattr`, the same actions and queries take their other spellings."""
 
     def merge(source: str, dest: str) -> str:
@@ -29,18 +29,18 @@ def steps(*, has_attr: bool) -> list[Step]:
         )
 
     return [
-        Step("Mount a lake. A repo is a directory, and so is each branch.", (
+        TourStep("Mount a lake. A repo is a directory, and so is each branch.", (
             "lakefuse mount store mnt --state state",
             "mkdir mnt/hr mnt/hr/@ingest1 mnt/hr/@ingest2 mnt/hr/@transformation",
         )),
-        Step("Writes are staged. A control file commits them.", (
+        TourStep("Writes are staged. A control file commits them.", (
             "cp samples/Employees.csv mnt/hr/@ingest1/",
             "cat mnt/hr/@ingest1/.lakefuse/status",
             _COMMIT.format("Ingest employees", "hr-export", "ingest1"),
             "cp samples/Salaries.csv mnt/hr/@ingest2/",
             _COMMIT.format("Ingest salaries", "payroll", "ingest2"),
         )),
-        Step("Merge both, transform them with any program, and promote the result.", (
+        TourStep("Merge both, transform them with any program, and promote the result.", (
             merge("ingest1", "transformation"),
             merge("ingest2", "transformation"),
             "python3 samples/repartition.py mnt/hr/@transformation",
@@ -48,16 +48,16 @@ def steps(*, has_attr: bool) -> list[Step]:
             merge("transformation", "main"),
             f"ls {_MAIN} {_MAIN}/partitioned_data",
         )),
-        Step("Blame names the commit that made a change. Every commit is a directory.", (
+        TourStep("Blame names the commit that made a change. Every commit is a directory.", (
             ask("blame", _ENGINEERING),
             ask("blame", f"{_MAIN}/Employees.csv"),
             "ls mnt/hr/@transformation~1",
             "ls mnt/hr/history/main",
         )),
-        Step("Nobody declared what the script read. The file system saw it.", (
+        TourStep("Nobody declared what the script read. The file system saw it.", (
             ask("provenance", f"{_ENGINEERING}/part-0.csv"),
         )),
-        Step("Change one salary on a branch. Compare it, and blame the cell.", (
+        TourStep("Change one salary on a branch. Compare it, and blame the cell.", (
             "mkdir mnt/hr/@raise",
             "sed -i 's/^101,60000$/101,61000/' mnt/hr/@raise/Salaries.csv",
             "lakefuse commit mnt/hr/@raise -m 'Give 101 a raise'",
@@ -66,12 +66,12 @@ def steps(*, has_attr: bool) -> list[Step]:
             f"lakefuse blame {_MAIN}/Salaries.csv --row id=101 --column salary",
             f"lakefuse impact {_MAIN}~1/Salaries.csv",
         )),
-        Step("Each dataset has a family tree. Its hash, kept outside the store, shows any tampering.", (
+        TourStep("Each dataset has a family tree. Its hash, kept outside the store, shows any tampering.", (
             f"lakefuse lineage {_MAIN}/Salaries.csv",
             f"lakefuse anchor {_MAIN}/Salaries.csv",
             f"lakefuse verify {_MAIN}/Salaries.csv",
         )),
-        Step("Pipelines turn each commit of sales into matching commits downstream.", (
+        TourStep("Pipelines turn each commit of sales into matching commits downstream.", (
             "mkdir mnt/sales",
             "cp samples/2026-*.csv mnt/sales/@main/",
             "lakefuse commit mnt/sales/@main -m 'Sales of the last quarter'",

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime
 from lakefuse.errors import AmbiguousRef, Busy, InvalidName, NameTaken, UnknownRef
 from lakefuse.history import events, graph
 from lakefuse.history.repo import Repo
-from lakefuse.history.state import Recorded, Ref, RepoState
+from lakefuse.history.state import Recorded, RefState, RepoState
 from lakefuse.names import MAX_FILE_NAME, check_name
 from lakefuse.units import from_datetime
 
@@ -112,7 +112,7 @@ def create_ref(
     repo.append(who, decide)
 
 
-def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[Ref], None]) -> None:
+def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[RefState], None]) -> None:
     def decide(_: int) -> list[events.Event]:
         if (ref := repo.state.refs.get(name)) is None:
             raise UnknownRef(f"{repo.name} has no branch or tag {name!r}")
@@ -122,7 +122,7 @@ def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[Ref], None]) ->
     repo.append(who, decide)
 
 
-def require_no_orphans(repo: Repo, ref: Ref) -> None:
+def require_no_orphans(repo: Repo, ref: RefState) -> None:
     others = [other.head for other in list(repo.state.refs.values()) if other.name != ref.name]
     if not graph.reaches(others, ref.head):
         raise Busy(

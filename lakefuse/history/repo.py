@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from lakefuse.errors import LakeError, NotFound, UnknownRef
 from lakefuse.history.events import Event, JournalEntry
 from lakefuse.history.journal import Journal
-from lakefuse.history.state import Ref, RepoState
+from lakefuse.history.state import RefState, RepoState
 from lakefuse.objects.store import Local, Objects
 from lakefuse.objects.writer import PackWriter
 from lakefuse.storage.base import Storage
@@ -38,7 +38,7 @@ class Repo:
     def refresh(self) -> None:
         self.journal.refresh()
 
-    def branch(self, name: str) -> Ref:
+    def branch(self, name: str) -> RefState:
         ref = self.state.refs.get(name)
         if ref is None or ref.is_tag:
             raise UnknownRef(f"{self.name} has no branch {name!r}")

@@ -55,7 +55,7 @@ class Recorded:
 
 
 @dataclass(frozen=True, slots=True)
-class Ref:
+class RefState:
     name: str
     head: Recorded
     is_tag: bool
@@ -82,7 +82,7 @@ class RepoState:
     """One thread at a time applies entries. Others read without a lock, and copy a dict to iterate."""
 
     def __init__(self) -> None:
-        self.refs: dict[str, Ref] = {}
+        self.refs: dict[str, RefState] = {}
         self.commits: dict[bytes, Recorded] = {}
         self.order: list[Recorded] = []
         self.moves: defaultdict[str, list[tuple[int, Recorded | None]]] = defaultdict(list)
@@ -112,7 +112,9 @@ class RepoState:
             case events.Committed():
                 self._add_commit(entry, event)
             case events.RefCreated():
-                self._move(entry, Ref(event.name, self.commits[event.commit], event.is_tag, event.access))
+                self._move(
+                    entry, RefState(event.name, self.commits[event.commit], event.is_tag, event.access)
+                )
             case events.RefDeleted():
                 del self.refs[event.name]
                 self.moves[event.name].append((entry.time_ns, None))
@@ -145,8 +147,8 @@ class RepoState:
             self.order.append(recorded)
         # The first commit creates its branch.
         access = self.refs[event.branch].access if parents else self.access
-        self._move(entry, Ref(event.branch, recorded, False, access))
+        self._move(entry, RefState(event.branch, recorded, False, access))
 
-    def _move(self, entry: JournalEntry, ref: Ref) -> None:
+    def _move(self, entry: JournalEntry, ref: RefState) -> None:
         self.moves[ref.name].append((entry.time_ns, ref.head))
         self.refs[ref.name] = ref

@@ -5,18 +5,18 @@ import os
 
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, StagedChanges, UnknownRef
+from lakefuse.gc.presence import require_content
 from lakefuse.history import events, refs
 from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
-from lakefuse.history.state import Recorded, Ref
+from lakefuse.history.state import Recorded, RefState
 from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
 from lakefuse.names import check_name
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
-from lakefuse.upkeep.presence import require_content
 
 
 def create_ref(
@@ -125,7 +125,7 @@ def delete_ref(
         lake.guard.require_admin(repo, caller, "force a deletion")
     workspace = None if is_tag else lake.branch(repo, name)
 
-    def allow(ref: Ref) -> None:
+    def allow(ref: RefState) -> None:
         if ref.is_tag != is_tag:
             raise InvalidValue(
                 f"{name} is not a {kind}", hint="use the other of `branch --delete` and `tag --delete`"

@@ -13,7 +13,6 @@ from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import (
     Outcome,
-    Progress,
     acting_on,
     checked,
     conflict,
@@ -28,6 +27,7 @@ from lakefuse.lake.requests import CommitRequest
 from lakefuse.names import is_within, show_path
 from lakefuse.objects.model import same
 from lakefuse.objects.writer import PackWriter
+from lakefuse.progress import Progress
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from lakefuse.anchors.automatic import AutoAnchor
 from lakefuse.blocking import before_waiting, run_locked
 from lakefuse.errors import CheckRefused, LakeError, ReadOnly, UnknownRef
 from lakefuse.history import refs
@@ -16,12 +17,11 @@ from lakefuse.history.events import Access, AccessChanged, RefCreated
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import FORMAT_KEY, Store
+from lakefuse.imports.sources import Sources
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
-from lakefuse.lineage.anchors.automatic import AutoAnchor
 from lakefuse.objects.model import Entry, is_directory
-from lakefuse.policy.sources import Sources
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.rebase import retire_node

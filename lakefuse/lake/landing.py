@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from lakefuse.caller import Caller
 from lakefuse.errors import BranchMoved, ContentCollected, LakeError, UnknownRef
+from lakefuse.gc.presence import collected_paths
 from lakefuse.history.diff import diff
 from lakefuse.history.publish import NewCommit, PacksCollected, publish
 from lakefuse.history.repo import Repo
@@ -22,8 +23,8 @@ from lakefuse.names import path_to_json, show_path
 from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
+from lakefuse.progress import Progress
 from lakefuse.staging.workspace import Workspace
-from lakefuse.upkeep.presence import collected_paths
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,6 @@ T = TypeVar("T")
 _PATIENCE = 300.0
 _REWRITES = 5
 
-Progress = Callable[[str, int, int | None], None]
 """Takes what is being done, how much of it is, and the total if that is known.
 
 It raises when the caller has left, so nothing may call it once the change can no longer be given up.

@@ -23,7 +23,6 @@ from lakefuse.lake.guard import reservation, settings_of
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import (
     Outcome,
-    Progress,
     acting_on,
     checked,
     conflict,
@@ -38,6 +37,7 @@ from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
 from lakefuse.objects.writer import PackWriter, ScratchWriter
+from lakefuse.progress import Progress
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 

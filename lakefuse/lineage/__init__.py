@@ -1,1 +1,1 @@
-"""Where data came from: provenance, family trees and their integrity."""
+"""A dataset's family tree: its versions on every branch, their labels, and what changed in each."""

@@ -1,6 +1,6 @@
 """`MOUNTPOINT/.lakefuse/call`, through which the command and the Python API run operations.
 
-`lakefuse.client.calls` is the other end. The work is done in reads, because the kernel would let only
+`lakefuse.session.calls` is the other end. The work is done in reads, because the kernel would let only
 one write at a time into the file, and each read returns soon, so that a client can be interrupted.
 """
 
@@ -16,8 +16,8 @@ import msgspec
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidValue, LakeError, as_lake_error
 from lakefuse.history.events import Access
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import on_a_thread
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.virtual import OpenFile, Virtual
 from lakefuse.names import path_from_json
 from lakefuse.operations.call import Call
@@ -42,9 +42,9 @@ class _Request(msgspec.Struct):
 
 
 class ChannelDirectory(Virtual):
-    def __init__(self, desk: Desk, top: Virtual) -> None:
+    def __init__(self, runner: OperationRunner, top: Virtual) -> None:
         super().__init__("channel", Access(0o555, top.access.uid, top.access.gid), top.time_ns)
-        self._desk = desk
+        self._runner = runner
 
     def names(self) -> Sequence[str]:
         return ["call"]
@@ -52,23 +52,23 @@ class ChannelDirectory(Virtual):
     def child(self, name: str) -> Virtual:
         if name != "call":
             raise FileError(errno.ENOENT)
-        return _ChannelFile(self._desk, self)
+        return _ChannelFile(self._runner, self)
 
 
 class _ChannelFile(Virtual):
     kind = stat.S_IFREG
 
-    def __init__(self, desk: Desk, parent: Virtual) -> None:
+    def __init__(self, runner: OperationRunner, parent: Virtual) -> None:
         super().__init__("channel call", Access(0o666, parent.access.uid, parent.access.gid), parent.time_ns)
-        self._desk = desk
+        self._runner = runner
 
     def open(self, flags: int, caller: Caller) -> OpenFile:
-        return _Channel(self._desk, caller)
+        return _Channel(self._runner, caller)
 
 
 class _Channel(OpenFile):
-    def __init__(self, desk: Desk, caller: Caller) -> None:
-        self._desk = desk
+    def __init__(self, runner: OperationRunner, caller: Caller) -> None:
+        self._runner = runner
         self._caller = caller
         self._request = bytearray()
         self._is_started = self._is_abandoned = False
@@ -97,18 +97,18 @@ class _Channel(OpenFile):
         self._is_abandoned = True
 
     def _report(self, step: str, done: int, total: int | None) -> None:
-        if self._is_abandoned or self._desk.closing.is_set():
+        if self._is_abandoned or self._runner.closing.is_set():
             raise Interrupted("it was interrupted", hint="run it again")
         self._progress = json.dumps({"progress": (step, done, total)}).encode()
 
     def _serve(self) -> None:
-        self._desk.running.add(threading.current_thread())
+        self._runner.running.add(threading.current_thread())
         try:
             reply = self._answer()
         except Exception as error:
             reply = _failure(as_lake_error(error))
         finally:
-            self._desk.running.discard(threading.current_thread())
+            self._runner.running.discard(threading.current_thread())
         self._reply = memoryview(reply + b"\n")
         self._done.set()
 
@@ -119,14 +119,14 @@ class _Channel(OpenFile):
             raise InvalidValue(
                 f"the request is malformed: {error}", hint="use the lakefuse command"
             ) from None
-        operation = self._desk.operations.get(request.operation)
+        operation = self._runner.operations.get(request.operation)
         if operation is None:
             raise InvalidValue(
                 f"this mount has no operation {request.operation!r}", hint="mount again after an upgrade"
             )
         path = path_from_json(request.path)
-        call = Call(self._desk.lake, self._caller, request.repo, request.ref, path, progress=self._report)
-        value = self._desk.run(call, operation, lambda: _arguments(operation, request))
+        call = Call(self._runner.lake, self._caller, request.repo, request.ref, path, progress=self._report)
+        value = self._runner.run(call, operation, lambda: _arguments(operation, request))
         text = operation.plain(value) if request.plain else ""
         return msgspec.json.encode({"value": value, "text": text.encode(errors="backslashreplace").decode()})
 

@@ -11,11 +11,11 @@ import msgspec
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidValue
 from lakefuse.history.events import Access
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import on_a_thread
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.virtual import OpenFile, Virtual
 from lakefuse.operations.call import Call
-from lakefuse.operations.results import Result
+from lakefuse.operations.results import ActionResult
 from lakefuse.operations.table import MAX_VALUE, Operation
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.workspace import Workspace
@@ -25,16 +25,16 @@ XATTR_PREFIX = b"user.lakefuse."
 _RESULTS = ("result", "result.json")
 
 
-def call_on(desk: Desk, workspace: Workspace, caller: Caller, path: bytes = b"") -> Call:
-    return Call(desk.lake, caller, workspace.repo.name, workspace.name, path, workspace)
+def call_on(runner: OperationRunner, workspace: Workspace, caller: Caller, path: bytes = b"") -> Call:
+    return Call(runner.lake, caller, workspace.repo.name, workspace.name, path, workspace)
 
 
 class _OfRef(Virtual):
-    def __init__(self, desk: Desk, workspace: Workspace, name: str, mode: int) -> None:
+    def __init__(self, runner: OperationRunner, workspace: Workspace, name: str, mode: int) -> None:
         access = Access(mode, workspace.access.uid, workspace.access.gid)
         time_ns = workspace.repo.state.order[0].commit.time_ns
         super().__init__(f"control {workspace.key.hex()} {name}", access, time_ns)
-        self._desk = desk
+        self._runner = runner
         self._workspace = workspace
 
     @property
@@ -45,18 +45,18 @@ class _OfRef(Virtual):
 class ControlDirectory(_OfRef):
     refusal = errno.EINVAL
 
-    def __init__(self, desk: Desk, workspace: Workspace) -> None:
-        super().__init__(desk, workspace, "", 0o755)
+    def __init__(self, runner: OperationRunner, workspace: Workspace) -> None:
+        super().__init__(runner, workspace, "", 0o755)
 
     def names(self) -> Sequence[str]:
-        spellings = (name + ending for name in self._desk.operations for ending in ("", ".json"))
-        return sorted([*_RESULTS, *filter(self._desk.spelled, spellings)])
+        spellings = (name + ending for name in self._runner.operations for ending in ("", ".json"))
+        return sorted([*_RESULTS, *filter(self._runner.spelled, spellings)])
 
     def child(self, name: str) -> Virtual:
-        found = self._desk.spelled(name)
+        found = self._runner.spelled(name)
         if found is None and name not in _RESULTS:
             raise FileError(errno.ENOENT)
-        return _ControlFile(self._desk, self._workspace, name, found[0] if found else None)
+        return _ControlFile(self._runner, self._workspace, name, found[0] if found else None)
 
 
 class _ControlFile(_OfRef):
@@ -64,23 +64,25 @@ class _ControlFile(_OfRef):
 
     kind = stat.S_IFREG
 
-    def __init__(self, desk: Desk, workspace: Workspace, name: str, operation: Operation | None) -> None:
+    def __init__(
+        self, runner: OperationRunner, workspace: Workspace, name: str, operation: Operation | None
+    ) -> None:
         self._is_action = operation is not None and operation.kind == "action"
-        super().__init__(desk, workspace, name, 0o222 if self._is_action else 0o444)
+        super().__init__(runner, workspace, name, 0o222 if self._is_action else 0o444)
         self._as_json = name.endswith(".json")
         self._operation = operation
 
     def open(self, flags: int, caller: Caller) -> OpenFile:
         if (flags & os.O_ACCMODE == os.O_RDONLY) == self._is_action:
             raise FileError(errno.EACCES)
-        desk, operation = self._desk, self._operation
-        call = call_on(desk, self._workspace, caller)
+        runner, operation = self._runner, self._operation
+        call = call_on(runner, self._workspace, caller)
         if operation is None:
-            return _Answer(_written(desk.results.last(call), Result.plain, self._as_json))
+            return _Answer(_written(runner.results.last(call), ActionResult.plain, self._as_json))
         if self._is_action:
-            return _Action(desk, call, operation)
+            return _Action(runner, call, operation)
         on_a_thread()
-        answer = desk.run(call, operation, lambda: operation.parse({}))
+        answer = runner.run(call, operation, lambda: operation.parse({}))
         return _Answer(_written(answer, operation.plain, self._as_json))
 
 
@@ -97,8 +99,8 @@ class _Answer(OpenFile):
 
 
 class _Action(OpenFile):
-    def __init__(self, desk: Desk, call: Call, operation: Operation) -> None:
-        self._desk = desk
+    def __init__(self, runner: OperationRunner, call: Call, operation: Operation) -> None:
+        self._runner = runner
         self._call = call
         self._operation = operation
         self._is_spent = False
@@ -108,35 +110,35 @@ class _Action(OpenFile):
             raise FileError(errno.EINVAL)
         on_a_thread()
         self._is_spent = True
-        self._desk.run(self._call, self._operation, lambda: self._operation.parse_write(data))
+        self._runner.run(self._call, self._operation, lambda: self._operation.parse_write(data))
 
 
-def act_by_xattr(desk: Desk, call: Call, node: Node | Virtual, name: str, value: bytes) -> None:
+def act_by_xattr(runner: OperationRunner, call: Call, node: Node | Virtual, name: str, value: bytes) -> None:
     def refuse(message: str, hint: str) -> NoReturn:
         error = InvalidValue(message, hint=hint)
-        desk.results.keep(call, Result.failed(error))
+        runner.results.keep(call, ActionResult.failed(error))
         raise error
 
     on_a_thread()
-    found = desk.spelled(name)
+    found = runner.spelled(name)
     if found is None or found[0].kind != "action":
-        actions = ", ".join(one.name for one in desk.operations.values() if one.kind == "action")
+        actions = ", ".join(one.name for one in runner.operations.values() if one.kind == "action")
         refuse(f"there is no action {name!r}", f"the actions are {actions}")
     if isinstance(node, Node) and node.extra.links:
         refuse(
             "this file has hard links, and an xattr cannot tell which name you mean", f"use `lakefuse {name}`"
         )
-    with desk.kernel.locked_by_kernel(node.id):
-        desk.run(call, found[0], lambda: found[0].parse_value(value))
+    with runner.kernel.locked_by_kernel(node.id):
+        runner.run(call, found[0], lambda: found[0].parse_value(value))
 
 
-def query_by_xattr(desk: Desk, call: Call, name: str) -> bytes:
-    found = desk.spelled(name)
+def query_by_xattr(runner: OperationRunner, call: Call, name: str) -> bytes:
+    found = runner.spelled(name)
     if found is None or found[0].kind != "query":
         raise FileError(errno.ENODATA)
     on_a_thread()
     operation, as_json = found
-    data = _written(desk.run(call, operation, lambda: operation.parse({})), operation.plain, as_json)
+    data = _written(runner.run(call, operation, lambda: operation.parse({})), operation.plain, as_json)
     if len(data) <= MAX_VALUE:
         return data
     if as_json:

@@ -13,22 +13,22 @@ from pathlib import Path
 import pyfuse3
 import trio
 
+from lakefuse.anchors.address import open_anchor
+from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
 from lakefuse.blocking import never_waiting
 from lakefuse.errors import MountError
+from lakefuse.lake.chores import Chores
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
-from lakefuse.lake.routine import Routine
-from lakefuse.lineage.anchors.address import open_anchor
-from lakefuse.lineage.anchors.automatic import AutoAnchor, parse_dataset
-from lakefuse.lineage.provenance.recorder import Recorder
 from lakefuse.mount import dispatch
 from lakefuse.mount.background import Attached
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
 from lakefuse.mount.liveness import DEVICE, Connection
 from lakefuse.mount.notify import notify
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.tuning import tune_process
+from lakefuse.provenance.recording.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +49,20 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         if anchor is not None:
             lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
             running.callback(lake.auto_anchor.stop)
-        desk, initialised = Desk(lake, Invalidator()), trio.Event()
-        handlers = Handlers(desk, covered, initialised.set)
+        runner, initialised = OperationRunner(lake, Invalidator()), trio.Event()
+        handlers = Handlers(runner, covered, initialised.set)
         gc.freeze()
         stop = _Stop()
         _mount(handlers, options.mountpoint, _mount_options(lake))
-        lake.staging.shared.kernel = desk.kernel
-        routine = Routine(lake)
-        routine.every(0.5, "showing repos", handlers.show_repos)
-        running.callback(routine.stop)
-        running.callback(_await_calls, desk)
+        lake.staging.shared.kernel = runner.kernel
+        chores = Chores(lake)
+        chores.every(0.5, "showing repos", handlers.show_repos)
+        running.callback(chores.stop)
+        running.callback(_await_calls, runner)
         running.callback(_close, Connection.at(options.mountpoint))
-        running.callback(desk.kernel.close)
+        running.callback(runner.kernel.close)
         with never_waiting():
-            trio.run(_answer_requests, desk, initialised, parent, stop)
+            trio.run(_answer_requests, runner, initialised, parent, stop)
         stop.ignore_signals()
     log.info("unmounted %s", options.mountpoint)
 
@@ -139,19 +139,21 @@ def _close(connection: Connection) -> None:
     pyfuse3.close(unmount=is_ours)
 
 
-async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached, stop: _Stop) -> None:
+async def _answer_requests(
+    runner: OperationRunner, initialised: trio.Event, parent: Attached, stop: _Stop
+) -> None:
     async def stop_on_signal() -> None:
         with trio.open_signal_receiver(*stop.signals) as signals:
             await initialised.wait()
-            log.info("mounted %s on %s", desk.lake.store.storage.url, desk.lake.options.mountpoint)
+            log.info("mounted %s on %s", runner.lake.store.storage.url, runner.lake.options.mountpoint)
             notify("READY=1")
             parent.ready()
             if not stop.was_signalled:
                 await anext(signals)
             stop.begin()
             # Calls and invalidations under way may still need their requests answered.
-            await trio.to_thread.run_sync(_await_calls, desk)
-            await trio.to_thread.run_sync(desk.kernel.close)
+            await trio.to_thread.run_sync(_await_calls, runner)
+            await trio.to_thread.run_sync(runner.kernel.close)
             pyfuse3.terminate()
             await trio.sleep_forever()
 
@@ -162,12 +164,12 @@ async def _answer_requests(desk: Desk, initialised: trio.Event, parent: Attached
     stop.begin()
 
 
-def _await_calls(desk: Desk) -> None:
-    desk.closing.set()
+def _await_calls(runner: OperationRunner) -> None:
+    runner.closing.set()
     deadline = time.monotonic() + _FAREWELL_SECONDS
-    for thread in list(desk.running):
+    for thread in list(runner.running):
         thread.join(max(deadline - time.monotonic(), 0))
     # Actions that came through a control file or an xattr have no thread of their own.
-    for workspace in list(desk.lake.staging.branches.values()):
+    for workspace in list(runner.lake.staging.branches.values()):
         if workspace.acting.acquire(timeout=max(deadline - time.monotonic(), 0)):
             workspace.acting.release()

@@ -13,12 +13,12 @@ from lakefuse.errors import FileError
 from lakefuse.history.events import Access
 from lakefuse.lake import branches
 from lakefuse.mount.control import ControlDirectory
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import Changing, Reading, handler, on_a_thread, reading_handler
 from lakefuse.mount.files import RefFile
-from lakefuse.mount.inodes import Inodes, require_current
+from lakefuse.mount.inodes import KernelInodes, require_current
 from lakefuse.mount.limits import allow_many_reads
 from lakefuse.mount.listings import ListingHandlers
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.permissions import Permissions, caller_of
 from lakefuse.mount.repos import RepoDirectory, Top
 from lakefuse.mount.virtual import OpenFile, Virtual
@@ -38,16 +38,16 @@ class Handlers(XattrHandlers, ListingHandlers):
 
     supports_dot_lookup = False
 
-    def __init__(self, desk: Desk, covered: os.stat_result, on_init: Callable[[], None]) -> None:
-        self.desk = desk
-        self.lake = desk.lake
-        self.permissions = Permissions(desk.lake)
-        self.inodes = Inodes(desk.lake, Top(desk, covered), self.permissions)
+    def __init__(self, runner: OperationRunner, covered: os.stat_result, on_init: Callable[[], None]) -> None:
+        self.runner = runner
+        self.lake = runner.lake
+        self.permissions = Permissions(runner.lake)
+        self.inodes = KernelInodes(runner.lake, Top(runner, covered), self.permissions)
         self._files: dict[int, OpenFile] = {}
         self._listings = {}
         self._numbers = itertools.count(1)
         self._on_init = on_init
-        desk.show_repos = self.show_repos
+        runner.show_repos = self.show_repos
 
     def init(self) -> None:
         if self.lake.options.mountpoint is not None:
@@ -69,7 +69,7 @@ class Handlers(XattrHandlers, ListingHandlers):
         with Reading(directory.workspace) as workspace:
             require_current(directory)
             if name == CONTROL_DIRECTORY and directory is workspace.root:
-                return self.inodes.enter_virtual(ControlDirectory(self.desk, workspace))
+                return self.inodes.enter_virtual(ControlDirectory(self.runner, workspace))
             node = workspace.child(directory, name)
             self.permissions.look_up(directory, name, node, context)
             if node is None:

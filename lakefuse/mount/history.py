@@ -52,7 +52,7 @@ class _Part(Virtual):
         return self._repo.deleted
 
 
-class History(_Part):
+class HistoryDirectory(_Part):
     def __init__(self, repo: Repo) -> None:
         super().__init__(repo, "", repo.state.access, repo.state.order[0].commit.time_ns)
 

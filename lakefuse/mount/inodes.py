@@ -20,7 +20,7 @@ def require_current(node: Node) -> None:
         raise FileError(errno.ESTALE)
 
 
-class Inodes:
+class KernelInodes:
     def __init__(self, lake: Lake, top: Virtual, permissions: Permissions) -> None:
         self.virtuals = Virtuals(top)
         self._lake = lake

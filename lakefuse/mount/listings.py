@@ -14,7 +14,7 @@ from lakefuse.errors import LakeError
 from lakefuse.lake.lake import Lake
 from lakefuse.mount import attributes
 from lakefuse.mount.dispatch import Reading, handler, on_a_thread, reading_handler
-from lakefuse.mount.inodes import Inodes, require_current
+from lakefuse.mount.inodes import KernelInodes, require_current
 from lakefuse.mount.permissions import Permissions
 from lakefuse.mount.virtual import Virtual
 from lakefuse.objects.model import Tree
@@ -34,7 +34,7 @@ def _reply_dots(token: ReaddirToken, start: int, inodes: tuple[int, int]) -> Non
 
 class RefListing:
     def __init__(
-        self, inodes: Inodes, directory: Directory, sees: Callable[[bytes, Node | None], bool] | None
+        self, inodes: KernelInodes, directory: Directory, sees: Callable[[bytes, Node | None], bool] | None
     ) -> None:
         self._inodes = inodes
         self.directory = directory
@@ -97,7 +97,7 @@ class RefListing:
 
 
 class VirtualListing:
-    def __init__(self, inodes: Inodes, directory: Virtual) -> None:
+    def __init__(self, inodes: KernelInodes, directory: Virtual) -> None:
         self._inodes = inodes
         self.directory = directory
         self._names: Sequence[str] = ()
@@ -128,7 +128,7 @@ class VirtualListing:
 
 class ListingHandlers(pyfuse3.Operations):
     lake: Lake
-    inodes: Inodes
+    inodes: KernelInodes
     permissions: Permissions
     _listings: dict[int, RefListing | VirtualListing]
     _numbers: Iterator[int]

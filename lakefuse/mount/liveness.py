@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from lakefuse import client
+from lakefuse import session
 from lakefuse.errors import LakeError, MountError
 
 DEVICE = "/dev/fuse"
@@ -56,7 +56,7 @@ def _ask(path: Path, pipe: int) -> NoReturn:
         os.closerange(0, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         with suppress(LakeError):
-            os.write(pipe, b"%d" % client.call(client.Place(path), "daemon")["pid"])
+            os.write(pipe, b"%d" % session.call(session.Place(path), "daemon")["pid"])
             os._exit(0)
         os.statvfs(path)  # Unlike stat, this is never answered from the kernel's cache.
     except OSError as error:

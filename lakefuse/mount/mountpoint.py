@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from lakefuse import client
+from lakefuse import session
 from lakefuse.errors import MountError
 from lakefuse.mount.liveness import ANSWER_SECONDS, DEVICE, Connection, Health, is_dying, probe
 
@@ -42,7 +42,7 @@ def _require_fusermount() -> str:
 
 
 def _is_lake(path: Path) -> bool:
-    place = client.find_mount(path)
+    place = session.find_mount(path)
     return place is not None and place.mountpoint == path
 
 
@@ -71,7 +71,7 @@ def prepare(path: Path, last_daemon: int | None) -> os.stat_result:
                 hint="`lakefuse unmount` disconnects it, and keeps its staged changes",
             )
         _clear(path, health)
-    if client.find_mount(path) is not None:
+    if session.find_mount(path) is not None:
         raise MountError(f"{path} lies inside a mounted lake", hint="choose another mount point")
     try:
         names, covered = os.listdir(path), os.stat(path)
@@ -100,7 +100,7 @@ def _clear(path: Path, health: Health) -> None:
 def unmount(path: Path) -> Health:
     """Return once the daemon has saved everything and exited, or was found dead or silent."""
     if not _is_lake(path):
-        place = client.find_mount(path)
+        place = session.find_mount(path)
         hint = f"give {place.mountpoint}" if place else "`findmnt -t fuse.lakefuse` lists them"
         raise MountError(f"no lake is mounted at {path}", hint=hint)
     health, pid = probe(path)

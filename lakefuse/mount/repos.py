@@ -12,55 +12,55 @@ from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.lake import branches
 from lakefuse.mount.channel import ChannelDirectory
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import on_a_thread
-from lakefuse.mount.history import History
+from lakefuse.mount.history import HistoryDirectory
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.virtual import Virtual
 from lakefuse.names import CONTROL_DIRECTORY, check_name
 from lakefuse.operations.call import Call
-from lakefuse.operations.results import Result
+from lakefuse.operations.results import ActionResult
 from lakefuse.staging.workspace import Workspace
 
 
 class Top(Virtual):
     """It takes the mode and owner of the directory that it covers, which so decides who may make repos."""
 
-    def __init__(self, desk: Desk, covered: os.stat_result) -> None:
+    def __init__(self, runner: OperationRunner, covered: os.stat_result) -> None:
         super().__init__(
             "top", Access(covered.st_mode & 0o7777, covered.st_uid, covered.st_gid), covered.st_mtime_ns
         )
         self.id = pyfuse3.ROOT_INODE
-        self._desk = desk
-        self._store = desk.lake.store
+        self._runner = runner
+        self._store = runner.lake.store
 
     def names(self) -> Sequence[str]:
-        return sorted([*self._store.names, *self._desk.lake.kept_repos()])
+        return sorted([*self._store.names, *self._runner.lake.kept_repos()])
 
     def child(self, name: str) -> Virtual:
         if name == CONTROL_DIRECTORY.decode():
-            return ChannelDirectory(self._desk, self)
+            return ChannelDirectory(self._runner, self)
         if name not in self._store.names:
-            if kept := self._desk.lake.kept_repos().get(name):
-                return _KeptRepo(self._desk, self, name, kept)
+            if kept := self._runner.lake.kept_repos().get(name):
+                return _KeptRepo(self._runner, self, name, kept)
             check_name(name, "repo")  # Spares the store the likes of `.git`.
             on_a_thread()
-        return RepoDirectory(self._desk, self, name, self._store.repo_id(name))
+        return RepoDirectory(self._runner, self, name, self._store.repo_id(name))
 
     def make(self, name: str, mode: int, caller: Caller) -> None:
         self._store.create_repo(name, caller.committer, Access(mode, caller.uid, caller.gid))
 
     def remove(self, name: str, caller: Caller) -> None:
-        branches.remove_empty_repo(self._desk.lake, self._store.repo(name), caller)
+        branches.remove_empty_repo(self._runner.lake, self._store.repo(name), caller)
 
     def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:
         self.access = change(self.access)
 
 
 class RepoDirectory(Virtual):
-    def __init__(self, desk: Desk, top: Top, name: str, repo_id: str) -> None:
+    def __init__(self, runner: OperationRunner, top: Top, name: str, repo_id: str) -> None:
         super().__init__(f"repo {repo_id} {name}", top.access, top.time_ns)
-        self._desk = desk
-        self._lake = desk.lake
+        self._runner = runner
+        self._lake = runner.lake
         self._name = name
         self._repo_id = repo_id
         self._told: object = None
@@ -91,10 +91,10 @@ class RepoDirectory(Virtual):
         now = self.is_stale, repo and (repo.state.access, len(repo.state.order))
         if now != self._told:
             self._told = now
-            self._desk.kernel.node_changed(self.id)
+            self._runner.kernel.node_changed(self.id)
             if self.is_stale and self._repo_id in self._lake.kept_repos().values():
                 # Its branches still answer, so nothing else would make the kernel look this name up again.
-                self._desk.kernel.name_changed(pyfuse3.ROOT_INODE, os.fsencode(self._name))
+                self._runner.kernel.name_changed(pyfuse3.ROOT_INODE, os.fsencode(self._name))
 
     def names(self) -> Sequence[str]:
         refs = self._lake.branch_names(self._repo) | self._repo.state.refs.keys()
@@ -102,7 +102,7 @@ class RepoDirectory(Virtual):
 
     def child(self, name: str) -> Virtual | Workspace:
         if name == "history":
-            return History(self._repo)
+            return HistoryDirectory(self._repo)
         if not name.startswith("@"):
             raise FileError(errno.ENOENT)
         if view := self._lake.unmoved_view(self._repo, name[1:]):
@@ -126,9 +126,9 @@ class RepoDirectory(Virtual):
             raise FileError(errno.EPERM)
         if self._lake.branch(repo, ref) is None:
             raise FileError(errno.EROFS)
-        self._desk.results.run(
+        self._runner.results.run(
             Call(self._lake, caller, self._name, ref),
-            lambda: Result.of(branches.delete_ref(self._lake, repo, caller, ref, is_tag=False)),
+            lambda: ActionResult.of(branches.delete_ref(self._lake, repo, caller, ref, is_tag=False)),
         )
 
     def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:

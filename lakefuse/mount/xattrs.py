@@ -9,9 +9,9 @@ from pyfuse3 import RequestContext
 from lakefuse.errors import FileError
 from lakefuse.mount import control
 from lakefuse.mount.control import XATTR_PREFIX
-from lakefuse.mount.desk import Desk
 from lakefuse.mount.dispatch import Changing, Reading, handler
-from lakefuse.mount.inodes import Inodes, require_current
+from lakefuse.mount.inodes import KernelInodes, require_current
+from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.permissions import Permissions, caller_of
 from lakefuse.mount.virtual import Virtual
 from lakefuse.operations.call import Call
@@ -31,8 +31,8 @@ def _require_readable(node: Node) -> None:
 
 
 class XattrHandlers(pyfuse3.Operations):
-    desk: Desk
-    inodes: Inodes
+    runner: OperationRunner
+    inodes: KernelInodes
     permissions: Permissions
 
     def _call(self, node: Node | Virtual, context: RequestContext) -> Call | None:
@@ -42,14 +42,14 @@ class XattrHandlers(pyfuse3.Operations):
             require_current(node)
             if not node.is_attached:
                 raise FileError(errno.ENOENT)
-            return control.call_on(self.desk, workspace, caller_of(context), node.path())
+            return control.call_on(self.runner, workspace, caller_of(context), node.path())
 
     @handler
     def getxattr(self, inode: int, name: bytes, context: RequestContext) -> bytes:
         _require_user_namespace(name)
         node = self.inodes[inode]
         if name.startswith(XATTR_PREFIX) and (call := self._call(node, context)):
-            return control.query_by_xattr(self.desk, call, os.fsdecode(name.removeprefix(XATTR_PREFIX)))
+            return control.query_by_xattr(self.runner, call, os.fsdecode(name.removeprefix(XATTR_PREFIX)))
         if isinstance(node, Node):
             _require_readable(node)
             with Reading(node.workspace):
@@ -74,7 +74,7 @@ class XattrHandlers(pyfuse3.Operations):
             self._change(inode, name, value, context)
         elif call := self._call(node := self.inodes[inode], context):
             action = os.fsdecode(name.removeprefix(XATTR_PREFIX))
-            control.act_by_xattr(self.desk, call, node, action, value)
+            control.act_by_xattr(self.runner, call, node, action, value)
         else:
             raise FileError(errno.EINVAL)
 

@@ -32,7 +32,7 @@ class Audit(msgspec.Struct):
         )
 
 
-class _Teller:
+class _EntryFormatter:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._commits = call.repo.state.commits
@@ -99,6 +99,6 @@ class _Teller:
 def audit(call: Call, _: Arguments) -> Audit:
     call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     call.repo.refresh()
-    teller = _Teller(call)
+    teller = _EntryFormatter(call)
     told = (teller.tell(entry, event) for entry in list(call.repo.journal.entries) for event in entry.events)
     return Audit([one for one in told if one is not None])

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from lakefuse.errors import ContentCollected, NotFound
+from lakefuse.gc.presence import is_collected
 from lakefuse.history import graph
 from lakefuse.history import log as history
 from lakefuse.history.state import Recorded
@@ -20,7 +21,6 @@ from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.overview import RefInfo
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.units import format_time
-from lakefuse.upkeep.presence import is_collected
 
 
 class PageArguments(Arguments, frozen=True, kw_only=True):

@@ -11,10 +11,11 @@ from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Progress, no_progress
+from lakefuse.lake.landing import no_progress
 from lakefuse.names import is_within, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, is_directory
+from lakefuse.progress import Progress
 from lakefuse.staging.workspace import Workspace
 
 

@@ -8,10 +8,16 @@ from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.errors import Busy, InvalidName, InvalidValue, StagedChanges
+from lakefuse.gc.holds import hold
 from lakefuse.history import events
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Access
 from lakefuse.history.publish import PacksCollected
+from lakefuse.imports.copied import Copied
+from lakefuse.imports.copying import copy_files
+from lakefuse.imports.importing import EarlyTrees, Importer
+from lakefuse.imports.listing import Folder, ListedDirectories, Skipped, SourceListing, list_source
+from lakefuse.imports.sources import SourceLocation
 from lakefuse.lake.landing import acting_on, conflict, with_writer
 from lakefuse.names import CONTROL_DIRECTORY, path_to_json, show_path, show_text, split_path
 from lakefuse.objects import trees
@@ -19,15 +25,9 @@ from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Reader, Tree, Wri
 from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.policy.copied import Copied
-from lakefuse.policy.copying import copy_files
-from lakefuse.policy.importing import EarlyTrees, Importer
-from lakefuse.policy.listing import Batch, Folder, Listing, Skipped, list_source
-from lakefuse.policy.sources import Place
 from lakefuse.staging import transitions
 from lakefuse.staging.nodes import Directory
 from lakefuse.staging.workspace import Workspace
-from lakefuse.upkeep.holds import hold
 
 _SKIPPED_SHOWN = 20
 _Outline = tuple[Entry, dict[bytes, "_Outline | Entry | None"]]
@@ -92,11 +92,11 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
     return Imported(_to_json(place.url), skipped=skipped, **counts)
 
 
-def _list(call: Call, workspace: Workspace, place: Place, importer: Importer, copy: bool) -> Folder:
+def _list(call: Call, workspace: Workspace, place: SourceLocation, importer: Importer, copy: bool) -> Folder:
     early = EarlyTrees(importer.writer, importer.url, call.caller)
     is_first = not copy and "://" in place.url and not _destination(call, workspace)[1].count
 
-    def on_batch(batch: Batch, count: int) -> None:
+    def on_batch(batch: ListedDirectories, count: int) -> None:
         call.progress("listing files", count, None)
         if is_first:
             early.add(batch)
@@ -109,7 +109,9 @@ def _list(call: Call, workspace: Workspace, place: Place, importer: Importer, co
     return listing.root
 
 
-def _copy(call: Call, place: Place, importer: Importer, root: Folder, copied: Copied) -> list[events.Noted]:
+def _copy(
+    call: Call, place: SourceLocation, importer: Importer, root: Folder, copied: Copied
+) -> list[events.Noted]:
     wanted = [file for file in root.every_file() if file.key not in importer.unread]
     progress = partial(call.progress, "copying bytes")
     importer.copies = {**importer.copies, **copy_files(place.storage, wanted, importer.writer, progress)}
@@ -137,7 +139,7 @@ def _require_destination(call: Call, workspace: Workspace) -> None:
     run_locked(workspace.lock, lambda: _nearest_directory(workspace, call.path))
 
 
-def _leave_out_control_directory(listing: Listing) -> None:
+def _leave_out_control_directory(listing: SourceListing) -> None:
     name = CONTROL_DIRECTORY.decode()
     if listing.root.files.pop(name, None) or listing.root.folders.pop(name, None):
         listing.skipped.append(Skipped(name, "at a branch's root, that name is the control directory's"))

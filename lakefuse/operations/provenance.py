@@ -8,21 +8,21 @@ from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.history import log as history
 from lakefuse.history.diff import diff, walk
 from lakefuse.history.state import Recorded
-from lakefuse.lineage.provenance.answers import Impact, Level, Provenance
-from lakefuse.lineage.provenance.atlas import Atlas, Version
-from lakefuse.lineage.provenance.downstream import Downstream
-from lakefuse.lineage.provenance.locating import staged_files
-from lakefuse.lineage.provenance.recorder import Recorder
-from lakefuse.lineage.provenance.records import Input, Output
-from lakefuse.lineage.provenance.rendering import show_impact, show_provenance
-from lakefuse.lineage.provenance.replay import Planner, Replay
-from lakefuse.lineage.provenance.upstream import Subject, Upstream
 from lakefuse.names import is_within, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, Content, is_directory
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.provenance.queries.answers import Impact, Level, Provenance
+from lakefuse.provenance.queries.downstream import Downstream
+from lakefuse.provenance.queries.query_context import FileVersion, QueryContext
+from lakefuse.provenance.queries.rendering import show_impact, show_provenance
+from lakefuse.provenance.queries.upstream import Subject, Upstream
+from lakefuse.provenance.recording.locating import staged_files
+from lakefuse.provenance.recording.recorder import Recorder
+from lakefuse.provenance.records.model import Input, Output
+from lakefuse.provenance.rerun.replay import Replay, ReplayPlanner
 from lakefuse.staging import snapshot
 from lakefuse.staging.snapshot import StagedFile
 
@@ -41,27 +41,27 @@ class ReplayArguments(Arguments, frozen=True, kw_only=True):
 
 @operation("provenance", "query", ProvenanceArguments, show_provenance)
 def provenance(call: Call, arguments: ProvenanceArguments) -> Provenance:
-    atlas, level = _begin(call)
-    upstream = Upstream(atlas, arguments.recursive)
-    commit, subjects = _subjects(call, atlas, level)
+    context, level = _begin(call)
+    upstream = Upstream(context, arguments.recursive)
+    commit, subjects = _subjects(call, context, level)
     upstream.follow(subjects)
     for one in list(call.repo.state.order) if level == "repo" else [call.commit] if level == "commit" else []:
-        upstream.add_commits(_declared_inputs(call, atlas, one))
-    subject = Version(call.repo.id, commit, call.path, None)
+        upstream.add_commits(_declared_inputs(call, context, one))
+    subject = FileVersion(call.repo.id, commit, call.path, None)
     return upstream.answer(level, subject, arguments.steps or arguments.recursive)
 
 
 @operation("impact", "command", ImpactArguments, show_impact)
 def impact(call: Call, arguments: ImpactArguments) -> Impact:
-    atlas, level = _begin(call)
+    context, level = _begin(call)
     call.lake.store.refresh()
     staged = []
     for repo_id, name in list(call.lake.staging.branches):
-        if not atlas.is_deleted(repo_id) and (workspace := call.lake.branch(atlas.repo(repo_id), name)):
+        if not context.is_deleted(repo_id) and (workspace := call.lake.branch(context.repo(repo_id), name)):
             noted = [file for file in staged_files(workspace) if file.notes]
-            staged.append((repo_id, name, _preview(call, atlas, noted)))
-    downstream = Downstream(atlas, staged)
-    downstream.follow(call.repo.id, call.path, _sought(call, atlas, level))
+            staged.append((repo_id, name, _preview(call, context, noted)))
+    downstream = Downstream(context, staged)
+    downstream.follow(call.repo.id, call.path, _sought(call, context, level))
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
 
@@ -69,26 +69,26 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
 def replay(call: Call, arguments: ReplayArguments) -> Replay:
     """Only plans. `lakefuse rerun` does the rest through the mount, with its caller's own rights."""
     base = call.commit
-    atlas, level = _begin(call)
-    staged = _preview(call, atlas, staged_files(call.workspace)) if call.workspace else []
+    context, level = _begin(call)
+    staged = _preview(call, context, staged_files(call.workspace)) if call.workspace else []
     # A staged file must share its sheet with the job's other outputs, wherever they lie on the branch.
-    whole = {output.path: atlas.made(call.repo.id, output.origin) for output in staged}
+    whole = {output.path: context.made(call.repo.id, output.origin) for output in staged}
     subjects = (
         made if version.commit else whole.get(version.path, made)
-        for version, made in _subjects(call, atlas, level)[1]
+        for version, made in _subjects(call, context, level)[1]
     )
-    planner = Planner(atlas, call.repo.id, base, staged, lambda path: _may_read(call, path))
+    planner = ReplayPlanner(context, call.repo.id, base, staged, lambda path: _may_read(call, path))
     return planner.plan(filter(None, subjects), stored_command=arguments.stored_command)
 
 
-def _begin(call: Call) -> tuple[Atlas, Level]:
-    atlas = Atlas(call.lake.store, _sight(call), (call.repo.id, call.ref))
+def _begin(call: Call) -> tuple[QueryContext, Level]:
+    context = QueryContext(call.lake.store, _sight(call), (call.repo.id, call.ref))
     if not call.ref:
-        return atlas, "repo"
+        return context, "repo"
     call.require_sight(of_content=True)
     if not call.path:
-        return atlas, "commit"
-    return atlas, "directory" if is_directory(call.entry_at(call.path)) else "file"
+        return context, "commit"
+    return context, "directory" if is_directory(call.entry_at(call.path)) else "file"
 
 
 def _may_read(call: Call, path: bytes) -> bool:
@@ -106,7 +106,7 @@ def _may_read(call: Call, path: bytes) -> bool:
     return True
 
 
-def _sight(asker: Call) -> Callable[[Version, str], bool]:
+def _sight(asker: Call) -> Callable[[FileVersion, str], bool]:
     lake = asker.lake
     if lake.guard.is_owner(asker.caller.uid):
         return lambda version, ref: True
@@ -116,7 +116,7 @@ def _sight(asker: Call) -> Callable[[Version, str], bool]:
         return Call(lake, asker.caller, lake.store.ids[repo_id], ref)
 
     @cache
-    def may_read(version: Version, ref: str) -> bool:
+    def may_read(version: FileVersion, ref: str) -> bool:
         if version.repo not in lake.store.ids:
             lake.store.refresh()
         if version.repo in lake.store.deleted:
@@ -133,37 +133,39 @@ def _sight(asker: Call) -> Callable[[Version, str], bool]:
     return may_read
 
 
-def _preview(call: Call, atlas: Atlas, files: Sequence[StagedFile]) -> list[Output]:
+def _preview(call: Call, context: QueryContext, files: Sequence[StagedFile]) -> list[Output]:
     recorder = call.lake.watcher
     if files and isinstance(recorder, Recorder):
-        return recorder.preview(files, atlas.put_scratch)
+        return recorder.preview(files, context.put_scratch)
     return [Output(file.path, None, b"") for file in files]
 
 
-def _subjects(call: Call, atlas: Atlas, level: Level) -> tuple[bytes | None, list[Subject]]:
+def _subjects(call: Call, context: QueryContext, level: Level) -> tuple[bytes | None, list[Subject]]:
     """The commit that the answer is about, unless it is staged, and the files in question."""
     repo = call.repo
     found: list[tuple[bytes | None, Output]]
     if level == "repo":
         commit = None
-        found = [(one.id, output) for one in list(repo.state.order) for output in _recorded(call, atlas, one)]
+        found = [
+            (one.id, output) for one in list(repo.state.order) for output in _recorded(call, context, one)
+        ]
     elif level == "commit":
         commit = call.commit.id
-        outputs = [*_changed(call, call.commit), *_recorded(call, atlas, call.commit)]
+        outputs = [*_changed(call, call.commit), *_recorded(call, context, call.commit)]
         found = [(commit, output) for output in dict.fromkeys(outputs)]
     else:
-        commit, found = _files(call, atlas)
+        commit, found = _files(call, context)
     subjects = []
     for holder, output in found:
-        version = Version(repo.id, holder, output.path, output.content)
-        if _may_read(call, output.path) if call.ref else atlas.may_read(version, ""):
-            subjects.append((version, atlas.made(repo.id, output.origin)))
+        version = FileVersion(repo.id, holder, output.path, output.content)
+        if _may_read(call, output.path) if call.ref else context.may_read(version, ""):
+            subjects.append((version, context.made(repo.id, output.origin)))
     return commit, subjects
 
 
-def _recorded(call: Call, atlas: Atlas, commit: Recorded) -> Iterator[Output]:
+def _recorded(call: Call, context: QueryContext, commit: Recorded) -> Iterator[Output]:
     if commit.commit.provenance:
-        records = atlas.records(call.repo.id)
+        records = context.records(call.repo.id)
         yield from records.outputs(records.manifest(commit.commit.provenance))
 
 
@@ -176,22 +178,24 @@ def _changed(call: Call, commit: Recorded) -> Iterator[Output]:
             yield Output(change.path, change.new.data, change.new.origin)
 
 
-def _declared_inputs(call: Call, atlas: Atlas, commit: Recorded) -> list[tuple[str, bytes]]:
+def _declared_inputs(call: Call, context: QueryContext, commit: Recorded) -> list[tuple[str, bytes]]:
     """A pipeline's commit names its input commits even where it wrote nothing."""
-    if not commit.commit.provenance or not atlas.may_read(Version(call.repo.id, commit.id, b"", None), ""):
+    if not commit.commit.provenance or not context.may_read(
+        FileVersion(call.repo.id, commit.id, b"", None), ""
+    ):
         return []
-    manifest = atlas.records(call.repo.id).manifest(commit.commit.provenance)
+    manifest = context.records(call.repo.id).manifest(commit.commit.provenance)
     named = () if manifest.sheet else manifest.commits
-    return [(repo, read) for repo, read in named if atlas.may_read(Version(repo, read, b"", None), "")]
+    return [(repo, read) for repo, read in named if context.may_read(FileVersion(repo, read, b"", None), "")]
 
 
-def _files(call: Call, atlas: Atlas) -> tuple[bytes | None, list[tuple[bytes | None, Output]]]:
+def _files(call: Call, context: QueryContext) -> tuple[bytes | None, list[tuple[bytes | None, Output]]]:
     """The files at or below the path, each with a commit that holds it unless it is staged."""
     writer = ScratchWriter(call.repo.objects)
     staged: dict[bytes, Output] = {}
     if call.workspace is not None and call.workspace.root.staged:
         taken = snapshot.take(call.workspace, call.path)
-        staged = {output.path: output for output in _preview(call, atlas, taken.files)}
+        staged = {output.path: output for output in _preview(call, context, taken.files)}
         base, old, new = call.repo.state.commits[taken.base], taken.old, taken.build(writer)
     else:
         base = call.commit
@@ -208,10 +212,10 @@ def _files(call: Call, atlas: Atlas) -> tuple[bytes | None, list[tuple[bytes | N
     ]
 
 
-def _sought(call: Call, atlas: Atlas, level: Level) -> Callable[[Version, Input], bool]:
+def _sought(call: Call, context: QueryContext, level: Level) -> Callable[[FileVersion, Input], bool]:
     """Which of the repo's inputs count as the thing that was asked about."""
     if level == "repo":
-        return lambda version, found: atlas.may_read(version, found.ref)
+        return lambda version, found: context.may_read(version, found.ref)
     head, repo = call.commit, call.repo
     if level == "commit":
         written = {(output.path, output.content) for output in _changed(call, head)}
@@ -221,18 +225,20 @@ def _sought(call: Call, atlas: Atlas, level: Level) -> Callable[[Version, Input]
 
     # A file that has been removed still has consequences.
     is_gone = call.entry_at(call.path) is None and history.blame(repo.objects, head, call.path) is not None
-    now = [] if is_gone else [output for _, output in _files(call, atlas)[1] if _may_read(call, output.path)]
+    now = (
+        [] if is_gone else [output for _, output in _files(call, context)[1] if _may_read(call, output.path)]
+    )
     by_path = {(output.path, output.content) for output in now}
     by_record = {(output.origin, output.content) for output in now if output.origin}
 
     @cache
     def was_held(path: bytes) -> set[Content | None]:
-        return {atlas.content_at(repo.id, one, path) for one in history.log(repo.objects, head, path)}
+        return {context.content_at(repo.id, one, path) for one in history.log(repo.objects, head, path)}
 
-    def is_sought(version: Version, found: Input) -> bool:
+    def is_sought(version: FileVersion, found: Input) -> bool:
         if not is_within(version.path, call.path):
             is_it = (found.origin, version.content) in by_record
-            return is_it and bool(version.commit) and atlas.content_at(repo.id, head, version.path) is None
+            return is_it and bool(version.commit) and context.content_at(repo.id, head, version.path) is None
         if not _may_read(call, version.path):
             return False
         if version.content is not None and (version.path, version.content) in by_path:
@@ -241,6 +247,6 @@ def _sought(call: Call, atlas: Atlas, level: Level) -> Callable[[Version, Input]
             return False
         if version.commit is None:
             return found.ref == call.ref
-        return version.commit in atlas.history(head) or version.content in was_held(version.path)
+        return version.commit in context.history(head) or version.content in was_held(version.path)
 
     return is_sought

@@ -98,7 +98,7 @@ def log(call: Call, arguments: LogArguments) -> Log:
     return Log([CommitInfo.of(one) for one in islice(found, arguments.offset, end)])
 
 
-class Blame(CommitInfo, gc=False):
+class BlameAnswer(CommitInfo, gc=False):
     path: str
     staged: bool
 
@@ -108,8 +108,8 @@ class Blame(CommitInfo, gc=False):
         return self.line() + (" (with staged changes)" if self.staged else "")
 
 
-@operation("blame", "query", Arguments, Blame.plain)
-def blame(call: Call, _: Arguments) -> Blame:
+@operation("blame", "query", Arguments, BlameAnswer.plain)
+def blame(call: Call, _: Arguments) -> BlameAnswer:
     call.require_sight()
     found = history.blame(call.repo.objects, call.commit, call.path)
     if found is None:
@@ -118,7 +118,7 @@ def blame(call: Call, _: Arguments) -> Blame:
     if call.workspace is not None and call.workspace.root.staged and _is_there(call):
         staged = snapshot.take(call.workspace, call.path).has_changes()
     info = CommitInfo.of(found) if found else CommitInfo(None, [], None, None, None, None, {}, ())
-    return Blame(*astuple(info), path_to_json(call.path), staged)  # type: ignore[call-arg]
+    return BlameAnswer(*astuple(info), path_to_json(call.path), staged)  # type: ignore[call-arg]
 
 
 def _is_there(call: Call) -> bool:

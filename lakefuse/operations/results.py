@@ -15,7 +15,7 @@ _REMEMBERED = 4096
 _LONGEST_LINE = 1600
 
 
-class Result(msgspec.Struct, frozen=True):
+class ActionResult(msgspec.Struct, frozen=True):
     ok: bool
     error: str | None
     message: str
@@ -25,19 +25,19 @@ class Result(msgspec.Struct, frozen=True):
     open_files: list[str] = []
 
     @staticmethod
-    def of(outcome: Outcome) -> "Result":
+    def of(outcome: Outcome) -> "ActionResult":
         commit = outcome.commit.hex if outcome.commit else None
-        return Result(
+        return ActionResult(
             True, None, outcome.message, None, commit, [], list(map(path_to_json, outcome.open_files))
         )
 
     @staticmethod
-    def failed(error: LakeError) -> "Result":
+    def failed(error: LakeError) -> "ActionResult":
         conflicts = cast(list[str], error.details.get("conflicts", []))
         message, hint = (
             text.encode(errors="backslashreplace").decode() for text in (error.message, error.hint)
         )
-        return Result(False, error.code, message, hint or None, None, conflicts)
+        return ActionResult(False, error.code, message, hint or None, None, conflicts)
 
     def plain(self) -> str:
         lines = list(map(show_text, (self.message if self.ok else f"error: {self.message}").split("\n")))
@@ -59,14 +59,14 @@ class Results:
     """Each user's last action on each ref."""
 
     def __init__(self) -> None:
-        self._last: dict[tuple[int, str, str], Result] = {}
+        self._last: dict[tuple[int, str, str], ActionResult] = {}
         self._lock = threading.Lock()
 
-    def last(self, call: Call) -> Result:
-        nothing = Result(True, None, "you have run no action on this ref since it was mounted")
+    def last(self, call: Call) -> ActionResult:
+        nothing = ActionResult(True, None, "you have run no action on this ref since it was mounted")
         return self._last.get((call.caller.uid, call.repo_name, call.ref), nothing)
 
-    def keep(self, call: Call, result: Result) -> None:
+    def keep(self, call: Call, result: ActionResult) -> None:
         key = call.caller.uid, call.repo_name, call.ref
         with self._lock:
             self._last.pop(key, None)
@@ -74,13 +74,13 @@ class Results:
             if len(self._last) > _REMEMBERED:
                 del self._last[next(iter(self._last))]
 
-    def run(self, call: Call, action: Callable[[], Result]) -> Result:
+    def run(self, call: Call, action: Callable[[], ActionResult]) -> ActionResult:
         try:
             result = action()
         except Exception as error:
             failure = as_lake_error(error)
             failure.message = "\n".join(map(_clipped, failure.message.split("\n")))
-            self.keep(call, Result.failed(failure))
+            self.keep(call, ActionResult.failed(failure))
             raise failure from None
         self.keep(call, result)
         return result

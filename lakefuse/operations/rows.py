@@ -6,7 +6,7 @@ from lakefuse.errors import AccessDenied
 from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
-from lakefuse.lineage.family.origins import Origins
+from lakefuse.lineage.origins import DatasetOrigins
 from lakefuse.names import join_path, path_to_json, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, tree_of
@@ -57,7 +57,7 @@ def _may_read(call: Call, path: bytes) -> bool:
     return True
 
 
-class Step(msgspec.Struct):
+class PathCommit(msgspec.Struct):
     info: CommitInfo
     parents: list[str]
     """The nearest steps before it."""
@@ -69,7 +69,7 @@ class Step(msgspec.Struct):
 
 class PathGraph(msgspec.Struct):
     head: str
-    steps: dict[str, Step]
+    steps: dict[str, PathCommit]
 
     def plain(self) -> str:
         return "\n".join(step.info.line() for step in self.steps.values())
@@ -83,7 +83,7 @@ def path_graph(call: Call, _: Arguments) -> PathGraph:
     commits = list(graph.walk([head]))[::-1]
     paths = _paths(call, commits)
     histories = {path: PathHistory(call.repo.objects, path) for path in set(paths.values())}
-    steps: dict[str, Step] = {}
+    steps: dict[str, PathCommit] = {}
     stands_for: dict[Recorded, str] = {}
     states: dict[str, int] = {}
     for commit in commits:
@@ -94,7 +94,7 @@ def path_graph(call: Call, _: Arguments) -> PathGraph:
             continue
         entry = history.entry(commit)
         state = None if entry is None else states.setdefault(entry.content_id, len(states))
-        steps[commit.hex] = Step(CommitInfo.of(commit), parents, state, path_to_json(paths[commit]))
+        steps[commit.hex] = PathCommit(CommitInfo.of(commit), parents, state, path_to_json(paths[commit]))
         stands_for[commit] = commit.hex
     return PathGraph(stands_for[head], steps)
 
@@ -128,7 +128,7 @@ def _rename(call: Call, commits: list[Recorded], path: bytes) -> tuple[Recorded,
     if len(creations) != 1:
         return None
     commit, entry = creations[0]
-    source = Origins(call.repo, commit, path, str).renamed_from(entry)
+    source = DatasetOrigins(call.repo, commit, path, str).renamed_from(entry)
     if source and _may_read(Call(call.lake, call.caller, call.repo_name, commit.parents[0].hex), source):
         return commit, source
     return None

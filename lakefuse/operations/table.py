@@ -107,6 +107,6 @@ def operation(
 
 @cache
 def table() -> dict[str, Operation]:
-    for module in pkgutil.iter_modules(operations.__path__):
-        importlib.import_module(f"{operations.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(operations.__path__, f"{operations.__name__}."):
+        importlib.import_module(module.name)
     return _declared

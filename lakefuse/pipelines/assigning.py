@@ -6,17 +6,17 @@ from lakefuse.errors import ContentCollected, Corrupt
 from lakefuse.history.store import Store
 from lakefuse.pipelines import leases
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
-from lakefuse.pipelines.messages import Assignment, Orders, Pin, Poll, Recipe, Target, Ticket
+from lakefuse.pipelines.messages import Assignment, FlushTarget, Orders, Pin, Poll, Recipe, Ticket
 from lakefuse.pipelines.planner import planner_of
-from lakefuse.pipelines.runs import CannotRun, orders_to_run
-from lakefuse.pipelines.schedule import Job, Schedule
+from lakefuse.pipelines.runs import JobCannotRun, orders_to_run
+from lakefuse.pipelines.schedule import PipelineJob, Schedule
 from lakefuse.pipelines.timeline import turn_of
 
 POLL_SECONDS = 0.25
 """How long other machines' commits can go unseen. This mount's own are seen at once."""
 
 
-def schedule_for(store: Store, target: Target | None, *, refresh: bool) -> Schedule:
+def schedule_for(store: Store, target: FlushTarget | None, *, refresh: bool) -> Schedule:
     repos = [store.repo_by_id(pin.repo_id) for pin in target.commits] if target else []
     return planner_of(store).schedule(refresh=refresh, also=repos)
 
@@ -58,7 +58,7 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
     return tuple(claimed)
 
 
-def _assignment(store: Store, number: int, job: Job) -> Assignment:
+def _assignment(store: Store, number: int, job: PipelineJob) -> Assignment:
     pipeline = job.pipeline
     inputs = {
         one.name: Pin(store.ids[one.node.repo], one.node.repo, job.inputs[one.name].hex, one.node.branch)
@@ -68,7 +68,7 @@ def _assignment(store: Store, number: int, job: Job) -> Assignment:
     recipe = Recipe(Ticket(pipeline.repo.id, pipeline.turn), code, number, job.version.command, inputs)
     try:
         runs, problem = tuple(orders_to_run(store, job)), ""
-    except (CannotRun, Corrupt, ContentCollected) as error:
+    except (JobCannotRun, Corrupt, ContentCollected) as error:
         runs, problem = (), error.message
     limits = pipeline.limits
     return Assignment(job.basis, recipe, runs, limits.retries, limits.timeout, problem)

@@ -5,13 +5,13 @@ import stat
 
 from lakefuse.errors import ContentCollected, Corrupt, SourceChanged
 from lakefuse.history.diff import walk
+from lakefuse.imports.sources import SourceNotAllowed
 from lakefuse.lake.lake import Lake
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Tree
 from lakefuse.pipelines.messages import CopyOrder
-from lakefuse.pipelines.runs import CannotRun
-from lakefuse.policy.sources import SourceNotAllowed
+from lakefuse.pipelines.runs import JobCannotRun
 
 
 def copy_out(lake: Lake, order: CopyOrder) -> None:
@@ -31,4 +31,4 @@ def copy_out(lake: Lake, order: CopyOrder) -> None:
             else:
                 os.symlink(entry.data, target)
     except (Corrupt, ContentCollected, SourceChanged, SourceNotAllowed) as error:
-        raise CannotRun(f"{repo.name}/@{order.pin.commit[:8]} cannot be read: {error}") from None
+        raise JobCannotRun(f"{repo.name}/@{order.pin.commit[:8]} cannot be read: {error}") from None

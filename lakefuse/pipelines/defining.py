@@ -25,7 +25,15 @@ from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Entry, Tree, Writer
 from lakefuse.objects.writer import PackWriter
 from lakefuse.pipelines import records
 from lakefuse.pipelines.planner import listed_repos, planner_of
-from lakefuse.pipelines.records import CODE_BRANCH, Basis, Defined, Limited, Node, Source, noted
+from lakefuse.pipelines.records import (
+    CODE_BRANCH,
+    Basis,
+    Defined,
+    Limited,
+    PipelineBranch,
+    PipelineInput,
+    noted,
+)
 from lakefuse.pipelines.schedule import Schedule
 from lakefuse.pipelines.spec import CodeFile, Spec, code_path, mistake
 from lakefuse.pipelines.timeline import Timeline
@@ -39,12 +47,12 @@ def apply(lake: Lake, caller: Caller, spec: Spec, code: Sequence[CodeFile]) -> t
     files = [(code_path(file), file) for file in code]
     repos = {name: _input_repo(lake, caller, spec, name) for name in sorted(spec.inputs)}
     sources = tuple(
-        Source(name, Node(repo.id, spec.inputs[name].branch), spec.inputs[name].glob)
+        PipelineInput(name, PipelineBranch(repo.id, spec.inputs[name].branch), spec.inputs[name].glob)
         for name, repo in repos.items()
     )
     _require_real_heads(planner_of(store).schedule(refresh=True, also=repos.values()), spec.name, sources)
     repo = _output_repo(lake, caller, spec, sources)
-    listing = noted(records.Listed(repo.id), f"listed the pipeline {spec.name}")
+    listing = noted(records.ListedPipeline(repo.id), f"listed the pipeline {spec.name}")
     store.journal.append(caller.committer, lambda _: [] if repo.id in listed_repos(store) else [listing])
     limits = Limited(spec.seconds, spec.retries)
 
@@ -106,7 +114,7 @@ def _input_repo(lake: Lake, caller: Caller, spec: Spec, name: str) -> Repo:
     return repo
 
 
-def _output_repo(lake: Lake, caller: Caller, spec: Spec, sources: Sequence[Source]) -> Repo:
+def _output_repo(lake: Lake, caller: Caller, spec: Spec, sources: Sequence[PipelineInput]) -> Repo:
     store = lake.store
     if spec.name not in store.names:
         mode = 0o755 if all(_is_public(store, source.node) for source in sources) else 0o700
@@ -125,7 +133,7 @@ def _output_repo(lake: Lake, caller: Caller, spec: Spec, sources: Sequence[Sourc
     return repo
 
 
-def _is_public(store: Store, node: Node) -> bool:
+def _is_public(store: Store, node: PipelineBranch) -> bool:
     """Output that is made from restricted data starts out private."""
     repo = store.repo_by_id(node.repo)
     modes = (repo.state.access.mode, repo.branch(node.branch).access.mode)
@@ -133,7 +141,7 @@ def _is_public(store: Store, node: Node) -> bool:
     return all(mode & os.X_OK for mode in modes) and not is_restricted
 
 
-def _start(schedule: Schedule, own: Node, sources: Sequence[Source]) -> Basis:
+def _start(schedule: Schedule, own: PipelineBranch, sources: Sequence[PipelineInput]) -> Basis:
     heads = schedule.heads()
     for source in sources:
         if own in dict(schedule.project([source.node], heads)):
@@ -143,7 +151,7 @@ def _start(schedule: Schedule, own: Node, sources: Sequence[Source]) -> Basis:
     return schedule.project([source.node for source in sources], heads)
 
 
-def _require_real_heads(schedule: Schedule, name: str, sources: Sequence[Source]) -> None:
+def _require_real_heads(schedule: Schedule, name: str, sources: Sequence[PipelineInput]) -> None:
     """Pipelines do not follow a branch back, so a new reader would start from the commit that it left."""
     heads, pipeline = schedule.heads(), schedule.pipelines.get(name)
     followed = dict(schedule.project([pipeline.main] if pipeline else [], heads))

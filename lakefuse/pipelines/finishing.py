@@ -13,23 +13,23 @@ from lakefuse.history.diff import walk
 from lakefuse.history.publish import NewCommit, PacksCollected, publish
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import pass_checks
-from lakefuse.lineage.provenance import declared
 from lakefuse.names import join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Content, Entry, Tree, Writer, tree_of
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.writer import PackWriter
 from lakefuse.pipelines import leases, records
-from lakefuse.pipelines.messages import Report
+from lakefuse.pipelines.messages import JobReport
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.records import Failure, Finished, RunRecord, describe, noted
-from lakefuse.pipelines.runs import CannotRun, last_runs, orders_of
-from lakefuse.pipelines.schedule import Job
+from lakefuse.pipelines.runs import JobCannotRun, last_runs, orders_of
+from lakefuse.pipelines.schedule import PipelineJob
 from lakefuse.pipelines.timeline import turn_of
 from lakefuse.pipelines.uploading import provenance_run
+from lakefuse.provenance.records import declared
 
 
-def finish(lake: Lake, caller: Caller, report: Report) -> str | None:
+def finish(lake: Lake, caller: Caller, report: JobReport) -> str | None:
     """Returns a line about how it ended, or None if it is no longer the pipeline's next job."""
     schedule = planner_of(lake.store).schedule(refresh=True)
     pipeline = schedule.timelines.get(report.ticket.repo_id)
@@ -46,7 +46,9 @@ def finish(lake: Lake, caller: Caller, report: Report) -> str | None:
 
 
 class _Landing:
-    def __init__(self, lake: Lake, caller: Caller, job: Job, report: Report, writer: PackWriter) -> None:
+    def __init__(
+        self, lake: Lake, caller: Caller, job: PipelineJob, report: JobReport, writer: PackWriter
+    ) -> None:
         self._lake = lake
         self._caller = caller
         self._job = job
@@ -62,7 +64,7 @@ class _Landing:
         try:
             if failure is None:
                 return self._commit()
-        except (CannotRun, CheckRefused) as error:
+        except (JobCannotRun, CheckRefused) as error:
             failure = Failure(error.message)
         return self._fail(failure)
 
@@ -164,7 +166,7 @@ def _merge(writer: Writer, outputs: Sequence[tuple[RunRecord, Tree]], path: byte
             entry = replace(entry, data=_merge(writer, below, join_path(path, name)))
         elif len(found) > 1:
             other = next(one for one, _ in found if one is not run)
-            raise CannotRun(
+            raise JobCannotRun(
                 f"the runs for {describe(run.matches)} and for {describe(other.matches)} "
                 f"both wrote {show_path(join_path(path, name))}"
             )

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from lakefuse.errors import InvalidValue, NotFound
 from lakefuse.history import graph
 from lakefuse.history.state import Recorded
-from lakefuse.pipelines.messages import Target
-from lakefuse.pipelines.records import Node
-from lakefuse.pipelines.schedule import Job, Schedule
+from lakefuse.pipelines.messages import FlushTarget
+from lakefuse.pipelines.records import PipelineBranch
+from lakefuse.pipelines.schedule import PipelineJob, Schedule
 from lakefuse.pipelines.timeline import Timeline
 
 
@@ -15,7 +15,7 @@ class NoJob(NotFound):
     code = "no_job"
 
 
-def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
+def downstream_jobs(schedule: Schedule, target: FlushTarget) -> list[PipelineJob]:
     """For each pipeline downstream, its last job on these commits, such that all of them agree."""
     _refuse_if_replaced(schedule, target)
     heads = schedule.heads()
@@ -36,7 +36,7 @@ def downstream_jobs(schedule: Schedule, target: Target) -> list[Job]:
         return _agreeing(candidates)
 
 
-def _refuse_if_replaced(schedule: Schedule, target: Target) -> None:
+def _refuse_if_replaced(schedule: Schedule, target: FlushTarget) -> None:
     """Or the flush would succeed, and leave outputs that were made from the repo's namesake."""
     store = schedule.store
     names = {pin.repo for pin in target.commits if pin.repo_id not in store.deleted}
@@ -49,14 +49,16 @@ def _refuse_if_replaced(schedule: Schedule, target: Target) -> None:
                 )
 
 
-def _known_to(target: Target, jobs: list[Job]) -> list[Job]:
+def _known_to(target: FlushTarget, jobs: list[PipelineJob]) -> list[PipelineJob]:
     return [job for job in jobs if all(at <= target.horizon.get(node.repo, 0) for node, at in job.basis)]
 
 
-def _wanted(schedule: Schedule, target: Target, read: set[Node]) -> dict[Node, Recorded]:
+def _wanted(
+    schedule: Schedule, target: FlushTarget, read: set[PipelineBranch]
+) -> dict[PipelineBranch, Recorded]:
     """The branches on which pipelines met each commit."""
-    wanted: dict[Node, Recorded] = {}
-    options: dict[Node, list[Recorded]] = {}
+    wanted: dict[PipelineBranch, Recorded] = {}
+    options: dict[PipelineBranch, list[Recorded]] = {}
     for pin in target.commits:
         timeline = schedule.timelines[pin.repo_id]
         commit = timeline.repo.state.commits[bytes.fromhex(pin.commit)]
@@ -83,7 +85,7 @@ def _has_been_at(timeline: Timeline, branch: str, commit: Recorded) -> bool:
     return any(moved is commit for _, moved in timeline.repo.state.moves.get(branch, [])[::-1])
 
 
-def _refuse_if_merged(timeline: Timeline, nodes: Iterable[Node], commit: Recorded) -> None:
+def _refuse_if_merged(timeline: Timeline, nodes: Iterable[PipelineBranch], commit: Recorded) -> None:
     for node in nodes:
         ref = timeline.repo.state.refs.get(node.branch)
         if ref is not None and graph.reaches([ref.head], commit):
@@ -97,9 +99,11 @@ def _spelled(timeline: Timeline, commit: Recorded) -> str:
     return f"{timeline.repo.name}/@{commit.hex[:8]}"
 
 
-def _jobs_on(schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded]) -> list[Job]:
+def _jobs_on(
+    schedule: Schedule, pipeline: Timeline, given: dict[PipelineBranch, Recorded]
+) -> list[PipelineJob]:
     found = []
-    seen: set[Node] = set()
+    seen: set[PipelineBranch] = set()
     for _, job in schedule.newest_first(pipeline):
         cut = dict(job.basis)
         fitting = {node for node in given if node in cut and schedule.commit_at(node, cut) is given[node]}
@@ -129,7 +133,7 @@ def _jobs_on(schedule: Schedule, pipeline: Timeline, given: dict[Node, Recorded]
     )
 
 
-def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
+def _agreeing(candidates: dict[Timeline, list[PipelineJob]]) -> list[PipelineJob]:
     """Step back from each pipeline's last job until no two see different states of one branch."""
     while True:
         for pipeline, jobs in candidates.items():
@@ -139,7 +143,7 @@ def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
                     hint="flush a newer commit",
                 )
         chosen = [jobs[-1] for jobs in candidates.values()]
-        earliest: dict[Node, int] = {}
+        earliest: dict[PipelineBranch, int] = {}
         for node, sequence in (pair for job in chosen for pair in job.basis):
             earliest[node] = min(sequence, earliest.get(node, sequence))
         ahead = [job for job in chosen if any(sequence > earliest[node] for node, sequence in job.basis)]
@@ -149,10 +153,10 @@ def _agreeing(candidates: dict[Timeline, list[Job]]) -> list[Job]:
             candidates[job.pipeline].pop()
 
 
-def pending_for(schedule: Schedule, jobs: Sequence[Job]) -> set[Job]:
+def pending_for(schedule: Schedule, jobs: Sequence[PipelineJob]) -> set[PipelineJob]:
     """Every job that must end before these can: those upstream, and those queued before any of them."""
-    needed: set[Job] = set()
-    queues: dict[Timeline, list[Job]] = {}
+    needed: set[PipelineJob] = set()
+    queues: dict[Timeline, list[PipelineJob]] = {}
     waiting = list(jobs)
     while waiting:
         job = waiting.pop()

@@ -18,7 +18,7 @@ _WORKERS = "workers/"
 _WORKER_ID = re.compile(r"[0-9a-f]{32}")
 
 
-class _Lease(msgspec.Struct, frozen=True):
+class _Heartbeat(msgspec.Struct, frozen=True):
     expires_ns: int
     machine: str = ""
     """With `pid` and `born`, it lets the same machine see at once that the worker has died."""
@@ -42,7 +42,7 @@ def _birth(pid: int) -> int:
 def renew(storage: Storage, worker: str, pid: int) -> None:
     born = _birth(pid)
     machine = f"{_machine()}{os.geteuid()}" if born else ""
-    lease = _Lease(time.time_ns() + int(LEASE_SECONDS * 1e9), machine, pid, born)
+    lease = _Heartbeat(time.time_ns() + int(LEASE_SECONDS * 1e9), machine, pid, born)
     storage.put(_WORKERS + worker, msgspec.json.encode(lease))
 
 
@@ -54,7 +54,7 @@ def is_alive(storage: Storage, worker: str) -> bool:
     if not _WORKER_ID.fullmatch(worker):
         return False
     try:
-        lease = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Lease)
+        lease = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Heartbeat)
     except (MissingKey, msgspec.DecodeError):
         return False
     is_gone = lease.machine == f"{_machine()}{os.geteuid()}" and _birth(lease.pid) != lease.born
@@ -77,7 +77,7 @@ def sweep(storage: Storage) -> None:
 
 
 def held_keys(repo: Repo) -> list[tuple[int, str]]:
-    """The turn and name of each claim, and of each bulletin."""
+    """The turn and name of each claim, and of each status."""
     names = (item.key.rpartition("/")[2] for item in repo.storage.list(f"{repo.prefix}claims/"))
     found = (re.fullmatch(r"([0-9]+)-([\w-]+)", name, re.ASCII) for name in names)
     return [(int(one[1]), one[2]) for one in found if one]
@@ -108,7 +108,7 @@ def claim(repo: Repo, turn: int, worker: str) -> bool:
     is_won = repo.storage.create(key_of(repo, turn, number + 1), worker.encode())
     for held, name in held_keys(repo) if is_won and number else ():
         if held == turn and not name.isdigit():
-            repo.storage.delete(key_of(repo, turn, name))  # A bulletin of the dead worker.
+            repo.storage.delete(key_of(repo, turn, name))  # A status of the dead worker.
     return is_won
 
 

@@ -1,15 +1,12 @@
 """What workers and daemons tell each other. None of it is stored, and none of it is file content."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 
-from lakefuse.client import Place, call
-from lakefuse.lineage.provenance.records import Input
 from lakefuse.objects.packs import Pack
 from lakefuse.pipelines.records import Basis, Failure, Match, RunRecord
-
-T = TypeVar("T")
+from lakefuse.provenance.records.model import Input
 
 WorkerId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
 
@@ -28,7 +25,7 @@ class Pin(_Message, frozen=True):
     branch: str = ""
 
 
-class Target(_Message, frozen=True):
+class FlushTarget(_Message, frozen=True):
     """The commits of a flush, and how long each journal was when it began."""
 
     commits: tuple[Pin, ...]
@@ -75,7 +72,7 @@ class Poll(_Message, frozen=True):
     pid: int
     renew: bool
     busy: tuple[Ticket, ...]
-    target: Target | None
+    target: FlushTarget | None
 
 
 class Orders(_Message, frozen=True):
@@ -151,7 +148,7 @@ class Uploaded(_Message, frozen=True):
     reused_packs: tuple[bytes, ...] = ()
 
 
-class Report(_Message, frozen=True):
+class JobReport(_Message, frozen=True):
     ticket: Ticket
     basis: Basis
     number: int
@@ -165,7 +162,3 @@ class Report(_Message, frozen=True):
 class Landed(_Message, frozen=True):
     summary: str | None
     """None if the job was no longer wanted."""
-
-
-def ask(mount: Place, operation: str, message: object, answer: type[T]) -> T:
-    return msgspec.convert(call(mount, operation, msgspec.to_builtins(message)), answer)

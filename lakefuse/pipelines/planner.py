@@ -72,7 +72,7 @@ def listed_repos(store: Store) -> list[str]:
         for event in entry.events
         if isinstance(event, Noted) and event.topic == records.TOPIC
     )
-    return [note.repo for note in notes if isinstance(note, records.Listed)]
+    return [note.repo for note in notes if isinstance(note, records.ListedPipeline)]
 
 
 @lru_cache(maxsize=1)

@@ -22,20 +22,20 @@ JOB_ACTION = "pipeline"
 APPLY_ACTION = "apply"
 
 
-class Node(NamedTuple):
+class PipelineBranch(NamedTuple):
     """A branch that pipelines read or write."""
 
     repo: str
     branch: str
 
 
-Basis = tuple[tuple[Node, int], ...]
+Basis = tuple[tuple[PipelineBranch, int], ...]
 """For a pipeline and all that is upstream of it, in order: the journal entry that gave it its state."""
 
 
-class Source(msgspec.Struct, frozen=True):
+class PipelineInput(msgspec.Struct, frozen=True):
     name: str
-    node: Node
+    node: PipelineBranch
     glob: str
 
 
@@ -47,7 +47,7 @@ class Defined(_Note, frozen=True, tag="defined"):
     """A version of the pipeline."""
 
     command: str
-    inputs: tuple[Source, ...]
+    inputs: tuple[PipelineInput, ...]
     code: bytes
     """A commit on the branch `code`."""
     start: Basis
@@ -88,13 +88,13 @@ class Deleted(_Note, frozen=True, tag="deleted"):
     pass
 
 
-class Listed(_Note, frozen=True, tag="listed"):
+class ListedPipeline(_Note, frozen=True, tag="listed"):
     """In the lake's own journal, so that a worker need not open every repo to find the pipelines."""
 
     repo: str
 
 
-Note = Defined | Limited | Finished | Retried | Deleted | Listed
+Note = Defined | Limited | Finished | Retried | Deleted | ListedPipeline
 
 
 class Match(msgspec.Struct, frozen=True, array_like=True):

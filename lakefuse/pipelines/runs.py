@@ -17,14 +17,14 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, Tree, hasher
 from lakefuse.pipelines.messages import RunOrder
 from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
-from lakefuse.pipelines.schedule import Job
+from lakefuse.pipelines.schedule import PipelineJob
 
 MAX_RUNS = 100_000
 
 _run_key = hasher("pipeline run")
 
 
-class CannotRun(InvalidValue):
+class JobCannotRun(InvalidValue):
     """A job fails, and no command is at fault."""
 
     code = "cannot_run"
@@ -39,17 +39,17 @@ def _matches(reader: Reader, glob: Glob, entry: Entry, path: bytes = b"") -> Ite
             yield from _matches(reader, glob, child, join_path(path, child.name))
 
 
-def orders_of(store: Store, job: Job) -> list[RunOrder]:
+def orders_of(store: Store, job: PipelineJob) -> list[RunOrder]:
     """One for each combination of the inputs' matches. Its key covers all that the run is given."""
     choices = []
     for source in job.version.inputs:
         repo = store.repo_by_id(source.node.repo)
         if repo.deleted:
-            raise CannotRun(f"its input {source.name} is the repo {repo.name}, which has been deleted")
+            raise JobCannotRun(f"its input {source.name} is the repo {repo.name}, which has been deleted")
         found = _matches(repo.objects, Glob(source.glob), job.inputs[source.name].root)
         choices.append([(Match(source.name, path), repo.id, entry.identity) for path, entry in found])
     if (count := math.prod(map(len, choices))) > MAX_RUNS:
-        raise CannotRun(f"its globs make {count:,} runs, and the limit is {MAX_RUNS:,}; match directories")
+        raise JobCannotRun(f"its globs make {count:,} runs, and the limit is {MAX_RUNS:,}; match directories")
     code = job.pipeline.repo.state.commits[job.version.code].root.fingerprint
     shared = _run_key(msgspec.msgpack.encode((job.version.command, code)))
     return [
@@ -58,14 +58,14 @@ def orders_of(store: Store, job: Job) -> list[RunOrder]:
     ]
 
 
-def last_runs(job: Job) -> dict[bytes, RunRecord]:
+def last_runs(job: PipelineJob) -> dict[bytes, RunRecord]:
     """Those of the last job that succeeded. Their outputs are in the head, so collection has kept them."""
     done = (ending.note for ending in reversed(job.pipeline.endings) if ending.note.commit)
     last = next(done, None)
     return {run.key: run for run in read_runs(job.pipeline.repo, last)} if last else {}
 
 
-def orders_to_run(store: Store, job: Job) -> list[RunOrder]:
+def orders_to_run(store: Store, job: PipelineJob) -> list[RunOrder]:
     @cache
     def root_of(repo_id: str, ref: str) -> Entry | None:
         repo = store.repo_by_id(repo_id)

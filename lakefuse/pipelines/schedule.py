@@ -13,10 +13,10 @@ from enum import StrEnum
 from lakefuse.errors import NotFound
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
-from lakefuse.pipelines.records import Basis, Defined, Node
+from lakefuse.pipelines.records import Basis, Defined, PipelineBranch
 from lakefuse.pipelines.timeline import Ending, Stop, Timeline
 
-Cut = Mapping[Node, int]
+Cut = Mapping[PipelineBranch, int]
 
 
 class State(StrEnum):
@@ -30,7 +30,7 @@ class State(StrEnum):
 
 
 @dataclass(eq=False)
-class Job:
+class PipelineJob:
     pipeline: Timeline
     basis: Basis
     version: Defined
@@ -38,7 +38,7 @@ class Job:
     ending: Ending | None
     inputs: dict[str, Recorded] = field(default_factory=dict)
     """Those that exist so far, by name."""
-    upstream: list["Job"] = field(default_factory=list)
+    upstream: list["PipelineJob"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -53,7 +53,7 @@ class Job:
         made = self.ending.note.commit if self.ending else None
         return self.pipeline.repo.state.commits[made] if made else None
 
-    def causes(self) -> list["Job"]:
+    def causes(self) -> list["PipelineJob"]:
         """The failed jobs that this one is, or was skipped for."""
         if self.state is State.FAILED:
             return [self]
@@ -69,8 +69,8 @@ class Schedule:
         self.timelines = timelines
         live = (timelines[one] for one in listed if timelines[one].versions)
         self.pipelines = {one.repo.name: one for one in sorted(live, key=lambda one: one.repo.name)}
-        self._gaps: dict[tuple[Node, int], dict[Basis, None] | None] = {}
-        self._found: dict[tuple[Node, Basis], Job | None] = {}
+        self._gaps: dict[tuple[PipelineBranch, int], dict[Basis, None] | None] = {}
+        self._found: dict[tuple[PipelineBranch, Basis], PipelineJob | None] = {}
         self._lock = threading.RLock()
 
     def pipeline(self, name: str) -> Timeline:
@@ -78,12 +78,12 @@ class Schedule:
             raise NotFound(f"there is no pipeline {name!r}", hint="see `lakefuse pipeline list`")
         return self.pipelines[name]
 
-    def stop(self, node: Node, sequence: int) -> Stop:
+    def stop(self, node: PipelineBranch, sequence: int) -> Stop:
         return self.timelines[node.repo].stop_at(node.branch, sequence)
 
-    def project(self, nodes: Iterable[Node], cut: Cut) -> Basis:
+    def project(self, nodes: Iterable[PipelineBranch], cut: Cut) -> Basis:
         """The part of a cut that these nodes depend on, themselves included."""
-        reached: dict[Node, int] = {}
+        reached: dict[PipelineBranch, int] = {}
         waiting = list(nodes)
         while waiting:
             node = waiting.pop()
@@ -95,12 +95,12 @@ class Schedule:
 
     def heads(self) -> Cut:
         return {
-            Node(repo, branch): stops[-1].sequence
+            PipelineBranch(repo, branch): stops[-1].sequence
             for repo, timeline in self.timelines.items()
             for branch, stops in timeline.stops.items()
         }
 
-    def newest_first(self, pipeline: Timeline) -> Iterator[tuple[int, Job]]:
+    def newest_first(self, pipeline: Timeline) -> Iterator[tuple[int, PipelineJob]]:
         """A pipeline's jobs with their numbers. Only as much of its past is worked out as is read."""
         for index in range(len(pipeline.endings), -1, -1):
             yield from reversed(self._unended(pipeline, index))
@@ -111,21 +111,21 @@ class Schedule:
                 if job is not None:
                     yield note.number, job
 
-    def pending(self, pipeline: Timeline) -> list[tuple[int, Job]]:
+    def pending(self, pipeline: Timeline) -> list[tuple[int, PipelineJob]]:
         """Oldest first, with their numbers."""
         return [one for one in self._unended(pipeline, len(pipeline.endings)) if one[1].is_pending]
 
-    def next_job(self, pipeline: Timeline) -> tuple[int, Job] | None:
+    def next_job(self, pipeline: Timeline) -> tuple[int, PipelineJob] | None:
         """The job that may run now. A pipeline's jobs run one at a time, in order."""
         return next((one for one in self.pending(pipeline)[:1] if one[1].state is State.READY), None)
 
-    def claimed_job(self, pipeline: Timeline, basis: Basis) -> Job | None:
+    def claimed_job(self, pipeline: Timeline, basis: Basis) -> PipelineJob | None:
         """A job that was next when it began, even if a commit with an earlier time has turned up since."""
         with self._lock:
             job = self._new_job(pipeline.main, basis, None)
         return job if job is not None and job.state is State.READY else None
 
-    def commit_at(self, node: Node, cut: Cut) -> Recorded | None:
+    def commit_at(self, node: PipelineBranch, cut: Cut) -> Recorded | None:
         """None where a job has yet to make it, or never will."""
         if commit := self.stop(node, cut[node]).commit:
             return commit
@@ -133,13 +133,13 @@ class Schedule:
             job = self._job(node, self.project([node], cut))
         return job.commit if job else None
 
-    def _unended(self, pipeline: Timeline, index: int) -> list[tuple[int, Job]]:
+    def _unended(self, pipeline: Timeline, index: int) -> list[tuple[int, PipelineJob]]:
         with self._lock:
             found = [self._job(pipeline.main, basis) for basis in self._gap(pipeline.main, index) or ()]
         first = pipeline.endings[index - 1].note.number + 1 if index else 1
         return list(enumerate(filter(None, found), first))
 
-    def _gap(self, node: Node, index: int) -> dict[Basis, None] | None:
+    def _gap(self, node: PipelineBranch, index: int) -> dict[Basis, None] | None:
         """In order, the bases before this ending that were skipped, or those to come after the last."""
         if (node, index) not in self._gaps:
             # Over time, each of two pipelines can have read the other. Then one goes unguided.
@@ -158,7 +158,7 @@ class Schedule:
             self._gaps[node, index] = dict.fromkeys(one for one in path if one not in timeline.ended)
         return self._gaps[node, index]
 
-    def _is_planned(self, node: Node, basis: Basis) -> bool:
+    def _is_planned(self, node: PipelineBranch, basis: Basis) -> bool:
         timeline, cut = self.timelines[node.repo], dict(basis)
         if basis in timeline.ended:
             return True
@@ -168,7 +168,7 @@ class Schedule:
         gap = self._gap(node, index)
         return gap is None or basis in gap
 
-    def _path(self, node: Node, start: Basis, end: Basis | None) -> Iterator[Basis]:
+    def _path(self, node: PipelineBranch, start: Basis, end: Basis | None) -> Iterator[Basis]:
         basis: Basis | None = start
         while basis is not None and basis != end:
             yield basis
@@ -177,7 +177,7 @@ class Schedule:
             fitting = (step for step in steps if len(steps) == 1 or self._fits_upstream(node, step))
             basis = next(fitting, steps[0] if steps else None)
 
-    def _steps(self, node: Node, cut: Cut, limit: Cut) -> Iterator[Basis]:
+    def _steps(self, node: PipelineBranch, cut: Cut, limit: Cut) -> Iterator[Basis]:
         """The bases that can come next, the earliest recorded first."""
         moves = []
         for moving, sequence in cut.items():
@@ -189,16 +189,16 @@ class Schedule:
         for _, moving, stop in sorted(moves, key=lambda move: move[:2]):
             yield self._moved(node, cut, moving, stop)
 
-    def _moved(self, node: Node, cut: Cut, moving: Node, stop: Stop) -> Basis:
+    def _moved(self, node: PipelineBranch, cut: Cut, moving: PipelineBranch, stop: Stop) -> Basis:
         start = dict(stop.version.start) if stop.version else {}
         return self.project([node], {**start, **cut, moving: stop.sequence})
 
-    def _fits_upstream(self, node: Node, basis: Basis) -> bool:
+    def _fits_upstream(self, node: PipelineBranch, basis: Basis) -> bool:
         cut = dict(basis)
         above = (one for one in cut if one != node and self.stop(one, cut[one]).version)
         return all(self._is_planned(one, self.project([one], cut)) for one in above)
 
-    def _job(self, node: Node, basis: Basis) -> Job | None:
+    def _job(self, node: PipelineBranch, basis: Basis) -> PipelineJob | None:
         """None if the pipelines upstream have no consistent outputs for this basis, and never will."""
         if (node, basis) not in self._found:
             self._found[node, basis] = None  # Two machines can apply the halves of a cycle at once.
@@ -207,12 +207,12 @@ class Schedule:
                 self._found[node, basis] = self._new_job(node, basis, ending)
         return self._found[node, basis]
 
-    def _new_job(self, node: Node, basis: Basis, ending: Ending | None) -> Job | None:
+    def _new_job(self, node: PipelineBranch, basis: Basis, ending: Ending | None) -> PipelineJob | None:
         timeline, cut = self.timelines[node.repo], dict(basis)
         version = self.stop(node, cut[node]).version
         if version is None:
             return None
-        job = Job(timeline, basis, version, State.READY, ending)
+        job = PipelineJob(timeline, basis, version, State.READY, ending)
         for source in version.inputs:
             commit = self.stop(source.node, cut[source.node]).commit
             if commit is None:

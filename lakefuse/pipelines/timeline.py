@@ -9,7 +9,7 @@ from lakefuse.history import events, graph
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.pipelines import records
-from lakefuse.pipelines.records import Basis, Defined, Finished, Limited, Node
+from lakefuse.pipelines.records import Basis, Defined, Finished, Limited, PipelineBranch
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +33,7 @@ class Timeline:
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
-        self.main = Node(repo.id, "main")
+        self.main = PipelineBranch(repo.id, "main")
         self.length = 0
         self.stops: dict[str, list[Stop]] = {}
         self.versions: list[Stop] = []

@@ -12,9 +12,6 @@ from lakefuse.errors import StoreError
 from lakefuse.history.diff import walk
 from lakefuse.history.events import Access
 from lakefuse.lake.lake import Lake
-from lakefuse.lineage.provenance import declared
-from lakefuse.lineage.provenance.records import Gap, Input, Run
-from lakefuse.lineage.provenance.redaction import redact
 from lakefuse.names import CONTROL_DIRECTORY, is_within, join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes, write_content
@@ -22,7 +19,10 @@ from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xat
 from lakefuse.pipelines import failed_reads
 from lakefuse.pipelines.messages import Ran, Recipe, Upload, Uploaded
 from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
-from lakefuse.pipelines.runs import CannotRun
+from lakefuse.pipelines.runs import JobCannotRun
+from lakefuse.provenance.recording.redaction import redact
+from lakefuse.provenance.records import declared
+from lakefuse.provenance.records.model import Gap, Input, Run
 
 LOG_BYTES = 256 << 10
 
@@ -72,7 +72,7 @@ def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran,
     output = _Output(writer, ran.directory, declared.write_run(writer.put_meta, run, inputs, gaps), owner)
     try:
         return replace(record, output=output.tree(), others=tuple(others))
-    except CannotRun as error:
+    except JobCannotRun as error:
         return replace(record, failure=Failure(error.message))
 
 
@@ -130,14 +130,14 @@ class _Output:
         location = os.path.join(self._directory, b"out", path).rstrip(b"/")
         try:
             if not stat.S_ISDIR(os.lstat(location).st_mode):
-                raise CannotRun("it replaced $LAKEFUSE_OUT by something that is not a directory")
+                raise JobCannotRun("it replaced $LAKEFUSE_OUT by something that is not a directory")
             entries = {name: self._entry(join_path(path, name)) for name in os.listdir(location)}
         except (PermissionError, FileNotFoundError) as error:
-            raise CannotRun(f"its output cannot be read: {error}") from None
+            raise JobCannotRun(f"its output cannot be read: {error}") from None
         except (OSError, RecursionError) as error:
             if isinstance(error, OSError) and error.errno != errno.ENAMETOOLONG:
                 raise
-            raise CannotRun("its output has a path that is too long or too deep") from None
+            raise JobCannotRun("its output has a path that is too long or too deep") from None
         return trees.update(self._writer, EMPTY_TREE, entries)
 
     def _entry(self, path: bytes) -> Entry:
@@ -145,15 +145,15 @@ class _Output:
         status = os.lstat(location)
         data: Content | Tree | bytes
         if path == CONTROL_DIRECTORY:
-            raise CannotRun(f"it wrote {show_path(path)}, which is the name of a ref's control directory")
+            raise JobCannotRun(f"it wrote {show_path(path)}, which is the name of a ref's control directory")
         if stat.S_ISDIR(status.st_mode):
             data = self.tree(path)
         elif stat.S_ISREG(status.st_mode):
             data = self._content(location, status.st_size)
         elif not stat.S_ISLNK(status.st_mode):
-            raise CannotRun(f"its output {show_path(path)} is not a file, a directory or a symlink")
+            raise JobCannotRun(f"its output {show_path(path)} is not a file, a directory or a symlink")
         elif self._dangles(location, data := os.readlink(location)):
-            raise CannotRun(f"its output {show_path(path)} links into the run's own directory; copy it")
+            raise JobCannotRun(f"its output {show_path(path)} links into the run's own directory; copy it")
         return Entry(
             os.path.basename(path), status.st_mode, data, min(status.st_mtime_ns, 2**63 - 1),
             self._owner.uid, self._owner.gid, () if isinstance(data, bytes) else _xattrs(location),

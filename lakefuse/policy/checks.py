@@ -19,10 +19,10 @@ from lakefuse.errors import CheckRefused
 from lakefuse.globs import Glob
 from lakefuse.names import path_to_json
 from lakefuse.policy import table_checks
-from lakefuse.policy.hooks import CannotRun, Outcome, post, run_command, run_process
+from lakefuse.policy.hooks import CheckCannotRun, HookOutcome, post, run_command, run_process
 from lakefuse.policy.settings import Check, Settings
 
-Change = tuple[bytes, str]
+ChangedPath = tuple[bytes, str]
 _PAYLOAD_VERSION = 1
 
 
@@ -35,7 +35,7 @@ class Proposal:
     caller: Caller
     message: str
     metadata: dict[str, str]
-    changes: Callable[[], Iterable[Change]]
+    changes: Callable[[], Iterable[ChangedPath]]
     """Each path with "added", "modified" or "removed"."""
     before: Callable[[], AbstractContextManager[Path]]
     """The branch's head, as a read-only directory."""
@@ -66,7 +66,7 @@ class _Review:
         self._views = views
 
     @cached_property
-    def _changes(self) -> list[Change]:
+    def _changes(self) -> list[ChangedPath]:
         return list(self._proposal.changes())
 
     @cached_property
@@ -92,11 +92,11 @@ class _Review:
                 self._check_command(check, check.command)
             if check.url:
                 self._check_url(check, check.url)
-        except CannotRun as error:
+        except CheckCannotRun as error:
             raise self._refusal(check, f"it could not run: {error.message}", error.hint) from error
         return True
 
-    def _changes_for(self, check: Check) -> list[Change]:
+    def _changes_for(self, check: Check) -> list[ChangedPath]:
         globs = check.paths
         if globs is None:
             return self._changes
@@ -108,10 +108,10 @@ class _Review:
             flags = " ".join(f"--meta {key}=VALUE" for key in missing)
             raise self._refusal(check, f"its metadata lacks {', '.join(missing)}", f"add {flags}")
 
-    def _targets(self, check: Check) -> list[table_checks.Target]:
+    def _targets(self, check: Check) -> list[table_checks.CheckedTable]:
         from lakefuse.tables import is_piece_name
 
-        targets: dict[bytes, table_checks.Target] = {}
+        targets: dict[bytes, table_checks.CheckedTable] = {}
         changes = self._changes_for(check)
         # Spark gives its files new names on every run, so a new one answers for one that went beside it.
         gone = {
@@ -126,12 +126,12 @@ class _Review:
             if table not in targets:
                 is_new_piece = table == path and change == "added" and is_piece_name(os.fsdecode(path))
                 earlier = gone.get(os.path.dirname(path), table) if is_new_piece else table
-                targets[table] = table_checks.Target(table, earlier, [])
+                targets[table] = table_checks.CheckedTable(table, earlier, [])
             if table != path:
                 targets[table].changed_inside.append(path)
         return list(targets.values())
 
-    def _may_read(self, target: table_checks.Target) -> bool:
+    def _may_read(self, target: table_checks.CheckedTable) -> bool:
         may_read = self._access.may_read_below if target.changed_inside else self._access.may_read
         return self._is_owner or all(may_read(self._caller, path) for path in (target.path, target.earlier))
 
@@ -149,7 +149,7 @@ class _Review:
             not_null=check.not_null,
             reader=None
             if self._is_owner
-            else table_checks.Reader(self._caller.uid, self._caller.gid, sorted(self._caller.groups)),
+            else table_checks.CheckUser(self._caller.uid, self._caller.gid, sorted(self._caller.groups)),
         )
         # The child starts as the daemon because the caller may be unable to read this installation.
         outcome = run_process(
@@ -161,7 +161,7 @@ class _Review:
         if outcome.status == table_checks.REFUSED:
             raise self._refusal(check, outcome.output, "correct the data, then try again")
         if outcome.status:
-            raise CannotRun(outcome.output.rpartition("\n")[2] or _ending(outcome))
+            raise CheckCannotRun(outcome.output.rpartition("\n")[2] or _ending(outcome))
 
     def _check_command(self, check: Check, command: str) -> None:
         if not self._may_read_changes(check):
@@ -231,11 +231,13 @@ def _table_of(path: bytes, globs: tuple[Glob, ...] | None) -> bytes | None:
     return None
 
 
-def _hidden_from_caller() -> CannotRun:
-    return CannotRun("it reads data that an access rule hides from you", hint="ask someone who may read it")
+def _hidden_from_caller() -> CheckCannotRun:
+    return CheckCannotRun(
+        "it reads data that an access rule hides from you", hint="ask someone who may read it"
+    )
 
 
-def _ending(outcome: Outcome) -> str:
+def _ending(outcome: HookOutcome) -> str:
     if outcome.status < 0:
         return f"was ended by signal {-outcome.status}"
     return f"exited with status {outcome.status}"

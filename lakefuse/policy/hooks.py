@@ -20,22 +20,22 @@ _OUTPUT_BYTES = 4096
 _POLL_SECONDS = 0.01
 
 
-class CannotRun(CheckRefused):
+class CheckCannotRun(CheckRefused):
     """A check gave no verdict, which refuses the action as a failure would."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class HookOutcome:
     status: int
     output: str
 
 
 def run_command(
     command: str, directory: Path, caller: Caller, variables: Mapping[str, str], stdin: bytes, timeout: float
-) -> Outcome:
+) -> HookOutcome:
     """Run by `sh` in `directory`, as the caller, without the daemon's environment and the keys in it."""
     if os.geteuid() not in (0, caller.uid):
-        raise CannotRun(
+        raise CheckCannotRun(
             f"this mount cannot start a command as {caller.login}",
             hint="use a mount of your own, or one that root started",
         )
@@ -58,7 +58,7 @@ def run_process(
     stdin: bytes,
     timeout: float,
     user: Caller | None = None,
-) -> Outcome:
+) -> HookOutcome:
     """The exit status and the end of the output. The child's whole process group ends with it."""
     try:
         with open(os.memfd_create("lakefuse-check"), "w+b") as source:
@@ -77,7 +77,7 @@ def run_process(
                 extra_groups=sorted(user.groups) if user else None,
             )
     except OSError as error:
-        raise CannotRun(f"its process did not start: {error.strerror}") from error
+        raise CheckCannotRun(f"its process did not start: {error.strerror}") from error
     assert process.stdout is not None
     try:
         output = _await_exit(process, process.stdout.fileno(), timeout)
@@ -89,7 +89,7 @@ def run_process(
         if process.poll() is None:
             # It may be waiting, beyond the reach of signals, for a lock that this action's caller holds.
             threading.Thread(target=process.wait, name="check-reaper", daemon=True).start()
-    return Outcome(process.returncode, _printable(output))
+    return HookOutcome(process.returncode, _printable(output))
 
 
 def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> bytes:
@@ -110,9 +110,9 @@ def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> 
     raise _timed_out(timeout)
 
 
-def post(url: str, payload: bytes, timeout: float) -> Outcome:
+def post(url: str, payload: bytes, timeout: float) -> HookOutcome:
     """The HTTP status and the start of the answer. A redirect is an answer, and is not followed."""
-    answer: Future[Outcome] = Future()
+    answer: Future[HookOutcome] = Future()
 
     def ask() -> None:
         try:
@@ -129,10 +129,10 @@ def post(url: str, payload: bytes, timeout: float) -> Outcome:
     except Exception as error:
         # The path and the query are left out, since they often hold a token.
         cause = getattr(error, "reason", error)
-        raise CannotRun(f"{urlsplit(url).netloc} gave no answer: {cause}") from error
+        raise CheckCannotRun(f"{urlsplit(url).netloc} gave no answer: {cause}") from error
 
 
-def _post(url: str, payload: bytes, timeout: float) -> Outcome:
+def _post(url: str, payload: bytes, timeout: float) -> HookOutcome:
     from urllib import request
 
     opener = request.OpenerDirector()
@@ -140,11 +140,11 @@ def _post(url: str, payload: bytes, timeout: float) -> Outcome:
         opener.add_handler(handler)
     headers = {"Content-Type": "application/json", "User-Agent": "lakefuse"}
     with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
-        return Outcome(response.status, _printable(response.read(_OUTPUT_BYTES)))
+        return HookOutcome(response.status, _printable(response.read(_OUTPUT_BYTES)))
 
 
-def _timed_out(timeout: float) -> CannotRun:
-    return CannotRun(f"it timed out after {timeout:g}s", hint="an admin can raise the check's timeout")
+def _timed_out(timeout: float) -> CheckCannotRun:
+    return CheckCannotRun(f"it timed out after {timeout:g}s", hint="an admin can raise the check's timeout")
 
 
 def _printable(output: bytes) -> str:

@@ -21,7 +21,7 @@ from lakefuse.errors import AccessDenied, InvalidValue, LakeError
 from lakefuse.policy.access import mode_admits
 
 if TYPE_CHECKING:
-    from lakefuse.tables import Findings, Part, Table
+    from lakefuse.tables import Findings, Table, TablePart
 
 REFUSED = 3
 _COULD_NOT_RUN = 4
@@ -31,7 +31,7 @@ _VALUE_WIDTH = 40
 _PROBLEM_WIDTH = 700
 
 
-class Reader(msgspec.Struct, frozen=True):
+class CheckUser(msgspec.Struct, frozen=True):
     """The caller, where that is not the daemon's own user."""
 
     uid: int
@@ -39,7 +39,7 @@ class Reader(msgspec.Struct, frozen=True):
     groups: list[int]
 
 
-class Target(msgspec.Struct, frozen=True):
+class CheckedTable(msgspec.Struct, frozen=True):
     path: bytes
     earlier: bytes
     """The path whose schema it must keep."""
@@ -54,10 +54,10 @@ class Request(msgspec.Struct, frozen=True):
     before: bytes | None
     """The tree whose schemas must be kept, if any must."""
     after: bytes
-    targets: list[Target]
+    targets: list[CheckedTable]
     unique: tuple[str, ...]
     not_null: tuple[str, ...]
-    reader: Reader | None
+    reader: CheckUser | None
 
 
 def holds_rows(path: str) -> bool:
@@ -87,7 +87,7 @@ def _say(line: str) -> None:
     sys.stdout.buffer.write(line.encode("utf-8", "backslashreplace")[:_PROBLEM_WIDTH] + b"\n")
 
 
-def _become(reader: Reader) -> None:
+def _become(reader: CheckUser) -> None:
     """Load first whatever would be loaded on demand: the reader may have no access to this Python."""
     from lakefuse import tables
 
@@ -112,7 +112,7 @@ def _problems(request: Request) -> Iterator[str]:
                 yield error.message
 
 
-def _tables(request: Request, target: Target) -> Iterator[tuple[Target, "Table"]]:
+def _tables(request: Request, target: CheckedTable) -> Iterator[tuple[CheckedTable, "Table"]]:
     """A directory is one table with its partitions. Any other subdirectory may hold tables of its own."""
     table = _table(request, request.after, target.path, bool(target.changed_inside))
     if table is not None:
@@ -120,7 +120,7 @@ def _tables(request: Request, target: Target) -> Iterator[tuple[Target, "Table"]
     for path in target.changed_inside:
         is_apart = holds_rows(os.fsdecode(path)) and not _is_in_table(target.inside(path))
         if is_apart and (file := _table(request, request.after, path, False)):
-            yield Target(path, path, []), file
+            yield CheckedTable(path, path, []), file
 
 
 def _is_in_table(name: str) -> bool:
@@ -160,7 +160,7 @@ def _table(request: Request, root: bytes, path: bytes, may_be_directory: bool) -
     return table
 
 
-def _mode_admits(reader: Reader, root: Path, path: Path) -> bool:
+def _mode_admits(reader: CheckUser, root: Path, path: Path) -> bool:
     """For a daemon that is not root, and so cannot take the reader's identity."""
     needs = [(path, os.R_OK), *((directory, os.X_OK) for directory in path.parents)]
     return all(
@@ -168,7 +168,7 @@ def _mode_admits(reader: Reader, root: Path, path: Path) -> bool:
     )
 
 
-def _schema_problems(target: Target, earlier: "Table", table: "Table") -> Iterator[str]:
+def _schema_problems(target: CheckedTable, earlier: "Table", table: "Table") -> Iterator[str]:
     from lakefuse import tables
 
     shape = tables.shape(table)
@@ -184,12 +184,12 @@ def _schema_problems(target: Target, earlier: "Table", table: "Table") -> Iterat
         yield from _dropped_from_one_file(target, earlier, table)
 
 
-def _dropped_from_one_file(target: Target, earlier: "Table", table: "Table") -> Iterator[str]:
+def _dropped_from_one_file(target: CheckedTable, earlier: "Table", table: "Table") -> Iterator[str]:
     """The table as a whole keeps a column for as long as any of its files has it."""
     from lakefuse import tables
 
     @cache
-    def header(part: "Part") -> tuple[str, ...]:
+    def header(part: "TablePart") -> tuple[str, ...]:
         if "json" in PurePath(part.name.lower().removesuffix(".gz")).suffix:
             return ()  # It has none, and may leave out a name wherever the value is null.
         try:
@@ -208,7 +208,7 @@ def _dropped_from_one_file(target: Target, earlier: "Table", table: "Table") -> 
                     yield f"{table.label(part)}: column {name!r} was dropped"
 
 
-def _table_problems(request: Request, target: Target, table: "Table") -> Iterator[str]:
+def _table_problems(request: Request, target: CheckedTable, table: "Table") -> Iterator[str]:
     from lakefuse import tables
 
     if request.before is not None:

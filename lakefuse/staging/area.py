@@ -9,16 +9,16 @@ import lmdb
 
 from lakefuse.errors import NoSpace
 from lakefuse.staging import records
-from lakefuse.staging.database import Batch, Database, sync_path
+from lakefuse.staging.database import Database, KeyUpdates, sync_path
 from lakefuse.staging.layers import Files, Layer
 from lakefuse.staging.recovery import damaged, recover
-from lakefuse.staging.workspace import Shared, Workspace
+from lakefuse.staging.workspace import StagingContext, Workspace
 
 
 class StagingArea:
     def __init__(self, directory: Path) -> None:
         try:
-            self.shared = Shared(Database(directory), Files(directory / "files"))
+            self.shared = StagingContext(Database(directory), Files(directory / "files"))
             recovered = recover(self.shared)
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
             raise damaged(error) from error
@@ -51,7 +51,7 @@ class StagingArea:
                 files.unused.extend(unused)
                 raise
             self.shared.database.sync()
-            extents: Batch = {}
+            extents: KeyUpdates = {}
             for backing_id, starts in unused:
                 with suppress(FileNotFoundError):
                     os.unlink(files.path(backing_id))

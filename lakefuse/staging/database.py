@@ -18,7 +18,7 @@ import msgspec
 
 from lakefuse.errors import NoSpace
 
-Batch = dict[bytes, bytes | None]
+KeyUpdates = dict[bytes, bytes | None]
 """None deletes a key."""
 
 _FRAME = struct.Struct(">II")
@@ -27,7 +27,7 @@ _LOG_SIZE = 2 << 20
 _LEAST_RESERVE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Batch).decode
+_decode = msgspec.msgpack.Decoder(KeyUpdates).decode
 
 
 def sync_path(path: str | Path) -> None:
@@ -45,8 +45,8 @@ class Database:
         self._logs = [os.open(directory / f"redo-{turn}", os.O_RDWR | os.O_CREAT, 0o600) for turn in (0, 1)]
         self._lock = threading.Lock()
         self._folding_lock = threading.Lock()
-        self._pending: Batch = {}
-        self._folding: Batch = {}
+        self._pending: KeyUpdates = {}
+        self._folding: KeyUpdates = {}
         for log in self._logs:
             os.posix_fallocate(log, 0, _LOG_SIZE)
         self._position = 0
@@ -108,7 +108,7 @@ class Database:
                 at += _FRAME.size + length
         return at, False
 
-    def _store(self, batch: Batch, generation: int) -> None:
+    def _store(self, batch: KeyUpdates, generation: int) -> None:
         try:
             with self._env.begin(write=True) as txn:
                 for key, value in batch.items():
@@ -143,7 +143,7 @@ class Database:
                 raise NoSpace("the disk that holds the state directory is full") from None
             raise
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: KeyUpdates) -> None:
         payload = _encode(batch)
         with self._lock:
             self._append(payload)
@@ -202,7 +202,7 @@ class Database:
         with self._lock:
             recent = self._folding | self._pending
             txn = self._env.begin()
-        found: Batch = {}
+        found: KeyUpdates = {}
         with txn:
             cursor = txn.cursor()
             if cursor.set_range(prefix):

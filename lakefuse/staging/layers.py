@@ -75,7 +75,7 @@ class Layer:
         """A copy for another thread to read, while this one may still be written."""
         if self.sealed:
             return self
-        return _Glimpse(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
+        return _LayerView(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
 
     def write(self, offset: int, data: bytes) -> ExtentChanges:
         fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -164,7 +164,7 @@ class Layer:
             sync_path(self.backing.path)
 
 
-class _Glimpse(Layer):
+class _LayerView(Layer):
     """A layer that a writer may truncate meanwhile. Such a mix of old and new is never committed."""
 
     __slots__ = ()

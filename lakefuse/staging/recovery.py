@@ -10,10 +10,10 @@ import msgspec
 from lakefuse.errors import Corrupt
 from lakefuse.names import show_path
 from lakefuse.staging import records
-from lakefuse.staging.database import Batch
+from lakefuse.staging.database import KeyUpdates
 from lakefuse.staging.layers import Backing, Layer
 from lakefuse.staging.nodes import Directory, Node, node_for
-from lakefuse.staging.workspace import Shared, Workspace
+from lakefuse.staging.workspace import StagingContext, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def _number(data: bytes) -> int:
     return int.from_bytes(data, "big")
 
 
-def recover(shared: Shared) -> list[Workspace]:
+def recover(shared: StagingContext) -> list[Workspace]:
     try:
         return _Recovery(shared).run()
     except (msgspec.DecodeError, KeyError) as error:
@@ -40,7 +40,7 @@ def damaged(error: Exception) -> Corrupt:
 
 
 class _Recovery:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: StagingContext) -> None:
         self._shared = shared
         self._layers: dict[bytes, Layer] = {}
         self._extents: defaultdict[bytes, list[tuple[int, int]]] = defaultdict(list)
@@ -62,7 +62,7 @@ class _Recovery:
             (backing, [start for start, _ in held]) for backing, held in self._extents.items()
         )
         wanted = {workspace.key for workspace in workspaces if workspace.intended}
-        stale: Batch = {key: None for key, _ in database.scan(records.INTENT) if key[1:] not in wanted}
+        stale: KeyUpdates = {key: None for key, _ in database.scan(records.INTENT) if key[1:] not in wanted}
         if stale:
             database.write(stale)
         return workspaces

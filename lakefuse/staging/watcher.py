@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lakefuse.history.state import Recorded
 from lakefuse.objects.model import Writer
 from lakefuse.staging import records
-from lakefuse.staging.database import Batch, Database
+from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
@@ -69,7 +69,7 @@ class WatcherSpace:
     def get(self, key: bytes) -> bytes | None:
         return self._database.get(records.WATCHER + key)
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: KeyUpdates) -> None:
         self._database.write({records.WATCHER + key: value for key, value in batch.items()})
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -16,7 +16,7 @@ from lakefuse.names import split_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry
 from lakefuse.staging import records
-from lakefuse.staging.database import Batch, Database
+from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import ExtentChanges, Files, Layer
 from lakefuse.staging.nodes import Directory, Inodes, Node, Root, node_for
 from lakefuse.staging.records import number
@@ -33,7 +33,7 @@ class Kernel:
 
 
 @dataclass
-class Shared:
+class StagingContext:
     database: Database
     files: Files
     inodes: Inodes = field(default_factory=Inodes)
@@ -52,7 +52,7 @@ class Workspace:
     """Unset in a workspace read from the staging database, until its repo is opened."""
 
     def __init__(
-        self, shared: Shared, repo_id: str, name: str, base: bytes, root: Entry, root_id: int = 0
+        self, shared: StagingContext, repo_id: str, name: str, base: bytes, root: Entry, root_id: int = 0
     ) -> None:
         self.shared = shared
         self.key = os.urandom(8)
@@ -77,7 +77,7 @@ class Workspace:
         self.lock = threading.RLock()
         self.acting = threading.RLock()
         """Held through a whole action, so that `base` stays put."""
-        self._batch: Batch = {}
+        self._batch: KeyUpdates = {}
         self._unsaved: set[Node] = set()
         self.root = Root(self, None, root)
         if root_id:

@@ -11,7 +11,7 @@ from azure.storage.blob import ContainerClient
 
 from lakefuse.storage import remote
 from lakefuse.storage.base import Listed, MissingKey
-from lakefuse.storage.remote import BadCredentials, ConditionFailed, MissingBucket, Page, Transient
+from lakefuse.storage.remote import BadCredentials, ConditionFailed, ListingPage, MissingBucket, Transient
 
 _CREDENTIALS_HINT = (
     "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY, "
@@ -51,7 +51,7 @@ class AzureStorage(remote.RemoteStorage):
         timeout = remote.write_timeout(len(data))
         self._container.upload_blob(name, data, overwrite=not if_absent, read_timeout=timeout)
 
-    def _page(self, prefix: str, token: str | None) -> Page:
+    def _page(self, prefix: str, token: str | None) -> ListingPage:
         pages: Any = self._container.list_blobs(prefix or None, include=["metadata"]).by_page(token)
         entries = [
             Listed(key, blob.size, remote.nanoseconds(blob.last_modified), blob.etag.strip('"'))
@@ -59,7 +59,7 @@ class AzureStorage(remote.RemoteStorage):
             # An account with a hierarchical namespace lists its directories as empty blobs.
             if (key := blob.name.removeprefix(self._prefix)) and "hdi_isfolder" not in (blob.metadata or ())
         ]
-        return Page(entries, pages.continuation_token)
+        return ListingPage(entries, pages.continuation_token)
 
     def _remove(self, name: str) -> None:
         self._container.delete_blob(name, delete_snapshots="include")

@@ -13,7 +13,7 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from lakefuse.storage import remote
 from lakefuse.storage.base import Listed, MissingKey
-from lakefuse.storage.remote import BadCredentials, MissingBucket, Page, Transient
+from lakefuse.storage.remote import BadCredentials, ListingPage, MissingBucket, Transient
 
 _CREDENTIALS_HINT = "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
 _BROKEN_TRANSFER = (
@@ -71,7 +71,7 @@ class GoogleStorage(remote.RemoteStorage):
             timeout=(remote.SILENCE_SECONDS, remote.write_timeout(len(data))),
         )
 
-    def _page(self, prefix: str, token: str | None) -> Page:
+    def _page(self, prefix: str, token: str | None) -> ListingPage:
         fields = "items(name,size,updated,generation),nextPageToken"
         listing = self._objects.list_blobs(prefix=prefix, page_token=token, fields=fields, **self._once)
         entries = [
@@ -79,7 +79,7 @@ class GoogleStorage(remote.RemoteStorage):
             for blob in next(listing.pages)
             if (key := blob.name.removeprefix(self._prefix))
         ]
-        return Page(entries, listing.next_page_token)
+        return ListingPage(entries, listing.next_page_token)
 
     def _remove(self, name: str) -> None:
         self._objects.delete_blob(name, **self._once)

@@ -57,7 +57,7 @@ class PastEnd(Exception):
     """The range starts at or after the end of the object."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     entries: Sequence[Listed]
     next_token: str | None
 
@@ -88,7 +88,7 @@ class RemoteStorage(Storage):
     def _write(self, name: str, data: bytes, if_absent: bool) -> None: ...
 
     @abstractmethod
-    def _page(self, prefix: str, token: str | None) -> Page:
+    def _page(self, prefix: str, token: str | None) -> ListingPage:
         """One page of a listing, with the store's own prefix taken off the keys."""
 
     @abstractmethod
@@ -144,7 +144,7 @@ class RemoteStorage(Storage):
     def list(self, prefix: str = "") -> Iterator[Listed]:
         name = self._name(prefix)
 
-        def fetch(token: str | None) -> Page:
+        def fetch(token: str | None) -> ListingPage:
             self._count("list")
             return self._persist(prefix, lambda: self._page(name, token))
 

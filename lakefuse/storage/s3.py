@@ -18,7 +18,7 @@ from lakefuse.errors import NoSpace, StoreError
 from lakefuse.storage import remote
 from lakefuse.storage.base import Listed, MissingKey
 from lakefuse.storage.probe import UnsafeStore
-from lakefuse.storage.remote import BadCredentials, ConditionFailed, MissingBucket, Page, Transient
+from lakefuse.storage.remote import BadCredentials, ConditionFailed, ListingPage, MissingBucket, Transient
 
 _CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
@@ -88,7 +88,7 @@ class S3Storage(remote.RemoteStorage):
         if "ETag" not in reply:
             raise Transient("it did not confirm the write")
 
-    def _page(self, prefix: str, token: str | None) -> Page:
+    def _page(self, prefix: str, token: str | None) -> ListingPage:
         resume = {"ContinuationToken": token} if token else {}
         reply = self._client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, EncodingType="url", **resume)
         return parse_listing(reply["RawListing"], self._prefix)
@@ -136,7 +136,7 @@ class S3Storage(remote.RemoteStorage):
         return BadCredentials(f"found no credentials for {self.url}: {error}", hint=_CREDENTIALS_HINT)
 
 
-def parse_listing(document: bytes, prefix: str) -> Page:
+def parse_listing(document: bytes, prefix: str) -> ListingPage:
     """Read a ListObjectsV2 reply. botocore's general parser takes many times as long."""
     root = ElementTree.fromstring(document)
     if not root.tag.endswith("ListBucketResult"):
@@ -152,9 +152,9 @@ def parse_listing(document: bytes, prefix: str) -> Page:
             version = item.findtext(etag_tag, "").strip('"')
             entries.append(Listed(key, int(item.findtext(size_tag, "")), mtime, version))
     if root.findtext(space + "IsTruncated") != "true":
-        return Page(entries, None)
+        return ListingPage(entries, None)
     if token := root.findtext(space + "NextContinuationToken"):
-        return Page(entries, token)
+        return ListingPage(entries, token)
     raise StoreError("the server cut a listing short, and gave no way to go on")
 
 

@@ -9,23 +9,23 @@ from lakefuse.tables.results import (
     Comparison,
     Finding,
     Findings,
-    Page,
     RowChange,
+    RowPage,
     Shape,
     Summary,
 )
 from lakefuse.tables.rows import duplicate_keys, null_cells, preview
 from lakefuse.tables.schema import incompatibilities, shape
 from lakefuse.tables.source import (
-    Part,
-    Source,
     Table,
+    TablePart,
+    TableSource,
     belongs_in_table,
     is_piece_name,
     is_table,
     is_table_name,
 )
-from lakefuse.tables.tracing import Edit, History, trace
+from lakefuse.tables.tracing import Edit, TableHistory, trace
 
 __all__ = [
     "CellChange",
@@ -35,17 +35,17 @@ __all__ = [
     "Edit",
     "Finding",
     "Findings",
-    "History",
     "MalformedTable",
     "NotATable",
-    "Page",
-    "Part",
     "RowChange",
+    "RowPage",
     "Shape",
-    "Source",
     "Summary",
     "Table",
     "TableError",
+    "TableHistory",
+    "TablePart",
+    "TableSource",
     "UnknownColumn",
     "belongs_in_table",
     "compare",

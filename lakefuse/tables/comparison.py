@@ -8,11 +8,16 @@ from lakefuse.tables.equality import Pair
 from lakefuse.tables.loading import Loader, shortened
 from lakefuse.tables.matching import Matcher
 from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary, counted
-from lakefuse.tables.source import Part, Source, Table, as_table, format_of
+from lakefuse.tables.source import Table, TablePart, TableSource, as_table, format_of
 
 
 def compare(
-    old: Source, new: Source, *, key: Sequence[str] | None = None, limit: int | None = None, offset: int = 0
+    old: TableSource,
+    new: TableSource,
+    *,
+    key: Sequence[str] | None = None,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> Comparison:
     """Lists added rows, then removed rows, and changed cells, each in the order of the key.
 
@@ -37,7 +42,7 @@ def compare(
         return _Differences(engine, *tables, names, ()).report(limit, offset)
 
 
-def _shared_parts(old: Table, new: Table) -> tuple[Part, ...]:
+def _shared_parts(old: Table, new: Table) -> tuple[TablePart, ...]:
     """The files that both directories hold, whose rows would only cancel each other."""
     if not (old.directory and new.directory):
         return ()
@@ -45,7 +50,9 @@ def _shared_parts(old: Table, new: Table) -> tuple[Part, ...]:
     return tuple(part for part in new.data_parts() if (part.name, part.content_id) in before)
 
 
-def _match(engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[Part]) -> Matcher:
+def _match(
+    engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[TablePart]
+) -> Matcher:
     before, after = loaders = Loader(engine, old), Loader(engine, new)
     skipped = {part.name for part in shared}
     for loader in loaders:
@@ -85,7 +92,7 @@ def _naturally(values: Sequence[str]) -> str:
 
 class _Differences:
     def __init__(
-        self, engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[Part]
+        self, engine: Engine, old: Table, new: Table, key: Sequence[str], shared: Sequence[TablePart]
     ) -> None:
         self._engine = engine
         self._matcher = _match(engine, old, new, key, shared)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from lakefuse.tables.engine import Engine, Rejected, literal
 from lakefuse.tables.errors import MalformedTable, NotATable, UnknownColumn, printable
 from lakefuse.tables.formats import scan_part
-from lakefuse.tables.formats.scan import UNNAMED, Field, Kind, Scan
+from lakefuse.tables.formats.scan import UNNAMED, ColumnKind, Field, Scan
 from lakefuse.tables.results import counted
-from lakefuse.tables.source import Part, Table
+from lakefuse.tables.source import Table, TablePart
 
 _MAX_NOTES = 10
 
@@ -44,7 +44,7 @@ class Loaded:
     label: str
     sql: str
     columns: tuple[Stored, ...]
-    parts: tuple[Part, ...]
+    parts: tuple[TablePart, ...]
     rows: int
     crlf: bool
     notes: tuple[str, ...]
@@ -66,7 +66,7 @@ class Loader:
     def __init__(self, engine: Engine, table: Table) -> None:
         self._engine = engine
         self._table = table
-        self._scans: list[tuple[Part, Scan]] = []
+        self._scans: list[tuple[TablePart, Scan]] = []
         self._held: dict[str, Field] = {}
         self._partitions: dict[str, Field] = {}
         self._label = printable(table.name)
@@ -82,10 +82,10 @@ class Loader:
             name: field for name, field in self._partitions.items() if name not in self._held
         }
 
-    def scan(self, part: Part, head: int | None = None) -> Scan | None:
+    def scan(self, part: TablePart, head: int | None = None) -> Scan | None:
         return scan_part(self._engine, part, self._table.label(part), head)
 
-    def add(self, part: Part, head: int | None = None) -> Scan | None:
+    def add(self, part: TablePart, head: int | None = None) -> Scan | None:
         scan = self.scan(part, head)
         if scan is not None:
             self.add_columns(part, scan)
@@ -93,7 +93,7 @@ class Loader:
             self._notes += scan.notes
         return scan
 
-    def add_columns(self, part: Part, scan: Scan) -> None:
+    def add_columns(self, part: TablePart, scan: Scan) -> None:
         for field in scan.fields:
             self._held[field.name] = _widened(self._held.get(field.name, field), field)
         for name in part.partition:
@@ -203,7 +203,7 @@ def _widened(one: Field, other: Field) -> Field:
     if one.kind is None and one.format == other.format:
         return other
     kinds = {one.kind, other.kind} - {None}
-    kind: Kind | None = (
+    kind: ColumnKind | None = (
         kinds.pop() if len(kinds) == 1 else "float" if kinds == {"number", "float"} else "text"
     )
     if one.format != other.format or one.format is None:

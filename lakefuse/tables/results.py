@@ -23,7 +23,7 @@ class Shape(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
-class Page(Struct, frozen=True):
+class RowPage(Struct, frozen=True):
     columns: tuple[str, ...]
     rows: tuple[tuple[Value, ...], ...]
     more: bool

@@ -7,11 +7,11 @@ from lakefuse.tables.engine import Engine, literal, open_engine, paging
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field
 from lakefuse.tables.loading import Loaded, Loader, Stored, load
-from lakefuse.tables.results import Finding, Findings, Page
-from lakefuse.tables.source import Source, as_table
+from lakefuse.tables.results import Finding, Findings, RowPage
+from lakefuse.tables.source import TableSource, as_table
 
 
-def preview(source: Source, *, limit: int = 100, offset: int = 0) -> Page:
+def preview(source: TableSource, *, limit: int = 100, offset: int = 0) -> RowPage:
     """Rows in the order of the files. Reads little more than it shows, so later files' columns are absent."""
     paging(limit, offset)
     wanted = min(offset + limit + 1, 1 << 60)
@@ -23,7 +23,7 @@ def preview(source: Source, *, limit: int = 100, offset: int = 0) -> Page:
         table = loader.load()
         shown = ", ".join(column.shown("n") for column in table.columns)
         rows = engine.rows(f"SELECT {shown} FROM {table.sql} AS n {paging(limit + 1, offset)}")
-    return Page(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
+    return RowPage(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
 
 
 def has_key(table: Loaded, key: Mapping[str, str]) -> str:
@@ -37,7 +37,7 @@ def has_key(table: Loaded, key: Mapping[str, str]) -> str:
     )
 
 
-def duplicate_keys(source: Source, columns: Sequence[str], *, limit: int = 10) -> Findings:
+def duplicate_keys(source: TableSource, columns: Sequence[str], *, limit: int = 10) -> Findings:
     """The rows that share their values of these columns with another row. Null equals null."""
     _require(columns)
     with open_engine() as engine:
@@ -52,7 +52,7 @@ def duplicate_keys(source: Source, columns: Sequence[str], *, limit: int = 10) -
         return _findings(engine, table, key, found, limit)
 
 
-def null_cells(source: Source, columns: Sequence[str], *, limit: int = 10) -> Findings:
+def null_cells(source: TableSource, columns: Sequence[str], *, limit: int = 10) -> Findings:
     """The rows in which any of these columns is null or, in a format without nulls, empty."""
     _require(columns)
     with open_engine() as engine:

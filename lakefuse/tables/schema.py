@@ -4,7 +4,7 @@ from lakefuse.tables.engine import open_engine
 from lakefuse.tables.formats.parquet import kind_of
 from lakefuse.tables.loading import Stored, load
 from lakefuse.tables.results import Column, ColumnChange, Shape
-from lakefuse.tables.source import Source, as_table
+from lakefuse.tables.source import TableSource, as_table
 
 _DATE = r"\d{4}-\d\d-\d\d"
 # The first that fits every value is the column's type.
@@ -18,7 +18,7 @@ _PATTERNS = {
 _FAMILIES = {"integer": "number", "float": "number", "date": "time", "timestamp": "time"}
 
 
-def shape(source: Source) -> Shape:
+def shape(source: TableSource) -> Shape:
     with open_engine() as engine:
         table = load(engine, as_table(source))
 

@@ -24,7 +24,7 @@ _UNCERTAIN = ("", ".json", ".txt")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
-Location = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+TableLocation = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def _suffix(name: str) -> str:
@@ -59,7 +59,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     """One file. A callable `path` is called only if the file has to be read."""
 
     name: str
@@ -84,17 +84,17 @@ class Table:
     """A file, or a directory of files. `name` is how messages refer to it."""
 
     name: str
-    parts: tuple[Part, ...]
+    parts: tuple[TablePart, ...]
     directory: bool = False
     set_aside: tuple[str, ...] = ()  # Tables in the directory whose names start with an underscore.
     partial: bool = False  # The directory has files that this user may not see.
 
     @classmethod
     def file(cls, name: str, path: Path | Callable[[], Path], content_id: str | None = None) -> "Table":
-        return cls(name, (Part(name.rpartition("/")[2], path, content_id),))
+        return cls(name, (TablePart(name.rpartition("/")[2], path, content_id),))
 
     @classmethod
-    def of(cls, name: str, parts: Iterable[Part]) -> "Table":
+    def of(cls, name: str, parts: Iterable[TablePart]) -> "Table":
         kept, set_aside = [], []
         for part in sorted(parts, key=lambda part: part.name):
             names = part.name.split("/")
@@ -111,7 +111,7 @@ class Table:
     @classmethod
     def at(
         cls,
-        path: Location,
+        path: TableLocation,
         *,
         name: str | None = None,
         content_id: Callable[[Path], str | None] | None = None,
@@ -124,19 +124,19 @@ class Table:
                 raise NotATable(f"{printable(name)} is a symbolic link")
             root.stat()
             if not root.is_dir():
-                return cls(name, (Part(root.name, root),))
+                return cls(name, (TablePart(root.name, root),))
             for log, kind in _LOGS.items():
                 if os.path.isdir(root / log):
                     raise _logged_table(name, kind)
             files = list(_walk(root, follow_links, ()))
         identify = content_id or (lambda _: None)
-        return cls.of(name, (Part(str(file.relative_to(root)), file, identify(file)) for file in files))
+        return cls.of(name, (TablePart(str(file.relative_to(root)), file, identify(file)) for file in files))
 
-    def label(self, part: Part) -> str:
+    def label(self, part: TablePart) -> str:
         """How messages refer to one of its files."""
         return printable(f"{self.name.rstrip('/')}/{part.name}" if self.directory else self.name)
 
-    def data_parts(self) -> tuple[Part, ...]:
+    def data_parts(self) -> tuple[TablePart, ...]:
         """Its files, without the likes of a README that lies among them."""
         if not self.directory:
             return self.parts
@@ -161,19 +161,19 @@ class Table:
             if part.name not in kept
         ]
         return notes + [
-            f"{self.label(Part(name, Path()))} was left out, since its name starts with _"
+            f"{self.label(TablePart(name, Path()))} was left out, since its name starts with _"
             for name in self.set_aside
         ]
 
 
-Source = Table | Location
+TableSource = Table | TableLocation
 
 
-def as_table(source: Source) -> Table:
+def as_table(source: TableSource) -> Table:
     return source if isinstance(source, Table) else Table.at(source)
 
 
-def is_table(source: Source) -> bool:
+def is_table(source: TableSource) -> bool:
     try:
         table = as_table(source)
     except NotATable:
@@ -187,7 +187,7 @@ def is_table(source: Source) -> bool:
 def belongs_in_table(name: str) -> bool:
     """Whether a directory with this file may be one table. Plain CSV files are more often a table each."""
     try:
-        table = Table.of("", [Part(name, Path())])
+        table = Table.of("", [TablePart(name, Path())])
     except NotATable:
         return False
     return not table.parts or (is_table(table) and ("/" in name or name.startswith("part-")))

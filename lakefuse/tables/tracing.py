@@ -11,7 +11,7 @@ from lakefuse.tables.errors import TableError, UnknownColumn, printable
 from lakefuse.tables.loading import Loaded, Loader, shortened
 from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
-from lakefuse.tables.source import Part, Table
+from lakefuse.tables.source import Table, TablePart
 
 
 class AmbiguousRow(TableError):
@@ -20,7 +20,7 @@ class AmbiguousRow(TableError):
 
 
 @dataclass(frozen=True)
-class History:
+class TableHistory:
     """The commits that `head` reaches, and the table in each."""
 
     head: str
@@ -48,7 +48,9 @@ class _Row:
 class Tracer:
     """Reads each distinct file at most once, and only as far back as the question needs."""
 
-    def __init__(self, engine: Engine, history: History, key: Mapping[str, str], column: str | None) -> None:
+    def __init__(
+        self, engine: Engine, history: TableHistory, key: Mapping[str, str], column: str | None
+    ) -> None:
         self._engine = engine
         self._history = history
         self._key = key
@@ -179,7 +181,7 @@ class Tracer:
             raise AmbiguousRow(f"{printable(table.name)} has more than one row with {self._wanted()}")
         return rows[0] if rows else None
 
-    def _search(self, table: Table, part: Part) -> list[_Row]:
+    def _search(self, table: Table, part: TablePart) -> list[_Row]:
         loader = Loader(self._engine, replace(table, parts=(part,)))
         if loader.add(part) is None:
             return []
@@ -210,13 +212,13 @@ class Tracer:
 
 
 @contextmanager
-def trace(history: History, key: Mapping[str, str], column: str | None = None) -> Iterator[Tracer]:
+def trace(history: TableHistory, key: Mapping[str, str], column: str | None = None) -> Iterator[Tracer]:
     """Follows the row with this key or, with `column`, one cell of it."""
     with open_engine(ordered=False) as engine:
         yield Tracer(engine, history, key, column)
 
 
-def _brought_by(history: History) -> dict[str, str]:
+def _brought_by(history: TableHistory) -> dict[str, str]:
     """For each commit, the oldest on the head's line of first parents that reaches it."""
     line = [history.head]
     while parents := history.parents[line[-1]]:

@@ -8,9 +8,9 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import current_app, request, url_for
 from werkzeug.routing import BaseConverter, ValidationError
 
-from lakefuse.client import Place
 from lakefuse.errors import InvalidName
 from lakefuse.names import check_name, path_from_json, split_path
+from lakefuse.session import Place
 
 _SAFE = "/@=,:+"
 

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import msgspec
 
-from lakefuse.client import Place, call
 from lakefuse.names import path_to_json
 from lakefuse.operations.browsing import Listing
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.queries import ChangeInfo, Changes, Log
+from lakefuse.session import Place, call
 from lakefuse.web import paging
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from contextlib import suppress
 from flask import render_template, request
 from werkzeug.exceptions import HTTPException
 
-from lakefuse.client import Place
 from lakefuse.errors import ContentCollected, LakeError, MountError
-from lakefuse.lineage.family.listing import DescribedVersion
+from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.operations.browsing import Listing
+from lakefuse.session import Place
 from lakefuse.web.asking import ask
 from lakefuse.web.pages import lineage
 
@@ -48,7 +48,7 @@ def _collected(place: Place | None, error: LakeError) -> ContentCollected | None
 def _last_version(place: Place) -> DescribedVersion | None:
     """A dataset that was deleted, or is on another branch, is still somewhere."""
     with suppress(LakeError):
-        return next((one for one in reversed(lineage.Family(place).versions) if one.content_id), None)
+        return next((one for one in reversed(lineage.FamilyView(place).versions) if one.content_id), None)
     return None
 
 

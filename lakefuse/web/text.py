@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from lakefuse.client import Place
 from lakefuse.names import path_from_json, show_path, show_text
+from lakefuse.session import Place
 from lakefuse.tables.results import Value, counted, spelled
 from lakefuse.units import format_size
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.mounts import Repo
 
 # Chores run by the clock, which would shift the steps. A stop does the same tidying.
-NO_CHORES = ["lakefuse.lake.routine.Routine.every"]
+NO_CHORES = ["lakefuse.lake.chores.Chores.every"]
 
 
 @pytest.fixture(params=["kill", "power loss"])

@@ -110,7 +110,7 @@ def test_a_commit_that_landed_unconfirmed_is_not_applied_twice(faulty, rigs, con
     mount = rigs(
         store=store,
         constants=IMPATIENT,
-        omitted=[] if then == "wait" else ["lakefuse.lake.routine.Routine._poll"],
+        omitted=[] if then == "wait" else ["lakefuse.lake.chores.Chores._poll"],
     )
     repo = mount.repo()
     repo.write("main", {"a": "1"})
@@ -166,7 +166,7 @@ def test_an_unplugged_directory_is_an_outage_and_not_an_empty_store(rigs):
 
 def test_a_lost_reply_and_then_a_garbled_one_still_commit_once(faulty, rigs):
     proxy, store = faulty
-    repo = rigs(store=store, omitted=["lakefuse.lake.routine.Routine._poll"]).repo()
+    repo = rigs(store=store, omitted=["lakefuse.lake.chores.Chores._poll"]).repo()
     proxy.inject(Fault.LOSE_REPLY, method="PUT", path="/journal/")
     admit = proxy._admit
 

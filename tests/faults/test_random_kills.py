@@ -91,7 +91,7 @@ def await_steps(writers, runs):
 
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
 def test_closed_files_and_acknowledged_commits_survive(rigs, any_store):
-    mount = rigs(store=any_store, constants={"lakefuse.lake.routine._FOLD_SECONDS": 0})
+    mount = rigs(store=any_store, constants={"lakefuse.lake.chores._FOLD_SECONDS": 0})
     repo, chance = mount.repo(), random.Random(7)
     writers = [Writer(repo, branch, name) for branch, name in [("main", "a"), ("main", "b"), ("work", "c")]]
     for _ in range(ROUNDS):

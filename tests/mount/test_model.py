@@ -3,7 +3,7 @@
 import itertools
 from contextlib import ExitStack
 
-from lakefuse import client
+from lakefuse import session
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
 from tests.support.branch_model import BranchModel, run_model
@@ -28,8 +28,8 @@ class MountedModel(BranchModel):
         return Disk(self.repo / f"@{ref}")
 
     def call(self, operation, scope="", /, **arguments):
-        return client.call(
-            client.Place(self.mount.path, "r", self.branch, scope.encode()), operation, arguments
+        return session.call(
+            session.Place(self.mount.path, "r", self.branch, scope.encode()), operation, arguments
         )
 
     def restart(self, *, killed, empty_state):

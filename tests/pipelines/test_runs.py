@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from lakefuse import client
-from lakefuse.pipelines import batches
-from lakefuse.pipelines.worker import LocalRunner, Worker
+from lakefuse import session
+from lakefuse.workers import batches
+from lakefuse.workers.worker import LocalRunner, Worker
 from tests.support.commands import lakefuse_json
 from tests.support.mounts import Repo
 from tests.support.pipelines import Lake, worker_thread
@@ -124,7 +124,7 @@ def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, m
     source.write("main", {"d/tool": "staged"})
     monkeypatch.setattr(batches, "can_bind", lambda _: bind)
     lake.apply("copy", 'cp -r "$LAKEFUSE_IN/a" "$LAKEFUSE_OUT"', {"a": globbed("source", "/d/*")})
-    mount = client.Place(lake.mount.path)
+    mount = session.Place(lake.mount.path)
     with worker_thread(Worker(mount, LocalRunner(mount), print)):
         target = lake.mount.call("flush_target", refs=[["source", "main"]])
         flushed = lake.mount.call("flush", target=target, has_worker=True)

@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from lakefuse.errors import SourceChanged
+from lakefuse.imports.copying import copy_files
 from lakefuse.objects.writer import ScratchWriter
-from lakefuse.policy.copying import copy_files
 from lakefuse.storage import open_storage
 
 

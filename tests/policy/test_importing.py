@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy
 from lakefuse.history.diff import diff
+from lakefuse.imports.importing import EarlyTrees, Importer
+from lakefuse.imports.listing import list_source
+from lakefuse.imports.sources import SourceLocation
 from lakefuse.objects.model import EMPTY_CONTENT, EMPTY_ROOT
 from lakefuse.objects.writer import ScratchWriter
-from lakefuse.policy.importing import EarlyTrees, Importer
-from lakefuse.policy.listing import list_source
-from lakefuse.policy.sources import Place
 from lakefuse.storage import Listed, open_storage
 
 URL, CALLER = b"s3://bucket/", Caller(7, 8)
@@ -21,7 +21,7 @@ URL, CALLER = b"s3://bucket/", Caller(7, 8)
 
 def bucket(keys):
     storage = SimpleNamespace(list=lambda _: (Listed(key, 1, 2, "etag") for key in keys))
-    return Place("s3://bucket", storage, "", frozenset())
+    return SourceLocation("s3://bucket", storage, "", frozenset())
 
 
 @pytest.mark.parametrize("directory", [EMPTY_ROOT, replace(EMPTY_ROOT, mode=0o42755, gid=9)])
@@ -50,7 +50,7 @@ def test_what_can_no_longer_be_read_has_not_gone(public):
     (public / "folder").mkdir()
     for name in ("file", "folder/file", "gone"):
         (public / name).write_text(name)
-    place, writer = Place(str(public), open_storage(public), "", frozenset()), ScratchWriter(None)
+    place, writer = SourceLocation(str(public), open_storage(public), "", frozenset()), ScratchWriter(None)
 
     def imported(directory):
         root = list_source(place, CALLER, lambda *_: None).root

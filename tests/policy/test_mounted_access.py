@@ -162,13 +162,13 @@ def test_queries_tell_nothing_of_hidden_paths(repo, bob):
 
 _EVERY_OPERATION = """
 import json, sys
-from lakefuse import client
+from lakefuse import session
 from lakefuse.errors import LakeError
 names, paths = json.load(sys.stdin)
 for name in names:
     for path in paths:
         try:
-            print(json.dumps([name, path, True, client.call(client.locate(path), name)]))
+            print(json.dumps([name, path, True, session.call(session.locate(path), name)]))
         except LakeError as error:
             print(json.dumps([name, path, False, [error.code, error.message, error.hint]]))
 """

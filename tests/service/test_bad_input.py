@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lakefuse import client
+from lakefuse import session
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.programs import free_port
 from tests.support.rigs import fails_with
@@ -18,7 +18,7 @@ def point(tmp_path, rigs):
     path = tmp_path / "point"
     path.mkdir()
     yield path
-    if client.find_mount(path):
+    if session.find_mount(path):
         lakefuse("unmount", path)
 
 
@@ -27,7 +27,7 @@ def refusal(launcher, point):
     def refusal(*arguments, command="mount", **plan):
         status, said = launcher(command, *arguments, check=False, **plan)
         assert status == 1 and said.startswith("error: ") and "\nhint: " in said, said
-        assert client.find_mount(point) is None
+        assert session.find_mount(point) is None
         return said
 
     return refusal
@@ -149,7 +149,7 @@ def test_a_missing_extra_gets_the_install_command(point, module, store, extra):
 def test_wrong_usage(launcher, point):
     for arguments in ([], [""], ["a", "b", point], [point, "s3://bucket"], [point, "--cache-size", "lots"]):
         assert launcher("mount", *arguments, check=False)[0] == 2
-    assert client.find_mount(point) is None
+    assert session.find_mount(point) is None
 
 
 def test_bad_unmounts_leave_the_mount_working(refusal, rigs, point):

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from lakefuse import client
+from lakefuse import session
 from lakefuse.errors import LakeError
 from tests.support.commands import environment
 from tests.support.mounts import Repo, eventually, require_fuse
@@ -67,7 +67,7 @@ def test_a_service_reports_restarts_and_stops_cleanly(service, tmp_path, unit):
     point, file = tmp_path / "mnt", tmp_path / "mnt/hr/@main/a"
     process, listener = service(unit, str(tmp_path / "notify"))
     assert listener.recv(99) == b"READY=1"
-    assert client.call(client.locate(point), "daemon")["pid"] == process.pid
+    assert session.call(session.locate(point), "daemon")["pid"] == process.pid
     (point / "hr").mkdir()
     file.write_text("1")
     process.kill()

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from lakefuse.lineage.family.model import Activity, Evidence, FamilyTree, Version
+from lakefuse.lineage.model import Activity, Evidence, FamilyTree, Version
 
 
 def digest(text):

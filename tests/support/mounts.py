@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lakefuse import client
+from lakefuse import session
 from tests.support.commands import lakefuse
 from tests.support.programs import require, unavailable
 
@@ -120,7 +120,7 @@ class Mount:
 
     def call(self, operation, path="", **arguments):
         """Run an operation as the command line would, without starting a process."""
-        return client.call(client.locate(self.path / path), operation, arguments)
+        return session.call(session.locate(self.path / path), operation, arguments)
 
     def repo(self, name="hr"):
         (self / name).mkdir(exist_ok=True)

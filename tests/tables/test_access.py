@@ -29,7 +29,7 @@ def test_tables_are_read_as_the_caller(public_mounts, users, tmp_path):
     assert "Permission denied" in compared.stderr
     assert "may not read" in logged.stderr
     assert outsider.lakefuse_json("blame", repo / "@main/t/d=HR", "--row", "id=1")["new"]["v"] == "open2"
-    ask = f"from lakefuse.client import *; print(*call(locate('{repo}/@main/t'), 'file_ids')['files'])"
+    ask = f"from lakefuse.session import *; print(*call(locate('{repo}/@main/t'), 'file_ids')['files'])"
     assert outsider.python(ask).stdout == "d=HR/p.csv\n"
 
     (repo / "@main/t/d=Sales/p.csv").rename(repo / "@main/public.csv")

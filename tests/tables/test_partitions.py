@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from lakefuse import tables
-from lakefuse.tables import CellChange, Part, Summary, Table
+from lakefuse.tables import CellChange, Summary, Table, TablePart
 
 STAFF = {
     "team=A/0.csv": "id,pay\n1,10\n2,20\n",
@@ -26,7 +26,7 @@ def compare(write):
                 opened.add(name)
                 return write(f"{side}/{name}", text)
 
-            return Part(name, fetch, hashlib.sha256(text.encode()).hexdigest())
+            return TablePart(name, fetch, hashlib.sha256(text.encode()).hexdigest())
 
         both = [
             Table.of(side, [part(side, name, text) for name, text in files.items()])

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from lakefuse.client import locate
-from lakefuse.client.tables import blame_row, log_row
+from lakefuse.session import locate
+from lakefuse.session.tables import blame_row, log_row
 from tests.support.commands import lakefuse, lakefuse_json
 
 

@@ -26,7 +26,7 @@ class Graph:
 
     def trace(self, head, column="pay", key="1"):
         return tables.trace(
-            tables.History(head, self.parents, self.texts.get, self.table), {"id": key}, column
+            tables.TableHistory(head, self.parents, self.texts.get, self.table), {"id": key}, column
         )
 
     def log(self, head, column="pay", key="1"):

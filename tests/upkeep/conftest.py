@@ -10,17 +10,17 @@ from pathlib import Path
 
 import pytest
 
+from lakefuse.gc import collection
 from lakefuse.history import refs
 from lakefuse.history.diff import walk
 from lakefuse.history.store import Store
-from lakefuse.lineage.provenance.declared import write_run
-from lakefuse.lineage.provenance.records import Input, Run
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry
+from lakefuse.provenance.records.declared import write_run
+from lakefuse.provenance.records.model import Input, Run
 from lakefuse.storage import open_storage
-from lakefuse.upkeep import collection
 from tests.support.machines import Machine
 
 

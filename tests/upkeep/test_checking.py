@@ -6,11 +6,11 @@ import stat
 import pytest
 
 from lakefuse.errors import Corrupt
-from lakefuse.lineage.provenance.declared import write_run
-from lakefuse.lineage.provenance.records import Input, Run
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.model import Entry
 from lakefuse.objects.packs import Kind
+from lakefuse.provenance.records.declared import write_run
+from lakefuse.provenance.records.model import Input, Run
 
 
 def named(checked):

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, LakeError, UnsupportedFormat
+from lakefuse.gc import collection
+from lakefuse.gc.holds import hold
 from lakefuse.history import events
 from lakefuse.lake import branches
 from lakefuse.objects.chunks import write_bytes
-from lakefuse.upkeep import collection
-from lakefuse.upkeep.holds import hold
 
 everywhere = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
 

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from lakefuse.errors import StoreError
+from lakefuse.export.copying import export
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Source, Tree
 from lakefuse.storage import open_storage
-from lakefuse.upkeep.export import export
 from tests.support.commands import lakefuse, lakefuse_json, sh
 
 FILE, DIRECTORY, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lakefuse import client
+from lakefuse import session
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.mounts import Repo, eventually
 from tests.support.pipelines import Lake
@@ -20,7 +20,7 @@ def lease_files(mount):
 
 
 def force_delete(branch):
-    client.call(client.locate(branch), "delete_branch", {"force": True})
+    session.call(session.locate(branch), "delete_branch", {"force": True})
 
 
 def test_gc_fsck_and_stats_from_the_command_line(mounts, noise, on_disk):

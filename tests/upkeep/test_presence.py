@@ -5,11 +5,11 @@ import stat
 import pytest
 
 from lakefuse.errors import ContentCollected
+from lakefuse.gc import presence
 from lakefuse.history import events
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.model import EMPTY_TREE, Entry
-from lakefuse.upkeep import presence
 from tests.support.commands import lakefuse
 
 

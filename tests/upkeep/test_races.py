@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from lakefuse.errors import ContentCollected, StoreError
+from lakefuse.gc import collection
 from lakefuse.history import events
 from lakefuse.lake import merges
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
-from lakefuse.upkeep import collection
 
 # The order is forced above the backend, so a server is needed only where its own answers decide.
 everywhere = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)

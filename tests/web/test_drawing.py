@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from lakefuse.lineage.provenance.answers import File, InputFile, Step
-from lakefuse.lineage.provenance.upstream import with_stale_outputs
+from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Step
+from lakefuse.provenance.queries.upstream import with_stale_outputs
 from lakefuse.web.drawing import lanes
-from lakefuse.web.drawing.flow import MOST_COMMANDS, Command, Data, flow_of
+from lakefuse.web.drawing.flow import MOST_COMMANDS, CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
 
 
@@ -38,7 +38,7 @@ def test_lanes_lead_from_each_commit_to_its_parents_and_no_others(seed):
 
 def step(inputs, outputs):
     read = tuple(InputFile("r", "c", path, path, False, "process", 1) for path in inputs)
-    return Step((), read, tuple(File("r", "c", path, path, path.endswith("7")) for path in outputs))
+    return Step((), read, tuple(FileAnswer("r", "c", path, path, path.endswith("7")) for path in outputs))
 
 
 def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
@@ -46,11 +46,11 @@ def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
     flow = flow_of([*steps, step([f"out/{n}" for n in range(1000)], ["total"])], ("r", "in/d=0/0"))
     data = {node.path: (len(node.files), node.stale) for node in flow.nodes if isinstance(node, Data)}
     assert data == {"in/d=0/0": (1, 0), "in": (999, 0), "out": (1000, 100), "total": (1, 0)}
-    assert [len(node.steps) for node in flow.nodes if isinstance(node, Command)] == [1, 999, 1]
+    assert [len(node.steps) for node in flow.nodes if isinstance(node, CommandBox)] == [1, 999, 1]
 
 
 def test_versions_of_one_file_fold_into_it_and_not_into_its_directory():
-    steps = [Step((), (), (File("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
+    steps = [Step((), (), (FileAnswer("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
     (node,) = (node for node in flow_of(steps, ("r", "x")).nodes if isinstance(node, Data))
     assert (node.path, len(node.files), node.is_folded) == ("d/a", 8, False)
 

@@ -10,25 +10,25 @@ from lakefuse.tables.errors import MalformedTable, NotATable, reading
 from lakefuse.tables.formats.delimited import scan_delimited
 from lakefuse.tables.formats.jsonlines import scan_json_lines
 from lakefuse.tables.formats.parquet import scan_parquet
-from lakefuse.tables.formats.scan import File, Scan
+from lakefuse.tables.formats.scan import Scan, TableFile
 from lakefuse.tables.formats.workbook import scan_workbook
-from lakefuse.tables.source import Part, format_of
+from lakefuse.tables.source import TablePart, format_of
 
 _GZIP = b"\x1f\x8b"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
-def scan_part(engine: Engine, part: Part, label: str, head: int | None = None) -> Scan | None:
+def scan_part(engine: Engine, part: TablePart, label: str, head: int | None = None) -> Scan | None:
     """None for a file with nothing in it. With `head`, rows after that many may be left out."""
     path = part.path() if callable(part.path) else part.path
     with reading(label):
         try:
-            return _scan(engine, File(path, label), format_of(part.name), head)
+            return _scan(engine, TableFile(path, label), format_of(part.name), head)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise MalformedTable(f"{label}: its gzip data is damaged or cut short ({error})") from error
 
 
-def _scan(engine: Engine, file: File, format: str | None, head: int | None) -> Scan | None:
+def _scan(engine: Engine, file: TableFile, format: str | None, head: int | None) -> Scan | None:
     if not file.path.is_file():  # A pipe, as from `<(command)`, can be read only once.
         if file.path.is_char_device() or file.path.is_block_device():
             raise NotATable(f"{file.label} is a device")
@@ -54,8 +54,8 @@ def _scan(engine: Engine, file: File, format: str | None, head: int | None) -> S
     return scan_delimited(engine, file, format, head)
 
 
-def _copied(engine: Engine, file: File) -> File:
+def _copied(engine: Engine, file: TableFile) -> TableFile:
     copy = engine.new_file()
     with file.open() as source, copy.open("wb") as target:
         shutil.copyfileobj(source, target, 1 << 20)
-    return File(copy, file.label)
+    return TableFile(copy, file.label)

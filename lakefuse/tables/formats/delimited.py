@@ -13,7 +13,7 @@ from itertools import islice
 from lakefuse.tables.engine import Engine, literal
 from lakefuse.tables.errors import MalformedTable, NotATable, reading
 from lakefuse.tables.formats.header import SAMPLE_ROWS, filled, find_header, title_note
-from lakefuse.tables.formats.scan import Field, File, Scan, Spool, unique_names
+from lakefuse.tables.formats.scan import Field, Scan, Spool, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text, blocks
 from lakefuse.tables.results import counted
 
@@ -29,7 +29,7 @@ class _Dialect:
     padded: bool = False  # A space follows each delimiter.
 
 
-def scan_delimited(engine: Engine, file: File, format: str | None, head: int | None) -> Scan | None:
+def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: int | None) -> Scan | None:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     text = as_text(file, head)
     sample = list(islice(text.lines(), SAMPLE_ROWS))
@@ -156,7 +156,7 @@ def _duckdb_agrees(text: Text, dialect: _Dialect) -> bool:
     return True
 
 
-def _fast_query(engine: Engine, file: File, dialect: _Dialect, width: int) -> str:
+def _fast_query(engine: Engine, file: TableFile, dialect: _Dialect, width: int) -> str:
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     return (
         f"SELECT * FROM read_csv({engine.file(file.path)}, auto_detect = false, header = true,"

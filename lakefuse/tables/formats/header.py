@@ -7,14 +7,14 @@ SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 30
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,:/-]*\s*")
 
-Row = Sequence[str]
+Cells = Sequence[str]
 
 
-def filled(row: Row) -> int:
+def filled(row: Cells) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def find_header(rows: Sequence[Row]) -> int | None:
+def find_header(rows: Sequence[Cells]) -> int | None:
     """The index of the header, or None if every row is blank.
 
     It is the first row that holds anything, unless there is good reason to take that row for a title.
@@ -30,7 +30,7 @@ def find_header(rows: Sequence[Row]) -> int | None:
     return used[0]
 
 
-def _is_title(above: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:
+def _is_title(above: Sequence[Cells], header: Cells, below: Sequence[Cells]) -> bool:
     names = filled(header)
     if names < 2 or _NUMBER.fullmatch(next(cell for cell in header if cell.strip())):
         return False
@@ -53,18 +53,18 @@ def _is_title(above: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:
     )
 
 
-def _names_groups(row: Row, header: Row, below: Sequence[Row]) -> bool:
+def _names_groups(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
     """Whether it has the gaps that merged cells leave, over a full row of words, over numbers."""
     gaps = len(row) == filled(header) and filled(row[1:]) < len(row) - 1
     return gaps and len(below) > 1 and any(_NUMBER.fullmatch(cell) for cell in below[1])
 
 
-def _may_be_header(row: Row) -> bool:
+def _may_be_header(row: Cells) -> bool:
     """Whether it is filled to its end, as is the header that pandas writes over an unnamed index."""
     return bool(row[-1].strip())
 
 
-def title_note(label: str, unit: str, above: Sequence[Row], header_line: int) -> tuple[str, ...]:
+def title_note(label: str, unit: str, above: Sequence[Cells], header_line: int) -> tuple[str, ...]:
     titles = [" ".join(cell.strip() for cell in row if cell.strip()) for row in above if filled(row)]
     if not titles:
         return ()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable
-from lakefuse.tables.formats.scan import Field, File, Kind, Scan, Spool, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text
 
 
@@ -13,7 +13,13 @@ class _Number(str):
     """A number as it was written."""
 
 
-_KINDS: dict[type, Kind] = {str: "text", _Number: "number", bool: "boolean", list: "nested", dict: "nested"}
+_KINDS: dict[type, ColumnKind] = {
+    str: "text",
+    _Number: "number",
+    bool: "boolean",
+    list: "nested",
+    dict: "nested",
+}
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -77,7 +83,7 @@ class _Reader:
             yield row
 
 
-def scan_json_lines(engine: Engine, file: File, head: int | None) -> Scan | None:
+def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
     reader = _Reader(as_text(file, head))
     try:
         spool = Spool(engine, reader.rows(), head, grid=False)

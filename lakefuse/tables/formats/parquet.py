@@ -5,12 +5,12 @@ from itertools import starmap
 
 from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
-from lakefuse.tables.formats.scan import Field, File, Kind, Scan, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, TableFile, unique_names
 
 _DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
 
 
-def scan_parquet(engine: Engine, file: File, head: int | None) -> Scan:
+def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
     path = engine.file(file.path)
     source = f"read_parquet({path}, hive_partitioning = false)"
     try:
@@ -58,12 +58,17 @@ def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:
         nested += children
 
 
-def kind_of(storage: str) -> Kind:
+def kind_of(storage: str) -> ColumnKind:
     if storage.endswith("]") or storage.startswith(("STRUCT", "MAP", "JSON", "VARIANT")):
         return "nested"
     if storage.endswith(("INT", "INTEGER")) or storage.startswith("DECIMAL"):
         return "number"
     if storage.startswith(("DATE", "TIMESTAMP")):
         return "time"
-    kinds: dict[str, Kind] = {"FLOAT": "float", "DOUBLE": "float", "BOOLEAN": "boolean", "VARCHAR": "text"}
+    kinds: dict[str, ColumnKind] = {
+        "FLOAT": "float",
+        "DOUBLE": "float",
+        "BOOLEAN": "boolean",
+        "VARCHAR": "text",
+    }
     return kinds.get(storage, "other")

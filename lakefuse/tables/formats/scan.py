@@ -10,12 +10,12 @@ import msgspec
 
 from lakefuse.tables.engine import Engine
 
-Kind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
+ColumnKind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
 UNNAMED = "(unnamed)"
 
 
 @dataclass(frozen=True)
-class File:
+class TableFile:
     path: Path
     label: str
     gzipped: bool = False
@@ -34,7 +34,7 @@ class Field:
 
     name: str
     storage: str = "VARCHAR"  # The SQL type of its values.
-    kind: Kind | None = "text"  # None if no value shows it.
+    kind: ColumnKind | None = "text"  # None if no value shows it.
     format: str | None = None  # Set by formats that tell null from empty text and have types.
     declared: str | None = None  # The type, in that format's terms.
 

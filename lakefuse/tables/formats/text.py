@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lakefuse.tables.errors import MalformedTable, NotATable
-from lakefuse.tables.formats.scan import File
+from lakefuse.tables.formats.scan import TableFile
 
 _BLOCK = 1 << 20
 _MARKS = (
@@ -22,7 +22,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 @dataclass(frozen=True)
 class Text:
-    file: File
+    file: TableFile
     encoding: str
 
     @property
@@ -46,7 +46,7 @@ class Text:
         return MalformedTable.at(self.file.label, line, cause, "save the whole file as UTF-8")
 
 
-def blocks(file: File) -> Iterator[bytes]:
+def blocks(file: TableFile) -> Iterator[bytes]:
     with file.open() as stream:
         while block := stream.read(_BLOCK):
             yield block
@@ -56,7 +56,7 @@ def marked_encoding(start: bytes) -> str | None:
     return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
 
 
-def as_text(file: File, lines: int | None = None) -> Text:
+def as_text(file: TableFile, lines: int | None = None) -> Text:
     """With `lines`, judges the encoding by little more than that many."""
     start = file.start()
     if marked := marked_encoding(start):

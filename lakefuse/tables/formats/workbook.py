@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, title_note
-from lakefuse.tables.formats.scan import Field, File, Kind, Scan, Spool, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ONE_SHEET = "only the sheet"
 """How the note of a workbook with several starts, after the file's name."""
 
-_KINDS: dict[type, Kind] = {
+_KINDS: dict[type, ColumnKind] = {
     int: "number",
     float: "number",
     bool: "boolean",
@@ -31,7 +31,7 @@ _KINDS: dict[type, Kind] = {
 _ERROR_OR_FORMULA = re.compile(rb"""t=["']e["']|[<:]f[ >]""")
 
 
-def scan_workbook(engine: Engine, file: File, head: int | None) -> Scan | None:
+def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -82,7 +82,7 @@ def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
     return fallback
 
 
-def _cells_without_values(file: File, sheet: str) -> dict[int, dict[int, str]]:
+def _cells_without_values(file: TableFile, sheet: str) -> dict[int, dict[int, str]]:
     """By row and column, the errors and the formulas never calculated, which calamine gives as empty."""
     found: dict[int, dict[int, str]] = {}
     with zipfile.ZipFile(file.path) as archive:

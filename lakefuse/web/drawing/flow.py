@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from lakefuse.lineage.provenance.answers import File, Step
+from lakefuse.provenance.queries.answers import FileAnswer, Step
 
 MOST_FILES = 6
 """Of one repo at one stage, before they fold."""
@@ -21,7 +21,7 @@ class Data:
 
     repo: str
     path: str
-    files: list[File] = field(default_factory=list)
+    files: list[FileAnswer] = field(default_factory=list)
     stale: int = 0
     """How many of them were made from something that has changed since."""
     changed: int = 0
@@ -33,17 +33,17 @@ class Data:
 
 
 @dataclass(eq=False)
-class Command:
+class CommandBox:
     steps: list[Step] = field(default_factory=list)
 
 
-Node = Data | Command
+FlowNode = Data | CommandBox
 
 
 @dataclass(frozen=True)
 class Flow:
-    nodes: list[Node]
-    links: dict[tuple[Node, Node], bool]
+    nodes: list[FlowNode]
+    links: dict[tuple[FlowNode, FlowNode], bool]
     """True where only a relative of the writing process read the input."""
     left_out: int
     """Steps that did not fit."""
@@ -52,9 +52,9 @@ class Flow:
 def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
     """The file `subject`, a repo and a path, is never folded. Earlier steps win where not all fit."""
     data = _data_nodes(steps, subject)
-    commands: dict[tuple[frozenset[Data], frozenset[Data]], Command] = {}
-    nodes: dict[Node, None] = {}
-    links: dict[tuple[Node, Node], bool] = {}
+    commands: dict[tuple[frozenset[Data], frozenset[Data]], CommandBox] = {}
+    nodes: dict[FlowNode, None] = {}
+    links: dict[tuple[FlowNode, FlowNode], bool] = {}
     left_out = 0
     for step in steps:
         inputs, outputs = ([data[one.identity()] for one in side] for side in (step.inputs, step.outputs))
@@ -62,7 +62,7 @@ def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
         if ends not in commands and (len(commands) >= MOST_COMMANDS or len(links) >= MOST_LINKS):
             left_out += 1
             continue
-        command = commands.setdefault(ends, Command())
+        command = commands.setdefault(ends, CommandBox())
         command.steps.append(step)
         nodes.update(dict.fromkeys([*inputs, command, *outputs]))
         for source, file in zip(inputs, step.inputs, strict=True):

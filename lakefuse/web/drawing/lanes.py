@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
-class Row(NamedTuple):
+class LaneRow(NamedTuple):
     lane: int
     """Where the commit's dot is."""
     passing: list[int]
@@ -18,7 +18,7 @@ class Row(NamedTuple):
         return 1 + max([self.lane, *self.passing, *self.arriving, *self.leaving])
 
 
-def rows(commits: Iterable[tuple[str, Sequence[str]]], awaited: Sequence[str] = ()) -> Iterator[Row]:
+def rows(commits: Iterable[tuple[str, Sequence[str]]], awaited: Sequence[str] = ()) -> Iterator[LaneRow]:
     """Takes (id, parents), children first. `awaited` are the commits to which lanes enter from above."""
     lanes: list[str | None] = list(awaited)
 
@@ -38,4 +38,4 @@ def rows(commits: Iterable[tuple[str, Sequence[str]]], awaited: Sequence[str] = 
             lane = own if not position else lanes.index(parent) if parent in lanes else free()
             lanes[lane] = parent
             leaving.append(lane)
-        yield Row(own, passing, arriving, leaving)
+        yield LaneRow(own, passing, arriving, leaving)

@@ -2,11 +2,11 @@
 
 from flask import Blueprint, render_template
 
-from lakefuse.client import Place
 from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.operations.browsing import Graph
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.queries import Blame
+from lakefuse.operations.queries import BlameAnswer
+from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.asking import ask, changes, commit_of, look_at
@@ -40,7 +40,7 @@ def commit(place: Place) -> str:
 @pages.get("/blame/<place:place>")
 def blame(place: Place) -> str:
     place = in_a_ref(place)
-    found = ask(Blame, place, "blame")
+    found = ask(BlameAnswer, place, "blame")
     return render_template("blame.html", place=place, commit=found, before=_before(place, found))
 
 

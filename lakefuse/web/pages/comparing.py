@@ -8,16 +8,16 @@ from urllib.parse import quote, unquote
 from flask import Blueprint, render_template, request
 
 from lakefuse import tables
-from lakefuse.client import Place
-from lakefuse.client.tables import tables_of_versions
 from lakefuse.errors import LakeError, NotFound
-from lakefuse.lineage.family.listing import DescribedVersion
+from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.names import path_from_json
-from lakefuse.operations.queries import Blame
+from lakefuse.operations.queries import BlameAnswer
+from lakefuse.session import Place
+from lakefuse.session.tables import tables_of_versions
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.asking import ask, changes, commit_of, differences, look_at, table_slots
-from lakefuse.web.pages.lineage import Family, tree
+from lakefuse.web.pages.lineage import FamilyView, tree
 
 pages = Blueprint("comparing", __name__)
 
@@ -26,7 +26,7 @@ _SAMPLE = 1000
 
 
 @dataclass
-class Outcome:
+class ComparedVersions:
     comparison: tables.Comparison | None = None
     columns: dict[str, str] = field(default_factory=dict)
     """Those that can be in the key, each with a spelling that survives a form."""
@@ -40,11 +40,11 @@ class Outcome:
 @pages.get("/compare/<place:place>")
 def compare(place: Place) -> tuple[str, int]:
     place = in_a_ref(place)
-    family = Family(place)
+    family = FamilyView(place)
     old, new = family.named("old"), family.named("new")
     if old is None:
         old, new = _latest_change(family, new, place)
-    outcome = Outcome()
+    outcome = ComparedVersions()
     if old and new:
         try:
             _compare(place, old, new, outcome)
@@ -59,7 +59,7 @@ def compare(place: Place) -> tuple[str, int]:
 
 
 def _latest_change(
-    family: Family, wanted: DescribedVersion | None, place: Place
+    family: FamilyView, wanted: DescribedVersion | None, place: Place
 ) -> tuple[DescribedVersion | None, DescribedVersion | None]:
     """The ref's own comes before that of other branches."""
     for version in [wanted] if wanted else reversed([*family.versions, *_history_at(place, family)]):
@@ -68,14 +68,14 @@ def _latest_change(
     return wanted, None
 
 
-def _history_at(place: Place, family: Family) -> list[DescribedVersion]:
+def _history_at(place: Place, family: FamilyView) -> list[DescribedVersion]:
     with suppress(NotFound):
-        commit = ask(Blame, place._replace(ref=commit_of(place).commit or ""), "blame").commit
+        commit = ask(BlameAnswer, place._replace(ref=commit_of(place).commit or ""), "blame").commit
         return next((family.history(one) for one in family.versions if one.commit == commit), [])
     return []
 
 
-def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome: Outcome) -> None:
+def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome: ComparedVersions) -> None:
     """Fills in the outcome step by step, so that a key or a form which fails can still be changed."""
     fixed, form = place._replace(ref=new.commit), request.args.get("as")
     outcome.is_directory = bool(new.content_id) and look_at(fixed).item.kind == "directory"
@@ -95,7 +95,9 @@ def _changed_as_a_table(directory: Place, since: str) -> bool:
     return bool(directory.path) and all(map(tables.belongs_in_table, below))
 
 
-def _compare_tables(place: Place, old: DescribedVersion, new: DescribedVersion, outcome: Outcome) -> None:
+def _compare_tables(
+    place: Place, old: DescribedVersion, new: DescribedVersion, outcome: ComparedVersions
+) -> None:
     key = [unquote(name) for name in request.args.getlist("key")]
     with table_slots:
         before, after = tables_of_versions(place, old.label, new.label)

@@ -14,12 +14,12 @@ from urllib.parse import quote
 from flask import Blueprint, Response, render_template, request
 
 from lakefuse import tables
-from lakefuse.client import Place
-from lakefuse.client.tables import table_at
 from lakefuse.errors import InvalidName, InvalidValue
 from lakefuse.names import show_path
 from lakefuse.operations.browsing import Item, Listing
-from lakefuse.operations.queries import Blame, Changes
+from lakefuse.operations.queries import BlameAnswer, Changes
+from lakefuse.session import Place
+from lakefuse.session.tables import table_at
 from lakefuse.tables.errors import reading
 from lakefuse.tables.formats.text import marked_encoding
 from lakefuse.web import paging
@@ -36,7 +36,7 @@ _IMAGES = (b".png", b".jpg", b".jpeg", b".gif", b".webp")
 _TEXT_TABLES = (b".csv", b".tsv", b".tab", b".jsonl", b".ndjson")
 
 
-class Text(NamedTuple):
+class TextPreview(NamedTuple):
     lines: list[str]
     is_cut: bool
 
@@ -46,7 +46,7 @@ def files(place: Place) -> str:
     place, prefix = in_a_ref(place), request.args.get("q", "")
     listing = ask(Listing, place, "browse", offset=paging.offset(), limit=_ENTRIES, prefix=prefix)
     fixed, item, form = place._replace(ref=listing.commit), listing.item, request.args.get("as")
-    shown: dict[str, Any] = {"place": place, "listing": listing, "latest": ask(Blame, fixed, "blame")}
+    shown: dict[str, Any] = {"place": place, "listing": listing, "latest": ask(BlameAnswer, fixed, "blame")}
     if item.kind == "directory" and form != "table":
         page = paging.Page(listing.children, paging.offset(), listing.more, listing.total, _ENTRIES)
         return render_template("directory.html", **shown, page=page)
@@ -66,13 +66,13 @@ def files(place: Place) -> str:
     return render_template("file.html", **shown)
 
 
-def _preview(fixed: Place) -> tables.Page:
+def _preview(fixed: Place) -> tables.RowPage:
     with table_slots:
         table = table_at(fixed.location, name=show_path(fixed.path), follow_links=False)
         return tables.preview(table, limit=paging.SIZE, offset=paging.offset())
 
 
-def _text(fixed: Place) -> Text | None:
+def _text(fixed: Place) -> TextPreview | None:
     """The start of a file, unless it is binary."""
     with reading(show_path(fixed.path)), open(fixed.location, "rb") as file:
         start = file.read(_TEXT_BYTES + 1)
@@ -82,7 +82,7 @@ def _text(fixed: Place) -> Text | None:
     is_cut = len(start) > _TEXT_BYTES
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")("backslashreplace")
     text = decoder.decode(start, final=not is_cut)
-    return Text(text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [], is_cut)
+    return TextPreview(text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [], is_cut)
 
 
 def _target(place: Place, item: Item) -> Place | None:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from flask import Blueprint, Response, render_template, request
 
 from lakefuse import integrity
-from lakefuse.client import Place
 from lakefuse.errors import LakeError
-from lakefuse.operations.lineage import Canonical
+from lakefuse.operations.lineage.family import Canonical
+from lakefuse.session import Place
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.asking import ask
 from lakefuse.web.pages.files import attachment

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from flask import Blueprint, render_template, request
 
-from lakefuse.client import Place
 from lakefuse.errors import NotFound
-from lakefuse.lineage.family.listing import DescribedVersion, Lineage
+from lakefuse.lineage.listing import DescribedVersion, Lineage
+from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.asking import ask, commit_of
@@ -18,7 +18,7 @@ _SECONDS, _PATIENT_SECONDS = 2, 20
 """To spend on describing versions: at first, and when the reader asks for more."""
 
 
-class Family:
+class FamilyView:
     def __init__(self, place: Place, wait: float = 0) -> None:
         # A tree spans all refs, but the links around it lead to this one, so it must exist.
         commit_of(place)
@@ -61,7 +61,7 @@ def tree(versions: Sequence[DescribedVersion]) -> Drawing[str]:
 @pages.get("/lineage/<place:place>")
 def lineage(place: Place) -> str:
     place = in_a_ref(place)
-    family = Family(place, _PATIENT_SECONDS if "patient" in request.args else _SECONDS)
+    family = FamilyView(place, _PATIENT_SECONDS if "patient" in request.args else _SECONDS)
     selected, sought = family.named("version"), request.args.get("q", "").strip()
     history = family.history(selected) if selected else family.versions
     page = paging.page_of([version for version in reversed(history) if version.matches(sought)])

@@ -2,9 +2,9 @@
 
 from flask import Blueprint, render_template
 
-from lakefuse.client import Place
 from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.pipelines.views import Logs, Pipelines
+from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import at
 from lakefuse.web.asking import ask

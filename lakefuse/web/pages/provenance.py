@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from flask import Blueprint, render_template
 
-from lakefuse.client import Place
-from lakefuse.lineage.provenance.answers import Impact, Provenance, Step
-from lakefuse.lineage.provenance.rendering import show_command
 from lakefuse.names import path_to_json, show_text
+from lakefuse.provenance.queries.answers import Impact, Provenance, Step
+from lakefuse.provenance.queries.rendering import show_command
+from lakefuse.session import Place
 from lakefuse.tables.results import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.asking import ask
-from lakefuse.web.drawing.flow import Command, Data, flow_of
+from lakefuse.web.drawing.flow import CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
 from lakefuse.web.text import shortened
 
@@ -90,7 +90,7 @@ def _data_label(node: Data, subject: tuple[str, str]) -> Label:
     return Label("data subject" if is_subject else "data", shortened(path, 36), detail, mark, tooltip, url)
 
 
-def _command_label(node: Command) -> Label:
+def _command_label(node: CommandBox) -> Label:
     runs = {run.id: run for step in node.steps for run in step.runs}
     first = next(iter(runs.values()), None)
     line = show_command(first.command if first else ())

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from flask import Blueprint, redirect, render_template, request
 from werkzeug import Response
 
-from lakefuse.client import Place
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.overview import Daemon, RefInfo, Refs
+from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, link
 from lakefuse.web.asking import ask, commit_of

@@ -1,0 +1,187 @@
+"""An anchor in our contract on an Ethereum chain, reached over JSON-RPC."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.resources import files
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import requests
+from eth_account.signers.local import LocalAccount
+from eth_typing import ChecksumAddress
+from web3 import HTTPProvider, Web3
+from web3.contract.contract import Contract, ContractConstructor, ContractFunction
+from web3.exceptions import ContractLogicError, TimeExhausted, Web3RPCError
+from web3.middleware import ExtraDataToPOAMiddleware
+from web3.types import TxParams, TxReceipt
+
+from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchorRecord, AnchorRefused, AnchorUnavailable, Claim
+from lakefuse.anchors.keys import signing_account
+from lakefuse.errors import InvalidValue, LakeError
+
+REQUEST_SECONDS = 20
+MINING_SECONDS = 300
+SEND_ATTEMPTS = 6
+
+# Made by `vyper -f abi,bytecode,bytecode_runtime contract.vy`. Deployed contracts are recognised by their
+# code, so a changed contract must be added beside this one, never put in its place.
+_ABI, _BYTECODE, _RUNTIME = files(__package__).joinpath("contract.compiled").read_text().splitlines()
+
+
+class EthereumAnchor(Anchor):
+    def __init__(self, url: str, contract: str) -> None:
+        self._node = _Node(url)
+        self._location = _checked_address(contract)
+        self.address = f"ethereum:{url}#{self._location}"
+
+    @classmethod
+    def deploy(cls, url: str) -> Self:
+        node = _Node(url)
+        with node.reporting():
+            factory = node.web3.eth.contract(abi=_ABI, bytecode=_BYTECODE)
+            return cls(url, str(node.send(factory.constructor())["contractAddress"]))
+
+    def permit(self, account: str, allowed: bool) -> None:
+        """Only the deployer may."""
+        other = _checked_address(account)
+        with self._node.reporting():
+            self._node.send(self._contract.functions.permit(other, allowed))
+
+    def records(self, dataset: str) -> list[AnchorRecord]:
+        found: list[AnchorRecord] = []
+        with self._node.reporting():
+            functions, key = self._contract.functions, bytes.fromhex(dataset)
+            count = functions.count(key).call()
+            while len(found) < count:
+                page = functions.records(key, len(found)).call()
+                if not page:
+                    raise AnchorUnavailable(f"{self._node} gave only {len(found)} of {count} records")
+                for hashes, seconds, block in page:
+                    when = datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                    found.append(AnchorRecord(Claim(*(value.hex() for value in hashes)), when, block))
+        return found
+
+    def marks(self, dataset: str, record: AnchorRecord) -> list[str]:
+        # Nodes may forget old logs, and the verdict does not rest on them.
+        with suppress(AnchorUnavailable), self._node.reporting():
+            wanted = {"dataset": bytes.fromhex(dataset), "tree": bytes.fromhex(record.claim.tree)}
+            for event in self._contract.events.Anchored().get_logs(wanted, record.position, record.position):
+                packed = event["args"]["marks"]
+                return [packed[at : at + MARK_BYTES].hex() for at in range(0, len(packed), MARK_BYTES)]
+        return []
+
+    def append(self, dataset: str, claim: Claim, marks: Sequence[str]) -> None:
+        hashes = tuple(map(bytes.fromhex, (claim.tree, claim.journal, claim.repo, claim.store)))
+        with self._node.reporting():
+            call = self._contract.functions.append(
+                bytes.fromhex(dataset), hashes, bytes.fromhex("".join(marks))
+            )
+            self._node.send(call)
+
+    @cached_property
+    def _contract(self) -> Contract:
+        # Another contract could answer the same calls and still let its owner edit the records.
+        if self._node.web3.eth.get_code(self._location).to_0x_hex() != _RUNTIME:
+            raise AnchorUnavailable(
+                f"{self._node} has no lakefuse anchor contract at {self._location}",
+                hint="check the address and the chain, or deploy one with `lakefuse anchor --deploy RPC_URL`",
+            )
+        return self._node.web3.eth.contract(self._location, abi=_ABI)
+
+
+class _Node:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            usable = (
+                parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "#" not in url
+            )
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InvalidValue("the address of an Ethereum node must be an http:// or https:// URL")
+        self._host = parts.netloc.rpartition("@")[2]
+        provider = HTTPProvider(url, {"timeout": REQUEST_SECONDS}, exception_retry_configuration=None)
+        # This would let an answer send us to a URL of the node's choosing.
+        provider.global_ccip_read_enabled = False
+        self.web3 = Web3(provider)
+        # Private chains often keep signatures in their block headers, which web3 refuses by default.
+        self.web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
+
+    def __str__(self) -> str:
+        # The rest of the URL often holds an API key.
+        return f"the Ethereum node at {self._host}"
+
+    @cached_property
+    def _account(self) -> LocalAccount:
+        return signing_account()
+
+    def send(self, call: ContractFunction | ContractConstructor) -> TxReceipt:
+        """Sign here, so that the node never sees the key, and wait for the transaction to be mined."""
+        eth, sender = self.web3.eth, self._account.address
+        for attempt in range(1, SEND_ATTEMPTS + 1):
+            fields: TxParams = {"from": sender, "nonce": eth.get_transaction_count(sender, "pending")}
+            if "baseFeePerGas" not in eth.get_block("latest"):
+                fields["gasPrice"] = eth.gas_price
+            try:
+                transaction: Any = call.build_transaction(fields)
+                sent = eth.send_raw_transaction(self._account.sign_transaction(transaction).raw_transaction)
+                break
+            except Web3RPCError as error:
+                # Another process that signs with the same key may have taken the nonce.
+                if (
+                    attempt == SEND_ATTEMPTS
+                    or eth.get_transaction_count(sender, "pending") == fields["nonce"]
+                ):
+                    raise AnchorRefused(
+                        f"{self} refused a transaction from {sender}: {_said(error)}"
+                    ) from None
+                time.sleep(0.1 * attempt)
+        try:
+            receipt = eth.wait_for_transaction_receipt(sent, MINING_SECONDS, poll_latency=0.25)
+        except TimeExhausted:
+            raise AnchorUnavailable(
+                f"transaction {sent.to_0x_hex()} was not mined in {MINING_SECONDS} seconds",
+                hint="it may still be: look it up before you try again",
+            ) from None
+        if not receipt["status"]:
+            raise AnchorRefused(f"transaction {sent.to_0x_hex()} was mined, but failed")
+        return receipt
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except LakeError:
+            raise
+        except ContractLogicError as error:
+            reason = (error.message or "").removeprefix("execution reverted: ")
+            raise AnchorRefused(f"the contract refused: {reason}") from None
+        except Web3RPCError as error:
+            raise AnchorUnavailable(f"{self} answered with an error: {_said(error)}") from None
+        except requests.HTTPError as error:
+            status = "an error" if error.response is None else f"status {error.response.status_code}"
+            raise AnchorUnavailable(f"{self} answered with {status}") from None
+        except requests.Timeout:
+            raise AnchorUnavailable(f"{self} did not answer in {REQUEST_SECONDS} seconds") from None
+        except requests.RequestException as error:
+            raise AnchorUnavailable(f"cannot reach {self} ({type(error).__name__})") from None
+        except Exception as error:
+            # What web3 raises for a malformed answer depends on where its parsing happens to fail.
+            raise AnchorUnavailable(f"{self} gave an answer that is not Ethereum JSON-RPC") from error
+
+
+def _said(error: Web3RPCError) -> str:
+    detail = (error.rpc_response or {}).get("error")
+    return str(detail["message"]) if isinstance(detail, dict) else error.message
+
+
+def _checked_address(text: str) -> ChecksumAddress:
+    digits = text.removeprefix("0x")
+    mixed_case = digits not in (digits.lower(), digits.upper())
+    if not Web3.is_address(text) or (mixed_case and not Web3.is_checksum_address(text)):
+        raise InvalidValue(f"{text!r} is not an Ethereum address", hint="check it for a typing mistake")
+    return Web3.to_checksum_address(text)

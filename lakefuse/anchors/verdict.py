@@ -1,0 +1,183 @@
+"""Holding what the store says now against everything that was anchored."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+import msgspec
+import rfc8785
+
+from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchorRecord, Claim
+from lakefuse.errors import LakeError
+from lakefuse.lineage.canonical import canonical_version, prefix_hashes
+from lakefuse.lineage.labels import Labeller
+from lakefuse.lineage.model import Evidence, Version
+
+_LABEL_DIGITS = 8
+
+
+class Verdict(StrEnum):
+    VERIFIED = "verified"
+    TAMPERED = "tampered"
+    NOT_ANCHORED = "not_anchored"
+    COULD_NOT_CHECK = "could_not_check"
+
+
+class Report(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    message: str
+    anchor: str
+    anchored_hash: str | None = None
+    computed_hash: str | None = None
+    """Of as many versions as were anchored, so it equals `anchored_hash` while those are intact."""
+    anchored_at: str | None = None
+    anchored_versions: int | None = None
+    unanchored_versions: int | None = None
+    first_difference: str | None = None
+    """The label of the first version that is not as it was anchored, where that can be told."""
+    read_by: str | None = None
+    """Who read the store: the "client" itself, or the "mount" on its behalf."""
+
+
+def verify(
+    anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence], *, strict: bool = False
+) -> Report:
+    """Give a verdict on a dataset. `examine` must read the store itself."""
+    try:
+        report = AnchorCheck(anchor, repo, path, examine).report()
+    except (LakeError, OSError) as error:
+        return could_not_check(anchor.address, error)
+    if strict and report.verdict is Verdict.VERIFIED and report.unanchored_versions:
+        return msgspec.structs.replace(report, verdict=Verdict.NOT_ANCHORED)
+    return report
+
+
+def could_not_check(address: str, error: Exception) -> Report:
+    return Report(Verdict.COULD_NOT_CHECK, str(error), address)
+
+
+def mark(version: Version) -> str:
+    """A short hash of the label, which lets us name a version that is gone, then one of the whole version."""
+    return (_label_mark(version.label) + hashlib.sha256(canonical_version(version)).hexdigest())[
+        : 2 * MARK_BYTES
+    ]
+
+
+class AnchorCheck:
+    """One dataset's records in an anchor, beside the evidence from its store."""
+
+    def __init__(self, anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence]) -> None:
+        self.anchor = anchor
+        # By name, not by id: whoever forges a history can give it a new id.
+        self.dataset = _hash("dataset", repo, path)
+        # The anchor is read first. Otherwise a record added meanwhile would look like a rollback.
+        self._named = anchor.records(self.dataset)
+        self.evidence = examine()
+        self._hashes = prefix_hashes(self.evidence.tree)
+        self._lengths = {digest: length for length, digest in enumerate(self._hashes)}
+        self._repo = _hash("repo", self.evidence.tree.repo_id)
+        self._store = _hash("store", self.evidence.store)
+        # A record that shares neither is of another lake, which may well use the same names.
+        self.records = [r for r in self._named if r.claim.repo == self._repo or r.claim.store == self._store]
+
+    def claim(self, length: int) -> Claim:
+        """What to anchor for the first `length` versions."""
+        return Claim(self._hashes[length], self.evidence.journal[-1], self._repo, self._store)
+
+    def report(self) -> Report:
+        """Every record must hold, not only the newest, or anchoring again would clear a forgery."""
+        if self.evidence.withheld and self.evidence.damage:
+            return Report(Verdict.TAMPERED, self.evidence.damage.message, self.anchor.address)
+        journal, proven, newest = set(self.evidence.journal), 0, None
+        for record in self.records:
+            length = self._lengths.get(record.claim.tree)
+            if length is None:
+                return self._tree_differs(record, proven)
+            if length >= proven:
+                proven, newest = length, record
+        if damage := self.evidence.damage:
+            return self._report(Verdict.TAMPERED, damage.message, newest, proven, damage.version)
+        if newest is None:
+            message = "this dataset has no record in the anchor"
+            if not self.evidence.tree.versions:
+                message += ", and no committed version"
+            if self._named:
+                message += "; it holds one of the same name, but for a different repo in a different store"
+            return self._report(Verdict.NOT_ANCHORED, message, None, 0)
+        if any(record.claim.journal not in journal for record in self.records):
+            message = (
+                "the versions match, but the repo's journal was rolled back or rewritten after anchoring"
+            )
+            return self._report(Verdict.TAMPERED, message, newest, proven)
+        later = len(self.evidence.tree.versions) - proven
+        message = f"{_versions(proven)} as anchored at {newest.time}"
+        if later:
+            message += f"; {_versions(later)} newer than the anchor"
+        if self.evidence.collected:
+            message += "; content that only deleted refs reached has been collected"
+        return self._report(Verdict.VERIFIED, message, newest, proven)
+
+    def _tree_differs(self, record: AnchorRecord, proven: int) -> Report:
+        versions, damage = self.evidence.tree.versions, self.evidence.damage
+        now = [mark(version) for version in versions]
+        known = set(now[:proven])
+        then = now[:proven] + [m for m in self.anchor.marks(self.dataset, record) if m not in known]
+        same = next((at for at, m in enumerate(then) if at >= len(now) or m != now[at]), None)
+        label = None if same is None else _label_of(then[same], versions[:same])
+        if damage:
+            message = damage.message
+        elif not self.evidence.tree.repo_id:
+            message = "the repo that was anchored is no longer in the store"
+        elif record.claim.repo != self._repo:
+            message = "the repo that was anchored has been replaced by another of the same name"
+        elif same == len(now):
+            message = (
+                f"the store was rolled back or cut short: it has {len(now)} of {len(then)} anchored versions"
+            )
+        else:
+            message = "the history was rewritten after it was anchored"
+        if label:
+            message += f"; the first version that differs is {label}"
+        return self._report(
+            Verdict.TAMPERED, message, record, len(then) if len(then) > proven else None, label
+        )
+
+    def _report(
+        self,
+        verdict: Verdict,
+        message: str,
+        record: AnchorRecord | None,
+        length: int | None,
+        label: str | None = None,
+    ) -> Report:
+        total = len(self.evidence.tree.versions)
+        return Report(
+            verdict,
+            message,
+            self.anchor.address,
+            anchored_hash=record.claim.tree if record else None,
+            computed_hash=self._hashes[min(length or total, total)],
+            anchored_at=record.time if record else None,
+            anchored_versions=length,
+            unanchored_versions=None if length is None else max(total - length, 0),
+            first_difference=label,
+        )
+
+
+def _hash(*parts: str) -> str:
+    return hashlib.sha256(rfc8785.dumps(["lakefuse", *parts])).hexdigest()
+
+
+def _label_mark(label: str) -> str:
+    return hashlib.sha256(label.encode()).hexdigest()[:_LABEL_DIGITS]
+
+
+def _label_of(wanted: str, earlier: Sequence[Version]) -> str | None:
+    labeller = Labeller()
+    for version in earlier:
+        labeller.add(version.parents)
+    return next((label for label in labeller.candidates() if wanted.startswith(_label_mark(label))), None)
+
+
+def _versions(count: int) -> str:
+    return "1 version is" if count == 1 else f"{count} versions are"

@@ -1,0 +1,1 @@
+"""Copying committed files out of a store, with no state directory."""

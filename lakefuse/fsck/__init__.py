@@ -1,0 +1,1 @@
+"""Checking that a repo in the store is whole."""

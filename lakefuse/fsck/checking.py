@@ -1,0 +1,201 @@
+"""Checking one repo in the store: its journal, checkpoints, packs, trees and provenance."""
+
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from lakefuse.errors import Corrupt, MountError
+from lakefuse.fsck.faults import Faults
+from lakefuse.fsck.inventory import Inventory
+from lakefuse.gc.leases import read_leases
+from lakefuse.history import events
+from lakefuse.history.events import Commit, JournalEntry
+from lakefuse.history.repo import repo_prefix
+from lakefuse.history.slots import Slots
+from lakefuse.history.state import RepoState
+from lakefuse.history.store import FORMAT_KEY, Store, read_format
+from lakefuse.objects.model import tree_of
+from lakefuse.objects.packs import Pack
+from lakefuse.objects.segments import Segments
+from lakefuse.progress import Progress
+from lakefuse.storage.base import MissingKey
+
+
+class RecordChecks(Protocol):
+    """Each raises `Corrupt` unless all of it can be read."""
+
+    def record(self, origin: bytes) -> None: ...
+
+    def manifest(self, manifest: bytes) -> None: ...
+
+
+class PathVersion(NamedTuple):
+    """A path, at the first commit that holds this version of it."""
+
+    path: bytes
+    commit: bytes
+    problem: str
+
+
+@dataclass
+class FsckFindings:
+    entries: int = 0
+    commits: int = 0
+    packs: int = 0
+    bytes_read: int = 0
+    objects: list[tuple[str, str]] = field(default_factory=list)
+    """Keys in the store, each with its problem."""
+    damaged: list[PathVersion] = field(default_factory=list)
+    damaged_commits: list[bytes] = field(default_factory=list)
+    damaged_refs: list[str] = field(default_factory=list)
+    collected: list[PathVersion] = field(default_factory=list)
+
+    def report(self, key: str, problem: str) -> None:
+        self.objects.append((key, problem))
+
+
+class _History:
+    """What the entries that can be read say. Unlike a `RepoState`, it carries on past a gap."""
+
+    def __init__(self, slots: Slots, findings: FsckFindings) -> None:
+        self.commits: dict[bytes, tuple[Commit, int]] = {}
+        self.heads: dict[str, bytes] = {}
+        self.packs: dict[bytes, tuple[Pack, int]] = {}
+        self.removed: set[bytes] = set()
+        self._slots = slots
+        self._findings = findings
+        self._state: RepoState | None = RepoState()
+
+    def add(self, entries: list[JournalEntry]) -> None:
+        for entry in entries:
+            try:
+                if self._state is not None and self._slots.is_whole:
+                    self._state.apply(entry)
+            except Corrupt as error:
+                self._findings.report(self._slots.key(entry.sequence), error.message)
+                self._state = None
+            for event in entry.events:
+                self._add(event, entry.sequence)
+
+    def _add(self, event: events.Event, sequence: int) -> None:
+        match event:
+            case events.PacksAdded():
+                self.packs.update((pack.id, (pack, sequence)) for pack in event.packs)
+            case events.PacksRemoved():
+                self.removed.update(event.packs)
+            case events.Committed():
+                self.heads[event.branch] = identifier = events.commit_id(event.commit)
+                with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                    commit = msgspec.msgpack.decode(event.commit, type=Commit)
+                    self.commits.setdefault(identifier, (commit, sequence))
+            case events.RefCreated():
+                self.heads[event.name] = event.commit
+            case events.RefDeleted():
+                self.heads.pop(event.name, None)
+
+    def live_packs(self) -> list[tuple[Pack, int]]:
+        return [found for pack_id, found in self.packs.items() if pack_id not in self.removed]
+
+
+class _CheckedSegments(Segments):
+    def damaged(self) -> Iterator[str]:
+        for segment in sorted(self._listed()):
+            try:
+                deque(self._read_whole(segment), 0)
+            except MissingKey:
+                continue  # A collector has removed it since the listing.
+            except Corrupt:
+                yield self._prefix + segment.name
+
+
+def check(
+    store: Store,
+    repo_id: str,
+    scratch: Path,
+    record_checks: Callable[[Callable[[bytes], bytes]], RecordChecks],
+    progress: Progress,
+    *,
+    read_data: bool = False,
+) -> FsckFindings:
+    """It trusts nothing that `store` has cached but the journals' lengths, and tells it of damaged packs."""
+    storage, pool, prefix, findings = (
+        store.storage,
+        store.local.requests,
+        repo_prefix(repo_id),
+        FsckFindings(),
+    )
+    _check_lake(store, findings, progress)
+    slots = Slots(storage, prefix, pool, findings.report)
+    history = _History(slots, findings)
+    opened = store.opened.get(repo_id)
+    history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
+    with tempfile.TemporaryFile(dir=scratch) as spool:
+        inventory = Inventory(storage, prefix, pool, spool, read_data)
+        inventory.examine(history.live_packs(), progress)
+        # A pack that seems lost may have been repacked since the journal was read.
+        while inventory.problems.keys() - history.removed:
+            removed = len(history.removed)
+            history.add(slots.read_new())
+            inventory.examine(history.live_packs(), progress)
+            if len(history.removed) == removed:
+                break
+        inventory.settle(history.removed)
+        for pack_id, problem in inventory.problems.items():
+            findings.report(inventory.key(pack_id), problem)
+            store.local.damaged.add(pack_id)
+        _check_commits(history, inventory, record_checks(inventory.get_meta), findings, progress)
+    for key in _CheckedSegments(storage, prefix).damaged():
+        findings.report(key, "this segment is damaged, and can safely be deleted")
+    try:
+        list(read_leases(storage, repo_id))
+    except Corrupt as error:
+        findings.report(f"{prefix}leases/", error.message)
+    findings.entries, findings.commits = slots.count, len(history.commits)
+    findings.packs, findings.bytes_read = len(history.live_packs()), inventory.bytes_read
+    return findings
+
+
+def _check_lake(store: Store, findings: FsckFindings, progress: Progress) -> None:
+    """Without these, no mount finds the repo."""
+    try:
+        read_format(store.storage)
+    except (Corrupt, MountError) as error:
+        findings.report(FORMAT_KEY, error.message)
+    Slots(store.storage, "", store.local.requests, findings.report).read(len(store.journal.entries), progress)
+
+
+def _check_commits(
+    history: _History, inventory: Inventory, records: RecordChecks, findings: FsckFindings, progress: Progress
+) -> None:
+    faults, heads = Faults(inventory, records.record), set(history.heads.values())
+    for number, (commit_id, (commit, recorded)) in enumerate(history.commits.items()):
+        # No collection explains a gap in what a branch or tag shows now.
+        sequence = sys.maxsize if commit_id in heads else recorded
+        progress("checking commits", number, len(history.commits))
+        root = tree_of(commit.root)
+        worst = faults.of_tree(root)
+        is_damaged = worst is not None and worst.is_damage_in(sequence)
+        for path, fault in sorted(faults.newly_faulty(root, sequence)):
+            listed = findings.damaged if fault.is_damage_in(sequence) else findings.collected
+            listed.append(PathVersion(path, commit_id, fault.problem))
+        try:
+            if commit.provenance:
+                records.manifest(commit.provenance)
+        except Corrupt as error:
+            is_damaged = True
+            findings.damaged.append(
+                PathVersion(b"", commit_id, f"its provenance cannot be read: {error.message}")
+            )
+        if is_damaged:
+            findings.damaged_commits.append(commit_id)
+    damaged = set(findings.damaged_commits)
+    findings.damaged_refs = sorted(
+        name for name, head in history.heads.items() if head in damaged or head not in history.commits
+    )

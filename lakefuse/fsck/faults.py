@@ -1,0 +1,108 @@
+"""Tracing unreadable objects to the paths and commits that use them. Shared trees are judged once."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from lakefuse.errors import Corrupt
+from lakefuse.fsck.inventory import Inventory
+from lakefuse.names import join_path
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import decode_list
+from lakefuse.objects.model import Content, Entry, Tree
+
+
+class Fault(NamedTuple):
+    """The least is the worst."""
+
+    collected_by: int
+    """The journal entry that removed the content on purpose, or 0."""
+    problem: str
+
+    def is_damage_in(self, sequence: int) -> bool:
+        """Collection explains a gap only in commits that came before it."""
+        return self.collected_by < sequence
+
+
+def _worst(faults: Iterator[Fault | None]) -> Fault | None:
+    return min(filter(None, faults), default=None)
+
+
+class Faults:
+    def __init__(self, inventory: Inventory, check_record: Callable[[bytes], None]) -> None:
+        """`check_record` raises `Corrupt` unless the whole of a file's provenance can be read."""
+        self._inventory = inventory
+        self._check_record = check_record
+        self._trees: dict[tuple[bytes, int | None], Fault | None] = {}
+        self._lists: dict[tuple[bytes, int, int], Fault | None] = {}
+        self._named: set[tuple[bytes, bytes, bool]] = set()
+
+    def of_tree(self, tree: Tree, level: int | None = None) -> Fault | None:
+        """The worst fault in a directory, or anywhere below it."""
+        if (tree.id, level) not in self._trees:
+            try:
+                node = trees.load_node(self._inventory, tree, level)
+            except Corrupt as error:
+                found: Fault | None = Fault(0, f"this directory cannot be listed whole: {error.message}")
+            else:
+                below = [self.of_tree(child.tree, node.level - 1) for child in node.children]
+                for entry in node.entries:
+                    data = entry.data
+                    below.append(self.of_tree(data) if isinstance(data, Tree) else self._of_file(entry))
+                found = _worst(iter(below))
+            self._trees[tree.id, level] = found
+        return self._trees[tree.id, level]
+
+    def _of_file(self, entry: Entry) -> Fault | None:
+        data, found = entry.data, None
+        if isinstance(data, Content) and data.size and data.source is None:
+            found = self._of_piece(data.id, data.size, data.height)
+        if entry.origin and (found is None or found.collected_by):
+            try:
+                self._check_record(entry.origin)
+            except Corrupt as error:
+                return Fault(0, f"its provenance cannot be read: {error.message}")
+        return found
+
+    def _of_piece(self, piece: bytes, size: int, height: int) -> Fault | None:
+        if not height:
+            problem = self._inventory.chunk_problem(piece, size)
+            return Fault(self._inventory.was_collected(piece), problem) if problem else None
+        if (piece, size, height) not in self._lists:
+            self._lists[piece, size, height] = self._of_list(piece, size, height)
+        return self._lists[piece, size, height]
+
+    def _of_list(self, piece: bytes, size: int, height: int) -> Fault | None:
+        try:
+            ids, ends = self._inventory.load(piece, decode_list)
+        except Corrupt as error:
+            return Fault(0, error.message)
+        if ends[-1] != size:
+            return Fault(0, "a chunk list does not add up to the size recorded for it")
+        spans = zip(ids, [0, *ends], ends, strict=False)
+        return _worst(self._of_piece(item, end - start, height - 1) for item, start, end in spans)
+
+    def newly_faulty(self, root: Tree, sequence: int) -> Iterator[tuple[bytes, Fault]]:
+        """The faulty paths of a commit, but for versions that an earlier call has given."""
+        waiting: list[tuple[bytes, Tree, int | None]] = [(b"", root, None)]
+        while waiting:
+            path, tree, level = waiting.pop()
+            fault = self.of_tree(tree, level)
+            if fault is None or not self._is_new(path, tree.id, fault, sequence):
+                continue
+            try:
+                node = trees.load_node(self._inventory, tree, level)
+            except Corrupt:
+                yield path, fault
+                continue
+            waiting += [(path, child.tree, node.level - 1) for child in node.children]
+            for entry in node.entries:
+                here = join_path(path, entry.name)
+                if isinstance(entry.data, Tree):
+                    waiting.append((here, entry.data, None))
+                elif (own := self._of_file(entry)) and self._is_new(here, entry.fingerprint, own, sequence):
+                    yield here, own
+
+    def _is_new(self, path: bytes, version: bytes, fault: Fault, sequence: int) -> bool:
+        count = len(self._named)
+        self._named.add((path, version, fault.is_damage_in(sequence)))
+        return len(self._named) > count

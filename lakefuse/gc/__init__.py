@@ -1,0 +1,1 @@
+"""Garbage collection, and the leases and holds that keep content from it."""

@@ -1,0 +1,141 @@
+"""A journal as the store holds it now, read without trusting it to be whole."""
+
+import re
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+
+import msgspec
+
+from lakefuse.errors import Corrupt
+from lakefuse.history.events import JournalEntry
+from lakefuse.history.journal import Journal, decode_entry
+from lakefuse.progress import Progress
+from lakefuse.storage.base import MissingKey, Storage
+
+ReportFault = Callable[[str, str], None]
+"""Takes a key, and what is wrong with it."""
+
+_BUNDLE = re.compile(r"(\d{12})-([1-9]\d{0,5})")
+
+
+class _Link(msgspec.Struct):
+    previous: bytes
+
+
+def _listed_slots(storage: Storage, prefix: str) -> set[int]:
+    directory = f"{prefix}journal/"
+    names = (item.key[len(directory) :] for item in storage.list(directory))
+    return {int(name) for name in names if re.fullmatch(r"\d{12}", name, re.ASCII)}
+
+
+def require_no_gap(storage: Storage, prefix: str, journal: Journal) -> None:
+    """Lost slots can pass for a journal's end, and then every later pack would pass for garbage."""
+    last = max(_listed_slots(storage, prefix), default=0)
+    journal.refresh()
+    if len(journal.entries) < last:
+        raise Corrupt(f"journal entry {len(journal.entries) + 1} is missing from the store")
+
+
+def fetch(storage: Storage, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+    try:
+        return storage.get(key, start, length)
+    except MissingKey:
+        return None
+
+
+class Slots:
+    """Reads every entry that it can. A bundle's copy stands in for a slot that is lost or damaged."""
+
+    def __init__(self, storage: Storage, prefix: str, pool: Executor, report: ReportFault) -> None:
+        self.count = 0
+        self.is_whole = True
+        """No entry has had to be left out."""
+        self._storage = storage
+        self._prefix = prefix
+        self._pool = pool
+        self._report = report
+        self._tip: bytes | None = prefix.encode()
+
+    def key(self, sequence: int) -> str:
+        return f"{self._prefix}journal/{sequence:012d}"
+
+    def read(self, at_least: int, progress: Progress) -> list[JournalEntry]:
+        """`at_least` entries are known to have existed."""
+        bundles = self._bundles()
+        copies: dict[int, list[tuple[str, bytes]]] = {}
+        for key, first, held in bundles:
+            for sequence, stored in enumerate(held, first):
+                copies.setdefault(sequence, []).append((key, stored))
+        expected = sorted(_listed_slots(self._storage, self._prefix) | copies.keys() | {at_least} - {0})
+        # A listing can miss a slot that is written while it runs, so each short gap is asked for too.
+        wanted = sorted({near for sequence in expected for near in range(max(sequence - 8, 1), sequence + 1)})
+        found = self._pool.map(lambda sequence: fetch(self._storage, self.key(sequence)), wanted)
+        entries, differing = [], set()
+        for sequence, slot in zip(wanted, found, strict=True):
+            progress("reading the journal", sequence, wanted[-1])
+            if sequence > self.count + 1:
+                self._report(
+                    self.key(self.count + 1), f"entries {self.count + 1} to {sequence - 1} are missing"
+                )
+                self._tip, self.is_whole = None, False
+            candidates = copies.get(sequence, [])
+            if accepted := self._accept(sequence, slot, [stored for _, stored in candidates]):
+                entries.append(accepted[0])
+                differing |= {key for key, stored in candidates if stored != accepted[1]}
+        for key in sorted(differing):
+            self._report(key, "this bundle differs from the journal")
+        return entries
+
+    def read_new(self) -> list[JournalEntry]:
+        entries = []
+        while (slot := fetch(self._storage, self.key(self.count + 1))) is not None:
+            if accepted := self._accept(self.count + 1, slot, []):
+                entries.append(accepted[0])
+        return entries
+
+    def _accept(
+        self, sequence: int, slot: bytes | None, copies: list[bytes]
+    ) -> tuple[JournalEntry, bytes] | None:
+        self.count = sequence
+        problem = f"journal entry {sequence} is missing"
+        if slot is not None:
+            try:
+                return self._decode(sequence, slot), slot
+            except Corrupt as error:
+                problem = error.message
+        for copy in copies:
+            with suppress(Corrupt):
+                entry = self._decode(sequence, copy)
+                self._report(self.key(sequence), f"{problem}, but a bundle holds a sound copy")
+                return entry, copy
+        self._report(self.key(sequence), problem)
+        self._tip, self.is_whole = None, False
+        return None
+
+    def _decode(self, sequence: int, stored: bytes) -> JournalEntry:
+        previous = self._tip or b""
+        if self._tip is None:
+            # The entry before is lost, so this one can only be checked against its own hash.
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                previous = msgspec.msgpack.decode(stored[32:], type=_Link).previous
+        entry = decode_entry(stored, sequence, previous)
+        self._tip = stored[:32]
+        return entry
+
+    def _bundles(self) -> list[tuple[str, int, list[bytes]]]:
+        directory = f"{self._prefix}bundles/"
+        names = (_BUNDLE.fullmatch(item.key[len(directory) :]) for item in self._storage.list(directory))
+        found = sorted((directory + name[0], int(name[1]), int(name[2])) for name in names if name)
+        bundles = []
+        for (key, first, count), data in zip(
+            found, self._pool.map(lambda one: fetch(self._storage, one[0]), found), strict=True
+        ):
+            held: list[bytes] = []
+            with suppress(msgspec.DecodeError):
+                held = msgspec.msgpack.decode(data or b"", type=list[bytes])
+            if len(held) == count and first > 0:
+                bundles.append((key, first, held))
+            elif data is not None:
+                self._report(key, "this bundle is malformed")
+        return bundles

@@ -1,0 +1,94 @@
+"""What a lake does unasked: follow the store, keep staging tidy, and lease what staging rests on."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from lakefuse.errors import LakeError
+from lakefuse.gc.leases import LeaseKeeper
+from lakefuse.history.repo import Repo
+from lakefuse.lake.lake import Lake
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.7
+_FOLD_BYTES = 1 << 20
+_FOLD_SECONDS = 5.0
+
+
+class Chores:
+    """Each chore has its own thread, so that one waiting for the store holds up no other."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._pollers = ThreadPoolExecutor(8, "poll")
+        self._folded = time.monotonic()
+        self.every(POLL_SECONDS, "following the store", self._poll)
+        self.every(0.5, "tidying staging", self._tidy_staging)
+        self.every(0.5, "writing checkpoints", self._checkpoint)
+        self.every(0.5, "watching jobs", lambda: lake.watcher.tick())
+        self._leases: LeaseKeeper | None = None
+        if lake.state.marker is not None and not lake.options.read_only:
+            directory = lake.state.path / "leases"
+            leases = self._leases = LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, directory)
+            self.every(0.5, "renewing leases", lambda: leases.tend(lake.watcher))
+
+    def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
+        """Repeat `chore` until `stop`. A failure is logged when it first appears, and tried again."""
+
+        def repeat() -> None:
+            last_failure = ""
+            while not self._stopping.wait(seconds):
+                try:
+                    chore()
+                    last_failure = ""
+                except Exception as error:
+                    if str(error) != last_failure and not self._stopping.is_set():
+                        expected = isinstance(error, LakeError | OSError)
+                        level = logging.WARNING if expected else logging.ERROR
+                        log.log(level, "%s failed: %s", name, error, exc_info=not expected)
+                    last_failure = str(error)
+
+        self._threads.append(threading.Thread(target=repeat, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def _poll(self) -> None:
+        store = self._lake.store
+        polls = [self._pollers.submit(self._follow, repo) for repo in list(store.opened.values())]
+        store.refresh()
+        for poll in polls:
+            poll.result()
+
+    def _follow(self, repo: Repo) -> None:
+        if not repo.deleted:
+            repo.refresh()
+        self._lake.show_changes(repo)
+
+    def _tidy_staging(self) -> None:
+        staging = self._lake.staging
+        staging.sweep()
+        unfolded = staging.shared.database.unfolded
+        if unfolded > _FOLD_BYTES or (unfolded and time.monotonic() - self._folded > _FOLD_SECONDS):
+            self._folded = time.monotonic()
+            staging.shared.database.fold()
+
+    def _checkpoint(self) -> None:
+        for repo in list(self._lake.store.opened.values()):
+            repo.tidy()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + 15
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        self._pollers.shutdown(wait=False, cancel_futures=True)
+        # While a chore still waits for the store, one more request would only wait too.
+        if self._leases is not None and not any(thread.is_alive() for thread in self._threads):
+            try:
+                self._leases.renew(self._lake.watcher)
+            except (LakeError, OSError) as error:
+                log.warning("could not lease what the staged changes rest on: %s", error)

@@ -1,0 +1,176 @@
+"""A dataset's family tree read from the store itself, trusting nothing that this machine remembers."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lakefuse.errors import ContentCollected, Corrupt
+from lakefuse.history import graph
+from lakefuse.history.diff import diff
+from lakefuse.history.events import JournalEntry
+from lakefuse.history.journal import Journal, decode_entry
+from lakefuse.history.repo import repo_prefix
+from lakefuse.history.state import Recorded, RepoState
+from lakefuse.history.store import Store
+from lakefuse.lineage.content_check import BATCH_BYTES, ContentCheck
+from lakefuse.lineage.model import Damage, Evidence
+from lakefuse.lineage.tracing import Family, Member, family_tree
+from lakefuse.objects import trees
+from lakefuse.objects.model import Entry, same
+from lakefuse.objects.packs import Kind, Pack
+from lakefuse.objects.store import Local, Objects
+from lakefuse.progress import Progress
+from lakefuse.storage.base import MissingKey, Storage
+
+_CACHE_BYTES = 8 * BATCH_BYTES
+"""It starts empty, and only lets chunks be fetched many to a request."""
+
+
+def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, progress: Progress) -> Evidence:
+    """Damage is reported in the answer, with the versions before it. A store that fails to answer raises."""
+    with tempfile.TemporaryDirectory(prefix="lakefuse-verify-") as scratch:
+        try:
+            store = Store(storage, Path(scratch), cache_size=_CACHE_BYTES, read_only=True)
+        except Corrupt as error:
+            damage = Damage(f"the lake's list of repos is damaged: {error.message}")
+            return Evidence(storage.url, family_tree(name, "", path, []), (), damage)
+        with store:
+            lake = _CheckedJournal(storage, "", store.local, lambda _: None)
+            damage_to_lake = Damage(f"in the lake's list of repos, {lake.fault}") if lake.fault else None
+            repo_id = store.names.get(name, "")
+            if not repo_id:
+                return Evidence(storage.url, family_tree(name, "", path, []), (), damage_to_lake)
+            repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
+            found = repo.run(read_content, progress) or damage_to_lake
+            tree = family_tree(name, repo_id, path, repo.family.members)
+            return Evidence(storage.url, tree, repo.hashes, found, repo.met_collected)
+
+
+class _CheckedJournal:
+    """A journal read slot by slot, as far as its chain holds."""
+
+    def __init__(
+        self, storage: Storage, prefix: str, local: Local, apply: Callable[[JournalEntry], None]
+    ) -> None:
+        self.hashes: list[bytes] = []
+        self.fault: str | None = None
+        self._storage = storage
+        self._prefix = prefix
+        self._apply = apply
+        self._journal = Journal(storage, prefix, local.requests, lambda _: None)
+        # Mounts read bundles where they can, so a forged bundle would deceive them with every slot intact.
+        try:
+            self._journal.load()
+        except Corrupt as error:
+            self.fault = error.message
+        bundled = self._journal.hashes()
+        try:
+            for stored in self._journal.read_slots():
+                self._accept(stored)
+        except Corrupt as error:
+            self.fault = error.message
+        if not self.fault and self.hashes[: len(bundled)] != bundled:
+            self.fault = "the journal's entries disagree with their bundled copies"
+
+    def catch_up(self) -> None:
+        with suppress(MissingKey):
+            while not self.fault:
+                self._accept(self._storage.get(self._journal.key(len(self.hashes) + 1)))
+
+    def _accept(self, stored: bytes | None) -> None:
+        sequence = len(self.hashes) + 1
+        if stored is None:
+            raise Corrupt(f"journal entry {sequence} is missing from the store")
+        self._apply(decode_entry(stored, sequence, self.hashes[-1] if self.hashes else self._prefix.encode()))
+        self.hashes.append(stored[:32])
+
+
+class _Collection(NamedTuple):
+    """The packs that list what one entry removed, and the repo as it stood then."""
+
+    packs: list[Pack]
+    heads: list[Recorded]
+    commits: int
+
+
+class _Examination:
+    def __init__(self, storage: Storage, prefix: str, local: Local, path: bytes) -> None:
+        self._state = RepoState()
+        self._collections: list[_Collection] = []
+        self._journal = _CheckedJournal(storage, prefix, local, self._apply)
+        # The state goes on following the journal, in case a collector moves objects while we read.
+        self._objects = Objects(storage, prefix, self._state.packs, local, self._journal.catch_up)
+        self._commits = self._state.order.copy()
+        self.hashes = tuple(digest.hex() for digest in self._journal.hashes)
+        self.met_collected = False
+        self.family = Family(self._objects, path)
+
+    def _apply(self, entry: JournalEntry) -> None:
+        state, known = self._state, len(self._state.packs.recorded)
+        state.apply(entry)
+        if packs := [pack for pack in state.packs.recorded[known:] if pack.kind is Kind.COLLECTED]:
+            heads = [ref.head for ref in state.refs.values()]
+            self._collections.append(_Collection(packs, heads, len(state.order)))
+
+    def run(self, read_content: bool, progress: Progress) -> Damage | None:
+        fault = self._journal.fault or (
+            None if self._commits else "the repo's journal is missing from the store"
+        )
+        held: dict[Recorded, Entry | None] = {}
+        for done, commit in enumerate(self._commits):
+            progress("checking commits", done, len(self._commits))
+            try:
+                held[commit] = trees.find(self._objects, commit.root, self.family.path)
+                self._check_summaries(commit, held)
+            except Corrupt as error:
+                return Damage(fault or f"commit {commit.hex[:12]} is damaged: {error.message}")
+            self.family.add(commit, held[commit])
+        if fault:
+            return Damage(fault)
+        return self._check_content(progress) if read_content else None
+
+    def _check_summaries(self, commit: Recorded, held: dict[Recorded, Entry | None]) -> None:
+        """Filters and digests spare a mount from reading trees, so a false one would hide a version."""
+        entry = held[commit]
+        if not self.family.may_have_changed(commit) and not same(entry, held[commit.parents[0]]):
+            raise Corrupt("it changes the dataset, but its journal entry says that it does not")
+        for parent in commit.parents:
+            if same(entry, held[parent]):
+                changes = diff(self._objects, held[parent], entry, hidden=True)
+                if not all(same(change.old, change.new) for change in changes):
+                    raise Corrupt("it changes the dataset, but its tree's digest says that it does not")
+
+    def _check_content(self, progress: Progress) -> Damage | None:
+        content = ContentCheck(self._objects, progress)
+        with suppress(ContentCollected):
+            return content.check(self.family.members, lambda _: True)
+        self.met_collected = True
+        while True:
+            known = len(self._collections)
+            try:
+                return self._check_around_collections(content)
+            except ContentCollected:
+                # Unless a collector is at work, and this is news.
+                if len(self._collections) == known:
+                    return content.damage("it is marked as collected, though a ref reached it at the time")
+
+    def _check_around_collections(self, content: ContentCheck) -> Damage | None:
+        """A chunk's last removal excuses it only in the versions that existed then, and no ref reached."""
+        members = self.family.members
+        removed: set[bytes] = set()
+        needed_by: defaultdict[tuple[Member, ...], set[bytes]] = defaultdict(set)
+        for packs, heads, commits in self._collections[::-1]:
+            reached = set(graph.walk(heads))
+            kept = tuple(one for one in members if one.commit in reached or one.commit.number > commits)
+            for pack in packs:
+                with suppress(Corrupt, MissingKey):  # What it listed then shows as missing.
+                    chunks = {placed.id for placed in self._objects.locator.contents(pack)} - removed
+                    needed_by[kept] |= chunks
+                    removed |= chunks
+        damage = content.check(members, lambda chunk: chunk not in removed)
+        for kept, chunks in needed_by.items():
+            damage = damage or content.check(kept, chunks.__contains__)
+        return damage

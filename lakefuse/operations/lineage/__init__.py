@@ -1,0 +1,1 @@
+"""Operations on a dataset's family tree."""

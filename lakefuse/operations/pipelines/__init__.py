@@ -1,0 +1,1 @@
+"""Operations on pipelines, for people and for workers."""

@@ -1,0 +1,1 @@
+"""Operations that check, collect and measure a lake."""

@@ -1,0 +1,101 @@
+"""Checking a repo, and telling each caller as much of the outcome as they may see."""
+
+from collections.abc import Callable
+from functools import cache
+
+import msgspec
+
+from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.fsck.checking import PathVersion, check
+from lakefuse.names import path_to_json, show_text
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.operations.upkeep.stored_records import CheckedRecords
+
+
+class FsckRequest(Arguments, frozen=True, kw_only=True):
+    read_data: bool = False
+
+
+class DamagedObject(msgspec.Struct):
+    key: str
+    problem: str
+
+
+class CollectedPath(msgspec.Struct):
+    path: str
+    commit: str
+
+
+class DamagedPath(CollectedPath):
+    problem: str
+
+
+class Checked(msgspec.Struct):
+    ok: bool
+    repo: str
+    read_data: bool
+    journal_entries: int
+    commits: int
+    packs: int
+    objects: list[DamagedObject]
+    damaged: list[DamagedPath]
+    damaged_commits: list[str]
+    damaged_refs: list[str]
+    restricted: int
+    """Damaged paths that the caller may not see."""
+    collected: list[CollectedPath]
+
+    def plain(self) -> str:
+        lines = [f"store   {one.key}: {one.problem}" for one in self.objects]
+        lines += [
+            f"path    {one.path}, from commit {one.commit[:8]} on: {one.problem}" for one in self.damaged
+        ]
+        if self.restricted:
+            lines.append(f"path    {self.restricted} that you may not see")
+        lines += [f"commit  {commit}" for commit in self.damaged_commits]
+        lines += [f"ref     {name}" for name in self.damaged_refs]
+        depth = "with all their data" if self.read_data else "but not their file content (see --read-data)"
+        commits = f"{self.commits:,} commit{'s' * (self.commits != 1)}"
+        lines.append(f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {commits}, {depth}")
+        if count := len(self.collected):
+            lines.append(f"{count:,} file version{'s were' if count > 1 else ' was'} collected on purpose")
+        return "\n".join(map(show_text, lines))
+
+
+@operation("fsck", "command", FsckRequest, Checked.plain)
+def fsck(call: Call, request: FsckRequest) -> Checked:
+    lake = call.lake
+    if not call.repo_name:
+        raise InvalidValue("fsck needs a repo", hint="give MOUNTPOINT/REPO")
+    # Others' rights are recorded in the journal, so only the owner can check a repo that does not open.
+    repo_id = lake.store.repo_id(call.repo_name) if lake.guard.is_owner(call.caller.uid) else call.repo.id
+    found = check(
+        lake.store, repo_id, lake.state.path, CheckedRecords, call.progress, read_data=request.read_data
+    )
+    may_see = _sight(call)
+    damaged = list(filter(may_see, found.damaged))
+    return Checked(
+        not (found.objects or found.damaged or found.damaged_commits),
+        call.repo_name, request.read_data, found.entries, found.commits, found.packs,
+        [DamagedObject(*one) for one in found.objects],
+        [DamagedPath(path_to_json(one.path), one.commit.hex(), one.problem) for one in damaged],
+        [commit.hex() for commit in found.damaged_commits],
+        found.damaged_refs,
+        len(found.damaged) - len(damaged),
+        [CollectedPath(path_to_json(one.path), one.commit.hex()) for one in filter(may_see, found.collected)],
+    )  # fmt: skip
+
+
+def _sight(call: Call) -> Callable[[PathVersion], bool]:
+    @cache
+    def at(commit: bytes) -> Call:
+        return Call(call.lake, call.caller, call.repo_name, commit.hex())
+
+    def may_see(version: PathVersion) -> bool:
+        try:
+            return at(version.commit).may_see(version.path)
+        except LakeError:
+            return False  # The damage hides the modes that would tell.
+
+    return may_see

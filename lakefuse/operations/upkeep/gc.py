@@ -1,0 +1,145 @@
+"""Collecting garbage, and deleting repos."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from lakefuse.errors import Busy, Corrupt, UnsupportedFormat
+from lakefuse.gc.collection import Collected, Collector
+from lakefuse.gc.grace import parse_grace
+from lakefuse.gc.leases import Needs, survey
+from lakefuse.lake.lake import Lake
+from lakefuse.names import show_text
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.operations.upkeep.stored_records import KeptRecords
+from lakefuse.pipelines.planner import planner_of
+from lakefuse.pipelines.schedule import State
+from lakefuse.units import format_size
+
+
+class GcRequest(Arguments, frozen=True, kw_only=True):
+    dry_run: bool = False
+    grace: str = "14d"
+
+
+class Collection(msgspec.Struct):
+    ok: bool
+    dry_run: bool
+    bytes_freed: int
+    repos: list[Collected]
+
+    def plain(self) -> str:
+        freed, repacked = ("would free", "repack") if self.dry_run else ("freed", "repacked")
+        lines = []
+        for one in self.repos:
+            name = f"{one.repo} (deleted)" if one.deleted else one.repo
+            if one.packs_removed:
+                lines.append(
+                    f"{name}: {freed} {format_size(one.bytes_freed)}, "
+                    f"and {repacked} {format_size(one.bytes_repacked)}"
+                )
+            elif not one.deleted and not one.problems:
+                lines.append(f"{name}: nothing to free")
+            lines += [
+                f"{name}: keeping what staged changes on {lease.host} need, until {lease.expires[:10]}"
+                for lease in one.leases
+            ]
+            lines += [f"{name}: {problem}" for problem in one.problems]
+        return "\n".join(map(show_text, lines)) or "nothing to free"
+
+
+@operation("gc", "command", GcRequest, Collection.plain)
+def gc(call: Call, request: GcRequest) -> Collection:
+    lake, store = call.lake, call.lake.store
+    grace = parse_grace(request.grace)
+    store.refresh()
+    if call.repo_name:
+        call.repo.refresh()
+    lake.guard.require_admin(call.repo if call.repo_name else None, call.caller, "collect garbage")
+    assert lake.state.marker is not None
+    own = lake.state.marker.id, partial(_needs, lake)
+    collector = Collector(
+        store, call.caller.committer, grace, KeptRecords(), own, call.progress, dry_run=request.dry_run
+    )
+    done = []
+    for repo_id in [call.repo.id] if call.repo_name else sorted(store.ids, key=store.ids.__getitem__):
+        try:
+            done.append(collector.collect(repo_id))
+        except (Corrupt, UnsupportedFormat) as error:
+            if call.repo_name:
+                raise
+            problems = [f"not collected: {error}"]
+            done.append(Collected(store.ids[repo_id], repo_id, repo_id in store.deleted, problems=problems))
+    ok = not any(one.problems for one in done)
+    return Collection(ok, request.dry_run, sum(one.bytes_freed for one in done), done)
+
+
+def _needs(lake: Lake) -> dict[str, Needs]:
+    """Those of this machine's staging and of all pipelines, by repo id."""
+    needs = survey(lake.store, lake.staging, lake.watcher)
+    schedule = planner_of(lake.store).schedule(refresh=True)
+    for pipeline in schedule.pipelines.values():
+        # A job may yet run or be retried, and each new one takes over the inputs that have not moved.
+        for _, job in schedule.newest_first(pipeline):
+            for source in job.version.inputs:
+                if source.name in job.inputs and source.node.repo not in lake.store.deleted:
+                    needs.setdefault(source.node.repo, Needs()).inputs.add(job.inputs[source.name].id)
+            if job.state is State.DONE:
+                break
+    return needs
+
+
+class DeleteRepoRequest(Arguments, frozen=True, kw_only=True):
+    dry_run: bool = False
+    expect: str | None = None
+    """The repo's id, so that one which has taken the name since the user was asked is spared."""
+
+
+class RepoDeletion(msgspec.Struct):
+    ok: bool
+    repo: str
+    repo_id: str
+    warnings: list[str]
+
+    def plain(self) -> str:
+        return f"deleted {self.repo}; `lakefuse gc` on the mount point frees its data after the grace period"
+
+
+@operation("delete_repo", "command", DeleteRepoRequest, RepoDeletion.plain)
+def delete_repo(call: Call, request: DeleteRepoRequest) -> RepoDeletion:
+    lake, store = call.lake, call.lake.store
+    store.refresh()
+    # The owner can be rid of a repo that is too damaged to open.
+    if not lake.guard.is_owner(call.caller.uid):
+        call.repo.refresh()
+        lake.guard.require_admin(call.repo, call.caller, "delete a repo")
+    store.require_write_support()
+    repo_id = store.repo_id(call.repo_name)
+    if request.expect not in (None, repo_id):
+        raise Busy(f"another repo has taken the name {call.repo_name} meanwhile", hint="look at it first")
+    warnings = list(_pipeline_warnings(call, repo_id))
+    if not request.dry_run:
+        store.delete_repo(repo_id, call.caller.committer)
+        for workspace in list(lake.staging.branches.values()):
+            if workspace.repo_id == repo_id:
+                with workspace.acting:
+                    lake.drop(workspace)
+    return RepoDeletion(True, call.repo_name, repo_id, warnings)
+
+
+def _pipeline_warnings(call: Call, repo_id: str) -> Iterator[str]:
+    try:
+        schedule = planner_of(call.lake.store).schedule(refresh=True)
+    except (Corrupt, UnsupportedFormat):
+        yield f"a repo cannot be read, so it is unknown whether pipelines read {call.repo_name}"
+        return
+    for name, pipeline in schedule.pipelines.items():
+        if pipeline.repo.id == repo_id:
+            yield f"this also deletes the pipeline {name}"
+        elif pipeline.version and any(source.node.repo == repo_id for source in pipeline.version.inputs):
+            is_seen = call.lake.guard.admits(pipeline.repo.state.access, call.caller, os.X_OK)
+            reader = f"the pipeline {name}" if is_seen else "a private pipeline"
+            yield f"{reader} reads {call.repo_name}, and cannot run until it is applied again"

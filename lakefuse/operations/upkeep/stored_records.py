@@ -1,0 +1,49 @@
+"""Provenance records as collection and checking see them. Neither of those layers knows the other."""
+
+from collections.abc import Iterable, Iterator
+
+from lakefuse.gc.marking import RecordedInput
+from lakefuse.history.repo import Repo
+from lakefuse.objects.packs import Kind
+from lakefuse.provenance.records.model import BLOCK_LENGTH, GetMeta, Span
+from lakefuse.provenance.records.reading import Records, named_content
+
+
+def _reader(repo: Repo) -> GetMeta:
+    return lambda object_id: bytes(repo.objects.read(object_id, Kind.META))
+
+
+class KeptRecords:
+    def origins(self, repo: Repo, manifest: bytes) -> Iterator[bytes]:
+        records = Records(_reader(repo))
+        return (output.origin for output in records.outputs(records.manifest(manifest)))
+
+    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterator[RecordedInput]:
+        found = named_content(_reader(repo), origins)
+        return (RecordedInput(one.repo, one.content, one.origin, one.was_staged) for one in found)
+
+
+class CheckedRecords:
+    def __init__(self, get_meta: GetMeta) -> None:
+        self._records = Records(get_meta)
+        self._sound: set[bytes] = {b""}
+
+    def record(self, origin: bytes) -> None:
+        chain = []
+        while origin not in self._sound:
+            record = self._records.record(origin)
+            self._sheet(record.sheet)
+            chain.append(origin)
+            origin = record.making.previous
+        self._sound.update(chain)
+
+    def manifest(self, manifest: bytes) -> None:
+        for output in self._records.outputs(self._records.manifest(manifest)):
+            self.record(output.origin)
+
+    def _sheet(self, sheet: bytes) -> None:
+        if sheet not in self._sound:
+            for number, blocks in enumerate(self._records.sheet(sheet).lists):
+                for _ in self._records.inputs(sheet, Span(number, 0, len(blocks) * BLOCK_LENGTH)):
+                    pass
+            self._sound.add(sheet)

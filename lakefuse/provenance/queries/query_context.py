@@ -1,0 +1,214 @@
+"""One query's view of the records in every repo of a lake, and of what its caller may see."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from lakefuse.errors import ContentCollected
+from lakefuse.history import graph
+from lakefuse.history.filters import PathQuery
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.history.store import Store
+from lakefuse.names import path_to_json
+from lakefuse.objects import trees
+from lakefuse.objects.chunks import pieces
+from lakefuse.objects.model import Content, meta_id
+from lakefuse.objects.packs import Kind
+from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Via
+from lakefuse.provenance.records.model import SAME_COMMIT, Derivation, Input
+from lakefuse.provenance.records.reading import Records
+
+_RUNS_SHOWN_APART = 32
+_LATER_COMMITS = 100
+
+
+class FileVersion(NamedTuple):
+    """A file at some time. `commit` is None for bytes that were not committed."""
+
+    repo: str
+    commit: bytes | None
+    path: bytes
+    content: Content | None
+
+
+class Made(NamedTuple):
+    """How a file of `repo` was made, according to a sheet that `holder` stores."""
+
+    holder: str
+    sheet: bytes
+    making: Derivation
+    repo: str
+
+
+class QueryContext:
+    """`may_read` also takes the branch on which uncommitted bytes lay. `asked` is a repo id and a branch."""
+
+    def __init__(
+        self, store: Store, may_read: Callable[[FileVersion, str], bool], asked: tuple[str, str]
+    ) -> None:
+        self.store = store
+        self.may_read = may_read
+        self._asked = asked
+        self._scratch: dict[bytes, bytes] = {}
+        self.repo = cache(self._repo)
+        self.records = cache(self._records)
+        self.commit_of = cache(self._commit_of)
+        self.history = cache(self._history)
+        self.steps_of = cache(self._steps_of)
+        self._whole = cache(self._find_whole)
+        self._next_commits = cache(self._find_next_commits)
+
+    def put_scratch(self, data: bytes) -> bytes:
+        """Staged files' records are compiled into memory, and then read like any other."""
+        self._scratch[meta_id(data)] = data
+        return meta_id(data)
+
+    def _repo(self, repo_id: str) -> Repo:
+        repo = self.store.repo_by_id(repo_id)
+        if not repo.deleted:
+            repo.refresh()
+        return repo
+
+    def _records(self, repo_id: str) -> Records:
+        objects = self.repo(repo_id).objects
+        return Records(lambda id: self._scratch.get(id) or bytes(objects.read(id, Kind.META)))
+
+    def _history(self, head: Recorded) -> frozenset[bytes]:
+        return frozenset(commit.id for commit in graph.walk([head]))
+
+    def _commit_of(self, repo_id: str, sheet: bytes) -> Recorded | None:
+        """The commit that wrote a sheet."""
+        if sheet in self._scratch:
+            return None
+        records, state = self.records(repo_id), self.repo(repo_id).state
+        base = state.commits.get(records.sheet(sheet).base)
+        for commit in state.order[base.number :] if base else ():
+            if commit.commit.provenance and records.manifest(commit.commit.provenance).sheet == sheet:
+                return commit
+        return None
+
+    def _steps_of(self, repo_id: str, sheet: bytes) -> list[int]:
+        """For each run of a sheet, a number that the runs of one step share.
+
+        In a loop that starts a program for each file, every run has the reads of all before it. So a
+        job with many runs is one step, or its graph would grow with their square.
+        """
+        runs = self.records(repo_id).sheet(sheet).runs
+        counts = Counter(run.job for run in runs if run.job)
+        firsts: dict[bytes, int] = {}
+        return [
+            firsts.setdefault(run.job, place) if counts[run.job] > _RUNS_SHOWN_APART else place
+            for place, run in enumerate(runs)
+        ]
+
+    def _find_whole(self, repo_id: str) -> set[bytes]:
+        """What today's refs have stood at. Other ancestors may have been collected before a ref was made."""
+        state, found = self.repo(repo_id).state, set()
+        for name in list(state.refs):
+            for _, head in reversed(state.moves[name]):
+                if head is None:
+                    break
+                found.add(head.id)
+        return found
+
+    def is_collected(self, version: FileVersion) -> bool:
+        repo = self.repo(version.repo)
+        if not repo.state.packs.removed or not version.content or not version.commit:
+            return False
+        if version.commit not in self._whole(version.repo):
+            try:
+                for piece in pieces(repo.objects, version.content):
+                    repo.objects.locator.find(piece.id, Kind.DATA)
+            except ContentCollected:
+                return True
+        return False
+
+    def is_deleted(self, repo_id: str) -> bool:
+        return repo_id in self.store.deleted
+
+    def name(self, repo_id: str) -> str:
+        return self.store.ids.get(repo_id) or self.repo(repo_id).name
+
+    def made(self, repo_id: str, origin: bytes) -> Made | None:
+        if not origin or self.is_deleted(repo_id):
+            return None
+        record = self.records(repo_id).record(origin)
+        return Made(repo_id, record.sheet, record.making, repo_id)
+
+    def made_input(self, by: Made, found: Input) -> Made | None:
+        if found.making is not None:
+            return Made(by.holder, by.sheet, found.making, found.repo)
+        return self.made(found.repo, found.origin)
+
+    def with_previous(self, made: Made | None) -> Iterator[Made]:
+        while made is not None:
+            yield made
+            made = self.made(made.repo, made.making.previous)
+
+    def version(self, holder: str, sheet: bytes, found: Input) -> FileVersion:
+        commit = found.commit
+        if commit == SAME_COMMIT:
+            commit = own.id if (own := self.commit_of(holder, sheet)) else None
+        version = FileVersion(found.repo, commit, found.path, found.content)
+        if found.commit is None and found.content is not None:
+            return self._committed_later(holder, sheet, version, found.ref)
+        return version
+
+    def _committed_later(self, holder: str, sheet: bytes, staged: FileVersion, branch: str) -> FileVersion:
+        """For bytes that were still staged when the record was committed: the commit that took them."""
+        query = PathQuery(staged.path)
+        for commit in self._next_commits(holder, sheet, staged.repo, branch):
+            with suppress(ContentCollected):
+                if (
+                    query.may_have_changed(commit.event.touched, commit.event.opaque)
+                    and self.content_at(staged.repo, commit, staged.path) == staged.content
+                    and not self.is_collected(version := staged._replace(commit=commit.id))
+                ):
+                    return version
+        return staged
+
+    def _find_next_commits(self, holder: str, sheet: bytes, repo_id: str, branch: str) -> list[Recorded]:
+        """A branch's commits that may have followed the one which wrote a sheet."""
+        own = self.commit_of(holder, sheet)
+        if own is None or self.is_deleted(repo_id):
+            return []
+        state = self.repo(repo_id).state
+        read = (state.commits.get(commit) for repo, commit in own.commit.inputs if repo == repo_id)
+        later = state.order[max((commit.number for commit in read if commit), default=0) :]
+        return list(islice((one for one in later if one.event.branch == branch), _LATER_COMMITS))
+
+    def content_at(self, repo_id: str, commit: Recorded, path: bytes) -> Content | None:
+        entry = trees.find(self.repo(repo_id).objects, commit.root, path)
+        return entry.data if entry is not None and isinstance(entry.data, Content) else None
+
+    def has_changed(self, version: FileVersion, ref: str) -> bool:
+        """Whether a branch has moved on to other bytes: the one that was read, the one asked, or main."""
+        if version.commit is None or self.is_deleted(version.repo):
+            return False
+        refs = self.repo(version.repo).state.refs
+        names = {ref, "main", self._asked[1] if self._asked[0] == version.repo else ref}
+        return any(
+            branch.head.id != version.commit
+            and version.commit in self.history(branch.head)
+            and self.content_at(version.repo, branch.head, version.path) != version.content
+            for branch in map(refs.get, names)
+            if branch and not branch.is_tag
+        )
+
+    def file(self, version: FileVersion, stale: bool = False) -> FileAnswer:
+        return FileAnswer(*self.names(version), stale)
+
+    def input_file(self, version: FileVersion, ref: str, via: Via, depth: int) -> InputFile:
+        return InputFile(*self.names(version), self.has_changed(version, ref), via, depth)
+
+    def names(self, version: FileVersion) -> tuple[str, str | None, str, str | None]:
+        return (
+            self.name(version.repo),
+            version.commit.hex() if version.commit else None,
+            path_to_json(version.path),
+            version.content.content_id if version.content else None,
+        )

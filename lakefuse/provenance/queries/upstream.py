@@ -1,0 +1,180 @@
+"""What files were made from."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from lakefuse.names import path_to_json
+from lakefuse.provenance.queries.answers import (
+    CommitName,
+    InputFile,
+    Level,
+    Provenance,
+    Reason,
+    RunAnswer,
+    Step,
+    Via,
+)
+from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
+from lakefuse.provenance.records.model import Gap, Input, Part, Run
+from lakefuse.provenance.records.reading import Coverage
+
+Subject = tuple[FileVersion, Made | None]
+
+
+@dataclass(eq=False)
+class _Step:
+    runs: dict[int, Run] = field(default_factory=dict)
+    writers: set[int] = field(default_factory=set)
+    inputs: dict[FileVersion, InputFile] = field(default_factory=dict)
+    outputs: dict[FileVersion, None] = field(default_factory=dict)
+    hides: bool = False
+
+    def answers(self) -> tuple[RunAnswer, ...]:
+        return tuple(RunAnswer.of(run, program_only=self.hides) for run in self.runs.values())
+
+
+def with_stale_outputs(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Staleness flows down from inputs. A file that a step rewrote does not count against that step."""
+    readers, due = defaultdict(list), []
+    for number, step in enumerate(steps):
+        own = {(file.repo, file.path) for file in step.outputs}
+        for file in step.inputs:
+            readers[file.identity()].append(number)
+        if any(file.stale and (file.repo, file.path) not in own for file in step.inputs):
+            due.append(number)
+    marked, seen = list(steps), set()
+    while due:
+        if (number := due.pop()) not in seen:
+            seen.add(number)
+            outputs = tuple(replace(file, stale=True) for file in steps[number].outputs)
+            marked[number] = replace(steps[number], outputs=outputs)
+            due += [reader for file in outputs for reader in readers.pop(file.identity(), ())]
+    return tuple(marked)
+
+
+class Upstream:
+    """Walks from some files to their inputs, a round at a time.
+
+    Files that one process wrote and that are met in the same round share a step. That keeps a copy of
+    100,000 files, each made after a longer list of reads, from costing their square.
+    """
+
+    def __init__(self, context: QueryContext, recursive: bool) -> None:
+        self._context = context
+        self._recursive = recursive
+        self._steps: list[_Step] = []
+        self._inputs: dict[FileVersion, InputFile] = {}
+        self._hidden: set[FileVersion] = set()
+        self._followed: set[tuple[FileVersion, Made]] = set()
+        self._commits: set[tuple[str, bytes]] = set()
+        self._gaps: set[str] = set()
+
+    def add_commits(self, commits: Iterable[tuple[str, bytes]]) -> None:
+        """Inputs that a commit declares as a whole, as a pipeline's does."""
+        self._commits.update(commits)
+
+    def follow(self, subjects: Iterable[Subject]) -> None:
+        level = list(subjects)
+        if any(made is None for _, made in level):
+            self._gaps.add(Gap.UNRECORDED)
+        depth = 1
+        while level:
+            passing, further = self._round(level, depth, passed_on=False)
+            # What was never committed cannot be looked up later, so it passes its inputs on.
+            while passing:
+                passing, more = self._round(passing, depth, passed_on=True)
+                further += more
+            level, depth = further, depth + 1
+
+    def _round(
+        self, subjects: list[Subject], depth: int, passed_on: bool
+    ) -> tuple[list[Subject], list[Subject]]:
+        context, coverage = self._context, Coverage()
+        steps: dict[tuple[bytes, int], _Step] = {}
+        parts: list[tuple[_Step, Made, Part]] = []
+        for version, newest in subjects:
+            for made in context.with_previous(newest):
+                self._gaps.update(made.making.gaps)
+                records = context.records(made.holder)
+                for part in reversed(made.making.parts):
+                    run = records.run(made.sheet, part.run)
+                    key = made.sheet, context.steps_of(made.holder, made.sheet)[part.run]
+                    step = steps.get(key) or steps.setdefault(key, _Step())
+                    step.runs[part.run], step.outputs[version] = run, None
+                    step.writers.update(part.writers)
+                    parts.append((step, made, part))
+        met: list[Subject] = []
+        for step, made, part in parts:
+            for fresh in (fresh for span in part.spans for fresh in coverage.unvisited(step, span)):
+                for found in context.records(made.holder).inputs(made.sheet, fresh):
+                    met += self._add(step, made, found, depth, passed_on)
+        self._steps += steps.values()
+        return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
+
+    def _add(self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool) -> list[Subject]:
+        """Returns the input if it is to be followed."""
+        context = self._context
+        version = context.version(by.holder, by.sheet, found)
+        if version.commit is None:
+            self._gaps.add(Gap.UNCOMMITTED)
+        known = self._inputs.get(version)
+        if context.is_deleted(version.repo):
+            self._gaps.add(Gap.DELETED)
+        elif known is None and context.is_collected(version):
+            self._gaps.add(Gap.COLLECTED)
+        if known is None and not context.may_read(version, found.ref):
+            self._hidden.add(version)
+            step.hides = True
+            return []
+        via: Via = "process" if found.reader in step.writers else "job"
+        known = known or context.input_file(version, found.ref, "job", depth)
+        if via == "process" or version not in step.inputs:
+            step.inputs[version] = replace(known, via=via, depth=depth)
+        direct = via == "process" and known.depth == depth and not passed_on
+        self._inputs[version] = replace(known, via=via) if direct else known
+        made = context.made_input(by, found) if self._recursive or version.commit is None else None
+        if made is None or (version, made) in self._followed:
+            return []
+        self._followed.add((version, made))
+        return [(version, made)]
+
+    def steps(self) -> tuple[Step, ...]:
+        steps = [
+            Step(step.answers(), tuple(step.inputs.values()), tuple(map(self._context.file, step.outputs)))
+            for step in self._steps
+        ]
+        return with_stale_outputs(steps)
+
+    def answer(self, level: Level, subject: FileVersion, with_steps: bool) -> Provenance:
+        context = self._context
+        read = {(version.repo, version.commit) for version in self._inputs if version.commit}
+        commits = sorted(
+            CommitName(context.name(repo), commit.hex()) for repo, commit in read | self._commits
+        )
+        repos = {name.repo for name in commits} | {file.repo for file in self._inputs.values()}
+        if level == "repo":
+            repos.discard(context.name(subject.repo))
+        runs: dict[str, RunAnswer] = {}
+        for step in self._steps:
+            runs.update({run.id: run for run in step.answers() if step.hides or run.id not in runs})
+        return Provenance(
+            level=level,
+            repo=context.name(subject.repo),
+            path=path_to_json(subject.path),
+            commit=subject.commit.hex() if subject.commit else None,
+            complete=not self._gaps and not self._hidden,
+            reasons=(
+                *(Reason.of(gap) for gap in sorted(self._gaps)),
+                *([Reason("hidden", "access rules hide some inputs from you")] if self._hidden else []),
+            ),
+            runs=tuple(runs.values()),
+            inputs=tuple(self._inputs.values()),
+            commits=tuple(commits),
+            repos=tuple(sorted(repos)),
+            hidden=len(self._hidden),
+            steps=self.steps() if with_steps else msgspec.UNSET,
+        )

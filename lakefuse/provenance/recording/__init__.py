@@ -1,0 +1,1 @@
+"""Watching what programs read and write, until a commit stores it."""

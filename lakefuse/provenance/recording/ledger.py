@@ -1,0 +1,158 @@
+"""What staged files' records refer to, kept in the state directory until they are committed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from lakefuse.errors import NoSpace
+from lakefuse.objects.model import Content
+from lakefuse.provenance.records.model import Gap, encode
+from lakefuse.staging.database import Database
+from lakefuse.staging.layers import Layer
+from lakefuse.staging.watcher import WatcherSpace
+
+# Past this length a list stops telling readers apart, so that a new pool of workers for each pass over
+# the same files adds nothing.
+_LONG = 200_000
+_UNSAVED_LIMIT = 2048
+
+LISTS, RUNS, MARKS, LANDINGS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._space = WatcherSpace(database)
+        self.get = self._space.get
+        self.scan = self._space.scan
+        self.is_swept = False
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.is_swept = False
+        self._space.write({key: value})
+
+    def delete(self, *keys: bytes) -> None:
+        self._space.write(dict.fromkeys(keys))
+
+
+class OpenedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A file as it was when it was opened."""
+
+    repo: str
+    ref: str
+    commit: bytes | None
+    path: bytes
+    content: Content | None
+    origin: bytes
+    unsure: bool = False
+    """The branch had staged changes, so the file may be a staged import that `commit` does not hold."""
+    landing: bytes = b""
+    """For staged bytes: the key that says where they were committed, once they have been."""
+    notes: bytes = b""
+    opened_as: bytes = b""
+    """Its path on the branch, if a staged rename has made that differ from `path`."""
+
+
+Read = tuple[OpenedFile, int]
+"""A source, and the number of the process that read it."""
+
+
+class Loan(msgspec.Struct, frozen=True):
+    """A block that stands for the whole list of a job that has ended."""
+
+    list: int
+    length: int
+
+
+_decode_block = msgspec.msgpack.Decoder(list[Read] | Loan).decode
+
+
+def new_id() -> int:
+    return int.from_bytes(os.urandom(8))
+
+
+def key_of(space: bytes, number: int) -> bytes:
+    return space + number.to_bytes(8)
+
+
+def landing_key(layers: Sequence[Layer], version: int) -> bytes:
+    """Names one state of a staged file. Inode numbers will not do, since they follow from paths."""
+    return LANDINGS + layers[-1].backing.id + version.to_bytes(8)
+
+
+class ReadList:
+    """Append-only, so that an output need only remember its length. Saved once something refers to it."""
+
+    __slots__ = ("_ledger", "_pairs", "_seen", "_unsaved", "gaps", "id", "length")
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._seen: set[OpenedFile] = set()
+        self._pairs: set[Read] = set()
+        self._unsaved: list[Read] = []
+        self.id = new_id()
+        self.length = 0
+        self.gaps: set[Gap] = set()
+
+    def add(self, source: OpenedFile, reader: int) -> bool:
+        """False if it was there already."""
+        read = (source, reader)
+        if self.length < _LONG:
+            if read in self._pairs:
+                return False
+            self._pairs.add(read)
+        elif source in self._seen:
+            return False
+        self._seen.add(source)
+        self._unsaved.append(read)
+        self.length += 1
+        if len(self._unsaved) % _UNSAVED_LIMIT == 0:
+            # A full disk must not stop a reader.
+            with suppress(NoSpace):
+                self.save()
+        return True
+
+    def allow_repeats(self) -> None:
+        """For an output that counts only the reads from now on."""
+        self._seen.clear()
+        self._pairs.clear()
+
+    def borrow(self, other: "ReadList") -> None:
+        self.gaps |= other.gaps
+        if not other.length:
+            return
+        try:
+            other.save()
+            self._ledger.put(_block_key(self.id, self.length), encode(Loan(other.id, other.length)))
+        except NoSpace:
+            self.gaps.add(Gap.FAULT)
+        else:
+            self.length += other.length
+
+    def save(self) -> None:
+        if self._unsaved:
+            self._ledger.put(_block_key(self.id, self.length - len(self._unsaved)), encode(self._unsaved))
+            self._unsaved = []
+
+    def unsaved(self) -> list[Read]:
+        return list(self._unsaved)
+
+
+def _block_key(list_id: int, position: int) -> bytes:
+    return key_of(LISTS, list_id) + position.to_bytes(8)
+
+
+def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | Loan]:
+    position = 0
+    while stored := ledger.get(_block_key(list_id, position)):
+        block: list[Read] | Loan = _decode_block(stored)
+        position += block.length if isinstance(block, Loan) else len(block)
+        yield block
+
+
+def load(ledger: Ledger, list_id: int) -> list[Read]:
+    reads: list[Read] = []
+    for block in blocks(ledger, list_id):
+        reads += load(ledger, block.list)[: block.length] if isinstance(block, Loan) else block
+    return reads

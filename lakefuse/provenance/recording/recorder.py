@@ -1,0 +1,278 @@
+"""The watcher that records provenance."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from typing import cast
+
+from msgspec.structs import replace
+
+from lakefuse.blocking import run_locked
+from lakefuse.errors import LakeError, NoSpace
+from lakefuse.history.state import Recorded
+from lakefuse.history.store import Store
+from lakefuse.objects.model import Writer
+from lakefuse.provenance.recording.compiler import Compiler, Landing
+from lakefuse.provenance.recording.drafts import with_gap
+from lakefuse.provenance.recording.handles import Handle
+from lakefuse.provenance.recording.ledger import LANDINGS, Ledger, landing_key, load
+from lakefuse.provenance.recording.locating import ReadLocator
+from lakefuse.provenance.recording.sweeping import Reach, Roots, Sweeper
+from lakefuse.provenance.recording.tracker import Tracker
+from lakefuse.provenance.records.model import (
+    FORMAT,
+    Gap,
+    Input,
+    Manifest,
+    Output,
+    PutMeta,
+    encode,
+    put_blocks,
+)
+from lakefuse.staging.area import StagingArea
+from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.snapshot import StagedFile
+from lakefuse.staging.watcher import Origins, Watcher
+from lakefuse.staging.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_WAIT_FOR_GIT = 5.0
+_WRITES = os.O_ACCMODE | os.O_TRUNC
+_COMPLAINT_PAUSE = 60.0
+
+
+class Recorder(Watcher):
+    """`mode` is full, names or off. When it is off, what an earlier daemon recorded is still committed.
+
+    No fault in here may fail a request. It leaves a gap in the records that it could have touched.
+    """
+
+    def __init__(self, store: Store, area: StagingArea, mountpoint: bytes, mode: str = "full") -> None:
+        self._store = store
+        self._area = area
+        self._is_off = mode == "off"
+        self._ledger = Ledger(area.shared.database)
+        self._mountpoint = mountpoint.rstrip(b"/")
+        self._tracker = Tracker(self._ledger, self._mountpoint, mode == "names", self._exists)
+        self._lock = self._tracker.lock
+        self._sweeper = Sweeper(self._ledger)
+        self._recovered = False
+        self._quiet_until = 0.0
+
+    def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
+        if self._is_off:
+            if flags & os.O_ACCMODE != os.O_WRONLY and not created and not flags & os.O_TRUNC:
+                with self._lock:
+                    self._tracker.jobs.marks.note_unwatched_read(pid)
+            return node if node.extra.notes and flags & _WRITES else None
+        with self._lock:
+            try:
+                return self._tracker.open(node, flags, created, pid, uid)
+            except Exception as error:
+                self._complain(error)
+                if flags & os.O_ACCMODE != os.O_WRONLY and not created:
+                    self._tracker.jobs.note_fault(pid)
+                if created or flags & os.O_TRUNC:
+                    _spoil(node, anew=True)
+                return node if flags & _WRITES else None
+
+    def wrote(self, token: object) -> None:
+        if self._is_off:
+            _forget(cast(Node, token))
+        elif isinstance(token, Handle):
+            with self._lock:
+                try:
+                    self._tracker.write(token)
+                except Exception as error:
+                    self._complain(error)
+                    _spoil(token.node)
+        else:
+            _spoil(cast(Node, token))
+
+    def released(self, token: object) -> None:
+        if self._is_off:
+            if not cast(Node, token).size:
+                _forget(cast(Node, token))
+        elif isinstance(token, Handle):
+            with self._lock:
+                try:
+                    self._tracker.release(token)
+                except Exception as error:
+                    self._complain(error)
+                    if token.changed and token.node.layers:
+                        _spoil(token.node)
+
+    def truncated(self, node: Node, size: int, pid: int, uid: int) -> None:
+        if self._is_off:
+            _forget(node)
+            return
+        with self._lock:
+            try:
+                self._tracker.truncate(node, size, pid, uid)
+            except Exception as error:
+                self._complain(error)
+                _spoil(node, anew=not size)
+
+    def made_directory(self, node: Node, pid: int) -> None:
+        if self._is_off:
+            return
+        with self._lock:
+            try:
+                if process := self._tracker.jobs.identify(pid):
+                    node.own_extra().notes = process.job.id.to_bytes(8)
+            except Exception as error:
+                self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_PAUSE
+            if isinstance(error, LakeError):
+                log.warning("provenance is incomplete: %s", error)
+            else:
+                log.error("provenance is incomplete", exc_info=error)
+
+    def _exists(self, path: bytes) -> bool:
+        """A daemon that is killed while it waits for its own mount never exits, so it looks from within."""
+        if not path.startswith(self._mountpoint + b"/"):
+            return os.path.lexists(path)
+        repo, ref, below = (*path[len(self._mountpoint) + 1 :].split(b"/", 2), b"", b"")[:3]
+        key = self._store.names.get(os.fsdecode(repo), ""), os.fsdecode(ref[1:])
+        workspace = self._area.branches.get(key)
+        if workspace is None or not workspace.is_current or not below:
+            return False
+        return run_locked(workspace.lock, lambda: workspace.peek(below)) is not None
+
+    def tick(self) -> None:
+        try:
+            self._tracker.tick()
+            if self._sweeper.is_due():
+                self.sweep()
+        except NoSpace as error:
+            log.debug("provenance could not tidy up: %s", error)
+
+    def sweep(self) -> None:
+        with self._lock:
+            awaited = set(self._tracker.awaited)
+        unwanted = self._sweeper.sweep(self._roots(), awaited)
+        with self._lock:
+            self._tracker.awaited -= unwanted
+
+    def _roots(self) -> Roots:
+        roots, tracker = Roots(), self._tracker
+        with self._lock:
+            for reads in tracker.lists_in_use():
+                roots.lists.add(reads.id)
+                roots.reads += reads.unsaved()
+            roots.runs.update(writer.run for writer in tracker.writers.values())
+            for handle in (handle for same in tracker.handles.values() for handle in same):
+                roots.notes.update([handle.before, handle.notes])
+                roots.runs.update([handle.writer.run] if handle.writer else [])
+        for workspace in list(self._area.branches.values()):
+            with workspace.lock:
+                roots.notes.update(node.extra.notes for node in workspace.staged_nodes() if node.layers)
+        return roots
+
+    def needed_commits(self) -> set[tuple[str, bytes]]:
+        return Reach(self._ledger, Roots(notes=self._roots().notes)).commits
+
+    def inputs_of(self, supervisor: int) -> tuple[list[Input], set[str]] | None:
+        """What the job below this living supervisor has read, and the gaps. None if nothing is recorded."""
+        if self._is_off:
+            return None
+        with self._lock:
+            job = self._tracker.jobs.live.get(-supervisor)
+            if job is None:
+                return [], set()
+            unsaved, gaps = job.reads.unsaved(), {str(gap) for gap in job.reads.gaps}
+            saved = job.reads.length - len(unsaved)
+        sources = dict.fromkeys(source for source, _ in [*load(self._ledger, job.reads.id)[:saved], *unsaved])
+        compiler = self._compiler(ReadLocator(self._store, self._ledger, self._area.branches))
+        return list(dict.fromkeys(replace(compiler.resolve((one, 0)), making=None) for one in sources)), gaps
+
+    def originate(self, workspace: Workspace, files: Sequence[StagedFile], writer: Writer) -> Origins:
+        noted = [file for file in files if file.notes]
+        if not noted:
+            return Origins()
+        locator = ReadLocator(self._store, self._ledger, self._area.branches, workspace, files)
+        compiler, all_notes = self._compiler(locator), [file.notes for file in noted]
+        try:
+            sheet, origins = compiler.write(all_notes, workspace.base, _directories(noted), writer.put_meta)
+        except (LakeError, OSError):
+            raise
+        except Exception as error:
+            # The bytes matter more than their record.
+            self._complain(error)
+            compiler, spoiled = self._compiler(locator), with_gap(b"", Gap.FAULT)
+            sheet, origins = compiler.write([spoiled], workspace.base, (), writer.put_meta)
+            origins = dict.fromkeys(all_notes, origins[spoiled])
+        for file in noted:
+            file.origin = origins[file.notes]
+        outputs = [
+            Output(file.path, file.content, file.origin) for file in sorted(noted, key=lambda f: f.path)
+        ]
+        commits = tuple(compiler.input_commits())
+        manifest = Manifest(FORMAT, put_blocks(writer.put_meta, outputs), commits, sheet)
+        return Origins(writer.put_meta(encode(manifest)), commits)
+
+    def committed(self, workspace: Workspace, files: Sequence[StagedFile], commit: Recorded) -> None:
+        try:
+            self._note_landings(files, commit)
+        except Exception as error:
+            # Whoever read these files will name them as uncommitted.
+            self._complain(error)
+
+    def _note_landings(self, files: Sequence[StagedFile], commit: Recorded) -> None:
+        self._ledger.is_swept = False
+        recovered: set[bytes] = set()
+        if not self._recovered:
+            # An earlier daemon's jobs may have read these files too.
+            recovered = {key for key in Reach(self._ledger, self._roots()).keys if key.startswith(LANDINGS)}
+        with self._lock:
+            self._recovered = True
+            self._tracker.awaited |= recovered
+        for file in files if self._tracker.awaited else ():
+            key = landing_key(file.layers, file.version)
+            if key in self._tracker.awaited:
+                self._ledger.put(key, encode(Landing(commit.id, file.path, file.content, file.origin)))
+
+    def preview(self, files: Sequence[StagedFile], put_meta: PutMeta) -> list[Output]:
+        """Staged files with the records that they have so far, for a query."""
+        locator = ReadLocator(self._store, self._ledger, self._area.branches)
+        _, origins = self._compiler(locator).write(
+            (file.notes for file in files if file.notes), b"", _directories(files), put_meta
+        )
+        return [Output(file.path, locator.identify(file), origins.get(file.notes, b"")) for file in files]
+
+    def _compiler(self, locator: ReadLocator) -> Compiler:
+        deadline = time.monotonic() + _WAIT_FOR_GIT
+        return Compiler(self._ledger, lambda run: self._tracker.runs.finished(run, deadline), locator)
+
+    def close(self) -> None:
+        with self._lock:
+            self._tracker.jobs.close()
+            self._tracker.runs.close()
+
+
+def _directories(files: Sequence[StagedFile]) -> tuple[tuple[bytes, bytes], ...]:
+    """Those above the files that a recorded job made, each with that job."""
+    above: set[Directory] = set()
+    for file in files:
+        directory = file.node.parent
+        while directory is not None and directory not in above:
+            above.add(directory)
+            directory = directory.parent
+    return tuple(sorted((one.path(), one.extra.notes) for one in above if one.extra.notes))
+
+
+def _spoil(node: Node, *, anew: bool = False) -> None:
+    node.own_extra().notes = with_gap(b"" if anew else node.extra.notes, Gap.FAULT)
+    node.workspace.stage(node)
+
+
+def _forget(node: Node) -> None:
+    """A record that misses a write would be wrong, where having none is only unhelpful."""
+    if node.extra.notes:
+        node.extra.notes = b""
+        node.workspace.stage(node)

@@ -1,0 +1,1 @@
+"""The stored records: their form, and reading them back."""

@@ -1,0 +1,166 @@
+"""The stored form of provenance. docs/provenance.md describes it for other readers.
+
+A tree entry's origin is a `Record`. It points into its commit's `RunTable`, which holds what the commit's
+records share: the runs, and each job's list of inputs. A commit's own provenance is a `Manifest`.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+import msgspec
+
+from lakefuse.errors import Corrupt, UnsupportedFormat
+from lakefuse.objects.model import Content
+
+FORMAT = 1
+BLOCK_LENGTH = 512
+SAME_COMMIT = b""
+"""Stands for the commit that holds the record, which cannot contain its own id."""
+
+GetMeta = Callable[[bytes], bytes]
+PutMeta = Callable[[bytes], bytes]
+T = TypeVar("T")
+
+
+class Gap(StrEnum):
+    """Why a record may lack something. Stored as text, so that later versions can add reasons."""
+
+    UNKNOWN_PROCESS = "unknown_process"
+    RESTART = "daemon_restarted"
+    FORGOTTEN = "reads_forgotten"
+    UNCOMMITTED = "uncommitted_input"
+    UNRECORDED = "not_recorded"
+    DELETED = "input_deleted"
+    COLLECTED = "input_collected"
+    FAULT = "recording_failed"
+
+
+class Obstacle(StrEnum):
+    """Why a run's command cannot be replayed."""
+
+    REDACTED = "redacted"
+    NAMES_ONLY = "names_only"
+    KERNEL = "notebook_kernel"
+    TYPED = "typed"
+    UNSEEN = "command_unseen"
+    PIPELINE = "pipeline"
+
+
+class Run(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A process that wrote files. Times are nanoseconds since the epoch."""
+
+    id: bytes
+    command: tuple[bytes, ...] = ()
+    user: str = ""
+    host: str = ""
+    directory: bytes = b""
+    started: int = 0
+    ended: int = 0
+    code_version: str | None = None
+    code_dirty: bool | None = None
+    job: bytes = b""
+    script: bytes = b""
+    """The whole job as a shell command."""
+    script_directory: bytes = b""
+    obstacle: str = ""
+    mountpoint: bytes = b""
+
+
+class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A stretch of one list of reads: a place in `RunTable.lists`, or a ledger's id while staged."""
+
+    list: int
+    start: int
+    stop: int
+
+
+class Part(msgspec.Struct, frozen=True, array_like=True):
+    """What one run put into a file."""
+
+    run: int
+    spans: tuple[Span, ...]
+    writers: tuple[int, ...] = ()
+    """An input whose `reader` is one of these was read by the writing process itself."""
+    ref: str = ""
+    """The ref through which it wrote."""
+
+
+class Derivation(msgspec.Struct, frozen=True, array_like=True):
+    parts: tuple[Part, ...]
+    gaps: tuple[str, ...] = ()
+    previous: bytes = b""
+    """The record of the committed version that these parts added to."""
+
+
+class Input(msgspec.Struct, frozen=True, array_like=True):
+    repo: str
+    commit: bytes | None
+    """None if these bytes had not been committed."""
+    path: bytes
+    content: Content | None = None
+    origin: bytes = b""
+    """The input's own record, in its own repo."""
+    ref: str = ""
+    """The ref through which it was read."""
+    reader: int = 0
+    making: Derivation | None = None
+    """Takes the place of `origin` for bytes that no earlier commit holds. It points into the same sheet."""
+    opened_as: bytes = b""
+    """The path by which it was read, if a rename has made that differ from `path`."""
+
+
+class Record(msgspec.Struct, frozen=True, tag="record", tag_field="kind"):
+    format: int
+    sheet: bytes
+    making: Derivation
+
+
+class RunTable(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
+    format: int
+    runs: tuple[Run, ...]
+    lists: tuple[tuple[bytes, ...], ...]
+    """Each list is the ids of its blocks, and each block but the last has `BLOCK_LENGTH` inputs."""
+    base: bytes = b""
+    """The commit that the files were staged on. The one that holds this sheet comes after it."""
+    directories: tuple[tuple[bytes, bytes], ...] = ()
+    """New directories that hold outputs, each with the job that made it."""
+
+
+class Output(msgspec.Struct, frozen=True, array_like=True):
+    path: bytes
+    content: Content | None
+    origin: bytes
+
+
+class Manifest(msgspec.Struct, frozen=True, tag="manifest", tag_field="kind"):
+    format: int
+    outputs: tuple[bytes, ...]
+    """The ids of blocks of `Output`."""
+    commits: tuple[tuple[str, bytes], ...]
+    sheet: bytes = b""
+    run: Run | None = None
+    """For a pipeline's commit: the job as a whole."""
+
+
+class _Header(msgspec.Struct):
+    format: int = FORMAT
+
+
+encode = msgspec.msgpack.encode
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    try:
+        if isinstance(kind, type) and issubclass(kind, Record | RunTable | Manifest):
+            found = msgspec.msgpack.decode(data, type=_Header).format
+            if found > FORMAT:
+                raise UnsupportedFormat(f"this provenance record has format {found}, newer than {FORMAT}")
+        return msgspec.msgpack.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise Corrupt(f"a provenance record cannot be read: {error}") from error
+
+
+def put_blocks(put_meta: PutMeta, items: Sequence[Input] | Sequence[Output]) -> tuple[bytes, ...]:
+    """Cut at fixed places, so that a list which has grown since an earlier commit shares its blocks."""
+    return tuple(put_meta(encode(items[at : at + BLOCK_LENGTH])) for at in range(0, len(items), BLOCK_LENGTH))

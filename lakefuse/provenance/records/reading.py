@@ -1,0 +1,118 @@
+"""Reads stored records back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from lakefuse.errors import Corrupt
+from lakefuse.objects.model import Content
+from lakefuse.provenance.records.model import (
+    BLOCK_LENGTH,
+    Derivation,
+    GetMeta,
+    Input,
+    Manifest,
+    Output,
+    Record,
+    Run,
+    RunTable,
+    Span,
+    decode,
+)
+
+
+class Records:
+    """The records of one repo, with a cache that lasts as long as this object."""
+
+    def __init__(self, get_meta: GetMeta) -> None:
+        self._get_meta = get_meta
+        self.record: Callable[[bytes], Record] = lru_cache(4096)(lambda id: decode(get_meta(id), Record))
+        self.sheet: Callable[[bytes], RunTable] = lru_cache(64)(lambda id: decode(get_meta(id), RunTable))
+        self._block: Callable[[bytes], list[Input]] = lru_cache(512)(
+            lambda id: decode(get_meta(id), list[Input])
+        )
+
+    def manifest(self, manifest_id: bytes) -> Manifest:
+        return decode(self._get_meta(manifest_id), Manifest)
+
+    def outputs(self, manifest: Manifest) -> Iterator[Output]:
+        for block in manifest.outputs:
+            yield from decode(self._get_meta(block), list[Output])
+
+    def run(self, sheet: bytes, place: int) -> Run:
+        try:
+            return self.sheet(sheet).runs[place]
+        except IndexError:
+            raise Corrupt("a provenance record names a run that its sheet lacks") from None
+
+    def inputs(self, sheet: bytes, span: Span) -> Iterator[Input]:
+        for number in range(span.start // BLOCK_LENGTH, -(-span.stop // BLOCK_LENGTH)):
+            try:
+                block = self.sheet(sheet).lists[span.list][number]
+            except IndexError:
+                raise Corrupt("a provenance record names inputs that its sheet lacks") from None
+            offset = number * BLOCK_LENGTH
+            yield from self._block(block)[max(0, span.start - offset) : span.stop - offset]
+
+
+class Coverage:
+    """Which stretches of which lists have been visited, so that a thousand outputs of a job cost one pass."""
+
+    def __init__(self) -> None:
+        self._visited: dict[object, list[tuple[int, int]]] = {}
+
+    def unvisited(self, scope: object, span: Span) -> list[Span]:
+        stretches = self._visited.setdefault((scope, span.list), [])
+        fresh, position = [], span.start
+        low, high, apart = span.start, span.stop, []
+        for start, stop in stretches:
+            if stop < span.start or start > span.stop:
+                apart.append((start, stop))
+                continue
+            if position < start:
+                fresh.append(Span(span.list, position, start))
+            position = max(position, stop)
+            low, high = min(low, start), max(high, stop)
+        if position < span.stop:
+            fresh.append(Span(span.list, position, span.stop))
+        stretches[:] = sorted([*apart, (low, high)])
+        return fresh
+
+
+@dataclass(frozen=True)
+class NamedContent:
+    """Something in `repo` that a record names. It may have only content, or only a record."""
+
+    repo: str
+    content: Content | None
+    origin: bytes
+    was_staged: bool = False
+    """Then the content is in the store only if a later commit took it."""
+
+
+def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[NamedContent]:
+    """The inputs that these records name, each once: what collection must keep for them."""
+    records, coverage = Records(get_meta), Coverage()
+    named: set[NamedContent] = set()
+    for record in _with_previous(records, origins).values():
+        waiting: list[Derivation] = [record.making]
+        while waiting:
+            spans = [span for part in waiting.pop().parts for span in part.spans]
+            for span in (fresh for whole in spans for fresh in coverage.unvisited(record.sheet, whole)):
+                for found in records.inputs(record.sheet, span):
+                    if found.making:
+                        waiting.append(found.making)
+                    origin = found.making.previous if found.making else found.origin
+                    item = NamedContent(found.repo, found.content, origin, found.commit is None)
+                    if (item.content or item.origin) and item not in named:
+                        named.add(item)
+                        yield item
+
+
+def _with_previous(records: Records, origins: Iterable[bytes]) -> dict[bytes, Record]:
+    reached: dict[bytes, Record] = {}
+    for origin in origins:
+        while origin and origin not in reached:
+            reached[origin] = records.record(origin)
+            origin = reached[origin].making.previous
+    return reached

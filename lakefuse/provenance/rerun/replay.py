@@ -1,0 +1,232 @@
+"""Works out from records what a rerun needs: its commands, and what each ref must show."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from lakefuse.errors import AccessDenied, Corrupt, LakeError
+from lakefuse.history.state import Recorded
+from lakefuse.names import is_file_name, path_to_json, show_path
+from lakefuse.provenance.queries.answers import Reason
+from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
+from lakefuse.provenance.records.model import Input, Obstacle, Output, Run
+from lakefuse.provenance.records.reading import Coverage
+
+_OBSTACLES: dict[str, str] = {
+    Obstacle.REDACTED: "a secret was redacted from its arguments",
+    Obstacle.NAMES_ONLY: "only the program's name was recorded (--provenance names)",
+    Obstacle.KERNEL: "it ran in a notebook kernel, whose cells are not recorded",
+    Obstacle.TYPED: "it was typed at a prompt, and keystrokes are not recorded",
+    Obstacle.UNSEEN: "the mount did not see the whole command",
+    Obstacle.PIPELINE: "a pipeline made it",
+}
+
+
+class CannotReplay(LakeError):
+    code = "cannot_replay"
+
+
+class ReplayCommand(msgspec.Struct, frozen=True):
+    script: bytes
+    directory: bytes
+    mountpoint: bytes
+    code_version: str | None
+    code_dirty: bool | None
+
+
+class Restored(msgspec.Struct, frozen=True):
+    """An input that a view's commit lacks, and where to get it."""
+
+    path: bytes
+    commit: str
+    source: bytes
+
+
+class RefView(msgspec.Struct, frozen=True):
+    """What the path `REPO/@REF` must show."""
+
+    repo: str
+    ref: str
+    commit: str
+    writable: bool
+    restored: tuple[Restored, ...]
+    directories: tuple[bytes, ...]
+
+
+class Replay(msgspec.Struct, frozen=True):
+    commands: tuple[ReplayCommand, ...]
+    views: tuple[RefView, ...]
+    outputs: dict[str, str | None]
+    """The content id of each file that the commands wrote."""
+    reasons: tuple[Reason, ...]
+    """Why the record may lack inputs."""
+
+
+@dataclass
+class _Needs:
+    commits: set[Recorded] = field(default_factory=set)
+    files: dict[bytes, FileVersion] = field(default_factory=dict)
+    directories: set[bytes] = field(default_factory=set)
+    writable: bool = False
+
+
+class ReplayPlanner:
+    """`base` and `staged` are the asked ref's commit, and its staged files with their records."""
+
+    def __init__(
+        self,
+        context: QueryContext,
+        repo: str,
+        base: Recorded,
+        staged: Sequence[Output],
+        may_see: Callable[[bytes], bool],
+    ) -> None:
+        self._context = context
+        self._repo = repo
+        self._base = base
+        self._staged = staged
+        self._may_see = may_see
+        self._runs: dict[bytes, Run] = {}
+        self._jobs: set[bytes] = set()
+        self._needs: dict[tuple[str, str], _Needs] = {}
+        self._outputs: dict[str, str | None] = {}
+        self._gaps: set[str] = set()
+        self._coverage = Coverage()
+
+    def plan(self, subjects: Iterable[Made], *, stored_command: bool) -> Replay:
+        subjects = set(subjects)
+        self._runs = {run.id: run for made in subjects for run in self._runs_of(made)}
+        if not self._runs:
+            raise CannotReplay("no recorded command made this", hint="`lakefuse provenance` says why")
+        self._jobs = {run.job or run.id for run in self._runs.values()}
+        for sheet in {made.sheet for made in subjects}:
+            self._add_outputs(sheet)
+        if stored_command:
+            self._require_commands()
+        views = tuple(self._view(*key, needs) for key, needs in self._needs.items())
+        return Replay(self._commands(), views, self._outputs, tuple(map(Reason.of, sorted(self._gaps))))
+
+    def _runs_of(self, made: Made) -> list[Run]:
+        return [self._context.records(made.holder).run(made.sheet, part.run) for part in made.making.parts]
+
+    def _is_ours(self, made: Made | None) -> bool:
+        return made is not None and any((run.job or run.id) in self._jobs for run in self._runs_of(made))
+
+    def _require_commands(self) -> None:
+        for run in self._runs.values():
+            if run.obstacle or not run.script:
+                why = _OBSTACLES.get(run.obstacle, _OBSTACLES[Obstacle.UNSEEN])
+                raise CannotReplay(
+                    f"the recorded command cannot be run again: {why}",
+                    hint="give one with --command, and it runs on the recorded inputs",
+                )
+
+    def _commands(self) -> tuple[ReplayCommand, ...]:
+        commands: dict[tuple[bytes, bytes], ReplayCommand] = {}
+        for run in sorted(self._runs.values(), key=lambda run: run.started):
+            directory = run.script_directory or run.directory
+            command = ReplayCommand(run.script, directory, run.mountpoint, run.code_version, run.code_dirty)
+            commands.setdefault((run.job, run.script), command)
+        return tuple(commands.values())
+
+    def _add_outputs(self, sheet: bytes) -> None:
+        """All that the jobs wrote beside the subject, since a rerun writes that too."""
+        context, records = self._context, self._context.records(self._repo)
+        commit, stored = context.commit_of(self._repo, sheet), records.sheet(sheet)
+        if any(run.obstacle == Obstacle.PIPELINE for run in stored.runs):
+            raise CannotReplay("a pipeline made this", hint="apply the pipeline again with its mended code")
+        if commit is not None and "rerun_of" in commit.commit.metadata:
+            raise CannotReplay(
+                "a rerun made this, under other names for its refs",
+                hint=f"rerun the original, {commit.commit.metadata['rerun_of']}",
+            )
+        base = context.repo(self._repo).state.commits.get(stored.base, self._base)
+        made_by_jobs = {path for path, job in stored.directories if job in self._jobs}
+        for output in records.outputs(records.manifest(commit.commit.provenance)) if commit else self._staged:
+            made = context.made(self._repo, output.origin)
+            if made is None or not self._is_ours(made) or not self._may_see(output.path):
+                continue
+            self._outputs[path_to_json(output.path)] = output.content.content_id if output.content else None
+            for part in made.making.parts:
+                needs = self._needs.setdefault((self._repo, part.ref), _Needs())
+                needs.writable = True
+                needs.commits.add(base)
+                needs.directories.update(set(_ancestors(output.path)) - made_by_jobs)
+                if made.making.previous and (earlier := context.content_at(self._repo, base, output.path)):
+                    needs.files.setdefault(
+                        output.path, FileVersion(self._repo, base.id, output.path, earlier)
+                    )
+            self._add_inputs(made)
+
+    def _add_inputs(self, subject: Made) -> None:
+        waiting = [subject]
+        while waiting:
+            made = waiting.pop()
+            self._gaps.update(made.making.gaps)
+            records = self._context.records(made.holder)
+            spans = [span for part in made.making.parts for span in part.spans]
+            for span in (fresh for whole in spans for fresh in self._coverage.unvisited(made.sheet, whole)):
+                for found in records.inputs(made.sheet, span):
+                    waiting += self._add_input(made, found)
+
+    def _add_input(self, by: Made, found: Input) -> list[Made]:
+        """Returns the input's own record if the jobs made it, and so will make it again."""
+        context = self._context
+        version = context.version(by.holder, by.sheet, found)
+        if not context.may_read(version, found.ref):
+            raise AccessDenied("access rules hide some of the inputs from you", hint="ask the repo's admins")
+        name = f"{context.name(found.repo)}/{show_path(found.path)}"
+        if context.is_deleted(found.repo):
+            raise CannotReplay(f"the input {name} is in a repo that has been deleted")
+        state, made = context.repo(found.repo).state, context.made_input(by, found)
+        needs = self._needs.setdefault((found.repo, found.ref), _Needs())
+        if made is not None and self._is_ours(made):
+            needs.writable = True
+            return [made]
+        if version.commit is None:
+            raise CannotReplay(
+                f"the input {name} had not been committed, so its bytes cannot be read again",
+                hint="if it is still staged, commit it",
+            )
+        if context.is_collected(version):
+            raise CannotReplay(f"garbage collection has removed the input {name}")
+        needs.commits.add(state.commits[version.commit])
+        if needs.files.setdefault(found.opened_as or found.path, version).content != version.content:
+            raise CannotReplay(f"the input {name} changed while the job ran, and it read both versions")
+        return []
+
+    def _view(self, repo_id: str, ref: str, needs: _Needs) -> RefView:
+        context = self._context
+        # These become paths on the caller's machine, and a store may have been written by anyone.
+        names = [
+            os.fsencode(ref),
+            *(name for path in (*needs.files, *needs.directories) for name in path.split(b"/")),
+        ]
+        if not all(map(is_file_name, names)):
+            raise Corrupt("a provenance record holds a path that leads out of its ref")
+
+        def lacking(commit: Recorded) -> Iterator[Restored]:
+            for path, version in needs.files.items():
+                there = (commit.id, path) == (version.commit, version.path)
+                if (
+                    version.commit
+                    and not there
+                    and context.content_at(repo_id, commit, path) != version.content
+                ):
+                    yield Restored(path, version.commit.hex(), version.path)
+
+        # The oldest is what the job saw when it began. A later one may save making a branch.
+        commits = sorted(needs.commits, key=lambda commit: commit.number)
+        whole = (commit for commit in commits if not needs.writable and not any(lacking(commit)))
+        start = next(whole, commits[0] if commits else context.repo(repo_id).state.order[0])
+        return RefView(
+            context.name(repo_id), ref, start.hex, needs.writable, tuple(lacking(start)),
+            tuple(sorted(needs.directories)),
+        )  # fmt: skip
+
+
+def _ancestors(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path

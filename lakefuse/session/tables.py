@@ -1,0 +1,172 @@
+"""Tables in a mount. They are read through it, as the calling user, so its access rules hold."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import asdict
+
+from lakefuse import tables
+from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.names import path_from_json, path_to_json, show_path
+from lakefuse.session.calls import call
+from lakefuse.session.places import AnyPath, Place, find_mount, locate
+from lakefuse.tables.results import Value
+from lakefuse.tables.tracing import Tracer
+
+ChangeKind = Literal["added", "modified", "removed"]
+Shown = Value | dict[str, Value]
+
+
+class CommitFields(msgspec.Struct, frozen=True):
+    commit: str
+    parents: list[str]
+    author: str
+    committer: str
+    time: str
+    message: str
+    metadata: dict[str, str]
+    checks: list[str]
+
+
+class RowCommit(CommitFields, frozen=True):
+    """A commit that changed a row. `old` and `new` are the cell, or the whole row if no column was named."""
+
+    change: ChangeKind
+    old: Shown
+    new: Shown
+    merged_by: str | None
+    merge: CommitFields | None
+
+
+class RowBlame(RowCommit, frozen=True):
+    path: str
+    staged: bool
+    notes: list[str]
+
+
+class RowLog(msgspec.Struct, frozen=True):
+    commits: list[RowCommit]
+    notes: list[str]
+
+
+class _Step(msgspec.Struct):
+    info: CommitFields
+    parents: list[str]
+    state: int | None
+    path: str
+
+
+def table_at(path: AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
+    """A file or a directory, in a mount or not. In a mount, a directory's files carry their content ids."""
+    root, ids, partial = Path(os.fsdecode(path)), {}, False
+    place = find_mount(os.path.realpath(root)) if os.path.isdir(path) else None
+    if place is not None:
+        answer = call(place, "file_ids")
+        files, partial = answer["files"], answer["partial"]
+        ids = {root / os.fsdecode(path_from_json(file)): content for file, content in files.items()}
+    table = tables.Table.at(root, name=name, content_id=ids.get, follow_links=follow_links)
+    return replace(table, partial=partial)
+
+
+def tables_of_versions(place: Place, *labels: str) -> list[tables.Table]:
+    """The dataset as it was in these versions of its family tree."""
+    commits = call(place, "versions", {"labels": labels})["commits"]
+    return [
+        _committed(place, commit, f"{show_path(place.path)} ({label})")
+        for label, commit in zip(labels, commits, strict=True)
+    ]
+
+
+def blame_row(place: Place, key: Mapping[str, str], column: str | None = None) -> RowBlame:
+    """The commit that last changed the row with this key, or one cell of it."""
+    past = _Past(place, column)
+    with past.trace(key) as tracer:
+        found = asdict(past.described(tracer.blame()))
+        path = path_to_json(past.place.path)
+        return RowBlame(**found, path=path, staged=past.is_staged(tracer), notes=tracer.notes)
+
+
+def log_row(
+    place: Place,
+    key: Mapping[str, str],
+    column: str | None = None,
+    *,
+    limit: int | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> RowLog:
+    """Each change of the row or cell that reached this ref, the latest to arrive first."""
+    past, wanted = _Past(place, column), (metadata or {}).items()
+    with past.trace(key) as tracer:
+        commits = map(past.described, tracer.log())
+        matching = (commit for commit in commits if wanted <= commit.metadata.items())
+        return RowLog(list(islice(matching, None if limit is None else min(limit, 1 << 60))), tracer.notes)
+
+
+def _committed(place: Place, commit: str, name: str) -> tables.Table:
+    """What a link leads to is no part of the version that holds the link."""
+    return table_at(place._replace(ref=commit).location, name=name, follow_links=False)
+
+
+class _Past:
+    """The commits that bear on one table."""
+
+    def __init__(self, place: Place, column: str | None) -> None:
+        self.place = locate(os.path.realpath(place.location))
+        self._column = column
+        if not self.place.path:
+            raise InvalidValue(
+                "--row needs the path of a table", hint="give a file or a directory in the ref"
+            )
+        graph = call(self.place, "path_graph")
+        self._head: str = graph["head"]
+        self._steps = msgspec.convert(graph["steps"], dict[str, _Step])
+        if all(step.state is None for step in self._steps.values()):
+            raise NotFound(
+                f"no commit of {self.place.ref} has {show_path(self.place.path)}",
+                hint="commit it first" if os.path.exists(self.place.location) else "check the path",
+            )
+
+    @contextmanager
+    def trace(self, key: Mapping[str, str]) -> Iterator[Tracer]:
+        parents = {commit: step.parents for commit, step in self._steps.items()}
+        history = tables.TableHistory(self._head, parents, self._state, self._table)
+        with tables.trace(history, key, self._column) as tracer:
+            if earlier := {path_from_json(step.path) for step in self._steps.values()} - {self.place.path}:
+                names = ", ".join(map(show_path, sorted(earlier)))
+                tracer.notes.append(f"{show_path(self.place.path)} was renamed, and is followed into {names}")
+            yield tracer
+
+    def described(self, edit: tables.Edit) -> RowCommit:
+        column = self._column
+        had, has = (row is not None and (column is None or column in row) for row in (edit.old, edit.new))
+        change: ChangeKind = "modified" if had and has else "added" if has else "removed"
+        old, new = (row.get(column) if row and column is not None else row for row in (edit.old, edit.new))
+        merge = self._steps[edit.merged_by].info if edit.merged_by else None
+        commit = asdict(self._steps[edit.commit].info)
+        return RowCommit(**commit, change=change, old=old, new=new, merged_by=edit.merged_by, merge=merge)
+
+    def is_staged(self, tracer: Tracer) -> bool:
+        if not call(self.place, "blame")["staged"]:
+            return False
+        location = self.place.location
+        try:
+            return tracer.is_changed_in(table_at(location) if os.path.exists(location) else None)
+        except tables.TableError:
+            return True
+
+    def _state(self, commit: str) -> str | None:
+        state = self._steps[commit].state
+        return None if state is None else str(state)
+
+    def _table(self, commit: str) -> tables.Table:
+        place = self.place._replace(path=path_from_json(self._steps[commit].path))
+        name = show_path(place.path) + ("" if commit == self._head else f" ({commit[:8]})")
+        if self._state(commit) is None:
+            return tables.Table(name, ())
+        return _committed(place, commit, name)

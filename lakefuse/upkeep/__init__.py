@@ -1,1 +1,0 @@
-"""Looking after a store: copying data out, checking it, and collecting garbage."""

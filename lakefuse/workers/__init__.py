@@ -1,0 +1,1 @@
+"""Workers: they take pipelines' jobs from a mount, and run the commands."""

@@ -1,0 +1,106 @@
+"""Trouble in recording never fails a read, and leaves the record incomplete instead of wrong."""
+
+import errno
+import os
+import subprocess
+import textwrap
+
+import pytest
+
+from tests.support.programs import unavailable
+from tests.support.provenance import Lab
+
+# The daemon loads this at its start. Each part fails while a file of its name is in the directory.
+SABOTAGE = """
+import os, sys
+if "mount" in sys.orig_argv or any("daemon" in word for word in sys.orig_argv):
+    from lakefuse.provenance.recording import compiler
+    from lakefuse.provenance.recording import jobs
+    from lakefuse.provenance.recording import tracker
+
+    def break_while_told(holder, name):
+        real = getattr(holder, name)
+
+        def perhaps(*arguments):
+            told = os.path.join(os.path.dirname(__file__), name)
+            if os.path.exists(told):
+                raise RuntimeError("told to fail")
+            return real(*arguments)
+
+        setattr(holder, name, perhaps)
+
+    break_while_told(tracker, "source_of")
+    break_while_told(tracker, "with_part")
+    break_while_told(jobs.Jobs, "identify")
+    break_while_told(compiler.Compiler, "resolve")
+"""
+
+
+def test_a_fault_in_recording(mounts, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(textwrap.dedent(SABOTAGE))
+    mount = mounts(env={"PYTHONPATH": str(tmp_path)})
+    mount.expects_errors = True
+    lab = Lab(mount)
+
+    def broken(part, script):
+        return f": > {tmp_path}/{part}; {script}; rm {tmp_path}/{part}"
+
+    lab.sh("cat a > compiled")
+    (tmp_path / "resolve").touch()
+    lab.commit("main")
+    (tmp_path / "resolve").unlink()
+
+    lab.sh(broken("source_of", "text=$(cat a)") + "; echo $text > read")
+    lab.sh(broken("with_part", "cat a > created"))
+    lab.sh("cat b > appended")
+    lab.sh(broken("with_part", "cat a >> appended"))
+    lab.sh("cat a > sound")
+    lab.sh(broken("identify", "text=$(cat a)") + "; echo $text > unplaced")
+    lab.commit("main")
+    for name in ("compiled", "read", "created", "appended", "unplaced"):
+        assert lab.text(name).endswith("a\n")
+        assert lab.reasons(name) == {"recording_failed"}, name
+    assert lab.inputs("sound").keys() == {"a"}
+    assert "told to fail" in mount.log
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=24m", "none", disk], capture_output=True
+    ).returncode:
+        unavailable("this user cannot mount a small disk")
+    yield disk
+    subprocess.run(["umount", "-l", disk], check=True)
+
+
+def test_a_full_disk(small_disk, mounts):
+    mount = mounts()
+    lab = Lab(mount)
+    # Long paths, so that the list of reads outgrows the room that the staging log has set aside.
+    directory = "/".join(["d" * 250] * 14)
+    lab.python(
+        f"import os; os.makedirs('{directory}'); [open(f'{directory}/{{n}}', 'w') for n in range(2100)]"
+    )
+    lab.commit("main")
+    mount.unmount()
+    mount.state = small_disk / "state"
+    mount.start()
+    lab.sh(f"ls -l {directory} > /dev/null; cat a")
+
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        (small_disk / "filler").write_bytes(bytes(24 << 20))
+    lab.sh(f"""
+        (cd {directory}; timeout 60 cat *)
+        sleep 1.6
+        rm {small_disk}/filler
+        echo 1 > out
+    """)
+    lab.commit("main")
+    answer = lab.provenance("out")
+    # The script's wait lets the mount try to hand the reads of `cat` to it while the disk is still full.
+    assert lab.reasons("out") == ({"recording_failed"} if len(answer["inputs"]) < 2100 else set())
+    lab.sh("cat b > later")
+    assert lab.inputs("later").keys() == {"b"}
