@@ -57,7 +57,8 @@ class Lake:
                 state=self.state.path, mountpoint=options.mountpoint,
             )  # fmt: skip
             self.store.local.outside.read_source = self.sources.read
-            self._opened = opened.pop_all()
+            opened.callback(lambda: self.watcher.close())
+            self.closing = opened.pop_all()
 
     def _open_store(self, storage: Storage) -> Store:
         if self.state.marker is not None:
@@ -82,8 +83,7 @@ class Lake:
         self.close()
 
     def close(self) -> None:
-        self.watcher.close()
-        self._opened.close()
+        self.closing.close()
 
     def kept_repos(self) -> dict[str, str]:
         """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""

@@ -13,12 +13,10 @@ from pathlib import Path
 import pyfuse3
 import trio
 
-from lakefuse.anchors.address import open_anchor
-from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
 from lakefuse.blocking import never_waiting
 from lakefuse.errors import MountError
-from lakefuse.lake.chores import Chores
 from lakefuse.lake.lake import Lake
+from lakefuse.lake.opening import open_lake
 from lakefuse.lake.options import Options
 from lakefuse.mount import dispatch
 from lakefuse.mount.background import Attached
@@ -28,7 +26,6 @@ from lakefuse.mount.liveness import DEVICE, Connection
 from lakefuse.mount.notify import notify
 from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.mount.tuning import tune_process
-from lakefuse.provenance.recording.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -40,24 +37,15 @@ _LAST_SECONDS = 75.0
 def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
     assert options.mountpoint is not None
     tune_process()
-    datasets = [parse_dataset(text) for text in options.auto_anchor]
-    anchor = open_anchor() if datasets else None
-    with ExitStack() as running:
-        lake = running.enter_context(Lake(options))
+    with open_lake(options) as lake, ExitStack() as running:
         parent.log_to(lake.state.path / "log")
-        lake.watcher = Recorder(lake.store, lake.staging, os.fsencode(options.mountpoint), options.provenance)
-        if anchor is not None:
-            lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
-            running.callback(lake.auto_anchor.stop)
         runner, initialised = OperationRunner(lake, Invalidator()), trio.Event()
         handlers = Handlers(runner, covered, initialised.set)
         gc.freeze()
         stop = _Stop()
         _mount(handlers, options.mountpoint, _mount_options(lake))
         lake.staging.shared.kernel = runner.kernel
-        chores = Chores(lake)
-        chores.every(0.5, "showing repos", handlers.show_repos)
-        running.callback(chores.stop)
+        lake.chores.every(0.5, "showing repos", handlers.show_repos)
         running.callback(_await_calls, runner)
         running.callback(_close, Connection.at(options.mountpoint))
         running.callback(runner.kernel.close)

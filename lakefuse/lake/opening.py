@@ -1,0 +1,34 @@
+"""Opening a working lake: one that records provenance, anchors, follows the store and tidies up."""
+
+import os
+
+from lakefuse.anchors.address import open_anchor
+from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
+from lakefuse.lake.chores import Chores
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.options import Options
+from lakefuse.provenance.recording.recorder import Recorder
+from lakefuse.storage import Storage
+
+
+class RunningLake(Lake):
+    chores: Chores
+
+
+def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
+    """Close it, or use it in a `with`. A bare `Lake` records nothing, and does nothing unasked."""
+    datasets = [parse_dataset(text) for text in options.auto_anchor]
+    anchor = open_anchor() if datasets else None
+    lake = RunningLake(options, storage)
+    try:
+        mountpoint = os.fsencode(options.mountpoint or "lakefuse:")
+        lake.watcher = Recorder(lake.store, lake.staging, mountpoint, options.provenance)
+        if anchor is not None:
+            lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
+            lake.closing.callback(lake.auto_anchor.stop)
+        lake.chores = Chores(lake)
+        lake.closing.callback(lake.chores.stop)
+    except BaseException:
+        lake.close()
+        raise
+    return lake
