@@ -4,7 +4,12 @@ import signal
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.support.stores", "tests.support.mounts", "tests.support.users"]
+pytest_plugins = [
+    "tests.support.stores",
+    "tests.support.machines",
+    "tests.support.mounts",
+    "tests.support.users",
+]
 
 # A shell makes its background commands ignore Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

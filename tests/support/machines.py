@@ -1,21 +1,32 @@
-"""A machine that runs in this process, so that a test can order its steps exactly."""
+"""Machines that run in this process, so that a test can order their steps exactly."""
 
+import itertools
 import os
+import random
 import stat
+import time
+from datetime import timedelta
+
+import pytest
 
 from lakefuse.caller import Caller
+from lakefuse.gc import collection
 from lakefuse.history import refs
+from lakefuse.history.diff import walk
 from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit, publish
+from lakefuse.history.store import Store
 from lakefuse.lake import branches
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import with_writer
 from lakefuse.lake.options import Options
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
-from lakefuse.objects.model import Entry, tree_of
+from lakefuse.objects.files import FileReader
+from lakefuse.objects.model import Content, Entry, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import table
+from lakefuse.storage import open_storage
 
 
 class Machine:
@@ -80,3 +91,68 @@ class Machine:
         commit = self.commit("abandoned", files, repo)
         self.delete("abandoned", repo)
         return commit
+
+
+class SharedStore:
+    """A store, the machines that share it, and ways to look at or harm its objects."""
+
+    def __init__(self, url, directory):
+        self.url = url
+        self.storage = open_storage(url)
+        self.machines = []
+        self._directories = (directory / f"machine-{number}" for number in itertools.count())
+
+    def machine(self):
+        self.machines.append(Machine(self.url, next(self._directories)))
+        return self.machines[-1]
+
+    def files(self, ref, repo="hr"):
+        """What a machine with an empty cache reads."""
+        with Store(self.storage, next(self._directories), read_only=True) as store:
+            found = store.repo(repo)
+            return {
+                os.fsdecode(path): b"".join(FileReader(found.objects, entry.data))
+                for path, entry in walk(found.objects, refs.resolve(found, ref).root)
+                if isinstance(entry.data, Content)
+            }
+
+    def keys(self, part=""):
+        return {item.key: item.size for item in self.storage.list() if part in item.key}
+
+    def holding(self, data):
+        """The keys of the packs in which the start of these incompressible bytes lies."""
+        return [key for key in self.keys("/packs/") if data[:64] in self.storage.get(key)]
+
+    def flip(self, key, at):
+        stored = bytearray(self.storage.get(key))
+        stored[at if isinstance(at, int) else stored.index(at[:64])] ^= 1
+        self.storage.put(key, bytes(stored))
+
+
+@pytest.fixture
+def shared_store(request, tmp_path, monkeypatch):
+    """On a directory, unless a test is parametrised with other backends."""
+    monkeypatch.setattr(collection, "SETTLE_SECONDS", 0)
+    store = request.getfixturevalue(f"{getattr(request, 'param', 'local')}_store")
+    made = SharedStore(store.url, tmp_path)
+    yield made
+    for machine in made.machines:
+        machine.lake.close()
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """`later(days=3)` sets this process's clock that far ahead of the true time."""
+    real = time.time_ns
+
+    def move(**span):
+        monkeypatch.setattr(time, "time_ns", lambda: real() + int(timedelta(**span).total_seconds()) * 10**9)
+
+    return move
+
+
+@pytest.fixture
+def noise():
+    """Bytes that neither compress nor repeat."""
+    generator = random.Random(7)
+    return lambda size=5000: generator.randbytes(size)

@@ -13,7 +13,7 @@ from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
 
 # The order is forced above the backend, so a server is needed only where its own answers decide.
-everywhere = pytest.mark.parametrize("world", ["local", "minio"], indirect=True)
+everywhere = pytest.mark.parametrize("shared_store", ["local", "minio"], indirect=True)
 
 
 def once(action):
@@ -34,41 +34,41 @@ def before(machine, method, part, action):
 
 
 @everywhere
-def test_a_commit_that_reuses_garbage_just_before_the_entry_keeps_it(world, noise):
-    writer, collector, data, junk = world.machine(), world.machine(), noise(), noise()
+def test_a_commit_that_reuses_garbage_just_before_the_entry_keeps_it(shared_store, noise):
+    writer, collector, data, junk = shared_store.machine(), shared_store.machine(), noise(), noise()
     writer.abandon({"a": data, "junk": junk})
     before(collector, "create", "/journal/", lambda: writer.commit("main", {"b": data}))
     collector.gc()
-    assert world.files("main") == {"b": data}
-    assert not world.holding(junk)
-    assert len(world.keys("/packs/")) == len(writer.repo().state.packs.live)
+    assert shared_store.files("main") == {"b": data}
+    assert not shared_store.holding(junk)
+    assert len(shared_store.keys("/packs/")) == len(writer.repo().state.packs.live)
 
 
-def test_a_commit_that_counted_on_garbage_which_then_went_uploads_it(world, noise):
-    writer, collector, data = world.machine(), world.machine(), noise()
+def test_a_commit_that_counted_on_garbage_which_then_went_uploads_it(shared_store, noise):
+    writer, collector, data = shared_store.machine(), shared_store.machine(), noise()
     writer.abandon({"a": data})
 
     def collect():
         collector.gc()
-        assert not world.holding(data)
+        assert not shared_store.holding(data)
 
     writer.commit("main", {"b": data}, before_landing=once(collect))
-    assert world.files("main") == {"b": data}
+    assert shared_store.files("main") == {"b": data}
     assert collector.fsck().ok
 
 
 @everywhere
-def test_a_slow_commit_whose_packs_were_taken_for_orphans_uploads_again(world, noise, monkeypatch):
+def test_a_slow_commit_whose_packs_were_taken_for_orphans_uploads_again(shared_store, noise, monkeypatch):
     monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
-    writer, collector, data, freed = world.machine(), world.machine(), noise(), []
+    writer, collector, data, freed = shared_store.machine(), shared_store.machine(), noise(), []
     writer.commit("main", {"a": data}, before_landing=once(lambda: freed.append(collector.gc().bytes_freed)))
     assert freed[0] > len(data)
-    assert world.files("main") == {"a": data}
+    assert shared_store.files("main") == {"a": data}
 
 
-def test_an_orphan_that_lands_just_before_the_entry_stays(world, noise, monkeypatch):
+def test_an_orphan_that_lands_just_before_the_entry_stays(shared_store, noise, monkeypatch):
     monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
-    writer, collector, data = world.machine(), world.machine(), noise()
+    writer, collector, data = shared_store.machine(), shared_store.machine(), noise()
     with writer.repo().writer() as slow:
         write_bytes(slow, data)
         added = events.PacksAdded(tuple(slow.flush()))
@@ -79,19 +79,19 @@ def test_an_orphan_that_lands_just_before_the_entry_stays(world, noise, monkeypa
 
     before(collector, "create", "/journal/", land)
     collector.gc()
-    assert world.files("main") == {"a": data}
+    assert shared_store.files("main") == {"a": data}
 
 
-def test_a_branch_made_at_an_old_commit_just_before_the_entry_keeps_it(world, noise):
-    writer, collector, data = world.machine(), world.machine(), noise()
+def test_a_branch_made_at_an_old_commit_just_before_the_entry_keeps_it(shared_store, noise):
+    writer, collector, data = shared_store.machine(), shared_store.machine(), noise()
     old = writer.abandon({"a": data})
     before(collector, "create", "/journal/", lambda: writer.branch("rescued", old))
     assert collector.gc().bytes_freed == 0
-    assert world.files("rescued") == {"a": data}
+    assert shared_store.files("rescued") == {"a": data}
 
 
-def test_a_branch_at_a_commit_that_was_collected_a_moment_before_is_refused(world, noise):
-    writer, collector = world.machine(), world.machine()
+def test_a_branch_at_a_commit_that_was_collected_a_moment_before_is_refused(shared_store, noise):
+    writer, collector = shared_store.machine(), shared_store.machine()
     old = writer.abandon({"a": noise()})
     before(writer, "create", "/journal/", collector.gc)
     with pytest.raises(ContentCollected):
@@ -99,21 +99,21 @@ def test_a_branch_at_a_commit_that_was_collected_a_moment_before_is_refused(worl
     assert "rescued" not in writer.repo().state.refs
 
 
-def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(world, noise, monkeypatch):
-    writer, collector = world.machine(), world.machine()
+def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(shared_store, noise, monkeypatch):
+    writer, collector = shared_store.machine(), shared_store.machine()
     writer.commit("work", {"a": noise()})
     interfere, real = once(lambda: (collector.delete("work"), collector.gc())), merges.checked
     monkeypatch.setattr(merges, "checked", lambda *given, **named: (interfere(), real(*given, **named))[1])
     with pytest.raises(ContentCollected):
         writer.run("merge", ref="main", source="work")
-    assert world.files("main") == {}
+    assert shared_store.files("main") == {}
 
 
 @pytest.mark.parametrize("dies_after_its_entry", [False, True])
 def test_a_record_that_lands_in_another_repo_just_before_the_entry_keeps_its_input(
-    world, noise, derive, dies_after_its_entry
+    shared_store, noise, derive, dies_after_its_entry
 ):
-    writer, collector, data, junk = world.machine(), world.machine(), noise(500_000), noise()
+    writer, collector, data, junk = shared_store.machine(), shared_store.machine(), noise(500_000), noise()
     old = writer.abandon({"f": data, "junk": junk})
     before(collector, "create", "/journal/", lambda: derive(writer, "report", "main", b"out", "hr", old))
     if dies_after_its_entry:
@@ -121,56 +121,56 @@ def test_a_record_that_lands_in_another_repo_just_before_the_entry_keeps_its_inp
         Crash(collector.storage, 2, lands=True)
         with pytest.raises(StoreError):
             collector.gc()
-        assert writer.repo().state.packs.removed and world.holding(junk)
-        collector = world.machine()
+        assert writer.repo().state.packs.removed and shared_store.holding(junk)
+        collector = shared_store.machine()
 
     assert len(junk) < collector.gc().bytes_freed < 2 * len(junk)
 
-    repo = world.machine().repo()
+    repo = shared_store.machine().repo()
     read = trees.find(repo.objects, repo.state.commits[bytes.fromhex(old)].root, b"f")
     assert b"".join(FileReader(repo.objects, read.data)) == data
-    assert (len(world.holding(data)), world.holding(junk)) == (1, [])
+    assert (len(shared_store.holding(data)), shared_store.holding(junk)) == (1, [])
     checked = collector.fsck()
     assert checked.ok and [found.path for found in checked.collected] == ["junk"]
 
 
 @everywhere
-def test_a_reader_carries_on_when_its_pack_is_repacked(world, noise):
-    collector, data = world.machine(), noise(3 << 20)
+def test_a_reader_carries_on_when_its_pack_is_repacked(shared_store, noise):
+    collector, data = shared_store.machine(), noise(3 << 20)
     collector.abandon({"a": data, "junk": noise()})
     collector.commit("main", {"a": data})
-    repo = world.machine().repo()
+    repo = shared_store.machine().repo()
     reader = FileReader(repo.objects, trees.find(repo.objects, repo.branch("main").head.root, b"a").data)
     assert reader.read(0, 1000) == data[:1000]
-    old = world.holding(data)
+    old = shared_store.holding(data)
     collector.gc()
-    assert world.holding(data) != old
+    assert shared_store.holding(data) != old
     assert reader.read(0, len(data)) == data
 
 
 @pytest.mark.parametrize(
-    ("world", "moment"),
+    ("shared_store", "moment"),
     [
         ("local", ("get", "/packs/")),
         ("local", ("create", "/journal/")),
         ("local", ("delete", "/packs/")),
         ("minio", ("delete", "/packs/")),
     ],
-    indirect=["world"],
+    indirect=["shared_store"],
 )
-def test_two_collectors_leave_one_copy(world, noise, moment):
-    first, second, data, junk = world.machine(), world.machine(), noise(), noise()
+def test_two_collectors_leave_one_copy(shared_store, noise, moment):
+    first, second, data, junk = shared_store.machine(), shared_store.machine(), noise(), noise()
     second.abandon({"a": data, "junk": junk})
     second.commit("main", {"a": data})
     before(first, *moment, second.gc)
     assert first.gc().ok
-    assert (len(world.holding(data)), world.holding(junk)) == (1, [])
-    assert world.files("main") == {"a": data}
+    assert (len(shared_store.holding(data)), shared_store.holding(junk)) == (1, [])
+    assert shared_store.files("main") == {"a": data}
     assert first.fsck().ok
 
 
-def test_fsck_beside_a_collection_finds_no_damage(world, noise):
-    checker, collector, data = world.machine(), world.machine(), noise()
+def test_fsck_beside_a_collection_finds_no_damage(shared_store, noise):
+    checker, collector, data = shared_store.machine(), shared_store.machine(), noise()
     collector.abandon({"a": data, "junk": noise()})
     collector.commit("main", {"a": data})
     before(checker, "list", "/packs/", collector.gc)
@@ -203,9 +203,11 @@ class Crash:
 
 
 @pytest.mark.parametrize("lands", [False, True])
-def test_a_crash_at_any_write_loses_nothing_and_the_next_run_finishes(world, noise, monkeypatch, lands):
+def test_a_crash_at_any_write_loses_nothing_and_the_next_run_finishes(
+    shared_store, noise, monkeypatch, lands
+):
     monkeypatch.setattr(collection, "UPLOAD_PATIENCE_NS", 0)
-    survivor = world.machine()
+    survivor = shared_store.machine()
     for nth in itertools.count(1):
         name, data, junk, stray = f"r{nth}", noise(), noise(), noise()
         survivor.abandon({"a": data, "junk": junk}, name)
@@ -213,18 +215,18 @@ def test_a_crash_at_any_write_loses_nothing_and_the_next_run_finishes(world, noi
         with survivor.repo(name).writer() as writer:
             write_bytes(writer, stray)
             writer.flush()
-        doomed = world.machine()
+        doomed = shared_store.machine()
         doomed.store.require_writable()
         crash = Crash(doomed.storage, nth, lands)
         try:
             doomed.gc(name)
         except StoreError:
             assert crash.has_happened
-        assert world.files("main", name) == {"a": data}
+        assert shared_store.files("main", name) == {"a": data}
         assert survivor.fsck(name).ok
         survivor.gc(name)
         repo = survivor.repo(name)
-        packs = {key: world.storage.get(key) for key in world.keys(f"{repo.prefix}packs/")}
+        packs = {key: shared_store.storage.get(key) for key in shared_store.keys(f"{repo.prefix}packs/")}
         assert [sum(one in pack for pack in packs.values()) for one in (data, junk, stray)] == [1, 0, 0]
         assert len(packs) == len(repo.state.packs.live)
         if not crash.has_happened:

@@ -17,8 +17,8 @@ from tests.support.commands import lakefuse, lakefuse_json, sh
 FILE, DIRECTORY, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 
 
-def get(world, source, dest, storage=None):
-    return export(storage or world.storage, source, os.fsencode(dest), None, lambda *_: None)
+def get(shared_store, source, dest, storage=None):
+    return export(storage or shared_store.storage, source, os.fsencode(dest), None, lambda *_: None)
 
 
 def described(root):
@@ -61,44 +61,44 @@ def test_what_went_in_through_a_mount_comes_out_the_same(mount, repo, tmp_path, 
     assert described(tmp_path / "out") == described(source)
 
 
-@pytest.mark.parametrize("world", ["minio"], indirect=True)
-def test_it_needs_no_fuse_and_takes_an_endpoint(world, minio_store, tmp_path, monkeypatch):
-    world.machine().commit("main", {"a": b"1"})
-    before = world.keys()
+@pytest.mark.parametrize("shared_store", ["minio"], indirect=True)
+def test_it_needs_no_fuse_and_takes_an_endpoint(shared_store, minio_store, tmp_path, monkeypatch):
+    shared_store.machine().commit("main", {"a": b"1"})
+    before = shared_store.keys()
     for name in [name for name in os.environ if name.startswith("AWS_ENDPOINT_URL")]:
         monkeypatch.setenv(name, "http://127.0.0.1:0")
     script = "import sys; sys.modules['pyfuse3'] = None; from lakefuse.cli.main import main; main()"
-    arguments = ["get", world.url, "hr/@main/a", tmp_path, "--endpoint-url", minio_store.endpoint]
+    arguments = ["get", shared_store.url, "hr/@main/a", tmp_path, "--endpoint-url", minio_store.endpoint]
     subprocess.run([sys.executable, "-c", script, *arguments], check=True, timeout=60)
     assert (tmp_path / "a").read_bytes() == b"1"
-    assert world.keys() == before
+    assert shared_store.keys() == before
 
 
-def test_small_files_arrive_in_few_requests(world, tmp_path, noise):
-    world.machine().commit("main", {f"f{number:03}": noise(1000) for number in range(500)})
-    assert get(world, "hr/@main", tmp_path / "out").files == 500
-    assert world.storage.counts["get"] < 50
+def test_small_files_arrive_in_few_requests(shared_store, tmp_path, noise):
+    shared_store.machine().commit("main", {f"f{number:03}": noise(1000) for number in range(500)})
+    assert get(shared_store, "hr/@main", tmp_path / "out").files == 500
+    assert shared_store.storage.counts["get"] < 50
 
 
-def test_a_file_becomes_dest_or_goes_into_it(world, tmp_path):
-    world.machine().commit("main", {"a": b"1"})
+def test_a_file_becomes_dest_or_goes_into_it(shared_store, tmp_path):
+    shared_store.machine().commit("main", {"a": b"1"})
     (tmp_path / "old").write_text("old")
     for dest, made in [("b", "b"), ("old", "old"), ("new/", "new/a"), (".", "a")]:
-        get(world, "hr/@main/a", f"{tmp_path}/{dest}")
+        get(shared_store, "hr/@main/a", f"{tmp_path}/{dest}")
         assert (tmp_path / made).read_bytes() == b"1"
     os.mkfifo(tmp_path / "fifo")
-    assert not get(world, "hr/@main/a", tmp_path / "fifo").ok
+    assert not get(shared_store, "hr/@main/a", tmp_path / "fifo").ok
     assert (tmp_path / "fifo").is_fifo()
 
 
-def test_bad_input_is_explained_and_creates_nothing(world, tmp_path):
-    world.machine().commit("main", {"a": b"1"})
+def test_bad_input_is_explained_and_creates_nothing(shared_store, tmp_path):
+    shared_store.machine().commit("main", {"a": b"1"})
     for store, source, words in [
-        (world.url, "hr/main/a", "REPO/@REF/PATH"),
-        (world.url, "payroll/@main", "its repos are: hr"),
-        (world.url, "hr/@nope", "no branch"),
-        (world.url, "hr/@main/b", "there is no b"),
-        (world.url, "hr/@main/../a", "without '..'"),
+        (shared_store.url, "hr/main/a", "REPO/@REF/PATH"),
+        (shared_store.url, "payroll/@main", "its repos are: hr"),
+        (shared_store.url, "hr/@nope", "no branch"),
+        (shared_store.url, "hr/@main/b", "there is no b"),
+        (shared_store.url, "hr/@main/../a", "without '..'"),
         (tmp_path / "nowhere", "hr/@main", "not a lake"),
     ]:
         done = lakefuse("get", store, source, tmp_path / "out", check=False)
@@ -108,35 +108,35 @@ def test_bad_input_is_explained_and_creates_nothing(world, tmp_path):
     assert not (tmp_path / "nowhere").exists()
 
 
-def test_a_damaged_file_leaves_the_old_one_and_the_rest_are_copied(world, tmp_path, noise):
+def test_a_damaged_file_leaves_the_old_one_and_the_rest_are_copied(shared_store, tmp_path, noise):
     data, out = noise(6 << 20), tmp_path / "out"
-    world.machine().commit("main", {"a": data, "b": b"2"})
-    world.flip(*world.holding(data), 5 << 20)
+    shared_store.machine().commit("main", {"a": data, "b": b"2"})
+    shared_store.flip(*shared_store.holding(data), 5 << 20)
     out.mkdir()
     (out / "a").write_text("old")
-    done = lakefuse("get", world.url, "hr/@main", out, check=False)
+    done = lakefuse("get", shared_store.url, "hr/@main", out, check=False)
     assert done.returncode == 1
     assert "error: a: " in done.stderr
     assert {path.name: path.read_bytes() for path in out.iterdir()} == {"a": b"old", "b": b"2"}
 
 
-def test_a_store_that_fails_midway_leaves_no_part_of_a_file(world, tmp_path, noise):
-    world.machine().commit("main", {"a": noise(8 << 20)})
-    storage = open_storage(world.url)
+def test_a_store_that_fails_midway_leaves_no_part_of_a_file(shared_store, tmp_path, noise):
+    shared_store.machine().commit("main", {"a": noise(8 << 20)})
+    storage = open_storage(shared_store.url)
 
     def failing(key, start=0, length=None):
         if 5 << 20 < start < 7 << 20 or start < 6 << 20 < start + (length or 0):
             raise StoreError("down")
-        return world.storage.get(key, start, length)
+        return shared_store.storage.get(key, start, length)
 
     storage.get = failing
     with pytest.raises(StoreError):
-        get(world, "hr/@main", tmp_path / "out", storage)
+        get(shared_store, "hr/@main", tmp_path / "out", storage)
     assert os.listdir(tmp_path / "out") == []
 
 
-def test_symlinks_from_an_earlier_copy_are_never_followed(world, tmp_path):
-    one, outside = world.machine(), tmp_path / "outside"
+def test_symlinks_from_an_earlier_copy_are_never_followed(shared_store, tmp_path):
+    one, outside = shared_store.machine(), tmp_path / "outside"
     outside.mkdir()
     (outside / "victim").write_text("mine")
     before = described(outside)
@@ -151,8 +151,8 @@ def test_symlinks_from_an_earlier_copy_are_never_followed(world, tmp_path):
     }
     one.commit("main", links)
     one.commit("main", {"d": directory, "f": b"theirs"})
-    assert get(world, "hr/@main~1", tmp_path / "out").ok
-    assert [failed.path for failed in get(world, "hr/@main", tmp_path / "out").failed] == ["d"]
+    assert get(shared_store, "hr/@main~1", tmp_path / "out").ok
+    assert [failed.path for failed in get(shared_store, "hr/@main", tmp_path / "out").failed] == ["d"]
     assert (tmp_path / "out/f").read_text() == "theirs"
     assert described(outside) == before
 
@@ -160,7 +160,7 @@ def test_symlinks_from_an_earlier_copy_are_never_followed(world, tmp_path):
 @pytest.mark.parametrize(
     "names", [[b".."], [b"../out-side"], [b"ABSOLUTE"], [b""], [b"."], [b"a\0"], [b"a", b"a"]]
 )
-def test_a_tree_with_an_illegal_name_writes_nothing(world, tmp_path, names):
+def test_a_tree_with_an_illegal_name_writes_nothing(shared_store, tmp_path, names):
     area = tmp_path / "area"
 
     def directory(writer):
@@ -169,37 +169,37 @@ def test_a_tree_with_an_illegal_name_writes_nothing(world, tmp_path, names):
         stored = writer.put_meta(msgspec.msgpack.encode(node))
         return Entry(b"d", DIRECTORY, Tree(stored, stored, len(names), 0))
 
-    one = world.machine()
+    one = shared_store.machine()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lakefuse.history.filters.summarise", lambda *_: (b"", b""))
         commit = one.commit("main", {"d": directory})
-    assert not get(world, "hr/@main/d", area / "out").ok
+    assert not get(shared_store, "hr/@main/d", area / "out").ok
     assert list(area.rglob("*")) == [area / "out"]
     assert [(found.path, found.commit) for found in one.fsck().damaged] == [("d", commit)]
 
 
-def test_a_copy_gains_no_privilege(world, tmp_path):
+def test_a_copy_gains_no_privilege(shared_store, tmp_path):
     xattrs = ((b"trusted.x", b"1"), (b"user.x", b"2"))
     entry = lambda writer: Entry(b"a", stat.S_IFREG | 0o6755, write_bytes(writer, b"1"), xattrs=xattrs)  # noqa: E731
-    world.machine().commit("main", {"a": entry})
-    assert "trusted.x" in get(world, "hr/@main/a", tmp_path).warnings[0].message
+    shared_store.machine().commit("main", {"a": entry})
+    assert "trusted.x" in get(shared_store, "hr/@main/a", tmp_path).warnings[0].message
     assert stat.S_IMODE((tmp_path / "a").stat().st_mode) == 0o755
     assert "trusted.x" not in os.listxattr(tmp_path / "a")
 
 
-def test_imported_files_come_only_from_allowed_sources(world, tmp_path):
+def test_imported_files_come_only_from_allowed_sources(shared_store, tmp_path):
     source, out = tmp_path / "source", tmp_path / "out"
     source.mkdir()
     (source / "a").write_text("imported")
     [listed] = open_storage(source).list()
     content = Content.imported(Source(bytes(source / "a"), listed.version), listed.size)
-    one = world.machine()
+    one = shared_store.machine()
     one.commit("main", {"a": lambda _: Entry(b"a", FILE, content)})
 
-    refused = lakefuse("get", world.url, "hr/@main", out, check=False)
+    refused = lakefuse("get", shared_store.url, "hr/@main", out, check=False)
     assert (refused.returncode, os.listdir(out)) == (1, [])
     assert "give --allow-source" in refused.stderr
-    lakefuse("get", world.url, "hr/@main", out, "--allow-source", source)
+    lakefuse("get", shared_store.url, "hr/@main", out, "--allow-source", source)
     assert (out / "a").read_text() == "imported"
 
     one.run("delete_repo")

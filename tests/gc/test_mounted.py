@@ -132,16 +132,16 @@ def test_work_that_rests_on_main_needs_no_lease(mount, repo):
     assert lease_files(mount) == []
 
 
-def test_a_staged_import_outlasts_its_hold(mount, repo, world, tmp_path, noise, later):
+def test_a_staged_import_outlasts_its_hold(mount, repo, shared_store, tmp_path, noise, later):
     (source := tmp_path / "source").mkdir()
     (source / "a").write_bytes(data := noise())
     lakefuse("import", source, repo / "@main/in", "--copy")
     mount.unmount()
     later(days=30)
-    assert world.machine().run("gc").bytes_freed == 0
+    assert shared_store.machine().run("gc").bytes_freed == 0
     mount.start()
     repo.commit("main")
-    assert world.files("main") == {"in/a": data}
+    assert shared_store.files("main") == {"in/a": data}
 
 
 def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names_it(mounts, noise, on_disk):
@@ -161,8 +161,8 @@ def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names
     assert collector.call("fsck", "report", read_data=True)["ok"]
 
 
-def test_an_input_that_was_committed_after_its_output_stays(mount, world, noise):
-    sales, report, collector = mount.repo("sales"), mount.repo("report"), world.machine()
+def test_an_input_that_was_committed_after_its_output_stays(mount, shared_store, noise):
+    sales, report, collector = mount.repo("sales"), mount.repo("report"), shared_store.machine()
     late = {"small": noise(), "large": noise(900_000)}
     sales.write("x", {**late, "never": noise(900_000)})
     sh(f"sha256sum {sales}/@x/* > {report}/@main/out")
@@ -173,7 +173,7 @@ def test_an_input_that_was_committed_after_its_output_stays(mount, world, noise)
 
     assert collector.gc("sales").ok
 
-    assert not world.holding(unread)
+    assert not shared_store.holding(unread)
     mount.remount(empty_state=True)
     assert {name: (sales / f"@{commit}" / name).read_bytes() for name in late} == late
 
@@ -226,8 +226,8 @@ def test_collectors_run_without_a_grace_while_a_mount_reuses_garbage(mounts, any
     assert collector.call("fsck", "hr", read_data=True)["ok"]
 
 
-def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, world, noise):
-    one, kept = world.machine(), {f"f{number}": noise(200_000) for number in range(12)}
+def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, shared_store, noise):
+    one, kept = shared_store.machine(), {f"f{number}": noise(200_000) for number in range(12)}
     junk = [noise() for _ in kept]
     for name, data in zip(kept, junk, strict=True):
         one.commit("old", {name: kept[name], "junk": data})
@@ -236,7 +236,7 @@ def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, world, noise):
     mount = mounts("--provenance", "off")
     # Once as its first upload appears, and once as its entry does.
     for part in ("packs", "journal"):
-        directory = Path(world.url, one.repo().prefix, part)
+        directory = Path(shared_store.url, one.repo().prefix, part)
         before = set(directory.glob("[0-9a-f]*"))
         with ThreadPoolExecutor(1) as pool:
             collecting = pool.submit(mount.call, "gc", "hr", grace="0")
@@ -244,11 +244,11 @@ def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, world, noise):
                 time.sleep(0.0005)
             mount.kill()
         assert set(directory.glob("[0-9a-f]*")) - before, collecting.result()
-        assert world.files("main") == kept
+        assert shared_store.files("main") == kept
         assert one.fsck().ok
         mount.start()
     assert mount.call("gc", "hr", grace="0")["ok"]
-    assert not any(map(world.holding, junk))
+    assert not any(map(shared_store.holding, junk))
     assert mount.repo().files() == kept
 
 

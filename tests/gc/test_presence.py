@@ -14,9 +14,9 @@ from tests.support.commands import lakefuse
 
 
 @pytest.fixture
-def rescued(world, noise):
+def rescued(shared_store, noise):
     """A machine, and a commit that was collected before a branch was made at its child."""
-    one = world.machine()
+    one = shared_store.machine()
     old = one.commit("work", {"lost": noise()})
     tip = one.commit("work", {"lost": None, "note": b""})
     one.delete("work")
@@ -25,7 +25,7 @@ def rescued(world, noise):
     return one, old, tip
 
 
-def test_being_an_ancestor_of_a_branch_does_not_make_a_commit_whole(world, rescued):
+def test_being_an_ancestor_of_a_branch_does_not_make_a_commit_whole(shared_store, rescued):
     one, old, tip = rescued
     for attempt in (
         lambda: one.branch("again", old),
@@ -38,12 +38,12 @@ def test_being_an_ancestor_of_a_branch_does_not_make_a_commit_whole(world, rescu
         with pytest.raises(ContentCollected):
             attempt()
     one.run("merge", ref="main", source="rescued")
-    assert world.files("main") == {"note": b""}
+    assert shared_store.files("main") == {"note": b""}
     assert one.fsck().ok
 
 
-def test_provenance_knows_that_an_ancestor_of_a_branch_was_collected(world, noise, derive):
-    one = world.machine()
+def test_provenance_knows_that_an_ancestor_of_a_branch_was_collected(shared_store, noise, derive):
+    one = shared_store.machine()
     old = one.commit("work", {"f": noise()})
     tip = one.commit("work", {"f": None})
     one.delete("work")
@@ -62,8 +62,8 @@ def test_fsck_calls_a_head_with_collected_content_damaged(rescued):
     assert ([found.path for found in checked.damaged], checked.damaged_refs) == (["lost"], ["broken"])
 
 
-def test_another_writers_upload_does_not_count_until_it_lands(world, noise):
-    one, data = world.machine(), noise()
+def test_another_writers_upload_does_not_count_until_it_lands(shared_store, noise):
+    one, data = shared_store.machine(), noise()
     old = one.abandon({"a": data})
     one.gc()
     with one.repo().writer() as writer:
@@ -73,8 +73,8 @@ def test_another_writers_upload_does_not_count_until_it_lands(world, noise):
             one.branch("again", old)
 
 
-def test_only_what_differs_is_looked_for(world, noise, monkeypatch):
-    one, big = world.machine(), noise(3 << 20)
+def test_only_what_differs_is_looked_for(shared_store, noise, monkeypatch):
+    one, big = shared_store.machine(), noise(3 << 20)
 
     def directory(name):
         def entry(writer):
@@ -92,9 +92,9 @@ def test_only_what_differs_is_looked_for(world, noise, monkeypatch):
 
 
 def test_a_lease_lasts_90_days_and_then_a_commit_of_what_is_gone_is_refused(
-    mounts, world, noise, later, tmp_path
+    mounts, shared_store, noise, later, tmp_path
 ):
-    away, here = mounts("--provenance", "off"), world.machine()
+    away, here = mounts("--provenance", "off"), shared_store.machine()
     repo, work = away.repo(), away / "hr/@work"
     (source := tmp_path / "source").mkdir()
     (source / "a").write_bytes(noise())
@@ -114,5 +114,5 @@ def test_a_lease_lasts_90_days_and_then_a_commit_of_what_is_gone_is_refused(
     with pytest.raises(ContentCollected, match="has removed content of in/a, moved"):
         away.call("commit", "hr/@work", message="Change")
     repo.commit_files("work", {"moved": None, "in/a": "anew"})
-    assert world.files("work") == {"in/a": b"anew", "new": b"safe"}
+    assert shared_store.files("work") == {"in/a": b"anew", "new": b"safe"}
     assert here.fsck().ok
