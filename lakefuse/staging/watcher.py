@@ -21,10 +21,17 @@ class Origins:
 
 
 class Watcher:
-    """The first five calls come from the mount's loop, under the workspace's lock, and must not wait.
+    """The two `before_` calls may wait, as `lakefuse.blocking` describes, so make them with no lock held.
 
-    To keep something with a file, set `node.own_extra().notes` and call `node.workspace.stage(node)`.
+    The next five come under the workspace's lock, and never wait. To keep something with a file, set
+    `node.own_extra().notes` and call `node.workspace.stage(node)`.
     """
+
+    def before_request(self, pid: int) -> None:
+        """Comes ahead of each call below that takes a `pid`, and before its request changes anything."""
+
+    def before_write(self, token: object) -> None:
+        """Comes ahead of `wrote`, and before the bytes change."""
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
         """A regular file was opened, and any `O_TRUNC` is still to come. The result is the token below."""
