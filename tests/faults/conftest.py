@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from tests.support.rigs import launcher, rigs, small_disk
+from tests.support.faulty_mounts import faulty_mounts, launcher, small_disk
 
-__all__ = ["launcher", "rigs"]
+__all__ = ["faulty_mounts", "launcher"]
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ NO_CHORES = ["lakefuse.lake.chores.Chores.every"]
 
 
 @pytest.fixture(params=["kill", "power loss"])
-def lake(request, rigs, tmp_path):
+def lake(request, faulty_mounts, tmp_path):
     """A mount, and a function that finishes its crash."""
     if request.param == "kill":
-        mount = rigs(omitted=NO_CHORES)
+        mount = faulty_mounts(omitted=NO_CHORES)
         return mount, mount.kill
     disk = request.getfixturevalue("disk")
-    mount = rigs(store=disk / "store", state=disk / "state", omitted=NO_CHORES)
+    mount = faulty_mounts(store=disk / "store", state=disk / "state", omitted=NO_CHORES)
 
     def cut_power():
         mount.kill()
@@ -63,12 +63,12 @@ def times_recorded(repo, message):
     return [commit["message"] for commit in repo.query("main", "log")["commits"]].count(message)
 
 
-def require_sound(mount, rigs, files):
+def require_sound(mount, faulty_mounts, files):
     assert mount.call("fsck", "hr", read_data=True)["ok"]
-    assert Repo(rigs(store=mount.store) / "hr").files() == files
+    assert Repo(faulty_mounts(store=mount.store) / "hr").files() == files
 
 
-def test_a_commit_lands_once_or_not_at_all(lake, rigs, noise):
+def test_a_commit_lands_once_or_not_at_all(lake, faulty_mounts, noise):
     mount, crash = lake
     repo, files = begin(mount, "main", noise)
     outcomes = []
@@ -99,10 +99,10 @@ def test_a_commit_lands_once_or_not_at_all(lake, rigs, noise):
         if acknowledged:
             break
     assert outcomes.count(0) >= 8 and outcomes.count(1) >= 2 and outcomes == sorted(outcomes)
-    require_sound(mount, rigs, files)
+    require_sound(mount, faulty_mounts, files)
 
 
-def test_a_merge_is_whole_or_absent_and_leaves_staged_changes_alone(lake, rigs, noise):
+def test_a_merge_is_whole_or_absent_and_leaves_staged_changes_alone(lake, faulty_mounts, noise):
     mount, crash = lake
     repo, theirs = begin(mount, "work", noise)
     repo.merge("work")
@@ -134,7 +134,7 @@ def test_a_merge_is_whole_or_absent_and_leaves_staged_changes_alone(lake, rigs, 
         if died_at is None:
             break
     assert acknowledged and outcomes.count(0) >= 4 and outcomes.count(1) >= 2
-    require_sound(mount, rigs, theirs | ours)
+    require_sound(mount, faulty_mounts, theirs | ours)
 
 
 @pytest.mark.parametrize("during", ["tidying", "recovery"])

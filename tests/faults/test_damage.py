@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
+from tests.support.faulty_mounts import fails_with
 from tests.support.mounts import Repo
-from tests.support.rigs import fails_with
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
 
@@ -20,10 +20,10 @@ def flip(path, offset, bit=0):
 
 
 @pytest.fixture
-def filled(rigs, noise):
+def filled(faulty_mounts, noise):
     """An unmounted lake with a warm cache, and its files."""
     files = {"big": noise(900_000), "text": b"1,2,3\n" * 50_000, "d/small": noise(2000), "d/tiny": b"x"}
-    mount = rigs()
+    mount = faulty_mounts()
     mount.repo().commit_files("main", {"big": files["big"]})
     mount.repo().commit_files("main", files)
     mount.unmount()
@@ -78,9 +78,9 @@ def test_a_lost_pack_gives_eio_and_spares_other_files(filled):
 @pytest.mark.parametrize(
     ("harm", "found_by"), [("remove", None), ("cut", None), ("flip", "fsck"), ("flip", "reading")]
 )
-def test_bytes_that_a_damaged_pack_should_hold_are_stored_again(filled, rigs, harm, found_by):
+def test_bytes_that_a_damaged_pack_should_hold_are_stored_again(filled, faulty_mounts, harm, found_by):
     mount, files = filled
-    other = rigs()
+    other = faulty_mounts()
     assert readable(other, files) == set(files)
     pack = max(mount.store.glob("repos/*/packs/*"), key=lambda path: path.stat().st_size)
     if harm == "flip":
@@ -139,16 +139,16 @@ def test_a_damaged_index_is_rebuilt(filled, noise, field):
     assert mount.remount(empty_state=True).repo().files() == files | more
 
 
-def test_the_cache_keeps_to_its_size(rigs, noise):
+def test_the_cache_keeps_to_its_size(faulty_mounts, noise):
     def used(mount):
         return sum(entry.stat().st_blocks * 512 for entry in os.scandir(mount.state / "cache"))
 
     limit, files = 6 << 20, {f"part-{number}": noise(1 << 20) for number in range(14)}
-    writer = rigs("--cache-size", limit)
+    writer = faulty_mounts("--cache-size", limit)
     for name, content in files.items():
         writer.repo().commit_files("main", {name: content})
         assert 0 < used(writer) <= limit
-    reader = rigs("--cache-size", limit)
+    reader = faulty_mounts("--cache-size", limit)
     for name, content in files.items():
         assert (reader / "hr/@main" / name).read_bytes() == content
         assert used(reader) <= limit

@@ -5,9 +5,9 @@ import pytest
 
 from lakefuse.lake import commits
 from tests.support.disks import Unmounted
+from tests.support.faulty_mounts import fails_with, small_disk
 from tests.support.machines import Machine
 from tests.support.mounts import Repo, eventually
-from tests.support.rigs import fails_with, small_disk
 
 
 def fill_through(path, noise):
@@ -20,8 +20,8 @@ def fill_through(path, noise):
     return accepted
 
 
-def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, rigs, noise):
-    mount = rigs(state=disk / "state")
+def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, faulty_mounts, noise):
+    mount = faulty_mounts(state=disk / "state")
     repo = mount.repo()
     repo.commit_files("main", committed := {"committed": noise(3 << 20)})
     accepted = fill_through(repo / "@main/big", noise)
@@ -33,11 +33,11 @@ def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, rigs, no
     (repo / "@main/big").unlink()
     repo.write("main", later := {"later": noise(5 << 20)})
     repo.commit("main")
-    assert Repo(rigs() / "hr").files() == committed | later
+    assert Repo(faulty_mounts() / "hr").files() == committed | later
 
 
-def test_a_commit_is_a_way_out_of_a_full_disk(disk, rigs, noise):
-    repo = rigs(state=disk / "state").repo()
+def test_a_commit_is_a_way_out_of_a_full_disk(disk, faulty_mounts, noise):
+    repo = faulty_mounts(state=disk / "state").repo()
     accepted = fill_through(repo / "@main/big", noise)
     disk.fill()
     repo.commit("main")
@@ -69,8 +69,8 @@ def test_the_ways_out_work_however_many_files_are_staged(tmp_path, noise, action
 
 
 @pytest.mark.parametrize("ending", ["unmount", "kill"])
-def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, rigs, noise, ending):
-    mount = rigs(state=disk / "state")
+def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, faulty_mounts, noise, ending):
+    mount = faulty_mounts(state=disk / "state")
     repo = mount.repo()
     repo.write("main", files := {f"small-{number}": noise(100) for number in range(300)})
     files["big"] = fill_through(repo / "@main/big", noise)
@@ -89,8 +89,8 @@ def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, rigs, n
     assert mount.start().repo().files() == files | later
 
 
-def test_names_that_are_refused_leave_no_trace(disk, rigs):
-    mount = rigs(state=disk / "state")
+def test_names_that_are_refused_leave_no_trace(disk, faulty_mounts):
+    mount = faulty_mounts(state=disk / "state")
     repo = mount.repo()
     repo.write("main", {"~cut": "long"})
     ballast, made = disk.fill(), []
@@ -111,8 +111,8 @@ def test_names_that_are_refused_leave_no_trace(disk, rigs):
     assert sorted(os.listdir(repo / "@main")) == [*made, "z"]
 
 
-def test_a_full_store_refuses_the_commit_and_keeps_what_is_staged(disk, rigs, noise):
-    mount = rigs(store=disk / "store")
+def test_a_full_store_refuses_the_commit_and_keeps_what_is_staged(disk, faulty_mounts, noise):
+    mount = faulty_mounts(store=disk / "store")
     repo = mount.repo()
     repo.write("main", files := {"a": noise(1 << 20)})
     head, ballast = repo.head(), disk.fill()
@@ -126,4 +126,4 @@ def test_a_full_store_refuses_the_commit_and_keeps_what_is_staged(disk, rigs, no
 
     ballast.unlink()
     repo.commit("main")
-    assert Repo(rigs(store=disk / "store") / "hr").files() == files
+    assert Repo(faulty_mounts(store=disk / "store") / "hr").files() == files

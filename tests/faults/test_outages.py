@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from tests.support.faulty_mounts import fails_with
 from tests.support.mounts import Repo, eventually
 from tests.support.proxy import Fault
-from tests.support.rigs import fails_with
 
 IMPATIENT = {"lakefuse.storage.remote.PATIENCE_SECONDS": 0.05}
 
@@ -19,11 +19,11 @@ def proxy(faulty):
 
 
 @pytest.fixture
-def connect(faulty, rigs):
+def connect(faulty, faulty_mounts):
     """A mount with a cold cache, which by default gives up on the store after two attempts."""
 
     def connect(constants=IMPATIENT):
-        return rigs(store=faulty[1], constants=constants).repo()
+        return faulty_mounts(store=faulty[1], constants=constants).repo()
 
     return connect
 
@@ -105,9 +105,11 @@ def test_a_store_error_is_never_read_as_absence(proxy, connect, noise, known):
 
 
 @pytest.mark.parametrize("then", ["wait", "retry", "kill"])
-def test_a_commit_that_landed_unconfirmed_is_not_applied_twice(faulty, rigs, connect, monkeypatch, then):
+def test_a_commit_that_landed_unconfirmed_is_not_applied_twice(
+    faulty, faulty_mounts, connect, monkeypatch, then
+):
     proxy, store = faulty
-    mount = rigs(
+    mount = faulty_mounts(
         store=store,
         constants=IMPATIENT,
         omitted=[] if then == "wait" else ["lakefuse.lake.chores.Chores._poll"],
@@ -137,9 +139,9 @@ def test_a_commit_that_landed_unconfirmed_is_not_applied_twice(faulty, rigs, con
     assert (other.files("main~1"), other.files()) == ({"a": b"1"}, {"a": b"2"})
 
 
-def test_staged_changes_outlast_an_unmount_during_an_outage(faulty, rigs):
+def test_staged_changes_outlast_an_unmount_during_an_outage(faulty, faulty_mounts):
     proxy, store = faulty
-    mount = rigs(store=store, constants=IMPATIENT)
+    mount = faulty_mounts(store=store, constants=IMPATIENT)
     mount.repo().commit_files("work", {"a": "1"})
     mount.repo().write("work", {"b": "2"})
     proxy.down()
@@ -150,8 +152,8 @@ def test_staged_changes_outlast_an_unmount_during_an_outage(faulty, rigs):
     assert mount.start().repo().files("work") == {"a": b"1", "b": b"2"}
 
 
-def test_an_unplugged_directory_is_an_outage_and_not_an_empty_store(rigs):
-    mount = rigs()
+def test_an_unplugged_directory_is_an_outage_and_not_an_empty_store(faulty_mounts):
+    mount = faulty_mounts()
     repo, away = mount.repo(), mount.store.with_name("away")
     repo.commit_files("main", {"a": "1"})
     mount.store.rename(away)
@@ -161,12 +163,12 @@ def test_an_unplugged_directory_is_an_outage_and_not_an_empty_store(rigs):
     assert not mount.store.exists()
     away.rename(mount.store)
     repo.commit("main")
-    assert Repo(rigs() / "hr").files() == {"a": b"1", "b": b"2"}
+    assert Repo(faulty_mounts() / "hr").files() == {"a": b"1", "b": b"2"}
 
 
-def test_a_lost_reply_and_then_a_garbled_one_still_commit_once(faulty, rigs):
+def test_a_lost_reply_and_then_a_garbled_one_still_commit_once(faulty, faulty_mounts):
     proxy, store = faulty
-    repo = rigs(store=store, omitted=["lakefuse.lake.chores.Chores._poll"]).repo()
+    repo = faulty_mounts(store=store, omitted=["lakefuse.lake.chores.Chores._poll"]).repo()
     proxy.inject(Fault.LOSE_REPLY, method="PUT", path="/journal/")
     admit = proxy._admit
 

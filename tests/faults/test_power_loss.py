@@ -6,8 +6,8 @@ from tests.support.mounts import eventually
 
 
 @pytest.fixture
-def mount(disk, rigs):
-    return rigs(store=disk / "store", state=disk / "state")
+def mount(disk, faulty_mounts):
+    return faulty_mounts(store=disk / "store", state=disk / "state")
 
 
 def reboot(mount, disk):

@@ -90,8 +90,8 @@ def await_steps(writers, runs):
 
 
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
-def test_closed_files_and_acknowledged_commits_survive(rigs, any_store):
-    mount = rigs(store=any_store, constants={"lakefuse.lake.chores._FOLD_SECONDS": 0})
+def test_closed_files_and_acknowledged_commits_survive(faulty_mounts, any_store):
+    mount = faulty_mounts(store=any_store, constants={"lakefuse.lake.chores._FOLD_SECONDS": 0})
     repo, chance = mount.repo(), random.Random(7)
     writers = [Writer(repo, branch, name) for branch, name in [("main", "a"), ("main", "b"), ("work", "c")]]
     for _ in range(ROUNDS):
@@ -111,12 +111,12 @@ def test_closed_files_and_acknowledged_commits_survive(rigs, any_store):
     for branch in ("main", "work"):
         repo.commit(branch, if_changed=True)
     assert mount.call("fsck", "hr", read_data=True)["ok"]
-    other = Repo(rigs(store=any_store) / "hr")
+    other = Repo(faulty_mounts(store=any_store) / "hr")
     assert [other.files(branch) for branch in ("main", "work")] == [repo.files("main"), repo.files("work")]
 
 
-def test_a_file_written_through_mmap_survives_once_it_is_closed(rigs, noise):
-    mount = rigs()
+def test_a_file_written_through_mmap_survives_once_it_is_closed(faulty_mounts, noise):
+    mount = faulty_mounts()
     mount.repo().write("main", {"a": bytes(1 << 20)})
     with open(mount / "hr/@main/a", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[:] = content = noise(1 << 20)

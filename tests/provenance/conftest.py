@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.mounts import Mounts
-from tests.support.provenance import Lab
+from tests.support.provenance import JobRepo
 
 
 @pytest.fixture(scope="module")
@@ -11,5 +11,5 @@ def shared_mount(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(shared_mount):
-    return Lab(shared_mount)
+def job_repo(shared_mount):
+    return JobRepo(shared_mount)

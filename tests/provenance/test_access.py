@@ -6,18 +6,18 @@ import pytest
 
 from tests.support.commands import lakefuse
 from tests.support.mounts import Mounts
-from tests.support.provenance import Lab
+from tests.support.provenance import JobRepo
 from tests.support.users import Users, public_directory
 
 PAYROLL = 62001
 
 
 @pytest.fixture(scope="module")
-def office(public_programs):
+def repos_and_users(public_programs):
     """`open/report` is made from `open/a`, and from `pay/classified`, which only payroll may read."""
     with public_directory() as directory, Mounts(directory) as mounts:
         mount, users = mounts("--allow-other"), Users(directory, public_programs)
-        pay, reports = Lab(mount, "pay"), Lab(mount, "open")
+        pay, reports = JobRepo(mount, "pay"), JobRepo(mount, "open")
         pay.sh("echo 1 > classified; echo 2 > by-mode; chmod 600 by-mode")
         pay.commit("main")
         pay.sh(f"exec cp {reports.main}/b classified-copy")
@@ -35,8 +35,8 @@ def office(public_programs):
         yield pay, reports, users(), users(groups=[PAYROLL])
 
 
-def test_hidden_inputs_are_counted_and_never_named(office):
-    _, reports, outsider, insider = office
+def test_hidden_inputs_are_counted_and_never_named(repos_and_users):
+    _, reports, outsider, insider = repos_and_users
     seen = insider.lakefuse_json("provenance", reports.main / "report")
     assert ({one["path"] for one in seen["inputs"]}, seen["complete"]) == ({"a", "classified"}, True)
 
@@ -53,8 +53,8 @@ def test_hidden_inputs_are_counted_and_never_named(office):
     assert "by-mode" not in said
 
 
-def test_hidden_outputs_and_subjects(office):
-    pay, reports, outsider, _ = office
+def test_hidden_outputs_and_subjects(repos_and_users):
+    pay, reports, outsider, _ = repos_and_users
     answer = outsider.lakefuse_json("impact", reports.main / "b")
     assert ([one["path"] for one in answer["outputs"]], answer["hidden"]) == (["third"], 1)
     for name in ("provenance", "impact"):
@@ -62,8 +62,8 @@ def test_hidden_outputs_and_subjects(office):
     assert outsider.lakefuse_json("impact", pay)["outputs"] == []
 
 
-def test_rerun_has_only_its_callers_rights(office):
-    _, reports, outsider, insider = office
+def test_rerun_has_only_its_callers_rights(repos_and_users):
+    _, reports, outsider, insider = repos_and_users
     refused = outsider.lakefuse("rerun", reports.main / "report", "--yes", check=False)
     assert (refused.returncode, "access rules hide" in refused.stderr) == (1, True)
     assert "classified" not in refused.stderr
@@ -74,8 +74,8 @@ def test_rerun_has_only_its_callers_rights(office):
     assert (reports / f"@{answer['branch']}/report").stat().st_uid == insider.uid
 
 
-def test_git_is_asked_with_the_writers_rights(office):
-    _, reports, outsider, _ = office
+def test_git_is_asked_with_the_writers_rights(repos_and_users):
+    _, reports, outsider, _ = repos_and_users
     git = "git -c user.name=A -c user.email=a@example.com"
     version = outsider.sh(
         f"git init -q code; cd code; {git} commit -q --allow-empty -m A; git rev-parse HEAD"

@@ -7,29 +7,29 @@ from tests.support.programs import require
 
 
 @pytest.fixture
-def tables(lab):
-    lab.sh(r"""
+def tables(job_repo):
+    job_repo.sh(r"""
         mkdir staff
         printf 'id,team\n1,x\n2,y\n' > staff/one.csv
         printf 'id,team\n3,x\n' > staff/two.csv
         printf 'id,pay\n1,10\n2,20\n3,30\n' > pay.csv
     """)
-    lab.commit("main")
+    job_repo.commit("main")
     return {"staff/one.csv", "staff/two.csv", "pay.csv"}
 
 
-def test_duckdb(lab, tables):
-    lab.python("""
+def test_duckdb(job_repo, tables):
+    job_repo.python("""
 import duckdb
 duckdb.sql("COPY (FROM 'staff/*.csv' JOIN 'pay.csv' USING (id)) TO 'out' (FORMAT parquet, PARTITION_BY team)")
 """)
-    lab.commit("main")
-    assert lab.inputs("out") == lab.inputs("out/team=x") == dict.fromkeys(tables, "process")
+    job_repo.commit("main")
+    assert job_repo.inputs("out") == job_repo.inputs("out/team=x") == dict.fromkeys(tables, "process")
 
 
-def test_spark(lab, tables, tmp_path):
+def test_spark(job_repo, tables, tmp_path):
     require("java")
-    lab.python(
+    job_repo.python(
         f"""
 from pyspark.sql import SparkSession
 spark = (
@@ -46,15 +46,15 @@ spark.stop()
         env={"SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:-UsePerfData"},
         timeout=250,
     )
-    lab.commit("main")
-    assert lab.inputs("out/team=x").keys() == lab.inputs("out/team=y").keys() == tables
-    assert lab.impact("pay.csv").keys() >= {
-        str(path.relative_to(lab.main)) for path in lab.main.glob("out/*/*.parquet")
+    job_repo.commit("main")
+    assert job_repo.inputs("out/team=x").keys() == job_repo.inputs("out/team=y").keys() == tables
+    assert job_repo.impact("pay.csv").keys() >= {
+        str(path.relative_to(job_repo.main)) for path in job_repo.main.glob("out/*/*.parquet")
     }
 
 
-def test_two_notebook_kernels_of_one_server(lab, tmp_path):
-    lab.python(
+def test_two_notebook_kernels_of_one_server(job_repo, tmp_path):
+    job_repo.python(
         """
 from jupyter_client.manager import start_new_kernel
 kernels = [start_new_kernel(kernel_name='python3', startup_timeout=100) for _ in range(2)]
@@ -74,7 +74,7 @@ finally:
 """,
         env={name: str(tmp_path) for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR")},
     )
-    assert lab.inputs("one") == {"a": "process", "c": "job"}
-    assert lab.inputs("two") == {"b": "process"}
-    refused = lakefuse("rerun", lab.main / "two", "--yes", check=False)
+    assert job_repo.inputs("one") == {"a": "process", "c": "job"}
+    assert job_repo.inputs("two") == {"b": "process"}
+    refused = lakefuse("rerun", job_repo.main / "two", "--yes", check=False)
     assert (refused.returncode, "notebook kernel" in refused.stderr) == (1, True)

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from tests.support.programs import unavailable
-from tests.support.provenance import Lab
+from tests.support.provenance import JobRepo
 
 # The daemon loads this at its start. Each part fails while a file of its name is in the directory.
 SABOTAGE = """
@@ -40,27 +40,27 @@ def test_a_fault_in_recording(mounts, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(textwrap.dedent(SABOTAGE))
     mount = mounts(env={"PYTHONPATH": str(tmp_path)})
     mount.expects_errors = True
-    lab = Lab(mount)
+    job_repo = JobRepo(mount)
 
     def broken(part, script):
         return f": > {tmp_path}/{part}; {script}; rm {tmp_path}/{part}"
 
-    lab.sh("cat a > compiled")
+    job_repo.sh("cat a > compiled")
     (tmp_path / "resolve").touch()
-    lab.commit("main")
+    job_repo.commit("main")
     (tmp_path / "resolve").unlink()
 
-    lab.sh(broken("source_of", "text=$(cat a)") + "; echo $text > read")
-    lab.sh(broken("with_part", "cat a > created"))
-    lab.sh("cat b > appended")
-    lab.sh(broken("with_part", "cat a >> appended"))
-    lab.sh("cat a > sound")
-    lab.sh(broken("identify", "text=$(cat a)") + "; echo $text > unplaced")
-    lab.commit("main")
+    job_repo.sh(broken("source_of", "text=$(cat a)") + "; echo $text > read")
+    job_repo.sh(broken("with_part", "cat a > created"))
+    job_repo.sh("cat b > appended")
+    job_repo.sh(broken("with_part", "cat a >> appended"))
+    job_repo.sh("cat a > sound")
+    job_repo.sh(broken("identify", "text=$(cat a)") + "; echo $text > unplaced")
+    job_repo.commit("main")
     for name in ("compiled", "read", "created", "appended", "unplaced"):
-        assert lab.text(name).endswith("a\n")
-        assert lab.reasons(name) == {"recording_failed"}, name
-    assert lab.inputs("sound").keys() == {"a"}
+        assert job_repo.text(name).endswith("a\n")
+        assert job_repo.reasons(name) == {"recording_failed"}, name
+    assert job_repo.inputs("sound").keys() == {"a"}
     assert "told to fail" in mount.log
 
 
@@ -78,29 +78,29 @@ def small_disk(tmp_path):
 
 def test_a_full_disk(small_disk, mounts):
     mount = mounts()
-    lab = Lab(mount)
+    job_repo = JobRepo(mount)
     # Long paths, so that the list of reads outgrows the room that the staging log has set aside.
     directory = "/".join(["d" * 250] * 14)
-    lab.python(
+    job_repo.python(
         f"import os; os.makedirs('{directory}'); [open(f'{directory}/{{n}}', 'w') for n in range(2100)]"
     )
-    lab.commit("main")
+    job_repo.commit("main")
     mount.unmount()
     mount.state = small_disk / "state"
     mount.start()
-    lab.sh(f"ls -l {directory} > /dev/null; cat a")
+    job_repo.sh(f"ls -l {directory} > /dev/null; cat a")
 
     with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
         (small_disk / "filler").write_bytes(bytes(24 << 20))
-    lab.sh(f"""
+    job_repo.sh(f"""
         (cd {directory}; timeout 60 cat *)
         sleep 1.6
         rm {small_disk}/filler
         echo 1 > out
     """)
-    lab.commit("main")
-    answer = lab.provenance("out")
+    job_repo.commit("main")
+    answer = job_repo.provenance("out")
     # The script's wait lets the mount try to hand the reads of `cat` to it while the disk is still full.
-    assert lab.reasons("out") == ({"recording_failed"} if len(answer["inputs"]) < 2100 else set())
-    lab.sh("cat b > later")
-    assert lab.inputs("later").keys() == {"b"}
+    assert job_repo.reasons("out") == ({"recording_failed"} if len(answer["inputs"]) < 2100 else set())
+    job_repo.sh("cat b > later")
+    assert job_repo.inputs("later").keys() == {"b"}

@@ -36,13 +36,13 @@ class Terminal:
 
 
 @pytest.fixture(params=["bash --norc --noprofile", "dash -i"], ids=["bash", "dash"])
-def terminal(request, lab):
-    opened = Terminal(lab.main, request.param)
+def terminal(request, job_repo):
+    opened = Terminal(job_repo.main, request.param)
     yield opened
     opened.child.close(force=True)
 
 
-def test_commands_typed_one_after_another(lab, terminal):
+def test_commands_typed_one_after_another(job_repo, terminal):
     terminal.type(
         "cat d",
         "cat a > one",
@@ -54,7 +54,9 @@ def test_commands_typed_one_after_another(lab, terminal):
         "for name in a b; do cat $name; done > seven",
         "cat a >> five",
     )
-    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five", "six", "seven")}
+    found = {
+        name: set(job_repo.inputs(name)) for name in ("one", "two", "three", "four", "five", "six", "seven")
+    }
     assert found == {
         "one": {"a"},
         "two": {"b", "c"},
@@ -64,11 +66,11 @@ def test_commands_typed_one_after_another(lab, terminal):
         "six": {"b"},
         "seven": {"a", "b"},
     }
-    assert [run["command"] for run in lab.provenance("one")["runs"]] == [["cat", "a"]]
-    assert [run["command"] for run in lab.provenance("two")["runs"]] == [["sort"]]
+    assert [run["command"] for run in job_repo.provenance("one")["runs"]] == [["cat", "a"]]
+    assert [run["command"] for run in job_repo.provenance("two")["runs"]] == [["sort"]]
 
 
-def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(lab, terminal):
+def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(job_repo, terminal):
     terminal.type(
         "cat a | timeout 5 tee one",
         "cat b | timeout 5 sort | timeout 5 tee two",
@@ -76,11 +78,11 @@ def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(lab, terminal):
         "cat d | sort | uniq | setsid -w sh -c 'sleep 1.2; cat > four'",
         "cat a | timeout 9 sh -c 'cat b > /dev/null; sleep 1.6; cat > five'",
     )
-    found = {name: set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five")}
+    found = {name: set(job_repo.inputs(name)) for name in ("one", "two", "three", "four", "five")}
     assert found == {"one": {"a"}, "two": {"b"}, "three": {"c"}, "four": {"d"}, "five": {"a", "b"}}
 
 
-def test_background_jobs_of_one_terminal(lab, terminal, tmp_path):
+def test_background_jobs_of_one_terminal(job_repo, terminal, tmp_path):
     gate = tmp_path / "gate"
     waiting = f"until [ -e {gate} ]; do sleep 0.02; done"
     terminal.type(
@@ -89,25 +91,25 @@ def test_background_jobs_of_one_terminal(lab, terminal, tmp_path):
     )
     eventually(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
     terminal.type("cat c > three", f"touch {gate}", "wait")
-    assert [set(lab.inputs(name)) for name in ("one", "two", "three")] == [{"a"}, {"b"}, {"c"}]
+    assert [set(job_repo.inputs(name)) for name in ("one", "two", "three")] == [{"a"}, {"b"}, {"c"}]
 
 
-def test_a_typed_pipeline_can_be_run_again(lab, terminal):
+def test_a_typed_pipeline_can_be_run_again(job_repo, terminal):
     terminal.type("cat b a | sort > out")
-    [run] = lab.provenance("out")["runs"]
-    assert run["job_command"] == f"cat b a | sort > {shlex.quote(str(lab.main / 'out'))}"
+    [run] = job_repo.provenance("out")["runs"]
+    assert run["job_command"] == f"cat b a | sort > {shlex.quote(str(job_repo.main / 'out'))}"
     terminal.type("echo changed > a")
     if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
         unavailable("this user cannot have a mount namespace")
-    assert "are identical" in lakefuse("rerun", lab.main / "out", "--yes").stdout
-    assert "typed at a prompt" in lakefuse("rerun", lab.main / "a", "--yes", check=False).stderr
+    assert "are identical" in lakefuse("rerun", job_repo.main / "out", "--yes").stdout
+    assert "typed at a prompt" in lakefuse("rerun", job_repo.main / "a", "--yes", check=False).stderr
 
 
-def test_jobs_that_one_parent_starts_in_groups_of_their_own(lab):
+def test_jobs_that_one_parent_starts_in_groups_of_their_own(job_repo):
     jobs = {
         name: subprocess.Popen(
             ["sh", "-c", f"cat {name}; read go; echo > out-{name}"],
-            cwd=lab.main, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0,
+            cwd=job_repo.main, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0,
         )
         for name in "abcd"
     }  # fmt: skip
@@ -115,44 +117,44 @@ def test_jobs_that_one_parent_starts_in_groups_of_their_own(lab):
         job.stdout.readline()
     for job in jobs.values():
         job.communicate(b"\n", timeout=60)
-    assert {name: set(lab.inputs(f"out-{name}")) for name in jobs} == {name: {name} for name in jobs}
+    assert {name: set(job_repo.inputs(f"out-{name}")) for name in jobs} == {name: {name} for name in jobs}
 
 
-def test_jobs_that_share_a_log_do_not_meet(lab):
-    lab.sh("(timeout 5 cp a one; timeout 5 cp b two) | cat")
-    assert (lab.inputs("one"), lab.inputs("two")) == ({"a": "process"}, {"b": "process"})
+def test_jobs_that_share_a_log_do_not_meet(job_repo):
+    job_repo.sh("(timeout 5 cp a one; timeout 5 cp b two) | cat")
+    assert (job_repo.inputs("one"), job_repo.inputs("two")) == ({"a": "process"}, {"b": "process"})
 
 
-def test_a_script_is_one_job(lab):
-    lab.sh("cp a one; cp b two; true")
-    assert lab.inputs("one") == {"a": "process"}
-    assert lab.inputs("two") == {"a": "job", "b": "process"}
+def test_a_script_is_one_job(job_repo):
+    job_repo.sh("cp a one; cp b two; true")
+    assert job_repo.inputs("one") == {"a": "process"}
+    assert job_repo.inputs("two") == {"a": "job", "b": "process"}
 
 
-def test_a_parent_knows_what_its_ended_jobs_read(lab):
-    lab.sh("text=$(timeout 5 cat a); sleep 1.6; echo $text > out")
-    assert lab.inputs("out") == {"a": "job"}
+def test_a_parent_knows_what_its_ended_jobs_read(job_repo):
+    job_repo.sh("text=$(timeout 5 cat a); sleep 1.6; echo $text > out")
+    assert job_repo.inputs("out") == {"a": "job"}
 
 
-def test_run_separates_the_steps_of_a_script(lab):
-    lab.sh("""
+def test_run_separates_the_steps_of_a_script(job_repo):
+    job_repo.sh("""
         cat d > /dev/null
         lakefuse run -- cp a one
         lakefuse run -- sh -c 'setsid -w cat b > /dev/null; setsid -w cp c two'
         lakefuse run -- cat c > three
         lakefuse run -- sort < b > four
     """)
-    assert lab.inputs("one") == {"a": "process"}
-    assert lab.inputs("two") == {"b": "job", "c": "process"}
-    assert lab.inputs("three") == {"c": "process"}
-    assert lab.inputs("four") == {"b": "process"}
+    assert job_repo.inputs("one") == {"a": "process"}
+    assert job_repo.inputs("two") == {"b": "job", "c": "process"}
+    assert job_repo.inputs("three") == {"c": "process"}
+    assert job_repo.inputs("four") == {"b": "process"}
 
 
-def test_what_a_step_prints_is_not_lost_to_its_script(lab):
-    lab.sh("lakefuse run -- cat a | sort > one")
-    lab.sh("cat b | lakefuse run -- tee two")
-    assert lab.inputs("one").keys() == {"a"}
-    assert lab.inputs("two").keys() == {"b"}
+def test_what_a_step_prints_is_not_lost_to_its_script(job_repo):
+    job_repo.sh("lakefuse run -- cat a | sort > one")
+    job_repo.sh("cat b | lakefuse run -- tee two")
+    assert job_repo.inputs("one").keys() == {"a"}
+    assert job_repo.inputs("two").keys() == {"b"}
 
 
 def test_run_ends_as_its_command_does():
@@ -169,13 +171,13 @@ def test_run_ends_as_its_command_does():
     assert job.returncode == -signal.SIGTERM
 
 
-def test_what_a_terminal_has_read_into_its_variables_counts(lab, terminal):
+def test_what_a_terminal_has_read_into_its_variables_counts(job_repo, terminal):
     terminal.type("read -r x < a", "y=$(cat b)", "echo $x $y > one", "sh -c 'echo $0 > two' $x")
-    assert lab.inputs("one").keys() == lab.inputs("two").keys() == {"a", "b"}
+    assert job_repo.inputs("one").keys() == job_repo.inputs("two").keys() == {"a", "b"}
 
 
-def test_typed_groups_and_process_substitution(lab):
-    terminal = Terminal(lab.main, "bash --norc --noprofile")
+def test_typed_groups_and_process_substitution(job_repo):
+    terminal = Terminal(job_repo.main, "bash --norc --noprofile")
     try:
         terminal.type(
             "paste <(cat a) <(sort b) > one",
@@ -190,44 +192,46 @@ def test_typed_groups_and_process_substitution(lab):
         )
     finally:
         terminal.child.close(force=True)
-    eventually(lambda: lab.text("three") == "a\nc\n")
-    found = [set(lab.inputs(name)) for name in ("one", "two", "three", "four", "five", "six")]
+    eventually(lambda: job_repo.text("three") == "a\nc\n")
+    found = [set(job_repo.inputs(name)) for name in ("one", "two", "three", "four", "five", "six")]
     assert found == [{"a", "b"}, {"c", "d"}, {"a", "c"}, {"d"}, {"b"}, {"a"}]
-    assert [set(lab.inputs(name)) for name in ("seven", "eight", "nine")] == [{"c"}, {"d"}, {"b"}]
+    assert [set(job_repo.inputs(name)) for name in ("seven", "eight", "nine")] == [{"c"}, {"d"}, {"b"}]
 
 
-def test_run_does_not_split_a_pipelines_job(lab):
-    lab.sh("cat a > /dev/null; lakefuse run -- cp b out", env={"LAKEFUSE_OUT": str(lab.main)})
-    assert lab.inputs("out").keys() == {"a", "b"}
+def test_run_does_not_split_a_pipelines_job(job_repo):
+    job_repo.sh("cat a > /dev/null; lakefuse run -- cp b out", env={"LAKEFUSE_OUT": str(job_repo.main)})
+    assert job_repo.inputs("out").keys() == {"a", "b"}
 
 
-def test_a_reader_that_follows_a_growing_file(lab):
-    lab.sh("echo first > log")
-    lab.commit("main")
-    with paused("exec 3< log; echo; read go; cat <&3 > out", lab.main) as follower:
-        lab.sh("cat a >> log")
+def test_a_reader_that_follows_a_growing_file(job_repo):
+    job_repo.sh("echo first > log")
+    job_repo.commit("main")
+    with paused("exec 3< log; echo; read go; cat <&3 > out", job_repo.main) as follower:
+        job_repo.sh("cat a >> log")
         follower.communicate(b"\n")
-    commit = lab.commit("main")
-    assert lab.text("out") == "first\na\n"
-    assert ("log", commit) in {(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]}
+    commit = job_repo.commit("main")
+    assert job_repo.text("out") == "first\na\n"
+    assert ("log", commit) in {(one["path"], one["commit"]) for one in job_repo.provenance("out")["inputs"]}
 
 
-def test_a_reader_that_follows_a_file_whose_writer_outlasts_a_commit(lab):
-    with paused("exec 3> log; echo first >&3; echo; read go; cat a >&3; echo; read end", lab.main) as writer:
-        lab.commit("main")
-        with paused("exec 3< log; echo; read go; cat <&3 > out", lab.main) as follower:
+def test_a_reader_that_follows_a_file_whose_writer_outlasts_a_commit(job_repo):
+    with paused(
+        "exec 3> log; echo first >&3; echo; read go; cat a >&3; echo; read end", job_repo.main
+    ) as writer:
+        job_repo.commit("main")
+        with paused("exec 3< log; echo; read go; cat <&3 > out", job_repo.main) as follower:
             writer.stdin.write(b"\n")
             writer.stdin.flush()
             writer.stdout.readline()
             follower.communicate(b"\n")
-        commit = lab.commit("main")
-    assert lab.text("out") == "first\na\n"
-    assert ("log", commit) in {(one["path"], one["commit"]) for one in lab.provenance("out")["inputs"]}
+        commit = job_repo.commit("main")
+    assert job_repo.text("out") == "first\na\n"
+    assert ("log", commit) in {(one["path"], one["commit"]) for one in job_repo.provenance("out")["inputs"]}
 
 
 @pytest.mark.parametrize("again", ["", "os.fork() and os._exit(0)"], ids=["forked once", "forked twice"])
-def test_a_fork_that_leaves_its_group_and_outlives_its_parent(lab, again):
-    lab.python(f"""
+def test_a_fork_that_leaves_its_group_and_outlives_its_parent(job_repo, again):
+    job_repo.python(f"""
 import os, time
 text, first = open('a').read(), os.getpid()
 if not os.fork():
@@ -238,28 +242,28 @@ if not os.fork():
     time.sleep(0.1)
     open('out', 'w').write(text)
 """)
-    assert lab.reasons("out") == {"unknown_process"}
+    assert job_repo.reasons("out") == {"unknown_process"}
 
 
-def test_a_chain_of_jobs_whose_middle_stage_came_and_went_unseen(lab):
+def test_a_chain_of_jobs_whose_middle_stage_came_and_went_unseen(job_repo):
     pipe, stages = subprocess.DEVNULL, []
     for command in (["cat", "a"], ["sort"], ["tee", "out"]):
         stages.append(
-            subprocess.Popen(command, cwd=lab.main, stdin=pipe, stdout=subprocess.PIPE, process_group=0)
+            subprocess.Popen(command, cwd=job_repo.main, stdin=pipe, stdout=subprocess.PIPE, process_group=0)
         )
         os.waitid(os.P_PID, stages[-1].pid, os.WEXITED | os.WNOWAIT)
         pipe = stages[-1].stdout
     for stage in stages:
         stage.communicate()
-    assert (lab.text("out"), lab.reasons("out")) == ("a\n", {"unknown_process"})
+    assert (job_repo.text("out"), job_repo.reasons("out")) == ("a\n", {"unknown_process"})
 
-    lab.sh("cat a")
-    lab.sh("tee fed", input="unrelated")
-    assert lab.inputs("fed") == {}
+    job_repo.sh("cat a")
+    job_repo.sh("tee fed", input="unrelated")
+    assert job_repo.inputs("fed") == {}
 
 
-def test_a_fork_that_leaves_its_group_while_its_parent_waits(lab):
-    lab.python("""
+def test_a_fork_that_leaves_its_group_while_its_parent_waits(job_repo):
+    job_repo.python("""
 import os
 text = open('a').read()
 if os.fork():
@@ -268,4 +272,4 @@ else:
     os.setsid()
     open('out', 'w').write(text)
 """)
-    assert lab.inputs("out") == {"a": "job"}
+    assert job_repo.inputs("out") == {"a": "job"}

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import sh
+from tests.support.faulty_mounts import faulty_mounts, launcher
 from tests.support.mounts import eventually, require_fuse
 from tests.support.programs import require, unavailable
-from tests.support.rigs import launcher, rigs
 from tests.support.users import FIRST_UID, public, public_programs, users
 
-__all__ = ["launcher", "public", "public_programs", "rigs", "users"]
+__all__ = ["faulty_mounts", "launcher", "public", "public_programs", "users"]
 
 # The copies of other mounts go first, since each would keep its daemon from ending.
 SET_UP = """

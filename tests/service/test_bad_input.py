@@ -9,12 +9,12 @@ import pytest
 
 from lakefuse import session
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
+from tests.support.faulty_mounts import fails_with
 from tests.support.programs import free_port
-from tests.support.rigs import fails_with
 
 
 @pytest.fixture
-def point(tmp_path, rigs):
+def point(tmp_path, faulty_mounts):
     path = tmp_path / "point"
     path.mkdir()
     yield path
@@ -37,8 +37,8 @@ def contents(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
-def test_bad_mount_points(refusal, rigs, point, tmp_path):
-    store, mount = tmp_path / "new", rigs()
+def test_bad_mount_points(refusal, faulty_mounts, point, tmp_path):
+    store, mount = tmp_path / "new", faulty_mounts()
     (point / "file").touch()
     (tmp_path / "loop").symlink_to("loop")
     assert "does not exist" in refusal(store, tmp_path / "absent")
@@ -55,8 +55,8 @@ def test_bad_mount_points(refusal, rigs, point, tmp_path):
     assert not store.exists() and mount.repo().files() == {}
 
 
-def test_bad_state_directories(refusal, rigs, point, tmp_path):
-    mount, other = rigs(), rigs(store=tmp_path / "other")
+def test_bad_state_directories(refusal, faulty_mounts, point, tmp_path):
+    mount, other = faulty_mounts(), faulty_mounts(store=tmp_path / "other")
     mount.repo().write("main", {"a": "1"})
     hasty = {"lakefuse.lake.state_directory._PATIENCE": 0}
     said = refusal(mount.store, point, "--state", mount.state, constants=hasty)
@@ -120,16 +120,16 @@ def test_buckets_that_cannot_be_used(refusal, point, minio_store):
     assert not list(minio_store.open().list())
 
 
-def test_a_server_that_ignores_conditional_writes_is_only_read(refusal, point, rigs, garage_store):
+def test_a_server_that_ignores_conditional_writes_is_only_read(refusal, point, faulty_mounts, garage_store):
     assert "ignores conditional writes" in refusal(garage_store.url, point)
-    storage, original = garage_store.open(), rigs()
+    storage, original = garage_store.open(), faulty_mounts()
     assert not list(storage.list())
 
     original.repo().commit_files("main", {"a": "1"})
     for path, data in contents(original.store).items():
         storage.put(str(path.relative_to(original.store)), data)
     before = {item.key for item in storage.list()}
-    repo = rigs(store=garage_store).repo()
+    repo = faulty_mounts(store=garage_store).repo()
     with fails_with(errno.EIO):
         repo.commit_files("main", {"b": "2"})
     assert repo.query("main", "result")["error"] == "unsafe_store"
@@ -152,8 +152,8 @@ def test_wrong_usage(launcher, point):
     assert session.find_mount(point) is None
 
 
-def test_bad_unmounts_leave_the_mount_working(refusal, rigs, point):
-    mount = rigs()
+def test_bad_unmounts_leave_the_mount_working(refusal, faulty_mounts, point):
+    mount = faulty_mounts()
     repo = mount.repo()
     assert "no lake is mounted" in refusal(point, command="unmount")
     assert "no lake is mounted" in refusal(point / "absent", command="unmount")
@@ -167,7 +167,7 @@ def test_bad_unmounts_leave_the_mount_working(refusal, rigs, point):
     assert os.listdir(mount) == []
 
 
-def test_odd_ways_to_name_and_start_a_mount(rigs, tmp_path):
+def test_odd_ways_to_name_and_start_a_mount(faulty_mounts, tmp_path):
     point, store = tmp_path / "a b,c\\é", tmp_path / "st, öre"
     point.mkdir()
     (tmp_path / "link").symlink_to(point.name)

@@ -38,8 +38,8 @@ def is_stuck_on_a_lock(pid):
 
 
 @pytest.mark.parametrize("cure", ["mount", "unmount"])
-def test_a_daemon_killed_while_it_waits_for_a_directorys_lock(rigs, launcher, cure):
-    mount = rigs(stalls=["lakefuse.staging.posix.remove"])
+def test_a_daemon_killed_while_it_waits_for_a_directorys_lock(faulty_mounts, launcher, cure):
+    mount = faulty_mounts(stalls=["lakefuse.staging.posix.remove"])
     repo = mount.repo()
     repo.commit_files("main", {"a": "1", "b": "1"})
     repo.commit_files("work", {"a": "2"})
@@ -65,8 +65,8 @@ def test_a_daemon_killed_while_it_waits_for_a_directorys_lock(rigs, launcher, cu
     assert repo.files() == {"a": b"2", "b": b"1", "staged": b"kept"}
 
 
-def test_a_daemon_that_lives_but_is_silent_is_only_cut_off_by_unmount(rigs, launcher):
-    mount = rigs()
+def test_a_daemon_that_lives_but_is_silent_is_only_cut_off_by_unmount(faulty_mounts, launcher):
+    mount = faulty_mounts()
     mount.repo().write("main", {"a": "1"})
     pid, mount.plan = mount.pid, {"constants": IMPATIENT}
     os.kill(pid, signal.SIGSTOP)
@@ -82,8 +82,8 @@ def test_a_daemon_that_lives_but_is_silent_is_only_cut_off_by_unmount(rigs, laun
     assert mount.start().repo().files() == {"a": b"1"}
 
 
-def test_a_stop_that_never_ends_is_cut_short(rigs):
-    mount = rigs(
+def test_a_stop_that_never_ends_is_cut_short(faulty_mounts):
+    mount = faulty_mounts(
         stalls=["lakefuse.staging.posix.remove"], constants={"lakefuse.mount.daemon._LAST_SECONDS": 0.3}
     )
     mount.repo().write("main", {"a": "1"})
@@ -94,10 +94,10 @@ def test_a_stop_that_never_ends_is_cut_short(rigs):
     assert mount.start().repo().files() == {"a": b"1"}
 
 
-def test_unmount_ends_a_daemon_whose_mount_was_copied(rigs, tmp_path):
+def test_unmount_ends_a_daemon_whose_mount_was_copied(faulty_mounts, tmp_path):
     if os.geteuid():
         pytest.skip("only root can make a bind mount")
-    mount, copy = rigs(), tmp_path / "copy"
+    mount, copy = faulty_mounts(), tmp_path / "copy"
     copy.mkdir()
     subprocess.run(["mount", "--bind", mount.path, copy], check=True)
     try:
@@ -107,8 +107,8 @@ def test_unmount_ends_a_daemon_whose_mount_was_copied(rigs, tmp_path):
         subprocess.run(["umount", "--lazy", copy], check=True)
 
 
-def test_a_daemon_that_was_detached_leaves_its_successor_mounted(rigs):
-    old, new = rigs(), rigs()
+def test_a_daemon_that_was_detached_leaves_its_successor_mounted(faulty_mounts):
+    old, new = faulty_mounts(), faulty_mounts()
     new.unmount()
     old.repo().write("main", {"a": "1"})
     with open(old / "hr/@main/a"):

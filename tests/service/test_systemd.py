@@ -15,9 +15,9 @@ import pytest
 from lakefuse import session
 from lakefuse.errors import LakeError
 from tests.support.commands import environment
+from tests.support.faulty_mounts import fails_with
 from tests.support.mounts import Repo, eventually, require_fuse
 from tests.support.programs import CHECKOUT, require
-from tests.support.rigs import fails_with
 
 UNITS = CHECKOUT / "systemd"
 
@@ -98,8 +98,8 @@ def test_a_service_reports_restarts_and_stops_cleanly(service, tmp_path, unit):
 
 
 @pytest.mark.parametrize("spelling", ["control file", "command"])
-def test_sigterm_lets_a_commit_end_whole_or_not_at_all(rigs, tmp_path, spelling):
-    mount = rigs("--allow-hooks")
+def test_sigterm_lets_a_commit_end_whole_or_not_at_all(faulty_mounts, tmp_path, spelling):
+    mount = faulty_mounts("--allow-hooks")
     repo, begun, go = mount.repo(), tmp_path / "begun", tmp_path / "go"
     script = f"touch {begun}; until test -e {go}; do sleep 0.05; done; sleep 0.3; grep -q 1 a"
     mount.call("config", "hr", settings=f'[[check]]\nname = "slow"\non = "commit"\ncommand = "{script}"')

@@ -24,12 +24,12 @@ def paused(script, cwd=None):
     return job
 
 
-class Lab(Repo):
+class JobRepo(Repo):
     """Its main holds the committed files a, b, c and d, each with its own name as its only line."""
 
     def __init__(self, mount, name=None):
         self.mount = mount
-        self.name = name or f"lab{next(_numbers)}"
+        self.name = name or f"job_repo{next(_numbers)}"
         self.path = mount / self.name
         self.main = self.path / "@main"
         if not self.path.exists():

@@ -36,7 +36,7 @@ def launcher():
         process.kill()
 
 
-class Rig(Mount):
+class FaultyMount(Mount):
     def __init__(self, launcher, directory, store, flags, env, state, plan):
         super().__init__(directory, store, flags, env)
         self.state = state or self.state
@@ -69,7 +69,7 @@ class Rig(Mount):
         return None if said.isdecimal() else said
 
 
-class Rigs(Mounts):
+class FaultyMounts(Mounts):
     def __init__(self, directory, launcher):
         super().__init__(directory)
         self._launcher = launcher
@@ -77,13 +77,13 @@ class Rigs(Mounts):
     def __call__(self, *flags, store=None, state=None, **plan):
         address = getattr(store, "url", store) or self.directory / "store"
         directory, env = self.directory / f"r{len(self.all)}", getattr(store, "env", {})
-        self.all.append(Rig(self._launcher, directory, address, flags, env, state, plan))
+        self.all.append(FaultyMount(self._launcher, directory, address, flags, env, state, plan))
         return self.all[-1].start()
 
 
 @pytest.fixture
-def rigs(tmp_path, launcher):
-    with Rigs(tmp_path, launcher) as made:
+def faulty_mounts(tmp_path, launcher):
+    with FaultyMounts(tmp_path, launcher) as made:
         yield made
 
 
