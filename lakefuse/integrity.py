@@ -1,7 +1,6 @@
 """Anchoring and verifying a dataset. Both run in the caller's process, with the caller's anchor and key."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from lakefuse.history.store import read_format
 from lakefuse.lineage.examination import examine
 from lakefuse.lineage.model import Evidence
 from lakefuse.names import path_to_json
+from lakefuse.platform.mounts import lake_at
 from lakefuse.progress import Progress
 from lakefuse.session import Place, call, find_mount
 from lakefuse.storage import Storage, open_storage
@@ -97,6 +97,4 @@ class _EvidenceSource:
 
 def _is_ours(mountpoint: Path) -> bool:
     """By the kernel's word, since the daemon could give any answer."""
-    device = mountpoint.stat().st_dev
-    row = rb"^\d+ \d+ %d:%d .*[ ,]user_id=%d,\S*$" % (os.major(device), os.minor(device), os.geteuid())
-    return bool(re.search(row, Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE))
+    return lake_at(mountpoint).owner == os.geteuid()

@@ -1,14 +1,12 @@
 """From a path to the mount, repo and ref that it lies in."""
 
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from lakefuse.errors import InvalidValue, MountError, NotFound
 from lakefuse.names import split_path
-
-FILE_SYSTEM = b"fuse.lakefuse"
+from lakefuse.platform.mounts import mounts
 
 AnyPath = str | bytes | os.PathLike[str]
 
@@ -54,33 +52,14 @@ class Place(NamedTuple):
         return self.ref
 
 
-class _Mount(NamedTuple):
-    device: bytes
-    root: bytes
-    point: bytes
-    is_lake: bool
-
-
-def _mounts() -> list[_Mount]:
-    def unescaped(text: bytes) -> bytes:
-        return re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), text)
-
-    with open("/proc/self/mountinfo", "rb") as table:
-        rows = [line.split(b" ") for line in table.read().split(b"\n") if line]
-    return [
-        _Mount(row[2], unescaped(row[3]), unescaped(row[4]), row[row.index(b"-") + 1] == FILE_SYSTEM)
-        for row in rows
-    ]
-
-
 def _within_mount(path: bytes) -> tuple[bytes, list[bytes]] | None:
     """The mount point, and the names below it. A bind mount of a part counts as that part."""
-    mounts = _mounts()
-    holders = [one for one in mounts if (path + b"/").startswith(one.point.rstrip(b"/") + b"/")]
+    table = mounts()
+    holders = [one for one in table if (path + b"/").startswith(one.point.rstrip(b"/") + b"/")]
     holder = max(reversed(holders), key=lambda one: len(one.point), default=None)
     if holder is None or not holder.is_lake:
         return None
-    whole = (one for one in (holder, *mounts) if one.device == holder.device and one.root == b"/")
+    whole = (one for one in (holder, *table) if one.device == holder.device and one.root == b"/")
     if (found := next(whole, None)) is None:
         raise MountError(
             f"only a part of the lake is mounted at {os.fsdecode(holder.point)}",

@@ -1,0 +1,30 @@
+"""Who a process is, whether it lives, and what this one may use. With no /proc, less is known."""
+
+import os
+from pathlib import Path
+
+
+def _status(pid: int) -> dict[bytes, list[bytes]]:
+    try:
+        lines = Path(f"/proc/{pid}/status").read_bytes().split(b"\n")
+    except OSError:
+        return {}
+    return {name: value.split() for name, _, value in (line.partition(b":") for line in lines)}
+
+
+def supplementary_groups(pid: int, uid: int) -> list[int] | None:
+    """None if that is unknown, or if the pid has passed to another user's process."""
+    status = _status(pid)
+    if b"%d" % uid not in status.get(b"Uid", ()) or b"Groups" not in status:
+        return None
+    return [int(gid) for gid in status[b"Groups"]]
+
+
+def is_dying(pid: int) -> bool:
+    """Whether a process was killed, and only a thread that is stuck in the kernel keeps its files open."""
+    status = _status(pid)
+    return b"Z" in status.get(b"State", ()) and status[b"Threads"] != [b"1"]
+
+
+def usable_processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
