@@ -22,10 +22,11 @@ from lakefuse.mount import dispatch
 from lakefuse.mount.background import Attached
 from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
-from lakefuse.mount.liveness import DEVICE, Connection
 from lakefuse.mount.notify import notify
 from lakefuse.mount.operation_runner import OperationRunner
-from lakefuse.mount.tuning import tune_process
+from lakefuse.platform.disk import memory_file
+from lakefuse.platform.mounts import Mount, fuse_descriptors, lake_at
+from lakefuse.platform.tuning import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         lake.staging.shared.kernel = runner.kernel
         lake.chores.every(0.5, "showing repos", handlers.show_repos)
         running.callback(_await_calls, runner)
-        running.callback(_close, Connection.at(options.mountpoint))
+        running.callback(_close, options.mountpoint, lake_at(options.mountpoint))
         running.callback(runner.kernel.close)
         with never_waiting():
             trio.run(_answer_requests, runner, initialised, parent, stop)
@@ -96,7 +97,7 @@ def _mount_options(lake: Lake) -> set[str]:
 
 def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
     # libfuse and fusermount3 give their reasons on standard error only.
-    with open(os.memfd_create("stderr"), "rb") as said:
+    with memory_file() as said:
         stderr = os.dup(2)
         os.dup2(said.fileno(), 2)
         try:
@@ -113,17 +114,15 @@ def _mount(handlers: Handlers, path: Path, options: set[str]) -> None:
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
-    for fd in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{fd}") == DEVICE:
-                dispatch.take_requests_directly(int(fd))
+    for descriptor in fuse_descriptors():
+        dispatch.take_requests_directly(descriptor)
 
 
-def _close(connection: Connection) -> None:
+def _close(path: Path, mount: Mount) -> None:
     """Unmounting goes by path, and after a lazy unmount that path may lead to another mount."""
     is_ours = False
     with suppress(MountError, OSError):
-        is_ours = Connection.at(connection.path) == connection
+        is_ours = lake_at(path) == mount
     pyfuse3.close(unmount=is_ours)
 
 

@@ -1,11 +1,11 @@
 """The kernel's own limits on this mount's connection."""
 
-import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
-_CONNECTIONS = Path("/sys/fs/fuse/connections")
+from lakefuse.errors import MountError
+from lakefuse.platform.mounts import lake_at
+
 _LIMITS = {"max_background": 256, "congestion_threshold": 192}
 
 
@@ -14,10 +14,7 @@ def allow_many_reads(mountpoint: Path) -> None:
 
     pyfuse3 cannot ask for more, so this uses the kernel's control files. A container seldom has them.
     """
-    spelled = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % found[0][0], bytes(mountpoint))
-    with suppress(OSError):
-        rows = [line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n") if line]
-        ours = [row[2] for row in rows if row[4] == spelled and b"fuse.lakefuse" in row[6:]]
-        for device in ours[-1:]:
-            for name, limit in _LIMITS.items():
-                (_CONNECTIONS / os.fsdecode(device.partition(b":")[2]) / name).write_text(str(limit))
+    with suppress(OSError, MountError):
+        mount = lake_at(mountpoint)
+        for name, limit in _LIMITS.items():
+            mount.control(name, limit)

@@ -11,7 +11,10 @@ from pathlib import Path
 
 from lakefuse import session
 from lakefuse.errors import MountError
-from lakefuse.mount.liveness import ANSWER_SECONDS, DEVICE, Connection, Health, is_dying, probe
+from lakefuse.mount.liveness import ANSWER_SECONDS, Health, probe
+from lakefuse.platform import linux
+from lakefuse.platform.mounts import DEVICE, lake_at, may_serve
+from lakefuse.platform.processes import is_dying
 
 _BUSY_PATIENCE = 1.0
 _EXIT_PATIENCE = 90
@@ -92,7 +95,7 @@ def prepare(path: Path, last_daemon: int | None) -> os.stat_result:
 
 def _clear(path: Path, health: Health) -> None:
     if health is Health.SILENT:
-        Connection.at(path).abort()
+        lake_at(path).abort()
     if _is_lake(path):
         _fusermount(path, "-uz")
 
@@ -106,7 +109,7 @@ def unmount(path: Path) -> Health:
     health, pid = probe(path)
     if health is not Health.ANSWERS:
         _clear(path, health)
-    elif pid is None or not Connection.at(path).may_be_served_by(pid):
+    elif pid is None or not may_serve(pid, lake_at(path)):
         _fusermount(path, "-u")
     else:
         _unmount_and_wait(path, pid)
@@ -114,13 +117,13 @@ def unmount(path: Path) -> Health:
 
 
 def _unmount_and_wait(path: Path, pid: int) -> None:
-    daemon = os.pidfd_open(pid)
+    daemon = linux.open_process(pid)
     try:
         _fusermount(path, "-u")
         # A copy of the mount, such as every container started since has, would keep the daemon serving.
         if not select.select([daemon], [], [], _BUSY_PATIENCE)[0]:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(daemon, signal.SIGTERM)
+                linux.signal_process(daemon, signal.SIGTERM)
         if not select.select([daemon], [], [], _EXIT_PATIENCE)[0]:
             raise MountError(
                 f"{path} is unmounted, but its daemon has not exited after {_EXIT_PATIENCE} s",

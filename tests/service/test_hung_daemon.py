@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lakefuse.mount.liveness import is_dying
+from lakefuse.platform.processes import is_dying
 from tests.support.mounts import eventually
 
 IMPATIENT = {"lakefuse.mount.liveness.ANSWER_SECONDS": 0.3, "lakefuse.lake.state_directory._PATIENCE": 0.5}
