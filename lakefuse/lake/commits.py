@@ -1,28 +1,16 @@
 """Committing and resetting what is staged."""
 
 import os
-from functools import partial
+from dataclasses import replace
 
 from lakefuse.caller import Caller
 from lakefuse.errors import CommitConflict, InvalidValue, NotFound, NothingToCommit
-from lakefuse.history.diff import diff
 from lakefuse.history.merge import Merge
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import (
-    Outcome,
-    acting_on,
-    checked,
-    conflict,
-    expected_head,
-    land,
-    no_progress,
-    outcome_stands,
-    require_uncollected,
-    with_writer,
-)
+from lakefuse.lake.landing import Landing, Outcome, acting_on, no_progress, outcome_stands
 from lakefuse.lake.requests import CommitRequest
 from lakefuse.names import is_within, show_path
 from lakefuse.objects.model import same
@@ -46,45 +34,9 @@ def commit(
     if not request.message.strip():
         raise InvalidValue("a commit needs a message", hint="say in a line what changed")
     with acting_on(lake, workspace, caller):
-        check_head = expected_head(lake, repo, branch, request.expect)
-        check_head(repo.branch(branch).head)
-        if contested := _still_contested(workspace, scope):
-            raise _conflict(lake, workspace, caller, contested)
-        if workspace.contested:
-            transitions.forget_conflicts(workspace, scope)
-        taken = snapshot.take(workspace, scope, seal=True)
-
-        def write(writer: PackWriter) -> Recorded | None:
-            _store_files(taken, writer, progress)
-            origins = lake.watcher.originate(workspace, taken.files, writer)
-            staged_root = taken.build_root(writer)
-
-            def propose(head: Recorded) -> NewCommit | None:
-                check_head(head)
-                _require_unprotected(workspace)
-                merge = Merge(writer)
-                root = merge.roots(taken.base_root, head.root, staged_root)
-                if merge.conflicts:
-                    raise _conflict(lake, workspace, caller, merge.conflicts)
-                if same(root, head.root) and not request.allow_empty:
-                    return None
-                lake.guard.require_writes(
-                    repo, caller, (change.path for change in diff(writer, head.root, root))
-                )
-                cure = "write each such file anew, or remove it; the rest stays staged"
-                require_uncollected(lake, repo, caller, writer, head, root, cure)
-                new = NewCommit(
-                    "commit", root, (head,), request.author or caller.login, caller.committer,
-                    request.message, request.metadata, provenance=origins.record, inputs=origins.inputs,
-                )  # fmt: skip
-                new = checked(lake, workspace, caller, new, writer, "commit")
-                transitions.intend(workspace, taken, staged_root)
-                return new
-
-            return land(workspace, writer, propose, progress, partial(transitions.announce, workspace))
-
-        recorded = with_writer(repo, write)
-        if recorded is not None:
+        landing = _Commit(lake, workspace, caller, request, progress)
+        taken = landing.take(scope)
+        if recorded := landing.land():
             with outcome_stands(f"note the provenance of {recorded.hex[:8]}"):
                 lake.watcher.committed(workspace, taken.files, recorded)
     open_files = tuple(sorted(taken.open_files))
@@ -96,14 +48,56 @@ def commit(
     return Outcome(nothing, repo.branch(branch).head, open_files)
 
 
+class _Commit(Landing):
+    request: CommitRequest
+
+    def take(self, scope: bytes) -> Snapshot:
+        """Hold what is staged still. Writers carry on in new layers."""
+        self.expected_head()
+        if contested := _still_contested(self.workspace, scope):
+            raise self._conflict(contested)
+        if self.workspace.contested:
+            transitions.forget_conflicts(self.workspace, scope)
+        self._taken = snapshot.take(self.workspace, scope, seal=True)
+        return self._taken
+
+    def store(self, writer: PackWriter) -> None:
+        _store_files(self._taken, writer, self.progress)
+        self._origins = self.lake.watcher.originate(self.workspace, self._taken.files, writer)
+        self._staged_root = self._taken.build_root(writer)
+
+    def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
+        _require_unprotected(self.workspace)
+        merge = Merge(writer)
+        root = merge.roots(self._taken.base_root, head.root, self._staged_root)
+        if merge.conflicts:
+            raise self._conflict(merge.conflicts)
+        if same(root, head.root) and not self.request.allow_empty:
+            return None
+        new = self.new_commit("commit", root, (head,))
+        return replace(new, provenance=self._origins.record, inputs=self._origins.inputs)
+
+    def validate(self, new: NewCommit, writer: PackWriter) -> NewCommit:
+        self.require_writes(new, writer)
+        self.require_uncollected(
+            new, writer, "write each such file anew, or remove it; the rest stays staged"
+        )
+        new = self.checked(new, writer, "commit")
+        transitions.intend(self.workspace, self._taken, self._staged_root)
+        return new
+
+    def confirm(self, commit_id: bytes) -> tuple[()]:
+        transitions.announce(self.workspace, commit_id)
+        return ()
+
+    def _conflict(self, paths: list[bytes]) -> Exception:
+        text = f"{self.workspace.name} has moved, and its new commits also changed {{}}"
+        return self.conflict(CommitConflict, text, paths)
+
+
 def _require_unprotected(workspace: Workspace) -> None:
     if refusal := write_refusal(workspace.repo, workspace.name):
         raise refusal
-
-
-def _conflict(lake: Lake, workspace: Workspace, caller: Caller, paths: list[bytes]) -> Exception:
-    text = f"{workspace.name} has moved, and its new commits also changed {{}}"
-    return conflict(CommitConflict, lake, workspace.repo, caller, text, paths)
 
 
 def _still_contested(workspace: Workspace, scope: bytes) -> list[bytes]:

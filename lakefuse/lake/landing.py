@@ -4,9 +4,11 @@ import logging
 import os
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,11 +16,13 @@ from lakefuse.caller import Caller
 from lakefuse.errors import BranchMoved, ContentCollected, LakeError, UnknownRef
 from lakefuse.gc.presence import collected_paths
 from lakefuse.history.diff import diff
+from lakefuse.history.events import Event
 from lakefuse.history.publish import NewCommit, PacksCollected, publish
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
 from lakefuse.lake.lake import Lake
+from lakefuse.lake.requests import NewCommitRequest
 from lakefuse.names import path_to_json, show_path
 from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
@@ -32,11 +36,6 @@ T = TypeVar("T")
 
 _PATIENCE = 300.0
 _REWRITES = 5
-
-"""Takes what is being done, how much of it is, and the total if that is known.
-
-It raises when the caller has left, so nothing may call it once the change can no longer be given up.
-"""
 
 
 def no_progress(step: str, done: int, total: int | None) -> None:
@@ -96,20 +95,6 @@ def outcome_stands(step: str) -> Iterator[None]:
         log.exception("could not %s", step)
 
 
-def expected_head(lake: Lake, repo: Repo, branch: str, expect: str | None) -> Callable[[Recorded], None]:
-    """A test for the head, which raises unless it is the commit that `expect` names now."""
-    try:
-        wanted = None if expect is None else lake.resolve(repo, expect.strip().removeprefix("@"))
-    except UnknownRef:
-        raise BranchMoved(f"{branch} is not at {expect}, which is no commit of {repo.name}") from None
-
-    def check(head: Recorded) -> None:
-        if wanted is not None and head is not wanted:
-            raise BranchMoved(f"{branch} is at {head.hex[:8]}, not at the expected {wanted.hex[:8]}")
-
-    return check
-
-
 def with_writer(repo: Repo, write: Callable[[PackWriter], T]) -> T:
     """Write again from the start if a collector removed what the writer counted on."""
     for _ in range(_REWRITES):
@@ -119,17 +104,6 @@ def with_writer(repo: Repo, write: Callable[[PackWriter], T]) -> T:
         except PacksCollected:
             continue
     raise PacksCollected("garbage collection kept removing content that this commit was about to use")
-
-
-def require_uncollected(
-    lake: Lake, repo: Repo, caller: Caller, writer: PackWriter, head: Recorded, root: Entry, hint: str
-) -> None:
-    """Call it while proposing: `land` asks again after any collection."""
-    if paths := collected_paths(repo, writer, head.root, root):
-        text = "garbage collection has removed content of {}"
-        error = conflict(ContentCollected, lake, repo, caller, text, paths)
-        error.hint = hint
-        raise error
 
 
 def pass_checks(
@@ -150,43 +124,109 @@ def pass_checks(
     return run_checks(settings_of(repo), proposal, lake.options.allow_hooks)
 
 
-def land(
-    workspace: Workspace,
-    writer: PackWriter,
-    propose: Callable[[Recorded], NewCommit | None],
-    progress: Progress,
-    announce: Callable[[bytes], None] = lambda commit_id: None,
-) -> Recorded | None:
-    """Publish what `propose` makes of the head. It is asked again if the head or the policy moves first."""
-    repo, branch = workspace.repo, workspace.name
-    deadline = time.monotonic() + _PATIENCE
+class Landing(ABC):
+    """One new commit on a branch: prepare it on the head, validate it, and publish it.
 
-    def policy() -> object:
-        return repo.state.settings, repo.state.reserved.get(branch), len(repo.state.packs.removed)
+    If the head or the repo's policy moves first, all three steps are taken again. Use it inside `acting_on`.
+    """
 
-    def confirm(commit_id: bytes) -> tuple[()] | None:
-        if policy() != judged_under:
-            return None
-        announce(commit_id)
+    def __init__(
+        self, lake: Lake, workspace: Workspace, caller: Caller, request: NewCommitRequest, progress: Progress
+    ) -> None:
+        self.lake = lake
+        self.workspace = workspace
+        self.repo = workspace.repo
+        self.caller = caller
+        self.request = request
+        self.progress = progress
+
+    def store(self, writer: PackWriter) -> None:
+        """Write what does not depend on the head."""
+        return
+
+    @abstractmethod
+    def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
+        """The commit that should follow `head`, or None if there is nothing to do."""
+
+    @abstractmethod
+    def validate(self, new: NewCommit, writer: PackWriter) -> NewCommit:
+        """Raise if it may not land, and otherwise return it with the checks that it passed."""
+
+    def confirm(self, commit_id: bytes) -> Sequence[Event] | None:
+        """Just before each attempt at the journal. See `history.publish`."""
         return ()
 
-    losses = 0
-    while losses < 3 or time.monotonic() < deadline:
-        judged_under = policy()
-        new = propose(repo.branch(branch).head)
-        if new is None:
-            return None
+    def land(self) -> Recorded | None:
+        return with_writer(self.repo, self._land)
+
+    def _land(self, writer: PackWriter) -> Recorded | None:
+        self.store(writer)
+        deadline, losses = time.monotonic() + _PATIENCE, 0
+        while losses < 3 or time.monotonic() < deadline:
+            policy = self._policy()
+            new = self.prepare(self.expected_head(), writer)
+            if new is None:
+                return None
+            new = self.validate(new, writer)
+            if recorded := self._publish(new, writer, policy):
+                return recorded
+            time.sleep(random.uniform(0, 0.005 * min(losses, 20)))
+            losses += 1
+            self.repo.refresh()
+        raise BranchMoved(f"{self.workspace.name} kept moving while this was about to land", hint="try again")
+
+    def _policy(self) -> object:
+        state = self.repo.state
+        return state.settings, state.reserved.get(self.workspace.name), len(state.packs.removed)
+
+    def _publish(self, new: NewCommit, writer: PackWriter, policy: object) -> Recorded | None:
         writer.flush()
-        progress("landing", 0, None)  # The last moment at which an interrupted client stops it.
-        if recorded := publish(repo, branch, new, writer, confirm):
-            return recorded
-        time.sleep(random.uniform(0, 0.005 * min(losses, 20)))
-        losses += 1
-        repo.refresh()
-    raise BranchMoved(f"{branch} kept moving while this was about to land", hint="try again")
+        self.progress("landing", 0, None)  # The last moment at which an interrupted client stops it.
+        return publish(
+            self.repo, self.workspace.name, new, writer,
+            lambda commit_id: self.confirm(commit_id) if self._policy() == policy else None,
+        )  # fmt: skip
 
+    @cached_property
+    def _expected(self) -> Recorded | None:
+        expect = self.request.expect
+        try:
+            return None if expect is None else self.lake.resolve(self.repo, expect.strip().removeprefix("@"))
+        except UnknownRef:
+            raise BranchMoved(
+                f"{self.workspace.name} is not at {expect}, which is no commit of {self.repo.name}"
+            ) from None
 
-def checked(
-    lake: Lake, workspace: Workspace, caller: Caller, new: NewCommit, writer: PackWriter, on: str
-) -> NewCommit:
-    return replace(new, checks=pass_checks(lake, workspace.name, caller, new, writer, workspace.repo, on))
+    def expected_head(self) -> Recorded:
+        """The branch's head, which must be the commit that the request's `expect` named at first."""
+        wanted, branch = self._expected, self.workspace.name
+        head = self.repo.branch(branch).head
+        if wanted is not None and head is not wanted:
+            raise BranchMoved(f"{branch} is at {head.hex[:8]}, not at the expected {wanted.hex[:8]}")
+        return head
+
+    def new_commit(
+        self, action: str, root: Entry, parents: tuple[Recorded, ...], message: str = ""
+    ) -> NewCommit:
+        """`message` is for a request that has none."""
+        request, caller = self.request, self.caller
+        message = request.message if request.message.strip() else message
+        author = request.author or caller.login
+        return NewCommit(action, root, parents, author, caller.committer, message, request.metadata)
+
+    def conflict(self, kind: type[LakeError], text: str, paths: Iterable[bytes], hint: str = "") -> LakeError:
+        error = conflict(kind, self.lake, self.repo, self.caller, text, paths)
+        error.hint = hint or error.hint
+        return error
+
+    def require_writes(self, new: NewCommit, writer: PackWriter) -> None:
+        paths = (change.path for change in diff(writer, new.parents[0].root, new.root))
+        self.lake.guard.require_writes(self.repo, self.caller, paths)
+
+    def require_uncollected(self, new: NewCommit, writer: PackWriter, hint: str) -> None:
+        if paths := collected_paths(self.repo, writer, new.parents[0].root, new.root):
+            raise self.conflict(ContentCollected, "garbage collection has removed content of {}", paths, hint)
+
+    def checked(self, new: NewCommit, writer: PackWriter, on: str) -> NewCommit:
+        passed = pass_checks(self.lake, self.workspace.name, self.caller, new, writer, self.repo, on)
+        return replace(new, checks=passed)

@@ -11,7 +11,7 @@ class _Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     pass
 
 
-class _NewCommit(_Request, frozen=True, kw_only=True):
+class NewCommitRequest(_Request, frozen=True, kw_only=True):
     message: str = ""
     metadata: dict[str, str] = {}
     author: str = ""
@@ -25,23 +25,23 @@ class _NewCommit(_Request, frozen=True, kw_only=True):
             raise ValueError("a metadata key cannot be empty")
 
 
-class CommitRequest(_NewCommit, frozen=True, kw_only=True):
+class CommitRequest(NewCommitRequest, frozen=True, kw_only=True):
     allow_empty: bool = False
     if_changed: bool = False
 
 
-class MergeRequest(_NewCommit, frozen=True, kw_only=True):
+class MergeRequest(NewCommitRequest, frozen=True, kw_only=True):
     source: str
     strategy: Side | None = None
     resolve: dict[str, Side] = {}
 
 
-class RevertRequest(_NewCommit, frozen=True, kw_only=True):
+class RevertRequest(NewCommitRequest, frozen=True, kw_only=True):
     commit: str
     parent: Annotated[int, msgspec.Meta(ge=1)] = 1
 
 
-class RollbackRequest(_NewCommit, frozen=True, kw_only=True):
+class RollbackRequest(NewCommitRequest, frozen=True, kw_only=True):
     to: str
 
 
