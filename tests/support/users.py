@@ -12,7 +12,6 @@ import itertools
 import json
 import os
 import shutil
-import site
 import stat
 import sys
 import sysconfig
@@ -113,7 +112,7 @@ def _link_or_copy(source, target):
 def install_programs(directory):
     unused = ("site-packages", "test", "include", "share", "*.a", "*.opt-?.pyc", "idlelib")
     base = _reachable(sys.base_prefix, directory, unused)
-    packages = _reachable(site.getsitepackages()[0], directory)
+    packages = _reachable(Path(pytest.__file__).parents[1], directory)
     source = _reachable(CHECKOUT / "lakefuse", directory).parent
     # A virtual environment, so that a daemon's children find the packages too.
     version = f"python{sysconfig.get_python_version()}"
