@@ -3,7 +3,8 @@
 Each line of input is a command: its arguments, its environment, and a plan.
 `constants` replaces values such as time limits. `trigger` is a file: once it holds a number N, the daemon
 kills itself at its Nth step, where a step is a call that changes a disk. `stalls` are functions that
-log "stalled" and never return, and `omitted` ones do nothing.
+log "stalled" and never return, and `omitted` ones do nothing. `restarts` is a file that gets a byte
+for each restart that restarts.py forces.
 """
 
 import importlib
@@ -22,6 +23,7 @@ from pathlib import Path
 from lakefuse.blocking import before_waiting
 from lakefuse.cli.main import main
 from lakefuse.operations.table import table
+from tests.support.restarts import force_restarts
 
 STEPS = [
     *(f"os.{name}" for name in ("fsync", "fdatasync", "link", "rename", "unlink", "mkdir", "ftruncate")),
@@ -72,6 +74,11 @@ def _stall(*_, **__):
     before_waiting(threading.Event().wait)
 
 
+def _append_byte(path):
+    with open(path, "ab") as file:
+        file.write(b".")
+
+
 def _run(command):
     os.environ.clear()
     os.environ.update(command["env"])
@@ -83,6 +90,8 @@ def _run(command):
         _replace(name, lambda _: lambda *_: None)
     if trigger := command.get("trigger"):
         _crash_on(Path(trigger))
+    if restarts := command.get("restarts"):
+        force_restarts(setattr, lambda: _append_byte(restarts))
     sys.argv[1:] = command["arguments"]
     try:
         main()
