@@ -45,7 +45,7 @@ class StagingContext:
 class Workspace:
     """Hold `lock` for every use, and call `save` before letting go of it after a change.
 
-    The lock is never held across a request to the store: see `lakefuse.blocking`.
+    A step lets go of the lock while it waits for the store: see `lakefuse.blocking`.
     """
 
     repo: Repo
