@@ -14,6 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from lakefuse.anchors.base import Anchor, AnchorRecord, AnchorUnavailable, Claim, Hash
+from lakefuse.platform.disk import sync, sync_path
 
 FORMAT = 1
 LOCK_SECONDS = 30
@@ -65,9 +66,9 @@ class FileAnchor(Anchor):
                 )
                 file.write(ending + msgspec.json.encode(line) + b"\n")
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             if not held:
-                _sync_directory(self.path.parent)
+                sync_path(self.path.parent)
 
     def lies_within(self, store: str) -> bool:
         return Path(os.path.realpath(self.path)).is_relative_to(store)
@@ -149,11 +150,3 @@ def _try_lock(descriptor: int, lock: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from lakefuse.objects.model import Entry
+from lakefuse.platform import disk
 
 Warn = Callable[[str], None]
 
@@ -44,7 +45,7 @@ def set_attributes(descriptor: int, entry: Entry, warn: Warn) -> None:
             # Other namespaces grant rights, and no mount stores them.
             if not name.startswith(b"user.") or 0 in name:
                 raise OSError(errno.EPERM, "only user.* names are copied")
-            os.setxattr(descriptor, name, value)
+            disk.set_xattr(descriptor, name, value)
         except OSError as error:
             warn(f"the xattr {os.fsdecode(name)!r} was left out: {error.strerror}")
     try:
@@ -66,7 +67,7 @@ def write_file(parent: int, name: bytes, entry: Entry, blocks: Iterable[bytes], 
                         file.write(view[at : at + len(_HOLE)])
             file.truncate()
             set_attributes(file.fileno(), entry, warn)
-            os.fsync(file.fileno())
+            disk.sync(file.fileno())
 
     _publish(parent, name, make)
 

@@ -19,8 +19,8 @@ from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Id, Tree, hasher
+from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
-from lakefuse.staging.database import sync_path
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage.base import MissingKey, Storage

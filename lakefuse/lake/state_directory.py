@@ -10,7 +10,7 @@ import msgspec
 
 from lakefuse.errors import Corrupt, MountError, UnsupportedFormat
 from lakefuse.history.state import FEATURES
-from lakefuse.staging.database import sync_path
+from lakefuse.platform.disk import sync_path
 
 STATE_VERSION = 1
 _MARKER = "state.json"

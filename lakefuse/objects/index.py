@@ -13,6 +13,7 @@ import lmdb
 from blake3 import blake3
 
 from lakefuse.objects.packs import Placed
+from lakefuse.platform.growing_map import GrowingMap
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,9 @@ class Index:
         self._unsaved: dict[bytes, list[bytes]] = {}
         self._unsaved_packs: set[bytes] = set()
         directory.mkdir(parents=True, exist_ok=True)
-        self._env = lmdb.open(
-            str(directory), map_size=1 << 38, max_dbs=2, max_readers=1024, sync=False, readahead=False,
-            lib_version=0,
-        )  # fmt: skip
-        self._places = self._env.open_db(b"places", dupsort=True, dupfixed=True)
-        self._packs = self._env.open_db(b"packs")
+        self._map = GrowingMap(directory, max_dbs=2, sync=False, readahead=False)
+        self._places = self._map.env.open_db(b"places", dupsort=True, dupfixed=True)
+        self._packs = self._map.env.open_db(b"packs")
 
     def _checksum(self) -> bytes:
         with self._data.open("rb") as file:
@@ -51,15 +49,18 @@ class Index:
             return False
 
     def has_pack(self, pack_id: bytes) -> bool:
-        with self._env.begin(self._packs) as txn:
-            return txn.get(pack_id) is not None or pack_id in self._unsaved_packs
+        with self._map.reading() as txn:
+            return txn.get(pack_id, db=self._packs) is not None or pack_id in self._unsaved_packs
 
     def add_pack(self, pack_id: bytes, objects: Iterable[Placed]) -> None:
         rows = sorted((item[:_KEY_BYTES], _PLACE.pack(pack_id, at, size)) for item, at, size in objects)
+
+        def change(txn: lmdb.Transaction) -> None:
+            txn.cursor(self._places).putmulti(rows)
+            txn.put(pack_id, b"", db=self._packs)
+
         try:
-            with self._env.begin(self._places, write=True) as txn:
-                txn.cursor().putmulti(rows)
-                txn.put(pack_id, b"", db=self._packs)
+            self._map.write(change)
         except lmdb.Error as error:
             # Reading must go on while the disk is full.
             log.warning("keeping the index of a pack in memory: %s", error)
@@ -70,12 +71,12 @@ class Index:
     def places(self, object_id: bytes) -> list[tuple[bytes, int, int]]:
         """Pack id, offset and length of each copy, in any repo."""
         key = object_id[:_KEY_BYTES]
-        with self._env.begin(self._places) as txn:
-            cursor = txn.cursor()
+        with self._map.reading() as txn:
+            cursor = txn.cursor(self._places)
             found = list(cursor.iternext_dup()) if cursor.set_key(key) else []
         return [_PLACE.unpack(place) for place in (*found, *self._unsaved.get(key, ()))]
 
     def close(self) -> None:
-        self._env.close()
+        self._map.env.close()
         with suppress(OSError):
             self._seal.write_bytes(b"" if self.is_suspect else self._checksum())

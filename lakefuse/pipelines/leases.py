@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from lakefuse.history.repo import Repo
+from lakefuse.platform import processes
 from lakefuse.storage.base import MissingKey, Storage
 
 LEASE_SECONDS = 30.0
@@ -26,22 +26,9 @@ class _Heartbeat(msgspec.Struct, frozen=True):
     born: int = 0
 
 
-def _machine() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
-
-
-def _birth(pid: int) -> int:
-    """When a process started, in clock ticks, or 0 if it has ended or is hidden."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (OSError, ValueError):
-        return 0
-    return 0 if state == b"Z" else int(fields[18])
-
-
 def renew(storage: Storage, worker: str, pid: int) -> None:
-    born = _birth(pid)
-    machine = f"{_machine()}{os.geteuid()}" if born else ""
+    born = processes.birth(pid)
+    machine = f"{processes.machine()}{os.geteuid()}" if born else ""
     lease = _Heartbeat(time.time_ns() + int(LEASE_SECONDS * 1e9), machine, pid, born)
     storage.put(_WORKERS + worker, msgspec.json.encode(lease))
 
@@ -57,7 +44,9 @@ def is_alive(storage: Storage, worker: str) -> bool:
         lease = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Heartbeat)
     except (MissingKey, msgspec.DecodeError):
         return False
-    is_gone = lease.machine == f"{_machine()}{os.geteuid()}" and _birth(lease.pid) != lease.born
+    is_gone = (
+        lease.machine == f"{processes.machine()}{os.geteuid()}" and processes.birth(lease.pid) != lease.born
+    )
     return lease.expires_ns > time.time_ns() and not is_gone
 
 

@@ -20,6 +20,7 @@ from lakefuse.pipelines import failed_reads
 from lakefuse.pipelines.messages import Ran, Recipe, Upload, Uploaded
 from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
 from lakefuse.pipelines.runs import JobCannotRun
+from lakefuse.platform import disk
 from lakefuse.provenance.recording.redaction import redact
 from lakefuse.provenance.records import declared
 from lakefuse.provenance.records.model import Gap, Input, Run
@@ -172,9 +173,7 @@ class _Output:
 
 
 def _xattrs(location: bytes) -> Xattrs:
-    try:
-        names = sorted(map(os.fsencode, os.listxattr(location)))
-    except OSError:
-        return ()
-    wanted = (name for name in names if name.startswith(b"user.") and not name.startswith(b"user.lakefuse."))
-    return tuple((name, os.getxattr(location, name)) for name in wanted)
+    names = (name for name in disk.xattr_names(location) if name.startswith(b"user."))
+    return tuple(
+        (one, disk.get_xattr(location, one)) for one in names if not one.startswith(b"user.lakefuse.")
+    )

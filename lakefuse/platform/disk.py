@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -75,10 +74,11 @@ def create_unnamed(directory: int) -> tuple[int, str] | None:
     return file, f"/proc/self/fd/{file}"
 
 
-def xattrs(path: bytes) -> Iterator[bytes]:
-    """The names of a file's extended attributes, in order."""
-    with suppress(OSError, AttributeError):
-        yield from sorted(map(os.fsencode, os.listxattr(path)))
+def xattr_names(path: bytes) -> list[bytes]:
+    try:
+        return sorted(map(os.fsencode, os.listxattr(path)))
+    except (OSError, AttributeError):
+        return []
 
 
 def get_xattr(path: bytes, name: bytes) -> bytes:

@@ -5,6 +5,7 @@ some. Nothing is bound until it is called. Scripts that start for each run impor
 """
 
 import os
+import sys
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
@@ -26,6 +27,16 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
+def script(module: str) -> list[str]:
+    """The command that calls `main` in a module of ours that needs only this one and the standard library.
+
+    It skips `site` and the package's own imports, which would double the time to start.
+    """
+    package = os.path.dirname(os.path.dirname(__file__))
+    bare = f"import sys; top = sys.modules['lakefuse'] = type(sys)('lakefuse'); top.__path__ = [{package!a}]"
+    return [sys.executable, "-I", "-S", "-c", f"{bare}; from {module} import main; main()"]
+
+
 def open_process(pid: int) -> int:
     """A descriptor that is readable once the process has ended, and never comes to mean another."""
     return call("syscall", _PIDFD_OPEN, pid, 0)
@@ -41,6 +52,15 @@ def name_process(name: bytes) -> None:
 
 def adopt_orphans() -> None:
     call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def own_children() -> list[int] | None:
+    """None if the kernel was built without this list."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children") as children:
+            return [int(pid) for pid in children.read().split()]
+    except FileNotFoundError:
+        return None
 
 
 def enter_mount_namespace() -> None:

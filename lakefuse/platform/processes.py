@@ -2,6 +2,10 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import subprocess
 
 
 def _status(pid: int) -> dict[bytes, list[bytes]]:
@@ -28,3 +32,27 @@ def is_dying(pid: int) -> bool:
 
 def usable_processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def machine() -> str:
+    """The same for all processes that see the same pids. Empty if that is unknown."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def birth(pid: int) -> int:
+    """When a process started, in clock ticks, or 0 if it has ended or is hidden."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return 0
+    return 0 if state == b"Z" else int(fields[18])
+
+
+def has_exited(child: "subprocess.Popen[bytes]") -> bool:
+    """Where it can, this leaves the child unreaped, so that its id cannot pass to another process."""
+    if hasattr(os, "waitid"):
+        return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    return child.poll() is not None

@@ -8,8 +8,9 @@ from pathlib import Path
 import lmdb
 
 from lakefuse.errors import NoSpace
+from lakefuse.platform.disk import sync_path
 from lakefuse.staging import records
-from lakefuse.staging.database import Database, KeyUpdates, sync_path
+from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import Files, Layer
 from lakefuse.staging.recovery import damaged, recover
 from lakefuse.staging.workspace import StagingContext, Workspace

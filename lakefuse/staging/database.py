@@ -10,13 +10,15 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import lmdb
 import msgspec
 
 from lakefuse.errors import NoSpace
+from lakefuse.platform import disk
+from lakefuse.platform.growing_map import GrowingMap
 
 KeyUpdates = dict[bytes, bytes | None]
 """None deletes a key."""
@@ -30,34 +32,26 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(KeyUpdates).decode
 
 
-def sync_path(path: str | Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
 class Database:
     def __init__(self, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self._env = lmdb.open(str(directory), map_size=1 << 38, max_readers=1024, lib_version=0)
+        self._map = GrowingMap(directory)
         self._logs = [os.open(directory / f"redo-{turn}", os.O_RDWR | os.O_CREAT, 0o600) for turn in (0, 1)]
         self._lock = threading.Lock()
         self._folding_lock = threading.Lock()
         self._pending: KeyUpdates = {}
         self._folding: KeyUpdates = {}
         for log in self._logs:
-            os.posix_fallocate(log, 0, _LOG_SIZE)
+            disk.reserve(log, 0, _LOG_SIZE)
         self._position = 0
         self._recover()
         self._allocated = self._log_size(self._generation)
         self._reserve = self._reserve_needed()
-        sync_path(directory)
-        sync_path(directory.parent)
+        disk.sync_path(directory)
+        disk.sync_path(directory.parent)
 
     def _recover(self) -> None:
-        with self._env.begin() as txn:
+        with self._map.reading() as txn:
             folded = int(txn.get(_GENERATION) or b"0")
         self._generation: int = folded + 1
         end, is_whole = self._replay()
@@ -86,7 +80,7 @@ class Database:
 
         Either is logged whole before any file is deleted, and takes less room than the records that it ends.
         """
-        found = self._env.stat()
+        found = self._map.env.stat()
         return _LEAST_RESERVE + found["psize"] * (found["leaf_pages"] + found["overflow_pages"])
 
     def _erase(self, generation: int, start: int) -> None:
@@ -109,14 +103,16 @@ class Database:
         return at, False
 
     def _store(self, batch: KeyUpdates, generation: int) -> None:
+        def change(txn: lmdb.Transaction) -> None:
+            for key, value in batch.items():
+                if value is None:
+                    txn.delete(key)
+                else:
+                    txn.put(key, value)
+            txn.put(_GENERATION, b"%d" % generation)
+
         try:
-            with self._env.begin(write=True) as txn:
-                for key, value in batch.items():
-                    if value is None:
-                        txn.delete(key)
-                    else:
-                        txn.put(key, value)
-                txn.put(_GENERATION, b"%d" % generation)
+            self._map.write(change)
         except lmdb.Error as error:
             # LMDB reports a short write as an I/O error.
             raise NoSpace(f"the staging database cannot be written: {error}") from error
@@ -135,7 +131,7 @@ class Database:
         log, old_size = self._logs[generation % 2], self._log_size(generation)
         try:
             if size > old_size:
-                os.posix_fallocate(log, old_size, size - old_size)
+                disk.reserve(log, old_size, size)
             else:
                 os.ftruncate(log, size)
         except OSError as error:
@@ -159,7 +155,7 @@ class Database:
 
     def sync(self) -> None:
         for log in self._logs:
-            os.fdatasync(log)
+            disk.sync(log, data_only=True)
 
     @property
     def unfolded(self) -> int:
@@ -194,16 +190,16 @@ class Database:
             for batch in (self._pending, self._folding):
                 if key in batch:
                     return batch[key]
-            with self._env.begin() as txn:
+            with self._map.reading() as txn:
                 return txn.get(key)
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Keys that start with `prefix`, in order, with their values."""
-        with self._lock:
-            recent = self._folding | self._pending
-            txn = self._env.begin()
         found: KeyUpdates = {}
-        with txn:
+        with ExitStack() as reading:
+            with self._lock:
+                recent = self._folding | self._pending
+                txn = reading.enter_context(self._map.reading())
             cursor = txn.cursor()
             if cursor.set_range(prefix):
                 for key, stored in cursor:
@@ -215,7 +211,7 @@ class Database:
 
     def close(self) -> None:
         self.sync()
-        self._env.close()
+        self._map.env.close()
         for log in self._logs:
             os.close(log)
 

@@ -16,8 +16,9 @@ from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.store import Objects
+from lakefuse.platform.disk import sync_path
 from lakefuse.staging import write_behind
-from lakefuse.staging.database import sync_path, write_all
+from lakefuse.staging.database import write_all
 
 ExtentChanges = list[tuple[int, int | None]]
 """Starts of extents, each with its new end, or None if it is gone."""

@@ -13,6 +13,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError
+from lakefuse.platform import disk
 from lakefuse.storage.base import Listed, MissingKey, Storage
 
 _TEMPORARY = re.compile(r"\.lakefuse-[0-9a-f]{32}\.tmp")
@@ -72,7 +73,7 @@ class LocalStorage(Storage):
                     except OSError:
                         os.unlink(source, dir_fd=directory)
                         raise
-                os.fsync(directory)
+                disk.sync(directory)
         except OSError as error:
             raise self._failure("write", key, error) from error
         self._count("put", written=len(data))
@@ -89,7 +90,7 @@ class LocalStorage(Storage):
                         with _regular_file(directory, name) as (file, status):
                             ours = status.st_size == len(data) and _read(file, 0, len(data)) == data
                 # Even after losing: the caller will build on a name that the winner may not have synced yet.
-                os.fsync(directory)
+                disk.sync(directory)
         except OSError as error:
             raise self._failure("write", key, error) from error
         self._count("put", written=len(data))
@@ -159,7 +160,7 @@ class LocalStorage(Storage):
                 parent, directory = directory, child
                 try:
                     if sync:
-                        os.fsync(parent)
+                        disk.sync(parent)
                 finally:
                     os.close(parent)
             if sync:
@@ -204,11 +205,7 @@ def _make_root(path: str) -> None:
     _make_root(parent)
     with suppress(FileExistsError):
         os.mkdir(path)
-    directory = os.open(parent, _DIRECTORY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    disk.sync_path(parent)
 
 
 @contextmanager
@@ -248,20 +245,16 @@ def _link(directory: int, source: str, name: str) -> None:
 @contextmanager
 def _written(directory: int, data: bytes) -> Iterator[str]:
     """A path to a synced file that holds `data`, valid inside the block."""
-    try:
-        # A file without a name leaves nothing behind after a crash.
-        file = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=directory)
-        source = f"/proc/self/fd/{file}"
-    except OSError as error:
-        if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
-            raise
+    if unnamed := disk.create_unnamed(directory):
+        file, source = unnamed
+    else:
         source = _temporary_name()
         file = os.open(source, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory)
     try:
         remaining = memoryview(data)
         while remaining:
             remaining = remaining[os.write(file, remaining) :]
-        os.fsync(file)
+        disk.sync(file)
         yield source
     finally:
         os.close(file)

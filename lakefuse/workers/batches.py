@@ -6,7 +6,6 @@ import os
 import select
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -31,6 +30,7 @@ from lakefuse.pipelines.messages import (
     Uploaded,
 )
 from lakefuse.pipelines.records import Failure
+from lakefuse.platform import linux
 from lakefuse.provenance.recording import supervisor
 from lakefuse.session import Place, call
 
@@ -38,7 +38,7 @@ STOPPED = Failure("it was stopped")
 
 T = TypeVar("T")
 
-_LAUNCHER = Path(__file__).with_name("launcher.py")
+_LAUNCHER = linux.script("lakefuse.workers.launcher")
 _LOOK_SECONDS = 0.2
 _FIRST_POST_SECONDS = 1.0
 _POST_SECONDS = 5.0
@@ -155,7 +155,7 @@ def _launched(
     with (
         open(directory / "log", "a+b") as log,
         subprocess.Popen(
-            [sys.executable, "-I", "-S", _LAUNCHER, directory], bufsize=0, stdin=subprocess.PIPE,
+            [*_LAUNCHER, directory], bufsize=0, stdin=subprocess.PIPE,
             stdout=subprocess.PIPE, stderr=log, cwd=places["PWD"], start_new_session=True,
             env=environment,
         ) as process,

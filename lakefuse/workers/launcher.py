@@ -2,44 +2,19 @@
 
 It writes the exit status to its standard output, and lives until its standard input closes, so that
 the mount can be asked what the run read. Any input ends the command, as does the worker's death.
-It runs as a script, once for each run, so it imports little, and only the standard library.
+It runs as a script, once for each run, so it imports little.
 """
 
-import ctypes
 import marshal
 import os
 import select
 import stat
 import sys
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
+from lakefuse.platform import linux
+
 _SIGKILL, _SIGPIPE, _SIGXFSZ = 9, 13, 25
 _LOG_KEPT = 1 << 20
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _mount(source: bytes | None, target: bytes, flags: int, kind: bytes | None = None) -> None:
-    if _libc.mount(source, target, kind, ctypes.c_ulong(flags), None):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), source or target)
-
-
-def _enter_namespace(inputs: bytes) -> None:
-    if _libc.unshare(_NEW_MOUNTS):
-        user, group = os.geteuid(), os.getegid()
-        if _libc.unshare(_NEW_USERS | _NEW_MOUNTS):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        for name, text in (
-            ("setgroups", "deny"),
-            ("uid_map", f"{user} {user} 1"),
-            ("gid_map", f"{group} {group} 1"),
-        ):
-            with open(f"/proc/self/{name}", "w") as setting:
-                setting.write(text)
-    _mount(None, b"/", _RECURSIVE | _SLAVE)
-    _mount(b"inputs", inputs, 0, b"tmpfs")
 
 
 def _bind(source: bytes, target: bytes) -> None:
@@ -48,10 +23,8 @@ def _bind(source: bytes, target: bytes) -> None:
         os.mkdir(target)
     else:
         os.close(os.open(target, os.O_CREAT | os.O_RDONLY))
-    _mount(source, target, _BIND)
-    # In a user namespace, a remount may drop none of these flags.
-    kept = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
-    _mount(None, target, _REMOUNT | _BIND | _READ_ONLY | kept)
+    linux.bind(source, target)
+    linux.make_read_only(target)
 
 
 def _copy(source: bytes, target: bytes) -> None:
@@ -65,7 +38,8 @@ def _copy(source: bytes, target: bytes) -> None:
 
 def _lay_out(inputs: bytes, matches: list[tuple[bytes, bytes]], bind: bool) -> None:
     if bind:
-        _enter_namespace(inputs)
+        linux.enter_mount_namespace()
+        linux.mount_tmpfs(inputs)
     for source, name in matches:
         target = os.path.join(inputs, name)
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -74,7 +48,7 @@ def _lay_out(inputs: bytes, matches: list[tuple[bytes, bytes]], bind: bool) -> N
         else:
             (_bind if bind else _copy)(source, target)
     if bind:
-        _mount(None, inputs, _REMOUNT | _BIND | _READ_ONLY)
+        linux.make_read_only(inputs)
         return
     for parent, _, names in os.walk(inputs):
         for path in (parent, *(os.path.join(parent, name) for name in names)):
@@ -96,7 +70,7 @@ def _relay(printed: int) -> None:
 
 def _await(child: int, printed: int) -> int | None:
     """The command's status as a shell gives it, or None if it is to be stopped."""
-    exit_of_child = os.pidfd_open(child)
+    exit_of_child = linux.open_process(child)
     while True:
         ready = select.select([0, exit_of_child, printed], [], [], 1)[0]
         _relay(printed)
@@ -111,28 +85,25 @@ def _await(child: int, printed: int) -> int | None:
 def _end_descendants(group: int) -> None:
     """As each process dies its children become this one's, even those that left the group."""
     while True:
+        victims = linux.own_children()
         try:
-            with open(f"/proc/self/task/{os.getpid()}/children") as children:
-                victims = [int(pid) for pid in children.read().split()]
-        except FileNotFoundError:
-            victims = [-group]
-        try:
-            for victim in victims:
+            for victim in [-group] if victims is None else victims:
                 os.kill(victim, _SIGKILL)
             os.wait()
         except (ChildProcessError, ProcessLookupError, PermissionError):
             return
 
 
-def _main(directory: bytes) -> None:
+def main() -> None:
+    directory = os.fsencode(sys.argv[1])
     with open(directory + b"/plan", "rb") as plan:
         name, command, matches, bind, covers = marshal.load(plan)
-    _libc.prctl(_PR_SET_NAME, name, 0, 0, 0)
-    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    linux.name_process(name)
+    linux.adopt_orphans()
     try:
         _lay_out(directory + b"/in", matches, bind)
         for source, target in covers if bind else ():
-            _mount(source, target, _BIND)
+            linux.bind(source, target)
         printed, printing = os.pipe()
         os.set_blocking(printed, False)
         streams = [
@@ -155,7 +126,3 @@ def _main(directory: bytes) -> None:
     os.write(1, answer.encode(errors="backslashreplace")[:4000])
     while os.read(0, 1):
         pass
-
-
-if __name__ == "__main__":
-    _main(os.fsencode(sys.argv[1]))

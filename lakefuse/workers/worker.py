@@ -23,6 +23,7 @@ from lakefuse.pipelines.messages import (
     Uploaded,
 )
 from lakefuse.pipelines.records import Failure, describe
+from lakefuse.platform.processes import usable_processors
 from lakefuse.session import Place
 from lakefuse.workers.batches import STOPPED, Batch, Signal, ask, run_batch
 
@@ -59,7 +60,7 @@ class LocalRunner:
     def __init__(self, mount: Place, processes: int | None = None) -> None:
         site_of(mount)  # It refuses whoever may not run jobs.
         self._mount = mount
-        self._slots = processes or len(os.sched_getaffinity(0))
+        self._slots = processes or usable_processors()
         self._pool = ThreadPoolExecutor(self._slots, "run")
 
     def slots(self) -> int:

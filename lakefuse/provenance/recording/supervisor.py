@@ -3,20 +3,19 @@
 It tells no daemon anything. Every mount recognises it by its process name, and it adopts orphans, so
 that they stay its descendants. It outlives the command for as long as any of them runs.
 
-This file is also run as a script, so it imports only the standard library.
+This file is also run as a script, so it imports little.
 """
 
 import contextlib
-import ctypes
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from lakefuse.platform import linux
+
 NAME = b"lakefuse-job"
-_PR_SET_NAME = 15
-_PR_SET_CHILD_SUBREAPER = 36
 _FORWARDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _SENT_BY_A_PROCESS = 0
@@ -24,13 +23,12 @@ _SENT_BY_A_PROCESS = 0
 
 def command(argv: Sequence[str]) -> list[str]:
     """The command line that runs `argv` as one job, and ends as it ends."""
-    return [sys.executable, "-I", "-S", __file__, *argv]
+    return [*linux.script(__name__), *argv]
 
 
 def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
-    libc = ctypes.CDLL(None)
-    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    libc.prctl(_PR_SET_NAME, NAME, 0, 0, 0)
+    linux.adopt_orphans()
+    linux.name_process(NAME)
     child = os.fork()
     if child == 0:
         become(argv, mask)
@@ -49,7 +47,7 @@ def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
 
 
 def become(argv: Sequence[str], mask: set[int]) -> NoReturn:
-    ctypes.CDLL(None).prctl(_PR_SET_NAME, b"lakefuse", 0, 0, 0)
+    linux.name_process(b"lakefuse")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -92,5 +90,5 @@ def end_like(status: int) -> NoReturn:
     os._exit(status if status >= 0 else 128 - status)
 
 
-if __name__ == "__main__":
+def main() -> None:
     end_like(run(sys.argv[1:]))
