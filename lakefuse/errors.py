@@ -2,6 +2,8 @@
 
 import errno as codes
 import os
+from collections.abc import Iterator
+from typing import Any
 
 
 class LakeError(Exception):
@@ -169,3 +171,25 @@ def as_lake_error(error: Exception) -> LakeError:
 
     logging.getLogger("lakefuse").error("unexpected failure", exc_info=error)
     return LakeError(f"unexpected failure: {error!r}", hint="the daemon's log has the details")
+
+
+def error_to_json(error: LakeError) -> dict[str, Any]:
+    """For another process, which `error_from_json` gives the same error."""
+    fields = {"error": error.code, "errno": error.errno, "message": error.message, "hint": error.hint}
+    return {**fields, "classes": [kind.__name__ for kind in type(error).__mro__], "details": error.details}
+
+
+def error_from_json(fields: dict[str, Any]) -> LakeError:
+    """As the nearest class that this process knows."""
+    known = {kind.__name__: kind for kind in _kinds(LakeError)}
+    kind = next((known[name] for name in fields["classes"] if name in known), LakeError)
+    error = kind.__new__(kind)
+    LakeError.__init__(error, fields["message"], hint=fields["hint"], **fields["details"])
+    error.code, error.errno = fields["error"], fields["errno"]
+    return error
+
+
+def _kinds(kind: type[LakeError]) -> Iterator[type[LakeError]]:
+    yield kind
+    for below in kind.__subclasses__():
+        yield from _kinds(below)

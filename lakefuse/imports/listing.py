@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, InvalidValue, NotFound
+from lakefuse.history.events import Access
 from lakefuse.imports.sources import SourceLocation
 from lakefuse.policy.access import mode_admits
 from lakefuse.storage import Listed
@@ -91,7 +92,9 @@ def _list_directory(
     builder: "_Builder", place: SourceLocation, storage: LocalStorage, reader: Caller | None
 ) -> None:
     def readable(status: os.stat_result, wanted: int) -> bool:
-        return reader is None or mode_admits(status, reader.uid, reader.groups, wanted)
+        return reader is None or mode_admits(
+            Access(status.st_mode, status.st_uid, status.st_gid), reader, wanted
+        )
 
     inside = Path(place.prefix)
     for directory in (*reversed(inside.parents), inside):

@@ -6,10 +6,9 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 from lakefuse.caller import Caller
@@ -25,6 +24,7 @@ from lakefuse.lake.lake import Lake
 from lakefuse.lake.requests import NewCommitRequest
 from lakefuse.names import path_to_json, show_path
 from lakefuse.objects.model import Entry
+from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.progress import Progress
@@ -112,14 +112,15 @@ def pass_checks(
     """Run the checks that guard this kind of action, and return the names of those that passed."""
     old = new.parents[0]
 
-    def shown(root: Entry) -> AbstractContextManager[Path]:
+    def objects() -> Objects:
         writer.flush()
-        return lake.expose(repo, root, lake.access_to(repo, branch, old))
+        return repo.objects
 
     proposal = Proposal(
         on, repo.name, branch, caller, new.message, new.metadata,
         changes=lambda: ((change.path, change.kind) for change in diff(writer, old.root, new.root)),
-        before=lambda: shown(old.root), after=lambda: shown(new.root),
+        before=old.root, after=new.root, objects=objects,
+        expose=lambda root: lake.expose(repo, root, lake.access_to(repo, branch, old)),
     )  # fmt: skip
     return run_checks(settings_of(repo), proposal, lake.options.allow_hooks)
 

@@ -3,29 +3,42 @@
 import os
 import stat
 from collections import Counter
+from collections.abc import Callable, Iterable
 from itertools import islice
-from pathlib import Path
 
 from lakefuse import tables
+from lakefuse.errors import LakeError
 from lakefuse.history.diff import diff, walk
-from lakefuse.lineage.remarks import Remark, RemarkKind, counted
-from lakefuse.lineage.table_reader import StoredTable, TableReader, Unreadable
+from lakefuse.lineage.remarks import Remark, RemarkKind
+from lakefuse.lineage.table_changes import describe_table
 from lakefuse.names import show_path
+from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.store import Objects
+from lakefuse.tables.child_process import TableProcess
+from lakefuse.tables.results import counted
+from lakefuse.tables.stored import stored_table
 from lakefuse.units import format_size
 
+# A description is asked for in passing, so the work for one version is bounded.
 MAX_FILES = 20_000
-"""A description is asked for in passing, so the work for one version is bounded."""
+MAX_TABLE_BYTES = 512 << 20
+"""Of the files that are read, in both versions together."""
 
 
-def describe_content(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
+class _TooLarge(LakeError):
+    pass
+
+
+def describe_content(
+    objects: Objects, process: TableProcess, path: bytes, old: Entry | None, new: Entry
+) -> list[Remark]:
     """`old` is None for a dataset that is new."""
     if old is not None and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(reader, path, None, new)]
+        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(objects, process, path, None, new)]
     remarks = []
     if old is None or old.fingerprint != new.fingerprint:
-        remarks = _as_table(reader, path, old, new) or [_as_files(reader.objects, old, new)]
+        remarks = _as_table(objects, process, path, old, new) or [_as_files(objects, old, new)]
     if old is not None and old.mode != new.mode:
         remarks.append(Remark(f"mode {stat.S_IMODE(old.mode):o} changed to {stat.S_IMODE(new.mode):o}"))
     if old is not None and old.xattrs != new.xattrs:
@@ -62,25 +75,39 @@ def _as_files(objects: Objects, old: Entry | None, new: Entry) -> Remark:
     return Remark(", ".join(words), kind)
 
 
-def _as_table(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
-    after = _stored_table(reader.objects, path, new)
-    before = _stored_table(reader.objects, path, old) if after and old else None
+def _as_table(
+    objects: Objects, process: TableProcess, path: bytes, old: Entry | None, new: Entry
+) -> list[Remark]:
+    sizes: dict[bytes, int] = {}
+
+    def read(content: Content) -> FileReader:
+        sizes[content.id] = content.size
+        if sum(sizes.values()) > MAX_TABLE_BYTES:
+            raise _TooLarge("too large to read in passing, so use `lakefuse compare`")
+        return FileReader(objects, content)
+
+    after = _table(objects, path, new, read)
+    before = _table(objects, path, old, read) if after and old else None
     if after is None or (old and before is None):
         return []
     try:
-        return reader.describe(before, after)
-    except Unreadable as cause:
-        return [_as_files(reader.objects, old, new), Remark(str(cause))]
+        return process.run(describe_table, before, after)
+    except tables.TableError as error:
+        return [_as_files(objects, old, new), Remark(f"not read as a table: {error.message}")]
+    except _TooLarge as error:
+        return [_as_files(objects, old, new), Remark(error.message)]
 
 
-def _stored_table(objects: Objects, path: bytes, entry: Entry) -> StoredTable | None:
-    files = []
-    for count, (below, found) in enumerate(walk(objects, entry)):
-        if count > MAX_FILES:
+def _table(
+    objects: Objects, path: bytes, entry: Entry, read: Callable[[Content], Iterable[bytes]]
+) -> tables.Table | None:
+    entries: list[tuple[bytes, Entry]] = []
+    for below, found in walk(objects, entry):
+        is_foreign = (
+            below and isinstance(found.data, Content) and not tables.belongs_in_table(os.fsdecode(below))
+        )
+        if is_foreign or len(entries) > MAX_FILES:
             return None
-        if isinstance(found.data, Content):
-            if below and not tables.belongs_in_table(os.fsdecode(below)):
-                return None
-            files.append((os.fsdecode(below), found.data))
-    stored = StoredTable(show_path(path), files)
-    return stored if tables.is_table(stored.opened(lambda _: Path())) else None
+        entries.append((below, found))
+    table = stored_table(show_path(path), entries, read)
+    return table if tables.is_table(table) else None

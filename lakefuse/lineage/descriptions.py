@@ -14,9 +14,9 @@ from lakefuse.history.store import Store
 from lakefuse.lineage.changes import describe_content
 from lakefuse.lineage.origins import DatasetOrigins
 from lakefuse.lineage.remarks import Remark, listed
-from lakefuse.lineage.table_reader import TableReader
 from lakefuse.lineage.tracing import Member
 from lakefuse.objects.model import same
+from lakefuse.tables.child_process import TableProcess
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ class Descriptions:
         self._path = path
         self._cache = cache
         self._tick = tick
-        self._tables = TableReader(repo.objects, tick)
+        self._process = TableProcess(tick)
 
     def close(self) -> None:
-        self._tables.close()
+        self._process.close()
 
     def cached(self, member: Member) -> list[Remark] | None:
         try:
@@ -83,7 +83,7 @@ class Descriptions:
         if member.twin and new is not None and len(member.parents) < 2:
             remarks.append(Remark(f"same as {member.twin}"))
         if new is not None:
-            remarks += describe_content(self._tables, self._path, old, new)
+            remarks += describe_content(self._repo.objects, self._process, self._path, old, new)
         elif old is not None:
             remarks.append(origins.departure(old) or Remark("deleted"))
 

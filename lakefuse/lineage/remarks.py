@@ -33,11 +33,6 @@ class Remark(msgspec.Struct, frozen=True):
         return self.text if all(map(may_read, self.mentions)) else self.discreet
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "directories" if noun == "directory" else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
 def listed(names: Sequence[str]) -> str:
     shown = list(names) if len(names) <= SHOWN + 1 else [*names[:SHOWN], f"{len(names) - SHOWN:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -4,12 +4,13 @@ Rules grant. Where several cover a path, one that names the caller is enough; wh
 path is left to its mode.
 """
 
-import os
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from lakefuse.caller import Caller
 from lakefuse.globs import Glob, Remainder
+from lakefuse.history.events import Access
+from lakefuse.objects.model import Entry
 
 Principals = frozenset[str]
 _EVERYTHING: Remainder = ()
@@ -130,7 +131,7 @@ class AccessRules:
         )
 
 
-def mode_admits(status: os.stat_result, uid: int, groups: Container[int], wanted: int) -> bool:
-    """The kernel's test of `os.R_OK` and `os.X_OK`, for a daemon that reads on another user's behalf."""
-    shift = 6 if status.st_uid == uid else 3 if status.st_gid in groups else 0
-    return uid == 0 or (status.st_mode >> shift) & wanted == wanted
+def mode_admits(owned: Access | Entry, caller: Caller, wanted: int) -> bool:
+    """The kernel's test of `os.R_OK`, `os.W_OK` and `os.X_OK`, for work on another user's behalf."""
+    shift = 6 if owned.uid == caller.uid else 3 if owned.gid in caller.groups else 0
+    return caller.uid == 0 or (owned.mode >> shift) & wanted == wanted

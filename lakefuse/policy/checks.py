@@ -1,11 +1,10 @@
 """Run a repo's checks on a commit or merge that has not landed yet.
 
-The two trees are served by the daemon that runs this code, so only child processes may touch them:
-a thread that waited on its own mount could hold what the mount needs in order to answer.
+The directories that a command sees may be served by the daemon that runs this code, so only child processes
+may touch them: a thread that waited on its own mount could hold what the mount needs in order to answer.
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ from pathlib import Path
 import msgspec
 
 from lakefuse.caller import Caller
-from lakefuse.errors import CheckRefused
-from lakefuse.globs import Glob
+from lakefuse.errors import CheckRefused, LakeError
 from lakefuse.names import path_to_json
-from lakefuse.policy import table_checks
-from lakefuse.policy.hooks import CheckCannotRun, HookOutcome, post, run_command, run_process
+from lakefuse.objects.model import Entry
+from lakefuse.objects.store import Objects
+from lakefuse.policy.hooks import CheckCannotRun, HookOutcome, post, run_command
 from lakefuse.policy.settings import Check, Settings
 
 ChangedPath = tuple[bytes, str]
@@ -37,24 +36,28 @@ class Proposal:
     metadata: dict[str, str]
     changes: Callable[[], Iterable[ChangedPath]]
     """Each path with "added", "modified" or "removed"."""
-    before: Callable[[], AbstractContextManager[Path]]
-    """The branch's head, as a read-only directory."""
-    after: Callable[[], AbstractContextManager[Path]]
-    """The proposed tree, likewise."""
+    before: Entry
+    """The root of the branch's head."""
+    after: Entry
+    """The proposed root."""
+    objects: Callable[[], Objects]
+    """Makes both trees readable."""
+    expose: Callable[[Entry], AbstractContextManager[Path]]
+    """Shows a root as a read-only directory, for a command."""
 
 
 def run_checks(settings: Settings, proposal: Proposal, allow_hooks: bool) -> tuple[str, ...]:
     """The names of the checks that applied and passed. The first that does not raises `CheckRefused`."""
     passed = []
     with ExitStack() as views:
-        review = _Review(settings, proposal, allow_hooks, views)
+        runner = _CheckRunner(settings, proposal, allow_hooks, views)
         for check in settings.checks:
-            if check.guards(proposal.action, proposal.branch) and review.run(check):
+            if check.guards(proposal.action, proposal.branch) and runner.run(check):
                 passed.append(check.name)
     return tuple(passed)
 
 
-class _Review:
+class _CheckRunner:
     """One pass over one proposal. Whatever costs something is made once, and only if a check needs it."""
 
     def __init__(self, settings: Settings, proposal: Proposal, allow_hooks: bool, views: ExitStack) -> None:
@@ -71,11 +74,11 @@ class _Review:
 
     @cached_property
     def _before(self) -> Path:
-        return self._views.enter_context(self._proposal.before())
+        return self._views.enter_context(self._proposal.expose(self._proposal.before))
 
     @cached_property
     def _after(self) -> Path:
-        return self._views.enter_context(self._proposal.after())
+        return self._views.enter_context(self._proposal.expose(self._proposal.after))
 
     def run(self, check: Check) -> bool:
         """False if the check is about paths that did not change."""
@@ -108,65 +111,32 @@ class _Review:
             flags = " ".join(f"--meta {key}=VALUE" for key in missing)
             raise self._refusal(check, f"its metadata lacks {', '.join(missing)}", f"add {flags}")
 
-    def _targets(self, check: Check) -> list[table_checks.CheckedTable]:
-        from lakefuse.tables import is_piece_name
-
-        targets: dict[bytes, table_checks.CheckedTable] = {}
-        changes = self._changes_for(check)
-        # Spark gives its files new names on every run, so a new one answers for one that went beside it.
-        gone = {
-            os.path.dirname(path): path
-            for path, change in changes
-            if check.schema and change == "removed" and is_piece_name(os.fsdecode(path))
-        }
-        for path, change in changes:
-            table = _table_of(path, check.paths)
-            if table is None or (table == path and change == "removed"):
-                continue
-            if table not in targets:
-                is_new_piece = table == path and change == "added" and is_piece_name(os.fsdecode(path))
-                earlier = gone.get(os.path.dirname(path), table) if is_new_piece else table
-                targets[table] = table_checks.CheckedTable(table, earlier, [])
-            if table != path:
-                targets[table].changed_inside.append(path)
-        return list(targets.values())
-
-    def _may_read(self, target: table_checks.CheckedTable) -> bool:
-        may_read = self._access.may_read_below if target.changed_inside else self._access.may_read
-        return self._is_owner or all(may_read(self._caller, path) for path in (target.path, target.earlier))
-
     def _check_tables(self, check: Check) -> None:
-        targets = self._targets(check)
+        from lakefuse.policy import table_checks
+
+        proposal = self._proposal
+        targets = table_checks.targets(check, self._changes_for(check))
+        for target in targets if not self._is_owner else ():
+            may_read = self._access.may_read_below if target.changed_inside else self._access.may_read
+            if not all(may_read(self._caller, path) for path in (target.path, target.earlier)):
+                raise _hidden_from_caller()
         if not targets:
             return
-        if not all(map(self._may_read, targets)):
-            raise _hidden_from_caller()
-        request = table_checks.Request(
-            before=os.fsencode(self._before) if check.schema else None,
-            after=os.fsencode(self._after),
-            targets=targets,
-            unique=check.unique,
-            not_null=check.not_null,
-            reader=None
-            if self._is_owner
-            else table_checks.CheckUser(self._caller.uid, self._caller.gid, sorted(self._caller.groups)),
-        )
-        # The child starts as the daemon because the caller may be unable to read this installation.
-        outcome = run_process(
-            [sys.executable, "-P", "-m", table_checks.__name__],
-            {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ},
-            msgspec.msgpack.encode(request),
-            check.timeout,
-        )
-        if outcome.status == table_checks.REFUSED:
-            raise self._refusal(check, outcome.output, "correct the data, then try again")
-        if outcome.status:
-            raise CheckCannotRun(outcome.output.rpartition("\n")[2] or _ending(outcome))
+        user = None if self._is_owner else self._caller
+        try:
+            found = table_checks.problems(
+                check, targets, proposal.objects(), proposal.before, proposal.after, user
+            )
+        except LakeError as error:
+            raise CheckCannotRun(error.message.replace("\n", " "), hint=error.hint) from error
+        if found:
+            raise self._refusal(check, found, "correct the data, then try again")
 
     def _check_command(self, check: Check, command: str) -> None:
         if not self._may_read_changes(check):
             raise _hidden_from_caller()
         proposal = self._proposal
+        proposal.objects()
         variables = {
             "LAKEFUSE_ACTION": proposal.action,
             "LAKEFUSE_REPO": proposal.repo,
@@ -212,23 +182,6 @@ class _Review:
     def _refusal(self, check: Check, cause: str, hint: str = "") -> CheckRefused:
         message = f"the check {check.name!r} refused this {self._proposal.action}: {cause}"
         return CheckRefused(message, hint=hint, check=check.name)
-
-
-def _table_of(path: bytes, globs: tuple[Glob, ...] | None) -> bytes | None:
-    """What a glob matches is the table: the changed file itself, or else a directory around it."""
-    has_table_name = table_checks.holds_rows(os.fsdecode(path))
-    if globs is None:
-        return path if has_table_name else None
-    matching = [glob for glob in globs if glob.matches(path)]
-    if matching:
-        # `raw/**` sweeps up notes and markers too, whereas `*.txt` asks for exactly these files.
-        return path if has_table_name or not all(glob.text.endswith("*") for glob in matching) else None
-    directory = path
-    while directory:
-        directory = directory.rpartition(b"/")[0]
-        if any(glob.matches(directory) for glob in globs):
-            return directory
-    return None
 
 
 def _hidden_from_caller() -> CheckCannotRun:

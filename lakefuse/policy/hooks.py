@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,7 +33,10 @@ class HookOutcome:
 def run_command(
     command: str, directory: Path, caller: Caller, variables: Mapping[str, str], stdin: bytes, timeout: float
 ) -> HookOutcome:
-    """Run by `sh` in `directory`, as the caller, without the daemon's environment and the keys in it."""
+    """Run by `sh` in `directory`, as the caller, without the daemon's environment and the keys in it.
+
+    Gives the exit status and the end of the output. The child's whole process group ends with it.
+    """
     if os.geteuid() not in (0, caller.uid):
         raise CheckCannotRun(
             f"this mount cannot start a command as {caller.login}",
@@ -49,17 +52,7 @@ def run_command(
     }
     # Until it calls exec, a child holds up the daemon, which must be free to answer this `cd`.
     arguments = ["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$2"', "sh", str(directory), command]
-    return run_process(arguments, environment, stdin, timeout, None if caller.uid == os.geteuid() else caller)
-
-
-def run_process(
-    arguments: Sequence[str],
-    environment: Mapping[str, str],
-    stdin: bytes,
-    timeout: float,
-    user: Caller | None = None,
-) -> HookOutcome:
-    """The exit status and the end of the output. The child's whole process group ends with it."""
+    user = None if caller.uid == os.geteuid() else caller
     try:
         with open(os.memfd_create("lakefuse-check"), "w+b") as source:
             source.write(stdin)
@@ -89,7 +82,7 @@ def run_process(
         if process.poll() is None:
             # It may be waiting, beyond the reach of signals, for a lock that this action's caller holds.
             threading.Thread(target=process.wait, name="check-reaper", daemon=True).start()
-    return HookOutcome(process.returncode, _printable(output))
+    return HookOutcome(process.returncode, printable(output))
 
 
 def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> bytes:
@@ -107,7 +100,7 @@ def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> 
                 poller.unregister(pipe)
         if exited:
             return output
-    raise _timed_out(timeout)
+    raise timed_out(timeout)
 
 
 def post(url: str, payload: bytes, timeout: float) -> HookOutcome:
@@ -125,7 +118,7 @@ def post(url: str, payload: bytes, timeout: float) -> HookOutcome:
     try:
         return answer.result(timeout)
     except TimeoutError:
-        raise _timed_out(timeout) from None
+        raise timed_out(timeout) from None
     except Exception as error:
         # The path and the query are left out, since they often hold a token.
         cause = getattr(error, "reason", error)
@@ -140,14 +133,14 @@ def _post(url: str, payload: bytes, timeout: float) -> HookOutcome:
         opener.add_handler(handler)
     headers = {"Content-Type": "application/json", "User-Agent": "lakefuse"}
     with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
-        return HookOutcome(response.status, _printable(response.read(_OUTPUT_BYTES)))
+        return HookOutcome(response.status, printable(response.read(_OUTPUT_BYTES)))
 
 
-def _timed_out(timeout: float) -> CheckCannotRun:
+def timed_out(timeout: float) -> CheckCannotRun:
     return CheckCannotRun(f"it timed out after {timeout:g}s", hint="an admin can raise the check's timeout")
 
 
-def _printable(output: bytes) -> str:
+def printable(output: bytes) -> str:
     """The text reaches terminals, which would obey its escape sequences."""
     text = output.decode("utf-8", "replace").replace("\r\n", "\n").strip()
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)

@@ -1,4 +1,4 @@
-"""Reading and comparing tables in local files. Knows nothing of the lake, and imports DuckDB on first use."""
+"""Reading and comparing tables, in local files or in stored trees. DuckDB is imported on first use."""
 
 from lakefuse.tables.comparison import compare
 from lakefuse.tables.errors import MalformedTable, NotATable, TableError, UnknownColumn
@@ -17,6 +17,7 @@ from lakefuse.tables.results import (
 from lakefuse.tables.rows import duplicate_keys, null_cells, preview
 from lakefuse.tables.schema import incompatibilities, shape
 from lakefuse.tables.source import (
+    Blocks,
     Table,
     TablePart,
     TableSource,
@@ -28,6 +29,7 @@ from lakefuse.tables.source import (
 from lakefuse.tables.tracing import Edit, TableHistory, trace
 
 __all__ = [
+    "Blocks",
     "CellChange",
     "Column",
     "ColumnChange",

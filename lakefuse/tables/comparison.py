@@ -137,6 +137,7 @@ class _Differences:
             tuple(rows),
             tuple(self._cells(paging(limit, offset))) if values and limit != 0 else (),
             tuple(dict.fromkeys(self._notes())),
+            tuple(dict.fromkeys(self._old.unread_sheets + self._new.unread_sheets)),
         )
 
     def _columns(self) -> Iterator[ColumnChange]:

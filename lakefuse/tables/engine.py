@@ -3,7 +3,7 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,6 +50,12 @@ class Engine:
 
     def new_file(self) -> Path:
         return self._scratch / self.new_name()
+
+    def copy(self, blocks: Iterable[bytes]) -> Path:
+        path = self.new_file()
+        with path.open("wb") as file:
+            file.writelines(blocks)
+        return path
 
     def file(self, path: Path) -> str:
         """SQL that names this file alone, though its name be a glob pattern or not UTF-8."""

@@ -7,7 +7,7 @@ from lakefuse.tables.engine import Engine, Rejected, literal
 from lakefuse.tables.errors import MalformedTable, NotATable, UnknownColumn, printable
 from lakefuse.tables.formats import scan_part
 from lakefuse.tables.formats.scan import UNNAMED, ColumnKind, Field, Scan
-from lakefuse.tables.results import counted
+from lakefuse.tables.results import UnreadSheets, counted
 from lakefuse.tables.source import Table, TablePart
 
 _MAX_NOTES = 10
@@ -48,6 +48,7 @@ class Loaded:
     rows: int
     crlf: bool
     notes: tuple[str, ...]
+    unread_sheets: tuple[UnreadSheets, ...]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -124,6 +125,7 @@ class Loader:
             rows,
             any(scan.crlf for _, scan in self._scans),
             shortened(self._notes),
+            tuple(each for _, scan in self._scans for each in scan.unread_sheets),
         )
 
     def _insert(self, name: str, columns: Sequence[Stored], index: int) -> int:

@@ -17,10 +17,22 @@ class Column(Struct, frozen=True):
     inferred: bool = False  # The format has no types, so this is the narrowest that fits every value.
 
 
+class UnreadSheets(Struct, frozen=True):
+    """Of a workbook that has more sheets than the one that was read."""
+
+    file: str
+    read: str
+    unread: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"only the sheet {self.read!r} was read, not {', '.join(map(repr, self.unread))}"
+
+
 class Shape(Struct, frozen=True):
     columns: tuple[Column, ...]
     rows: int
     notes: tuple[str, ...] = ()
+    unread_sheets: tuple[UnreadSheets, ...] = ()
 
 
 class RowPage(Struct, frozen=True):
@@ -81,10 +93,12 @@ class Comparison(Struct, frozen=True):
     rows: tuple[RowChange, ...] = ()
     cells: tuple[CellChange, ...] = ()
     notes: tuple[str, ...] = ()
+    unread_sheets: tuple[UnreadSheets, ...] = ()
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = "directories" if noun == "directory" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def spelled(value: Value) -> str:

@@ -37,7 +37,7 @@ def shape(source: TableSource) -> Shape:
             )
             return Column(column.name, next(fitting, "text"), inferred=True)
 
-        return Shape(tuple(map(describe, table.columns)), table.rows, table.notes)
+        return Shape(tuple(map(describe, table.columns)), table.rows, table.notes, table.unread_sheets)
 
 
 def incompatibilities(old: Shape, new: Shape) -> list[ColumnChange]:

@@ -45,7 +45,7 @@ def is_piece_name(path: str) -> bool:
     if name.startswith("part-"):
         return is_table_name(name) or _suffix(name) in ("", ".json")
     is_partitioned = bool(directories) and "=" in directories[-1]
-    return is_partitioned and not _is_bookkeeping(name) and (is_table_name(name) or not _suffix(name))
+    return is_partitioned and not is_bookkeeping(name) and (is_table_name(name) or not _suffix(name))
 
 
 def _is_set_aside(name: str) -> bool:
@@ -53,17 +53,24 @@ def _is_set_aside(name: str) -> bool:
     return name.startswith("_") and is_table_name(name)
 
 
-def _is_bookkeeping(name: str) -> bool:
+def is_bookkeeping(name: str) -> bool:
     """Hadoop's convention, which covers _SUCCESS, _temporary and checksum files."""
     return name.startswith((".", "_")) and "=" not in name
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """The bytes of a file that has no local path. They are asked for only if the file has to be read."""
+
+    read: Callable[[], Iterable[bytes]]
+
+
+@dataclass(frozen=True)
 class TablePart:
-    """One file. A callable `path` is called only if the file has to be read."""
+    """One file."""
 
     name: str
-    path: Path | Callable[[], Path]
+    content: Path | Blocks
     content_id: str | None = None
 
     @property
@@ -90,8 +97,8 @@ class Table:
     partial: bool = False  # The directory has files that this user may not see.
 
     @classmethod
-    def file(cls, name: str, path: Path | Callable[[], Path], content_id: str | None = None) -> "Table":
-        return cls(name, (TablePart(name.rpartition("/")[2], path, content_id),))
+    def file(cls, name: str, content: Path | Blocks, content_id: str | None = None) -> "Table":
+        return cls(name, (TablePart(name.rpartition("/")[2], content, content_id),))
 
     @classmethod
     def of(cls, name: str, parts: Iterable[TablePart]) -> "Table":
@@ -102,7 +109,7 @@ class Table:
                 raise _logged_table(name, _LOGS[names[0]])
             if names[0] == "metadata" and names[-1].endswith(".metadata.json"):
                 raise _logged_table(name, "an Iceberg")
-            if not any(map(_is_bookkeeping, names)):
+            if not any(map(is_bookkeeping, names)):
                 kept.append(part)
             elif _is_set_aside(names[-1]):
                 set_aside.append(part.name)
@@ -209,7 +216,7 @@ def _walk(directory: Path, follow_links: bool, above: tuple[tuple[int, int], ...
         entries = [
             entry
             for entry in listing
-            if not _is_bookkeeping(entry.name) or (_is_set_aside(entry.name) and entry.is_file())
+            if not is_bookkeeping(entry.name) or (_is_set_aside(entry.name) and entry.is_file())
         ]
     for entry in entries:
         if entry.is_symlink() and not follow_links:

@@ -1,4 +1,4 @@
-"""Checks on plain directories. test_mounted_checks.py has them behind real commits and merges."""
+"""Checks on stored trees, with no mount. test_mounted_checks.py has them behind real commits and merges."""
 
 import json
 import os
@@ -14,17 +14,18 @@ from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.policy.settings import parse_settings
+from tests.support.stored_trees import open_writer, stored_entry
 
 STRANGER = Caller(61001, 62001)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
 @pytest.fixture
-def propose():
-    with tempfile.TemporaryDirectory() as name:
+def propose(tmp_path_factory):
+    with tempfile.TemporaryDirectory() as name, open_writer(tmp_path_factory.mktemp("lake")) as writer:
         os.chmod(name, 0o755)
 
-        def make(after, before=None, /, **fields):
+        def make(after, before=None, /, alter=lambda tree: None, **fields):
             before, root = before or {}, Path(tempfile.mkdtemp(dir=name))
             root.chmod(0o755)
             for side, files in (("before", before), ("after", after)):
@@ -41,8 +42,13 @@ def propose():
                 for path in sorted({*before, *after})
                 if before.get(path) != after.get(path)
             ]
-            views = [lambda side=side: nullcontext(root / side) for side in ("before", "after")]
-            proposal = Proposal("merge", "hr", "main", Caller.current(), "Load", {}, lambda: changes, *views)
+            alter(root / "after")
+            roots = [stored_entry(writer, root / side) for side in ("before", "after")]
+            writer.flush()
+            proposal = Proposal(
+                "merge", "hr", "main", Caller.current(), "Load", {}, lambda: changes, *roots,
+                lambda: writer.objects, lambda entry: nullcontext(root / entry.name.decode()),
+            )  # fmt: skip
             return replace(proposal, **fields)
 
         yield make
@@ -59,7 +65,7 @@ def refusal(text, proposal, allow_hooks=True):
 
 
 def test_a_check_for_another_action_or_branch_costs_nothing(propose):
-    proposal = propose({}, changes=None, before=None, after=None)
+    proposal = propose({}, changes=None, objects=None, expose=None)
     assert check('on = "commit"\nunique = "id"', proposal) == ()
     assert check('branches = "release-*"\nunique = "id"', proposal) == ()
 
@@ -152,11 +158,18 @@ def test_a_table_that_cannot_be_checked_is_refused(propose, name, content):
     assert name in refusal(f'paths = "{name}"\nunique = "id"', propose({name: content}))
 
 
+def test_a_check_on_tables_is_ended_at_its_timeout(propose):
+    assert "timed out after 0.01s" in refusal(
+        'unique = "id"\ntimeout = "0.01s"', propose({"a.csv": "id\n1\n"})
+    )
+
+
 def test_a_symlink_is_not_followed(propose):
-    proposal = propose({"a.csv": "", "elsewhere": "id\n1\n"})
-    with proposal.after() as tree:
+    def link(tree):
         (tree / "a.csv").unlink()
         (tree / "a.csv").symlink_to("elsewhere")
+
+    proposal = propose({"a.csv": "", "elsewhere": "id\n1\n"}, alter=link)
     assert "a.csv is a symbolic link" in refusal('unique = "id"', proposal)
 
 
@@ -179,11 +192,12 @@ def test_every_format_is_checked_for_a_user_who_may_not_reach_this_python(propos
 
 
 @needs_root
-def test_a_refusal_shows_no_rows_that_the_mode_hides(propose):
-    proposal = propose({"a.csv": "id\nsecret\nsecret\n"}, caller=STRANGER)
-    with proposal.after() as tree:
-        (tree / "a.csv").chmod(0o600)
-    message = refusal('unique = "id"', proposal)
+@pytest.mark.parametrize("paths", ["d/t", "**/*.csv"])
+@pytest.mark.parametrize("private", ["d", "d/t", "d/t/k=1", "d/t/k=1/a.csv"])
+def test_a_refusal_shows_no_rows_that_a_mode_hides(propose, paths, private):
+    files = {"d/t/k=1/a.csv": "id\nsecret\nsecret\n"}
+    proposal = propose(files, alter=lambda tree: (tree / private).chmod(0o700), caller=STRANGER)
+    message = refusal(f'paths = "{paths}"\nunique = "id"', proposal)
     assert "could not run" in message
     assert "secret" not in message
 

@@ -42,6 +42,7 @@ def test_the_json_form_is_the_documented_one(compare):
         ],
         "cells": [{"key": {"id": "101"}, "column": "salary", "old": "60000", "new": "61000"}],
         "notes": [],
+        "unread_sheets": [],
     }
 
 

@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from lakefuse import tables
-from lakefuse.tables import CellChange, Summary, Table, TablePart
+from lakefuse.tables import Blocks, CellChange, Summary, Table, TablePart
 
 STAFF = {
     "team=A/0.csv": "id,pay\n1,10\n2,20\n",
@@ -15,21 +15,21 @@ STAFF = {
 
 
 @pytest.fixture
-def compare(write):
+def compare():
     """Compares with content ids, checks the answer against a full read, and tells which files were opened."""
 
     def compare(old, new, **options):
         opened = set()
 
-        def part(side, name, text):
+        def part(name, text):
             def fetch():
                 opened.add(name)
-                return write(f"{side}/{name}", text)
+                return [text.encode()]
 
-            return TablePart(name, fetch, hashlib.sha256(text.encode()).hexdigest())
+            return TablePart(name, Blocks(fetch), hashlib.sha256(text.encode()).hexdigest())
 
         both = [
-            Table.of(side, [part(side, name, text) for name, text in files.items()])
+            Table.of(side, [part(name, text) for name, text in files.items()])
             for side, files in (("old", old), ("new", new))
         ]
         result = tables.compare(*both, **options)

@@ -3,10 +3,10 @@
 import msgspec
 
 from lakefuse.anchors.automatic import AnchoringState
-from lakefuse.lineage.remarks import counted
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.tables.results import counted
 from lakefuse.units import format_size
 
 

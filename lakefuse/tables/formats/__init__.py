@@ -1,9 +1,9 @@
 """One reader for each format. Each turns a file into a `Scan`."""
 
 import gzip
-import shutil
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable, reading
@@ -11,6 +11,7 @@ from lakefuse.tables.formats.delimited import scan_delimited
 from lakefuse.tables.formats.jsonlines import scan_json_lines
 from lakefuse.tables.formats.parquet import scan_parquet
 from lakefuse.tables.formats.scan import Scan, TableFile
+from lakefuse.tables.formats.text import blocks
 from lakefuse.tables.formats.workbook import scan_workbook
 from lakefuse.tables.source import TablePart, format_of
 
@@ -20,8 +21,8 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 def scan_part(engine: Engine, part: TablePart, label: str, head: int | None = None) -> Scan | None:
     """None for a file with nothing in it. With `head`, rows after that many may be left out."""
-    path = part.path() if callable(part.path) else part.path
     with reading(label):
+        path = part.content if isinstance(part.content, Path) else engine.copy(part.content.read())
         try:
             return _scan(engine, TableFile(path, label), format_of(part.name), head)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -32,13 +33,13 @@ def _scan(engine: Engine, file: TableFile, format: str | None, head: int | None)
     if not file.path.is_file():  # A pipe, as from `<(command)`, can be read only once.
         if file.path.is_char_device() or file.path.is_block_device():
             raise NotATable(f"{file.label} is a device")
-        file = _copied(engine, file)
+        file = TableFile(engine.copy(blocks(file)), file.label)
     start = file.start()
     if start.startswith(_GZIP):
         file = replace(file, gzipped=True)
         start = file.start()
         if head is None or format in ("parquet", "xlsx", None):
-            file = _copied(engine, file)
+            file = TableFile(engine.copy(blocks(file)), file.label)
     if not start:
         return None
     if start.startswith(_OLD_OFFICE):
@@ -52,10 +53,3 @@ def _scan(engine: Engine, file: TableFile, format: str | None, head: int | None)
     if format == "jsonl" or (format is None and start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"["))):
         return scan_json_lines(engine, file, head)
     return scan_delimited(engine, file, format, head)
-
-
-def _copied(engine: Engine, file: TableFile) -> TableFile:
-    copy = engine.new_file()
-    with file.open() as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target, 1 << 20)
-    return TableFile(copy, file.label)

@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal, cast
 import msgspec
 
 from lakefuse.tables.engine import Engine
+from lakefuse.tables.results import UnreadSheets
 
 ColumnKind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
 UNNAMED = "(unnamed)"
@@ -49,9 +50,8 @@ class Scan:
     rows: int | None = None  # Without blank ones. Always known for a scan of the head.
     grid: bool = False  # As in a spreadsheet, blank rows and blank unnamed columns are only layout.
     crlf: bool = False
-    fallback: Callable[[], "Scan"] | None = (
-        None  # Another way to read the same fields, if DuckDB rejects this.
-    )
+    unread_sheets: tuple[UnreadSheets, ...] = ()
+    fallback: Callable[[], "Scan"] | None = None  # Another way to read the fields, if DuckDB rejects this.
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -14,12 +14,10 @@ from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, title_note
 from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
+from lakefuse.tables.results import UnreadSheets
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
-
-ONE_SHEET = "only the sheet"
-"""How the note of a workbook with several starts, after the file's name."""
 
 _KINDS: dict[type, ColumnKind] = {
     int: "number",
@@ -46,9 +44,9 @@ def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | N
         raise MalformedTable(f"{file.label} cannot be read as xlsx: {error}", file=file.label) from error
     if sheet is None:
         return None
-    notes: tuple[str, ...] = ()
-    if others := ", ".join(repr(name) for name in names if name != sheet.name):
-        notes += (f"{file.label}: {ONE_SHEET} {sheet.name!r} was read, not {others}",)
+    others = tuple(name for name in names if name != sheet.name)
+    unread = (UnreadSheets(file.label, sheet.name, others),) if others else ()
+    notes = tuple(f"{file.label}: {each}" for each in unread)
 
     rows = _rows(sheet, missing)
     sample = list(islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0]))
@@ -68,7 +66,7 @@ def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | N
     spool = Spool(engine, body(), head, grid=True)
     fields = tuple(map(_field, unique_names(name.strip() for name in written[index]), types))
     notes += title_note(file.label, "row", written[:index], index + 1)
-    return Scan(fields, spool.query(len(fields)), notes, spool.rows, grid=True)
+    return Scan(fields, spool.query(len(fields)), notes, spool.rows, grid=True, unread_sheets=unread)
 
 
 def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
