@@ -8,6 +8,8 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, report
+from lakefuse.errors import MountError
+from lakefuse.platform import linux
 from lakefuse.session import Place, call, locate
 
 _format = click.option(
@@ -72,6 +74,10 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
     """
     from lakefuse.provenance.recording import supervisor
 
+    if not linux.is_present():
+        raise MountError(
+            "`run` needs a mount, which needs Linux with /proc", hint="run the command by itself"
+        )
     if "LAKEFUSE_OUT" in os.environ:
         # A pipeline's run is one job already, and must not lose sight of what its steps read.
         supervisor.become(words, set())

@@ -63,7 +63,7 @@ def memory_file(content: bytes = b"") -> IO[bytes]:
 
 def create_unnamed(directory: int) -> tuple[int, str] | None:
     """A new file that a crash leaves no trace of, and a path by which to link it, if the system has such."""
-    if not hasattr(os, "O_TMPFILE") or not os.path.isdir("/proc/self/fd"):
+    if not hasattr(os, "O_TMPFILE") or not linux.is_present():
         return None
     try:
         file = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=directory)

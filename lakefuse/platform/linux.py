@@ -27,6 +27,10 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
+def is_present() -> bool:
+    return os.path.isdir("/proc/self")
+
+
 def script(module: str) -> list[str]:
     """The command that calls `main` in a module of ours that needs only this one and the standard library.
 
@@ -44,6 +48,14 @@ def open_process(pid: int) -> int:
 
 def signal_process(descriptor: int, number: int) -> None:
     call("syscall", _PIDFD_SEND_SIGNAL, descriptor, number, None, 0)
+
+
+def await_signal(numbers: set[int]) -> tuple[int, bool]:
+    """The next of these blocked signals, and whether a process sent it, as opposed to the kernel."""
+    import signal
+
+    received = signal.sigwaitinfo(numbers)
+    return received.si_signo, received.si_code == 0
 
 
 def name_process(name: bytes) -> None:

@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused
+from lakefuse.platform.disk import memory_file
+from lakefuse.platform.processes import has_exited
 
 _OUTPUT_BYTES = 4096
 _POLL_SECONDS = 0.01
@@ -54,9 +56,7 @@ def run_command(
     arguments = ["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$2"', "sh", str(directory), command]
     user = None if caller.uid == os.geteuid() else caller
     try:
-        with open(os.memfd_create("lakefuse-check"), "w+b") as source:
-            source.write(stdin)
-            source.seek(0)
+        with memory_file(stdin) as source:
             process = subprocess.Popen(
                 arguments,
                 stdin=source,
@@ -92,7 +92,7 @@ def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> 
     deadline = time.monotonic() + timeout
     output = b""
     while time.monotonic() < deadline:
-        exited = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        exited = has_exited(process)
         if poller.poll(0 if exited else _POLL_SECONDS * 1000):
             block = os.read(pipe, 1 << 20)
             output = (output + block)[-_OUTPUT_BYTES:]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lakefuse.errors import InvalidValue, LakeError, NoSpace
+from lakefuse.platform.processes import usable_processors
 
 if TYPE_CHECKING:
     import duckdb
@@ -119,7 +120,7 @@ def open_engine(*, ordered: bool = True) -> Iterator[Engine]:
             "memory_limit": memory,
             "preserve_insertion_order": ordered,
             "temp_directory": f"{scratch}/spill",
-            "threads": min(len(os.sched_getaffinity(0)), _MAX_THREADS),
+            "threads": min(usable_processors(), _MAX_THREADS),
         }
         try:
             connection = duckdb.connect(config=settings)

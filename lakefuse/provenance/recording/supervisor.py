@@ -18,7 +18,6 @@ from lakefuse.platform import linux
 NAME = b"lakefuse-job"
 _FORWARDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
-_SENT_BY_A_PROCESS = 0
 
 
 def command(argv: Sequence[str]) -> list[str]:
@@ -60,7 +59,7 @@ def become(argv: Sequence[str], mask: set[int]) -> NoReturn:
 
 def run(argv: Sequence[str]) -> int:
     """Returns the command's exit status, or minus the signal that ended it."""
-    awaited = {*_FORWARDED, *_FROM_KEYBOARD, signal.SIGCHLD}
+    awaited: set[int] = {*_FORWARDED, *_FROM_KEYBOARD, signal.SIGCHLD}
     mask = {int(number) for number in signal.pthread_sigmask(signal.SIG_BLOCK, awaited)}
     listen, report = os.pipe()
     if os.fork() == 0:
@@ -74,11 +73,11 @@ def run(argv: Sequence[str]) -> int:
     while True:
         with contextlib.suppress(BlockingIOError):
             return int(os.read(listen, 12) or -signal.SIGKILL)
-        received = signal.sigwaitinfo(awaited)
+        number, is_from_a_process = linux.await_signal(awaited)
         # What the terminal sends has reached the command already.
-        if received.si_signo != signal.SIGCHLD and received.si_code == _SENT_BY_A_PROCESS:
+        if number != signal.SIGCHLD and is_from_a_process:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(child, received.si_signo)
+                os.kill(child, number)
 
 
 def end_like(status: int) -> NoReturn:

@@ -3,19 +3,10 @@
 import errno
 import fcntl
 import os
-import select
-import signal
 import sys
-import time
 
-ABSENT = {
-    os: "O_DIRECT O_NOATIME O_PATH O_TMPFILE ST_NOATIME ST_NODEV ST_NODIRATIME ST_NOEXEC copy_file_range "
-    "eventfd fdatasync getresgid getresuid getxattr listxattr memfd_create pidfd_open pipe2 posix_fadvise "
-    "posix_fallocate removexattr sched_getaffinity sched_setaffinity setns setxattr splice unshare waitid",
-    select: "epoll",
-    signal: "pidfd_send_signal sigtimedwait sigwaitinfo",
-    time: "CLOCK_BOOTTIME",
-}
+from absent import ABSENT
+
 ABSENT_FROM_C = {"mallopt", "memfd_create", "prctl", "sync_file_range", "syscall", "umount2", "unshare"}
 F_FULLFSYNC = 51
 
@@ -53,7 +44,7 @@ def _fcntl(descriptor, command, *more, real=fcntl.fcntl, fsync=os.fsync):
 
 for module, names in ABSENT.items():
     for name in names.split():
-        vars(module).pop(name, None)
+        vars(__import__(module)).pop(name, None)
 for name in ("stat", "lstat", "readlink"):
     _guard(name)
 fcntl.F_FULLFSYNC, fcntl.fcntl = F_FULLFSYNC, _fcntl
