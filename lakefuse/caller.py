@@ -1,14 +1,30 @@
-"""Who is asking: the Unix identity behind a request."""
+"""Who is asking: a name with groups. A Unix user is one, and the user of a gateway key another."""
 
 import grp
 import os
 import pwd
 import socket
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from lakefuse.platform.processes import supplementary_groups
 
-@dataclass(frozen=True)
+
+def _number(name: str) -> int:
+    """In a range that neither accounts nor containers are given."""
+    return 0x7000_0000 + zlib.crc32(name.encode()) % 0x0FFE_0000
+
+
+def _group_number(name: str) -> int:
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        return _number(name)
+
+
+@dataclass
 class Caller:
     """A user, and the process that acts for them if it is known. Make one for each request."""
 
@@ -19,6 +35,15 @@ class Caller:
     @classmethod
     def current(cls) -> "Caller":
         return cls(os.geteuid(), os.getegid(), os.getpid())
+
+    @classmethod
+    def named(cls, user: str, groups: Iterable[str] = ()) -> "Caller":
+        """Someone with no account here. The numbers follow from the names, so this is never an owner."""
+        uid, gids = _number(user), {group: _group_number(group) for group in groups}
+        caller = cls(uid, next(iter(gids.values()), uid))
+        caller.account, caller.login, caller.groups = None, user, frozenset([caller.gid, *gids.values()])
+        caller.principals = frozenset([f"user:{user}", f"user:{uid}", *(f"group:{name}" for name in gids)])
+        return caller
 
     @cached_property
     def account(self) -> pwd.struct_passwd | None:
@@ -39,7 +64,7 @@ class Caller:
     @cached_property
     def groups(self) -> frozenset[int]:
         """The primary and supplementary gids. A process's own set wins, as it does in the kernel."""
-        held = self._process_groups()
+        held = supplementary_groups(self.pid, self.uid) if self.pid else None
         if held is None:
             held = os.getgrouplist(self.login, self.gid) if self.account else []
         return frozenset([self.gid, *held])
@@ -55,17 +80,3 @@ class Caller:
             except KeyError:
                 continue
         return frozenset(names)
-
-    def _process_groups(self) -> list[int] | None:
-        if not self.pid:
-            return None
-        try:
-            with open(f"/proc/{self.pid}/status", "rb") as status:
-                lines = status.read().split(b"\n")
-        except OSError:
-            return None
-        fields = {name: value for name, _, value in (line.partition(b":") for line in lines)}
-        # The pid may have passed to another user's process since the request was made.
-        if b"%d" % self.uid not in fields.get(b"Uid", b"").split() or b"Groups" not in fields:
-            return None
-        return [int(gid) for gid in fields[b"Groups"].split()]

@@ -2,7 +2,7 @@
 
 from pyfuse3 import EntryAttributes
 
-from lakefuse.history.events import Access
+from lakefuse.fs.virtual import Virtual
 from lakefuse.staging.nodes import Directory, Node
 
 FOREVER = 86400.0
@@ -35,13 +35,14 @@ def of_node(node: Node, timeout: float) -> EntryAttributes:
     return found
 
 
-def made_up(inode: int, kind: int, access: Access, time_ns: int, timeout: float) -> EntryAttributes:
-    found = EntryAttributes()
-    found.st_ino = inode
-    found.entry_timeout = found.attr_timeout = timeout
-    found.st_mode, found.st_uid, found.st_gid = kind | access.mode, access.uid, access.gid
+def of_virtual(virtual: Virtual, *, listed: bool = False) -> EntryAttributes:
+    may_cache, access, found = virtual.refresh(listed=listed), virtual.access, EntryAttributes()
+    found.st_ino, found.st_size = virtual.id, virtual.size
+    found.entry_timeout = virtual.timeout or FOREVER
+    found.attr_timeout = found.entry_timeout if may_cache else 0
+    found.st_mode, found.st_uid, found.st_gid = virtual.kind | access.mode, access.uid, access.gid
     # For a directory, 1 tells programs that the count says nothing of its subdirectories.
     found.st_nlink = 1
     found.st_blksize = _BLOCK_SIZE
-    found.st_atime_ns = found.st_mtime_ns = found.st_ctime_ns = time_ns
+    found.st_atime_ns = found.st_mtime_ns = found.st_ctime_ns = virtual.time_ns
     return found

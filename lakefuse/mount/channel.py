@@ -6,6 +6,7 @@ one write at a time into the file, and each read returns soon, so that a client 
 
 import errno
 import json
+import os
 import stat
 import threading
 from collections.abc import Sequence
@@ -15,13 +16,13 @@ import msgspec
 
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidValue, LakeError, as_lake_error
+from lakefuse.fs.locking import on_a_thread
+from lakefuse.fs.repos import Top
+from lakefuse.fs.virtual import Controls, OpenFile, Virtual
 from lakefuse.history.events import Access
-from lakefuse.mount.dispatch import on_a_thread
 from lakefuse.mount.operation_runner import OperationRunner
-from lakefuse.mount.virtual import OpenFile, Virtual
-from lakefuse.names import path_from_json
+from lakefuse.names import CONTROL_DIRECTORY, path_from_json
 from lakefuse.operations.call import Call
-from lakefuse.operations.table import Operation
 
 _MAX_REQUEST = 64 << 20
 _HEARTBEAT = 0.25
@@ -41,7 +42,20 @@ class _Request(msgspec.Struct):
     plain: bool
 
 
-class ChannelDirectory(Virtual):
+class MountPoint(Top):
+    """It takes the mode and owner of the directory that it covers."""
+
+    def __init__(self, runner: OperationRunner, controls: Controls, covered: os.stat_result) -> None:
+        access = Access(covered.st_mode & 0o7777, covered.st_uid, covered.st_gid)
+        super().__init__(runner.lake, controls, access, covered.st_mtime_ns)
+        self._runner = runner
+
+    def child(self, name: str) -> Virtual:
+        is_ours = name == CONTROL_DIRECTORY.decode()
+        return _ChannelDirectory(self._runner, self) if is_ours else super().child(name)
+
+
+class _ChannelDirectory(Virtual):
     def __init__(self, runner: OperationRunner, top: Virtual) -> None:
         super().__init__("channel", Access(0o555, top.access.uid, top.access.gid), top.time_ns)
         self._runner = runner
@@ -119,22 +133,9 @@ class _Channel(OpenFile):
             raise InvalidValue(
                 f"the request is malformed: {error}", hint="use the lakefuse command"
             ) from None
-        operation = self._runner.operations.get(request.operation)
-        if operation is None:
-            raise InvalidValue(
-                f"this mount has no operation {request.operation!r}", hint="mount again after an upgrade"
-            )
         path = path_from_json(request.path)
         call = Call(self._runner.lake, self._caller, request.repo, request.ref, path, progress=self._report)
-        value = self._runner.run(call, operation, lambda: _arguments(operation, request))
-        text = operation.plain(value) if request.plain else ""
-        return msgspec.json.encode({"value": value, "text": text.encode(errors="backslashreplace").decode()})
-
-
-def _arguments(operation: Operation, request: _Request) -> object:
-    if operation.kind == "action":
-        operation.check_size(len(msgspec.json.encode(request.arguments)))
-    return operation.parse(request.arguments)
+        return self._runner.answer(call, request.operation, request.arguments, request.plain)
 
 
 def _failure(error: LakeError) -> bytes:

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import pyfuse3
 import trio
 
-from lakefuse.blocking import MAX_RESTARTS, WouldBlock, before_waiting
+from lakefuse.blocking import MAX_RESTARTS, WouldBlock
 from lakefuse.errors import FileError, LakeError, as_lake_error
+from lakefuse.fs.locking import whole_step
 from lakefuse.pipelines import failed_reads
 from lakefuse.staging.nodes import Node
-from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,6 @@ T = TypeVar("T")
 MAX_REQUESTS = 1024
 """That may wait at once. Each has a thread, so that those stuck on the store starve no other."""
 
-_LOCK_PATIENCE = 0.002
 _LINGER_MS = 5
 _TURN_SECONDS = 0.05
 
@@ -33,15 +32,6 @@ _TURN_SECONDS = 0.05
 class _Threads:
     limiter = trio.CapacityLimiter(MAX_REQUESTS)
     busy = 0
-
-
-def _whole_handler() -> None:
-    pass
-
-
-def on_a_thread() -> None:
-    """Call this first in a handler that waits. It starts again from the top, away from the loop."""
-    before_waiting(_whole_handler)
 
 
 def reading_handler(subject: Callable[[Any, int], object]) -> Callable[[Callable[..., object]], Any]:
@@ -77,7 +67,7 @@ async def _after_waiting(work: Callable[[], object], step: Callable[[], T]) -> T
     _Threads.busy += 1
     try:
         for _ in range(MAX_RESTARTS):
-            if work is _whole_handler:
+            if work is whole_step:
                 break
             await trio.to_thread.run_sync(work, limiter=_Threads.limiter)
             try:
@@ -102,42 +92,6 @@ def _report(error: Exception) -> LakeError:
 @functools.lru_cache(maxsize=64)
 def _warn(message: str, period: int) -> None:
     log.warning("%s", message)
-
-
-class Reading:
-    """Holds a workspace's lock. If an action has it for long, the handler waits away from the loop."""
-
-    __slots__ = ("workspace",)
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-
-    def __enter__(self) -> Workspace:
-        lock = self.workspace.lock
-        if not lock.acquire(timeout=_LOCK_PATIENCE):
-            before_waiting(self._await_lock)
-            lock.acquire()
-        return self.workspace
-
-    def _await_lock(self) -> None:
-        with self.workspace.lock:
-            pass
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        self.workspace.lock.release()
-
-
-class Changing(Reading):
-    """Also logs the change, before the kernel hears that it succeeded."""
-
-    __slots__ = ()
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        try:
-            if failure is None:
-                self.workspace.save()
-        finally:
-            self.workspace.lock.release()
 
 
 def take_requests_directly(device: int) -> None:

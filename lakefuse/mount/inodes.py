@@ -1,82 +1,68 @@
 """The inodes that the kernel knows, and how often it has been told of each."""
 
 import errno
+import threading
 
 from pyfuse3 import EntryAttributes
 
-from lakefuse.errors import FileError, InvalidName
+from lakefuse.errors import FileError
+from lakefuse.fs.repos import RepoDirectory
+from lakefuse.fs.virtual import Inode, Virtual
+from lakefuse.lake.guard import settings_of
 from lakefuse.lake.lake import Lake
 from lakefuse.mount import attributes
-from lakefuse.mount.dispatch import Reading
-from lakefuse.mount.permissions import Permissions
-from lakefuse.mount.virtual import Virtual, Virtuals
-from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.workspace import Workspace
 
 
-def require_current(node: Node) -> None:
-    """Call it under the workspace's lock. On `ESTALE` the kernel looks the whole path up again."""
-    if node.stale:
-        raise FileError(errno.ESTALE)
-
-
 class KernelInodes:
-    def __init__(self, lake: Lake, top: Virtual, permissions: Permissions) -> None:
-        self.virtuals = Virtuals(top)
+    def __init__(self, lake: Lake, top: Virtual) -> None:
         self._lake = lake
-        self._nodes = lake.staging.shared.inodes
-        self._permissions = permissions
+        self._is_shared = lake.options.allow_other
+        self.nodes = lake.staging.shared.inodes
+        top.lookups = 1
+        self._virtuals = {top.id: top}
+        self._lock = threading.Lock()
 
-    def __getitem__(self, inode: int) -> Node | Virtual:
-        return self._nodes.get(inode) or self.virtuals[inode]
-
-    def directory(self, inode: int) -> Directory:
-        """A directory of a ref, for a change that no other directory takes."""
-        found = self[inode]
-        if isinstance(found, Directory):
-            return found
-        raise FileError(found.refusal if isinstance(found, Virtual) else errno.ENOTDIR)
-
-    def timeout(self, workspace: Workspace) -> float:
-        return attributes.FOREVER if self._permissions.may_cache(workspace) else 0
-
-    def attributes(self, node: Node) -> EntryAttributes:
-        return attributes.of_node(node, self.timeout(node.workspace))
-
-    def enter(self, node: Node) -> EntryAttributes:
-        node.lookups += 1
-        return self.attributes(node)
-
-    def enter_virtual(self, virtual: Virtual, *, listed: bool = False) -> EntryAttributes:
-        found = virtual.listed_attributes() if listed else virtual.attributes()
-        self.virtuals.remember(virtual)
+    def __getitem__(self, inode: int) -> Inode:
+        if (node := self.nodes.get(inode)) is not None:
+            return node
+        found = self._virtuals.get(inode)
+        if found is None or found.is_stale:
+            raise FileError(errno.ESTALE)
         return found
 
-    def enter_child(self, directory: Virtual, name: str, *, listed: bool = False) -> EntryAttributes:
-        while True:
-            try:
-                child = directory.child(name)
-            except InvalidName:
-                raise FileError(errno.ENOENT) from None
-            if isinstance(child, Virtual):
-                return self.enter_virtual(child, listed=listed)
-            with Reading(child):
-                if not child.root.stale:
-                    found = self.enter(child.root)
-                    break
+    def timeout(self, workspace: Workspace) -> float:
+        """The kernel's cache serves every user, so under access rules it must ask each time."""
+        return 0 if self._is_shared and settings_of(workspace.repo).access else attributes.FOREVER
+
+    def attributes(self, node: Inode) -> EntryAttributes:
+        if isinstance(node, Virtual):
+            return attributes.of_virtual(node)
+        return attributes.of_node(node, self.timeout(node.workspace))
+
+    def enter(self, node: Inode, *, listed: bool = False) -> EntryAttributes:
+        if isinstance(node, Virtual):
+            found = attributes.of_virtual(node, listed=listed)
+            with self._lock:
+                self._virtuals.setdefault(node.id, node).lookups += 1
+            return found
+        node.lookups += 1
+        view = node.workspace
+        found = attributes.of_node(node, self.timeout(view))
         # The likes of `main~1` and a prefix can come to mean another commit, and nothing announces that.
-        if not (self._lake.is_branch(child) or child.is_tag or child.name == child.base.hex()):
+        if node is view.root and not (
+            self._lake.is_branch(view) or view.is_tag or view.name == view.base.hex()
+        ):
             found.entry_timeout = 0
         return found
 
-    def forget(self, inode: int, count: int) -> None:
-        node = self._nodes.get(inode)
-        if node is None:
-            self.virtuals.forget(inode, count)
-            return
-        with Reading(node.workspace) as workspace:
-            node.lookups -= count
-            if node is workspace.root and not node.lookups and not self._lake.is_branch(workspace):
-                self._lake.drop(workspace)
-            else:
-                workspace.release(node)
+    def forget_virtual(self, inode: int, count: int) -> None:
+        with self._lock:
+            if (found := self._virtuals.get(inode)) is not None:
+                found.lookups -= count
+                if found.lookups <= 0:
+                    del self._virtuals[inode]
+
+    def repos(self) -> list[RepoDirectory]:
+        with self._lock:
+            return [one for one in self._virtuals.values() if isinstance(one, RepoDirectory)]

@@ -3,22 +3,20 @@
 import errno
 import os
 import stat
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext
+from pyfuse3 import EntryAttributes, ReaddirToken
 
 from lakefuse.blocking import WouldBlock
 from lakefuse.errors import LakeError
-from lakefuse.lake.lake import Lake
+from lakefuse.fs.filesystem import FileSystem
+from lakefuse.fs.locking import Reading, on_a_thread
+from lakefuse.fs.open_files import OpenDirectory
+from lakefuse.fs.virtual import Virtual
 from lakefuse.mount import attributes
-from lakefuse.mount.dispatch import Reading, handler, on_a_thread, reading_handler
-from lakefuse.mount.inodes import KernelInodes, require_current
-from lakefuse.mount.permissions import Permissions
-from lakefuse.mount.virtual import Virtual
-from lakefuse.objects.model import Tree
-from lakefuse.staging.nodes import Directory, Node
+from lakefuse.mount.inodes import KernelInodes
 
 _DOTS = (b".", b"..")
 _SPARE_OFFSETS = 1024
@@ -33,19 +31,15 @@ def _reply_dots(token: ReaddirToken, start: int, inodes: tuple[int, int]) -> Non
 
 
 class RefListing:
-    def __init__(
-        self, inodes: KernelInodes, directory: Directory, sees: Callable[[bytes, Node | None], bool] | None
-    ) -> None:
+    def __init__(self, inodes: KernelInodes, opened: OpenDirectory) -> None:
         self._inodes = inodes
-        self.directory = directory
-        self._sees = sees
+        self._opened = opened
+        self.directory = opened.node
+        self.close = opened.close
         self._given: list[bytes] = []
         """Names by offset. Old ones stay, so that `seekdir` may go back and then forward again."""
         self._position = 0
-        self._staged: list[bytes] = []
-        self._tree: Tree | None = None
         self._answered: ReaddirToken | None = None
-        directory.handles += 1
 
     def read(self, start: int, token: ReaddirToken) -> None:
         directory = self.directory
@@ -54,13 +48,10 @@ class RefListing:
             if self._answered is not token:
                 self._answered = token
                 _reply_dots(token, start, (directory.id, (directory.parent or directory).id))
-            if not start or self._tree is not directory.tree:
-                self._staged, self._tree = sorted(directory.overlay), directory.tree
-            if (
-                not start
-                and len(self._given) > 2 * (directory.tree.count + len(self._staged)) + _SPARE_OFFSETS
-            ):
-                self._given = []
+            if not start:
+                self._opened.rewind()
+                if len(self._given) > 2 * (directory.tree.count + len(self._opened.staged)) + _SPARE_OFFSETS:
+                    self._given = []
             at = self._position = min(max(start - len(_DOTS), 0), len(self._given))
             try:
                 self._fill(token)
@@ -70,15 +61,10 @@ class RefListing:
                     raise
 
     def _fill(self, token: ReaddirToken) -> None:
-        directory, given, staged = self.directory, self._given, self._staged
-        workspace = directory.workspace
+        given, workspace = self._given, self.directory.workspace
         timeout = self._inodes.timeout(workspace)
         after = given[self._position - 1] if self._position else b""
-        later = map(staged.__getitem__, range(bisect_right(staged, after), len(staged)))
-        for name, node in workspace.listing(directory, later, after) if not directory.stale else ():
-            if self._sees is not None and not self._sees(name, node):
-                workspace.release(node)
-                continue
+        for name, node in self._opened.children(after):
             at = self._position
             if at < len(given) and given[at] != name:
                 at = len(given)
@@ -90,15 +76,14 @@ class RefListing:
                 given.append(name)
             self._position = at + 1
 
-    def close(self) -> None:
-        with Reading(self.directory.workspace) as workspace:
-            self.directory.handles -= 1
-            workspace.release(self.directory)
-
 
 class VirtualListing:
-    def __init__(self, inodes: KernelInodes, directory: Virtual) -> None:
-        self._inodes = inodes
+    def __init__(
+        self, fs: FileSystem, inodes: KernelInodes, directory: Virtual, forget: Callable[[int, int], None]
+    ) -> None:
+        self._fs = fs
+        self._enter = partial(inodes.enter, listed=True)
+        self._forget = forget
         self.directory = directory
         self._names: Sequence[str] = ()
 
@@ -110,7 +95,7 @@ class VirtualListing:
         has_entries = False
         for at in range(max(start - len(_DOTS), 0), len(self._names)):
             try:
-                found = self._inodes.enter_child(self.directory, self._names[at], listed=True)
+                found = self._fs.enter_child(self.directory, self._names[at], self._enter)
             except LakeError as error:
                 if error.errno == errno.ENOENT:
                     continue
@@ -118,46 +103,9 @@ class VirtualListing:
                     return
                 raise
             if not pyfuse3.readdir_reply(token, os.fsencode(self._names[at]), found, len(_DOTS) + at + 1):
-                self._inodes.forget(found.st_ino, 1)
+                self._forget(found.st_ino, 1)
                 return
             has_entries = True
 
     def close(self) -> None:
         pass
-
-
-class ListingHandlers(pyfuse3.Operations):
-    lake: Lake
-    inodes: KernelInodes
-    permissions: Permissions
-    _listings: dict[int, RefListing | VirtualListing]
-    _numbers: Iterator[int]
-
-    @handler
-    def opendir(self, inode: int, context: RequestContext) -> int:
-        directory, number = self.inodes[inode], next(self._numbers)
-        if isinstance(directory, Virtual):
-            self._listings[number] = VirtualListing(self.inodes, directory)
-            return number
-        assert isinstance(directory, Directory)
-        with Reading(directory.workspace):
-            require_current(directory)
-            self.permissions.use(directory, os.R_OK, context)
-            self._listings[number] = RefListing(
-                self.inodes, directory, self.permissions.sight(directory, context)
-            )
-        return number
-
-    @reading_handler(lambda self, number: self._listings[number].directory)
-    def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
-        self._listings[number].read(start, token)
-
-    @handler
-    def fsyncdir(self, number: int, data_only: bool) -> None:
-        on_a_thread()
-        self.lake.staging.sync()
-
-    @handler
-    def releasedir(self, number: int) -> None:
-        self._listings[number].close()
-        del self._listings[number]

@@ -2,19 +2,20 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, InvalidValue, ReadOnly
+from lakefuse.fs.permissions import Sight
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import no_progress
-from lakefuse.names import is_within, show_path, split_path
+from lakefuse.names import show_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Entry, is_directory
+from lakefuse.objects.model import Entry
 from lakefuse.progress import Progress
 from lakefuse.staging.workspace import Workspace
 
@@ -75,57 +76,23 @@ class Call:
             return trees.find(self.repo.objects, self.commit.root, path)
         return run_locked(workspace.lock, lambda: workspace.peek(path))
 
+    @cached_property
+    def _sight(self) -> Sight:
+        guard, committed = self.lake.guard, partial(trees.find, self.repo.objects, self.commit.root)
+        rules = guard.rules(self.repo, self.caller.uid)
+        return Sight(guard, rules, self.caller, self.path, self.access, self.entry_at, committed)
+
     def may_see(self, path: bytes) -> bool:
         """Whether the access rules, and the modes of the directories above it, let the caller see a path."""
-        guard, caller = self.lake.guard, self.caller
-        if guard.is_owner(caller.uid):
-            return True
-        rules = guard.rules(self.repo, caller.uid)
-        if rules and not rules.may_read(caller, path):
-            is_a_way = is_directory(self.entry_at(path)) and rules.may_enter(caller, path)
-            if not is_a_way:
-                return False
-        parent = b"/".join(split_path(path)[:-1])
-        return self._may_enter(parent) and (path == self.path or self._may_list(parent))
-
-    @cached_property
-    def _listed(self) -> dict[bytes, bool]:
-        return {}
-
-    def _may_list(self, directory: bytes) -> bool:
-        """Names below the call's own path are news to the caller, so it takes the right to list them."""
-        if not is_within(directory, self.path):
-            return True
-        if directory not in self._listed:
-            self._listed[directory] = (
-                self._admits(directory, os.R_OK) and self._may_list(directory.rpartition(b"/")[0])
-                if directory
-                else self.lake.guard.admits(self.access, self.caller, os.R_OK)
-            )
-        return self._listed[directory]
-
-    @cached_property
-    def _entered(self) -> dict[bytes, bool]:
-        return {b"": self.lake.guard.admits(self.access, self.caller, os.X_OK)}
-
-    def _may_enter(self, directory: bytes) -> bool:
-        if directory not in self._entered:
-            self._entered[directory] = self._may_enter(directory.rpartition(b"/")[0]) and self._admits(
-                directory, os.X_OK
-            )
-        return self._entered[directory]
-
-    def _admits(self, path: bytes, wanted: int) -> bool:
-        entry = self.entry_at(path) or trees.find(self.repo.objects, self.commit.root, path)
-        return entry is None or self.lake.guard.admits(
-            Access(entry.mode & 0o7777, entry.uid, entry.gid), self.caller, wanted
-        )
+        return self.lake.guard.is_owner(self.caller.uid) or self._sight.may_see(path)
 
     def require_sight(self, *, of_content: bool = False) -> None:
         """Refuse a caller who could not reach the path through the mount, or not read it."""
         if self.lake.guard.is_owner(self.caller.uid):
             return
-        if not self.may_see(self.path) or (of_content and self.path and not self._admits(self.path, os.R_OK)):
+        if not self.may_see(self.path) or (
+            of_content and self.path and not self._sight.admits(self.path, os.R_OK)
+        ):
             raise AccessDenied(
                 f"{self.caller.login} may not read {show_path(self.path)}", hint="ask the repo's admins"
             )
@@ -133,7 +100,7 @@ class Call:
     def require_way(self) -> None:
         """Refuse a caller whom the directories above the path keep out, whether or not it exists."""
         guard, parent = self.lake.guard, self.path.rpartition(b"/")[0]
-        if not guard.is_owner(self.caller.uid) and not self._may_enter(parent):
+        if not guard.is_owner(self.caller.uid) and not self._sight.may_reach(parent, os.X_OK):
             raise AccessDenied(
                 f"{self.caller.login} may not enter {show_path(parent)}", hint="ask its owner to chmod it"
             )

@@ -1,67 +1,62 @@
-"""The mount point, which lists repos, and each repo's directory, which lists refs."""
+"""The top directory, which lists repos, and each repo's directory, which lists refs."""
 
 import errno
 import os
 from collections.abc import Callable, Sequence
-
-import pyfuse3
+from functools import partial
 
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName
+from lakefuse.fs.history import HistoryDirectory
+from lakefuse.fs.locking import on_a_thread
+from lakefuse.fs.virtual import Controls, Virtual
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.lake import branches
-from lakefuse.mount.channel import ChannelDirectory
-from lakefuse.mount.dispatch import on_a_thread
-from lakefuse.mount.history import HistoryDirectory
-from lakefuse.mount.operation_runner import OperationRunner
-from lakefuse.mount.virtual import Virtual
-from lakefuse.names import CONTROL_DIRECTORY, check_name
-from lakefuse.operations.call import Call
-from lakefuse.operations.results import ActionResult
+from lakefuse.lake.lake import Lake
+from lakefuse.names import check_name
 from lakefuse.staging.workspace import Workspace
+
+_TOP_ID = 1
 
 
 class Top(Virtual):
-    """It takes the mode and owner of the directory that it covers, which so decides who may make repos."""
+    """Its mode and owner decide who may make repos."""
 
-    def __init__(self, runner: OperationRunner, covered: os.stat_result) -> None:
-        super().__init__(
-            "top", Access(covered.st_mode & 0o7777, covered.st_uid, covered.st_gid), covered.st_mtime_ns
-        )
-        self.id = pyfuse3.ROOT_INODE
-        self._runner = runner
-        self._store = runner.lake.store
+    def __init__(self, lake: Lake, controls: Controls, access: Access, time_ns: int) -> None:
+        super().__init__("top", access, time_ns)
+        self.id = _TOP_ID
+        self.lake = lake
+        self.controls = controls
+        self._store = lake.store
 
     def names(self) -> Sequence[str]:
-        return sorted([*self._store.names, *self._runner.lake.kept_repos()])
+        return sorted([*self._store.names, *self.lake.kept_repos()])
 
     def child(self, name: str) -> Virtual:
-        if name == CONTROL_DIRECTORY.decode():
-            return ChannelDirectory(self._runner, self)
         if name not in self._store.names:
-            if kept := self._runner.lake.kept_repos().get(name):
-                return _KeptRepo(self._runner, self, name, kept)
+            if kept := self.lake.kept_repos().get(name):
+                return _KeptRepo(self, name, kept)
             check_name(name, "repo")  # Spares the store the likes of `.git`.
             on_a_thread()
-        return RepoDirectory(self._runner, self, name, self._store.repo_id(name))
+        return RepoDirectory(self, name, self._store.repo_id(name))
 
     def make(self, name: str, mode: int, caller: Caller) -> None:
         self._store.create_repo(name, caller.committer, Access(mode, caller.uid, caller.gid))
 
     def remove(self, name: str, caller: Caller) -> None:
-        branches.remove_empty_repo(self._runner.lake, self._store.repo(name), caller)
+        branches.remove_empty_repo(self.lake, self._store.repo(name), caller)
 
     def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:
         self.access = change(self.access)
 
 
 class RepoDirectory(Virtual):
-    def __init__(self, runner: OperationRunner, top: Top, name: str, repo_id: str) -> None:
+    def __init__(self, top: Top, name: str, repo_id: str) -> None:
         super().__init__(f"repo {repo_id} {name}", top.access, top.time_ns)
-        self._runner = runner
-        self._lake = runner.lake
-        self._name = name
+        self._controls = top.controls
+        self._lake = top.lake
+        self.repo_name = name
         self._repo_id = repo_id
         self._told: object = None
 
@@ -73,28 +68,23 @@ class RepoDirectory(Virtual):
     def is_stale(self) -> bool:
         return self._repo_id in self._lake.store.deleted
 
-    def attributes(self) -> pyfuse3.EntryAttributes:
-        repo = self._repo
-        self.access, self.time_ns = repo.state.access, repo.state.order[-1].commit.time_ns
-        return super().attributes()
-
-    def listed_attributes(self) -> pyfuse3.EntryAttributes:
+    def refresh(self, *, listed: bool = False) -> bool:
         """Listing repos reads no journal, so it is quick, and a damaged repo hides no other."""
-        if self._repo_id in self._lake.store.opened:
-            return self.attributes()
-        found = super().attributes()
-        found.attr_timeout = 0
-        return found
+        if listed and self._repo_id not in self._lake.store.opened:
+            return False
+        state = self._repo.state
+        self.access, self.time_ns = state.access, state.order[-1].commit.time_ns
+        return True
 
     def show_changes(self) -> None:
         repo = self._lake.store.opened.get(self._repo_id)
         now = self.is_stale, repo and (repo.state.access, len(repo.state.order))
         if now != self._told:
             self._told = now
-            self._runner.kernel.node_changed(self.id)
+            self._lake.staging.shared.kernel.node_changed(self.id)
             if self.is_stale and self._repo_id in self._lake.kept_repos().values():
                 # Its branches still answer, so nothing else would make the kernel look this name up again.
-                self._runner.kernel.name_changed(pyfuse3.ROOT_INODE, os.fsencode(self._name))
+                self._lake.staging.shared.kernel.name_changed(_TOP_ID, os.fsencode(self.repo_name))
 
     def names(self) -> Sequence[str]:
         refs = self._lake.branch_names(self._repo) | self._repo.state.refs.keys()
@@ -126,17 +116,12 @@ class RepoDirectory(Virtual):
             raise FileError(errno.EPERM)
         if self._lake.branch(repo, ref) is None:
             raise FileError(errno.EROFS)
-        self._runner.results.run(
-            Call(self._lake, caller, self._name, ref),
-            lambda: ActionResult.of(branches.delete_ref(self._lake, repo, caller, ref, is_tag=False)),
-        )
+        delete = partial(branches.delete_ref, self._lake, repo, caller, ref, is_tag=False)
+        self._controls.record(caller, self.repo_name, ref, delete)
 
     def change_access(self, change: Callable[[Access], Access], caller: Caller) -> None:
         if (access := change(self._repo.state.access)) != self._repo.state.access:
             branches.change_access(self._lake, self._repo, caller, "", access)
-
-    def call(self, caller: Caller) -> Call:
-        return Call(self._lake, caller, self._name)
 
 
 class _KeptRepo(RepoDirectory):
@@ -144,7 +129,7 @@ class _KeptRepo(RepoDirectory):
 
     @property
     def is_stale(self) -> bool:
-        return self._name not in self._lake.kept_repos()
+        return self.repo_name not in self._lake.kept_repos()
 
     def names(self) -> Sequence[str]:
         return [f"@{name}" for name in sorted(self._lake.branch_names(self._repo))]

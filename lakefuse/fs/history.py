@@ -6,15 +6,13 @@ import stat
 from collections.abc import Sequence
 from functools import lru_cache
 
-from pyfuse3 import EntryAttributes
-
 from lakefuse.errors import FileError
+from lakefuse.fs.locking import on_a_thread
+from lakefuse.fs.virtual import Virtual
 from lakefuse.history import graph
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
-from lakefuse.mount.dispatch import on_a_thread
-from lakefuse.mount.virtual import Virtual
 from lakefuse.units import to_datetime
 
 _SLUG_LENGTH = 48
@@ -56,9 +54,9 @@ class HistoryDirectory(_Part):
     def __init__(self, repo: Repo) -> None:
         super().__init__(repo, "", repo.state.access, repo.state.order[0].commit.time_ns)
 
-    def attributes(self) -> EntryAttributes:
+    def refresh(self, *, listed: bool = False) -> bool:
         self.access = _read_only(self._repo.state.access)
-        return super().attributes()
+        return True
 
     def names(self) -> Sequence[str]:
         return sorted(ref.name for ref in list(self._repo.state.refs.values()) if not ref.is_tag)
@@ -87,11 +85,9 @@ class _OfBranch(_Part):
         self.access = _read_only(ref.access)
         return ref.head
 
-    def attributes(self) -> EntryAttributes:
+    def refresh(self, *, listed: bool = False) -> bool:
         self.time_ns = self._head().commit.time_ns
-        found = super().attributes()
-        found.attr_timeout = 0
-        return found
+        return False
 
     def names(self) -> Sequence[str]:
         return [link_name(commit) for commit in reversed(_reachable(self._head()).values())]
@@ -112,11 +108,6 @@ class _Link(_Part):
             repo, f"{branch} {commit.hex}", Access(0o777, access.uid, access.gid), commit.commit.time_ns
         )
         self._commit = commit
-
-    def attributes(self) -> EntryAttributes:
-        found = super().attributes()
-        found.st_size = len(self.target())
-        return found
 
     def target(self) -> bytes:
         return f"../../@{self._commit.hex}".encode()

@@ -2,29 +2,29 @@
 
 import errno
 import stat
-import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from blake3 import blake3
-from pyfuse3 import EntryAttributes
 
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError
 from lakefuse.history.events import Access
-from lakefuse.mount import attributes
-from lakefuse.operations.call import Call
-from lakefuse.staging.nodes import INODE_BITS
+from lakefuse.lake.landing import Outcome
+from lakefuse.staging.nodes import INODE_BITS, Node
 from lakefuse.staging.workspace import Workspace
 
-V = TypeVar("V", bound="Virtual")
+XATTR_PREFIX = b"user.lakefuse."
 
 
 class OpenFile:
-    """What a file handle does. The kernel has checked that it was opened for it."""
+    """What a file handle does. Its holder has checked that it was opened for it."""
 
     is_direct = True
     """Its reads and writes pass the kernel's page cache by."""
+
+    @property
+    def size(self) -> int:
+        return 0
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
         raise FileError(errno.EINVAL)
@@ -43,7 +43,10 @@ class Virtual:
     """`key` says which inode this is. By default it is an empty directory that refuses every change."""
 
     kind = stat.S_IFDIR
-    timeout = attributes.FOREVER
+    timeout: float | None = None
+    """How long it may be cached, if its changes are not announced."""
+    repo_name = ""
+    """The repo that an xattr on it is about."""
     refusal = errno.EPERM
 
     def __init__(self, key: str, access: Access, time_ns: int) -> None:
@@ -57,11 +60,13 @@ class Virtual:
     def is_stale(self) -> bool:
         return False
 
-    def attributes(self) -> EntryAttributes:
-        return attributes.made_up(self.id, self.kind, self.access, self.time_ns, self.timeout)
+    @property
+    def size(self) -> int:
+        return len(self.target()) if self.kind == stat.S_IFLNK else 0
 
-    def listed_attributes(self) -> EntryAttributes:
-        return self.attributes()
+    def refresh(self, *, listed: bool = False) -> bool:
+        """Bring `access` and `time_ns` up to date, and say whether they may be cached."""
+        return True
 
     def names(self) -> Sequence[str]:
         return ()
@@ -85,36 +90,22 @@ class Virtual:
     def target(self) -> bytes:
         raise FileError(errno.EINVAL)
 
-    def call(self, caller: Caller) -> Call | None:
-        """What an xattr on it is about."""
-        return None
+
+Inode = Node | Virtual
 
 
-class Virtuals:
-    """Those that the kernel knows, by number."""
+class Controls:
+    """Actions and queries as control files and xattrs, which a higher layer supplies. This one has none."""
 
-    def __init__(self, top: Virtual) -> None:
-        top.lookups = 1
-        self._known = {top.id: top}
-        self._lock = threading.Lock()
+    def directory(self, workspace: Workspace) -> Virtual:
+        raise FileError(errno.ENOENT)
 
-    def __getitem__(self, inode: int) -> Virtual:
-        found = self._known.get(inode)
-        if found is None or found.is_stale:
-            raise FileError(errno.ESTALE)
-        return found
+    def query(self, node: Inode, name: str, caller: Caller) -> bytes:
+        raise FileError(errno.ENODATA)
 
-    def remember(self, virtual: Virtual) -> None:
-        with self._lock:
-            self._known.setdefault(virtual.id, virtual).lookups += 1
+    def act(self, node: Inode, name: str, value: bytes, caller: Caller) -> None:
+        raise FileError(errno.EINVAL)
 
-    def forget(self, inode: int, count: int) -> None:
-        with self._lock:
-            if (found := self._known.get(inode)) is not None:
-                found.lookups -= count
-                if found.lookups <= 0:
-                    del self._known[inode]
-
-    def every(self, kind: type[V]) -> list[V]:
-        with self._lock:
-            return [one for one in self._known.values() if isinstance(one, kind)]
+    def record(self, caller: Caller, repo: str, ref: str, action: Callable[[], Outcome]) -> None:
+        """Run an action, and keep how it ended for the ref's `result` file."""
+        action()

@@ -10,27 +10,26 @@ import msgspec
 
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidValue
+from lakefuse.fs.locking import Reading, on_a_thread, require_current
+from lakefuse.fs.virtual import Controls, Inode, OpenFile, Virtual
 from lakefuse.history.events import Access
-from lakefuse.mount.dispatch import on_a_thread
-from lakefuse.mount.operation_runner import OperationRunner
-from lakefuse.mount.virtual import OpenFile, Virtual
+from lakefuse.lake.landing import Outcome
 from lakefuse.operations.call import Call
 from lakefuse.operations.results import ActionResult
+from lakefuse.operations.runner import Runner
 from lakefuse.operations.table import MAX_VALUE, Operation
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.workspace import Workspace
 
-XATTR_PREFIX = b"user.lakefuse."
-
 _RESULTS = ("result", "result.json")
 
 
-def call_on(runner: OperationRunner, workspace: Workspace, caller: Caller, path: bytes = b"") -> Call:
+def _call_on(runner: Runner, workspace: Workspace, caller: Caller, path: bytes = b"") -> Call:
     return Call(runner.lake, caller, workspace.repo.name, workspace.name, path, workspace)
 
 
 class _OfRef(Virtual):
-    def __init__(self, runner: OperationRunner, workspace: Workspace, name: str, mode: int) -> None:
+    def __init__(self, runner: Runner, workspace: Workspace, name: str, mode: int) -> None:
         access = Access(mode, workspace.access.uid, workspace.access.gid)
         time_ns = workspace.repo.state.order[0].commit.time_ns
         super().__init__(f"control {workspace.key.hex()} {name}", access, time_ns)
@@ -42,10 +41,10 @@ class _OfRef(Virtual):
         return self._workspace.root.stale
 
 
-class ControlDirectory(_OfRef):
+class _ControlDirectory(_OfRef):
     refusal = errno.EINVAL
 
-    def __init__(self, runner: OperationRunner, workspace: Workspace) -> None:
+    def __init__(self, runner: Runner, workspace: Workspace) -> None:
         super().__init__(runner, workspace, "", 0o755)
 
     def names(self) -> Sequence[str]:
@@ -64,9 +63,7 @@ class _ControlFile(_OfRef):
 
     kind = stat.S_IFREG
 
-    def __init__(
-        self, runner: OperationRunner, workspace: Workspace, name: str, operation: Operation | None
-    ) -> None:
+    def __init__(self, runner: Runner, workspace: Workspace, name: str, operation: Operation | None) -> None:
         self._is_action = operation is not None and operation.kind == "action"
         super().__init__(runner, workspace, name, 0o222 if self._is_action else 0o444)
         self._as_json = name.endswith(".json")
@@ -76,7 +73,7 @@ class _ControlFile(_OfRef):
         if (flags & os.O_ACCMODE == os.O_RDONLY) == self._is_action:
             raise FileError(errno.EACCES)
         runner, operation = self._runner, self._operation
-        call = call_on(runner, self._workspace, caller)
+        call = _call_on(runner, self._workspace, caller)
         if operation is None:
             return _Answer(_written(runner.results.last(call), ActionResult.plain, self._as_json))
         if self._is_action:
@@ -94,12 +91,16 @@ class _Answer(OpenFile):
     def __init__(self, data: bytes) -> None:
         self._data = data + b"\n" if data else b""
 
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
     def read(self, offset: int, size: int) -> bytes:
         return self._data[offset : offset + size]
 
 
 class _Action(OpenFile):
-    def __init__(self, runner: OperationRunner, call: Call, operation: Operation) -> None:
+    def __init__(self, runner: Runner, call: Call, operation: Operation) -> None:
         self._runner = runner
         self._call = call
         self._operation = operation
@@ -113,7 +114,37 @@ class _Action(OpenFile):
         self._runner.run(self._call, self._operation, lambda: self._operation.parse_write(data))
 
 
-def act_by_xattr(runner: OperationRunner, call: Call, node: Node | Virtual, name: str, value: bytes) -> None:
+class OperationControls(Controls):
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def directory(self, workspace: Workspace) -> Virtual:
+        return _ControlDirectory(self._runner, workspace)
+
+    def query(self, node: Inode, name: str, caller: Caller) -> bytes:
+        return _query_by_xattr(self._runner, self._call(node, caller, errno.ENODATA), name)
+
+    def act(self, node: Inode, name: str, value: bytes, caller: Caller) -> None:
+        _act_by_xattr(self._runner, self._call(node, caller, errno.EINVAL), node, name, value)
+
+    def record(self, caller: Caller, repo: str, ref: str, action: Callable[[], Outcome]) -> None:
+        self._runner.results.run(
+            Call(self._runner.lake, caller, repo, ref), lambda: ActionResult.of(action())
+        )
+
+    def _call(self, node: Inode, caller: Caller, refusal: int) -> Call:
+        if isinstance(node, Virtual):
+            if not node.repo_name:
+                raise FileError(refusal)
+            return Call(self._runner.lake, caller, node.repo_name)
+        with Reading(node.workspace) as workspace:
+            require_current(node)
+            if not node.is_attached:
+                raise FileError(errno.ENOENT)
+            return _call_on(self._runner, workspace, caller, node.path())
+
+
+def _act_by_xattr(runner: Runner, call: Call, node: Inode, name: str, value: bytes) -> None:
     def refuse(message: str, hint: str) -> NoReturn:
         error = InvalidValue(message, hint=hint)
         runner.results.keep(call, ActionResult.failed(error))
@@ -128,11 +159,10 @@ def act_by_xattr(runner: OperationRunner, call: Call, node: Node | Virtual, name
         refuse(
             "this file has hard links, and an xattr cannot tell which name you mean", f"use `lakefuse {name}`"
         )
-    with runner.kernel.locked_by_kernel(node.id):
-        runner.run(call, found[0], lambda: found[0].parse_value(value))
+    runner.run(call, found[0], lambda: found[0].parse_value(value))
 
 
-def query_by_xattr(runner: OperationRunner, call: Call, name: str) -> bytes:
+def _query_by_xattr(runner: Runner, call: Call, name: str) -> bytes:
     found = runner.spelled(name)
     if found is None or found[0].kind != "query":
         raise FileError(errno.ENODATA)

@@ -1,21 +1,22 @@
-"""A file of a ref, while it is open."""
+"""A file or a directory of a ref, while it is open."""
 
 import errno
 import os
 import stat
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import pyfuse3
-from pyfuse3 import RequestContext
-
+from lakefuse.caller import Caller
 from lakefuse.errors import NoSpace
+from lakefuse.fs.locking import Changing, Reading, on_a_thread
+from lakefuse.fs.virtual import OpenFile
 from lakefuse.lake.lake import Lake
-from lakefuse.mount.dispatch import Changing, Reading, on_a_thread
-from lakefuse.mount.virtual import OpenFile
 from lakefuse.objects.files import FileReader
+from lakefuse.objects.model import Tree
 from lakefuse.staging import posix
 from lakefuse.staging.layers import Layered
-from lakefuse.staging.nodes import Node
+from lakefuse.staging.nodes import Directory, Node
 
 
 def _may_write_directly(flags: int, created: bool, mode: int) -> bool:
@@ -30,7 +31,7 @@ def _may_write_directly(flags: int, created: bool, mode: int) -> bool:
 class RefFile(OpenFile):
     """It is tied to the node, so it follows renames and outlives unlinks and merges."""
 
-    def __init__(self, lake: Lake, node: Node, flags: int, created: bool, context: RequestContext) -> None:
+    def __init__(self, lake: Lake, node: Node, flags: int, created: bool, caller: Caller) -> None:
         """Call this under the workspace's lock."""
         self._lake = lake
         self.node = node
@@ -44,7 +45,7 @@ class RefFile(OpenFile):
             posix.begin_writing(node)
         node.handles += 1
         try:
-            self._token = lake.watcher.opened(node, flags, created, context.pid, context.uid)
+            self._token = lake.watcher.opened(node, flags, created, caller.pid, caller.uid)
             if flags & os.O_TRUNC and not created:
                 posix.truncate(node, 0)
             if self._writes or created:
@@ -52,6 +53,11 @@ class RefFile(OpenFile):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def size(self) -> int:
+        with self.node.workspace.lock:
+            return self.node.size
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
         node = self.node
@@ -64,16 +70,7 @@ class RefFile(OpenFile):
         return reader.view(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
-        # Not every kernel drops the pages that others have read from under a direct write.
-        may_be_cached = self.is_direct and self.node.extra.has_company
-        if may_be_cached:
-            on_a_thread()
-        self._write(offset, data)
-        if may_be_cached:
-            with suppress(OSError):
-                pyfuse3.invalidate_inode(self.node.id)
-
-    def _write(self, offset: int, data: bytes) -> None:
+        self.before_write()
         cache, has_swept = self._lake.store.local.cache, False
         while True:
             try:
@@ -98,6 +95,10 @@ class RefFile(OpenFile):
                 if cache.size >= cached:
                     raise
 
+    def before_write(self) -> None:
+        if self._token is not None:
+            self._lake.watcher.before_write(self._token)
+
     def changed(self) -> None:
         if self._token is not None:
             self._lake.watcher.wrote(self._token)
@@ -120,3 +121,36 @@ class RefFile(OpenFile):
                 workspace.release(node)
             if self._writes:
                 workspace.save()
+
+
+class OpenDirectory:
+    """`sees` tests each name, where the caller may not see them all."""
+
+    def __init__(self, node: Directory, sees: Callable[[bytes, Node | None], bool] | None) -> None:
+        self.node = node
+        self._sees = sees
+        self._tree: Tree | None = None
+        self.staged: list[bytes] = []
+        node.handles += 1
+
+    def rewind(self) -> None:
+        """Take in the names that were staged since it was opened."""
+        self.staged, self._tree = sorted(self.node.overlay), self.node.tree
+
+    def children(self, after: bytes) -> Iterator[tuple[bytes, Node]]:
+        """Under the workspace's lock. Each node must be kept by a lookup, or released."""
+        directory, workspace = self.node, self.node.workspace
+        if self._tree is not directory.tree:
+            self.rewind()
+        staged, sees = self.staged, self._sees
+        later = map(staged.__getitem__, range(bisect_right(staged, after), len(staged)))
+        for name, node in workspace.listing(directory, later, after) if not directory.stale else ():
+            if sees is None or sees(name, node):
+                yield name, node
+            else:
+                workspace.release(node)
+
+    def close(self) -> None:
+        with Reading(self.node.workspace) as workspace:
+            self.node.handles -= 1
+            workspace.release(self.node)

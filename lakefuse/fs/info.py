@@ -1,0 +1,20 @@
+"""What `stat` and a listing say of a name."""
+
+import stat
+from typing import Literal, NamedTuple
+
+
+class Info(NamedTuple):
+    name: str
+    mode: int
+    size: int
+    mtime_ns: int
+    uid: int
+    gid: int
+    content_id: str | None = None
+    """Of a file whose bytes are in the store. Through a mount it is not known."""
+    xattrs: tuple[tuple[bytes, bytes], ...] = ()
+
+    @property
+    def kind(self) -> Literal["file", "directory", "symlink"]:
+        return "directory" if stat.S_ISDIR(self.mode) else "symlink" if stat.S_ISLNK(self.mode) else "file"

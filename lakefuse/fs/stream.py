@@ -1,0 +1,62 @@
+"""An open file as Python's `io` expects it."""
+
+import io
+import os
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from lakefuse.fs.locking import run
+from lakefuse.fs.virtual import OpenFile
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+
+def stream(file: OpenFile, flags: int) -> BinaryIO:
+    raw, access = _Raw(file, flags), flags & os.O_ACCMODE
+    if access == os.O_RDWR:
+        return cast(BinaryIO, io.BufferedRandom(raw))
+    return io.BufferedWriter(raw) if access else io.BufferedReader(raw)
+
+
+class _Raw(io.RawIOBase):
+    def __init__(self, file: OpenFile, flags: int) -> None:
+        self._file = file
+        self._appends = flags & os.O_APPEND
+        self._position = file.size if self._appends else 0
+
+    def readable(self) -> bool:
+        return True
+
+    writable = seekable = readable
+
+    def _next(self, size: int) -> bytes | memoryview:
+        data = run(lambda: self._file.read(self._position, size))
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._next(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._next(4 << 20), b""))
+
+    def write(self, buffer: "ReadableBuffer") -> int:
+        data, offset = bytes(buffer), self._file.size if self._appends else self._position
+        run(lambda: self._file.write(offset, data))
+        self._position = offset + len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise ValueError(f"negative seek position {position}")
+        self._position = position
+        return position
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.close()

@@ -1,0 +1,65 @@
+"""Running an operation, so that the lake shows its outcome when it returns."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.lake.lake import Lake
+from lakefuse.operations.call import Call
+from lakefuse.operations.results import Results
+from lakefuse.operations.table import Operation, table
+
+
+class Runner:
+    def __init__(self, lake: Lake) -> None:
+        self.lake = lake
+        self.results = Results()
+        self.operations = table()
+
+    def spelled(self, name: str) -> tuple[Operation, bool] | None:
+        """The action or query that a control file or an xattr names, and whether JSON is wanted."""
+        bare = name.removesuffix(".json")
+        found = self.operations.get(bare)
+        if found is None or found.kind == "command" or (found.kind == "action" and bare != name):
+            return None
+        return found, bare != name
+
+    def run(self, call: Call, operation: Operation, arguments: Callable[[], object]) -> Any:
+        """`arguments` parses them, so that a malformed value is an action's result too."""
+        try:
+            if operation.kind == "action":
+                return self.results.run(call, lambda: operation.run(call, arguments()))
+            return operation.run(call, arguments())
+        except Exception as error:
+            # Its frames hold staged files on disk, and on its way to the loop it joins a reference cycle.
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            self._show(call)
+
+    def _show(self, call: Call) -> None:
+        store = self.lake.store
+        for repo in list(store.opened.values()):
+            if repo.name == call.repo_name:
+                # The outcome stands whatever happens here, and the next poll tries again.
+                with suppress(LakeError):
+                    self.lake.show_changes(repo)
+
+    def answer(self, call: Call, name: str, fields: dict[str, Any], plain: bool) -> bytes:
+        """A client's request. The reply is JSON: the value, and its plain form if that is asked for."""
+        operation = self.operations.get(name)
+        if operation is None:
+            raise InvalidValue(f"this mount has no operation {name!r}", hint="mount again after an upgrade")
+
+        def arguments() -> object:
+            if operation.kind == "action":
+                operation.check_size(len(msgspec.json.encode(fields)))
+            return operation.parse(fields)
+
+        value = self.run(call, operation, arguments)
+        text = operation.plain(value) if plain else ""
+        return msgspec.json.encode({"value": value, "text": text.encode(errors="backslashreplace").decode()})
