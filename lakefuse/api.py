@@ -10,6 +10,7 @@ from typing import Any, Literal
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
 from lakefuse.session import Place, call, locate
+from lakefuse.session.locating import path_within
 
 _Path = str | os.PathLike[str]
 _Side = Literal["source", "dest"]
@@ -119,7 +120,7 @@ class Ref:
 
     def _at(self, path: _Path) -> Place:
         if not os.path.isabs(path):
-            return self._place._replace(path=self._place.path_of(path))
+            return self._place._replace(path=path_within(self._place, path))
         if (place := locate(path)).whole_ref != self._place:
             raise InvalidValue(f"{path} is not in {self.path}", hint="give a path relative to the ref")
         return place
@@ -182,7 +183,7 @@ class Ref:
         metadata: Mapping[str, str] | None = None, author: str | None = None, strategy: _Side | None = None,
         resolve: Mapping[str, _Side] | None = None, expect: _Commitish | None = None,
     ) -> Result:  # fmt: skip
-        sides = {path_to_json(self._place.path_of(path)): side for path, side in (resolve or {}).items()}
+        sides = {path_to_json(path_within(self._place, path)): side for path, side in (resolve or {}).items()}
         return self._act(
             "merge", source=self._name_of(source), message=message, metadata=dict(metadata or {}),
             author=author, strategy=strategy, resolve=sides, expect=expect,

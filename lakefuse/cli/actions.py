@@ -9,6 +9,7 @@ from lakefuse.cli.declare import PATH, F, command, pairs
 from lakefuse.cli.output import report
 from lakefuse.names import path_to_json
 from lakefuse.session import Place, locate
+from lakefuse.session.locating import path_within
 
 _SIDES = ("source", "dest")
 
@@ -57,7 +58,7 @@ def merge(source_path: str, dest_path: str, resolve: dict[str, str], as_json: bo
     if wrong := set(resolve.values()) - set(_SIDES):
         raise click.BadParameter(f"{min(wrong)!r} is neither source nor dest", param_hint="--resolve")
     source, dest = locate(source_path), locate(dest_path)
-    sides = {path_to_json(dest.path_of(path)): side for path, side in resolve.items()}
+    sides = {path_to_json(path_within(dest, path)): side for path, side in resolve.items()}
     _act(dest, "merge", {**fields, "source": source.ref_within(dest), "resolve": sides}, as_json)
 
 

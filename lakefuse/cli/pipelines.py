@@ -149,7 +149,7 @@ def flush(paths: tuple[str, ...], run: bool, timeout: float | None, as_json: boo
     if timeout is not None and not math.isfinite(timeout):
         raise click.BadParameter("give a number of seconds", param_hint="--timeout")
     places = [_ref(path) for path in paths]
-    mount = Place(places[0].mountpoint)
+    mount = Place(places[0].session)
     if any(place.mountpoint != mount.mountpoint for place in places):
         raise InvalidValue("the refs lie in different mounts", hint="name them all through one mount point")
     target = call(mount, "flush_target", {"refs": [(place.repo, place.ref) for place in places]})

@@ -134,7 +134,7 @@ class Rerun:
 
     def _prepare(self, view: RefView) -> Place:
         """A ref that shows the recorded inputs: their commit if that will do, or else a new branch."""
-        pinned = Place(self._place.mountpoint, view.repo, view.commit)
+        pinned = Place(self._place.session, view.repo, view.commit)
         if not view.writable and not view.restored:
             return pinned
         for number in count(1):
@@ -164,7 +164,7 @@ class Rerun:
         if not inside or any(bind.source and is_within(inside, bind.target) for bind in binds):
             return []
         repo, ref, path = (*inside.split(b"/", 2), b"", b"")[:3]
-        place = Place(self._place.mountpoint, os.fsdecode(repo), os.fsdecode(ref[1:]), path)
+        place = Place(self._place.session, os.fsdecode(repo), os.fsdecode(ref[1:]), path)
         if ref.startswith(b"@") and place.location.is_dir():
             pinned = place._replace(ref=call(place.whole_ref, "head")["head"])
             if pinned.location.is_dir():

@@ -271,7 +271,7 @@ class Files:
     def set_attributes(self, path: AnyPath, **attributes: Any) -> None:
         """Any of `mode`, `uid`, `gid`, `atime_ns`, `mtime_ns` and `size`."""
         change = partial(self._fs.set_attributes, file=None, **attributes)
-        self._at(path, lambda at: change(at.existing, self.caller, id))
+        self._at(path, lambda at: change(node=at.existing, caller=self.caller, describe=id))
 
     def truncate(self, path: AnyPath, size: int) -> None:
         self.set_attributes(path, size=size)

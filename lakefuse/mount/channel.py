@@ -1,6 +1,6 @@
 """`MOUNTPOINT/.lakefuse/call`, through which the command and the Python API run operations.
 
-`lakefuse.session.calls` is the other end. The work is done in reads, because the kernel would let only
+`lakefuse.session.mounted` is the other end. The work is done in reads, because the kernel would let only
 one write at a time into the file, and each read returns soon, so that a client can be interrupted.
 """
 
@@ -10,19 +10,15 @@ import os
 import stat
 import threading
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from lakefuse.caller import Caller
-from lakefuse.errors import FileError, InvalidValue, LakeError, as_lake_error
+from lakefuse.errors import FileError, LakeError, as_lake_error
 from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.repos import Top
 from lakefuse.fs.virtual import Controls, OpenFile, Virtual
 from lakefuse.history.events import Access
 from lakefuse.mount.operation_runner import OperationRunner
-from lakefuse.names import CONTROL_DIRECTORY, path_from_json
-from lakefuse.operations.call import Call
+from lakefuse.names import CONTROL_DIRECTORY
 
 _MAX_REQUEST = 64 << 20
 _HEARTBEAT = 0.25
@@ -31,15 +27,6 @@ _HEARTBEAT = 0.25
 class Interrupted(LakeError):
     code = "interrupted"
     errno = errno.EINTR
-
-
-class _Request(msgspec.Struct):
-    operation: str
-    repo: str
-    ref: str
-    path: str
-    arguments: dict[str, Any]
-    plain: bool
 
 
 class MountPoint(Top):
@@ -118,24 +105,13 @@ class _Channel(OpenFile):
     def _serve(self) -> None:
         self._runner.running.add(threading.current_thread())
         try:
-            reply = self._answer()
+            reply = self._runner.answer(self._request, self._caller, self._report)
         except Exception as error:
             reply = _failure(as_lake_error(error))
         finally:
             self._runner.running.discard(threading.current_thread())
         self._reply = memoryview(reply + b"\n")
         self._done.set()
-
-    def _answer(self) -> bytes:
-        try:
-            request = msgspec.json.decode(self._request, type=_Request)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise InvalidValue(
-                f"the request is malformed: {error}", hint="use the lakefuse command"
-            ) from None
-        path = path_from_json(request.path)
-        call = Call(self._runner.lake, self._caller, request.repo, request.ref, path, progress=self._report)
-        return self._runner.answer(call, request.operation, request.arguments, request.plain)
 
 
 def _failure(error: LakeError) -> bytes:

@@ -51,7 +51,7 @@ def _ask(path: Path, pipe: int) -> NoReturn:
         os.closerange(0, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         with suppress(LakeError):
-            os.write(pipe, b"%d" % session.call(session.Place(path), "daemon")["pid"])
+            os.write(pipe, b"%d" % session.call(session.Place(session.Mounted(path)), "daemon")["pid"])
             os._exit(0)
         os.statvfs(path)  # Unlike stat, this is never answered from the kernel's cache.
     except OSError as error:

@@ -7,11 +7,23 @@ from typing import Any
 
 import msgspec
 
+from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.lake.lake import Lake
+from lakefuse.names import path_from_json
 from lakefuse.operations.call import Call
 from lakefuse.operations.results import Results
 from lakefuse.operations.table import Operation, table
+from lakefuse.progress import Progress
+
+
+class _Request(msgspec.Struct):
+    operation: str
+    repo: str
+    ref: str
+    path: str
+    arguments: dict[str, Any]
+    plain: bool
 
 
 class Runner:
@@ -49,17 +61,28 @@ class Runner:
                 with suppress(LakeError):
                     self.lake.show_changes(repo)
 
-    def answer(self, call: Call, name: str, fields: dict[str, Any], plain: bool) -> bytes:
-        """A client's request. The reply is JSON: the value, and its plain form if that is asked for."""
-        operation = self.operations.get(name)
+    def answer(self, body: bytes | bytearray, caller: Caller, progress: Progress) -> bytes:
+        """A session's request. The reply is JSON too: the value, and its plain form if that is asked for."""
+        try:
+            request = msgspec.json.decode(body, type=_Request)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InvalidValue(
+                f"the request is malformed: {error}", hint="use the lakefuse command"
+            ) from None
+        operation = self.operations.get(request.operation)
         if operation is None:
-            raise InvalidValue(f"this mount has no operation {name!r}", hint="mount again after an upgrade")
+            raise InvalidValue(
+                f"this mount has no operation {request.operation!r}", hint="mount again after an upgrade"
+            )
+        call = Call(
+            self.lake, caller, request.repo, request.ref, path_from_json(request.path), progress=progress
+        )
 
         def arguments() -> object:
             if operation.kind == "action":
-                operation.check_size(len(msgspec.json.encode(fields)))
-            return operation.parse(fields)
+                operation.check_size(len(msgspec.json.encode(request.arguments)))
+            return operation.parse(request.arguments)
 
         value = self.run(call, operation, arguments)
-        text = operation.plain(value) if plain else ""
+        text = operation.plain(value) if request.plain else ""
         return msgspec.json.encode({"value": value, "text": text.encode(errors="backslashreplace").decode()})

@@ -1,6 +1,7 @@
-"""Reaching a running mount from another process. It loads no heavy library, so commands start fast."""
+"""The same calls, through a mount or in this process. It loads no heavy library, so commands start fast."""
 
-from lakefuse.session.calls import Reply, call, request
-from lakefuse.session.places import Place, find_mount, locate, locate_mountpoint
+from lakefuse.session.locating import find_mount, locate, locate_mountpoint
+from lakefuse.session.mounted import Mounted
+from lakefuse.session.places import Place, Reply, call, request
 
-__all__ = ["Place", "Reply", "call", "find_mount", "locate", "locate_mountpoint", "request"]
+__all__ = ["Mounted", "Place", "Reply", "call", "find_mount", "locate", "locate_mountpoint", "request"]

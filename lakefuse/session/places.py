@@ -1,113 +1,144 @@
-"""From a path to the mount, repo and ref that it lies in."""
+"""A place in a lake, and the session that reaches it."""
 
+import json
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from lakefuse.errors import InvalidValue, MountError, NotFound
-from lakefuse.names import split_path
-from lakefuse.platform.mounts import mounts
+from lakefuse.errors import InvalidValue
+from lakefuse.fs.info import Info
+from lakefuse.names import path_to_json
+from lakefuse.progress import Progress
 
 AnyPath = str | bytes | os.PathLike[str]
 
 
-class NotInLake(NotFound):
-    code = "not_in_lake"
-    hint = "check the path, and that `lakefuse mount` is running"
+class FileAccess(Protocol):
+    """As `lakefuse.fs.files.Files`. A failure is an `OSError` or a `LakeError`, and has an `errno`."""
+
+    def stat(self, path: bytes, *, follow: bool = True) -> Info: ...
+
+    def exists(self, path: bytes, *, follow: bool = True) -> bool: ...
+
+    def list(self, path: bytes) -> Iterator[Info]: ...
+
+    def open(self, path: bytes, mode: str = "rb") -> BinaryIO: ...
+
+
+class Session(Protocol):
+    @property
+    def files(self) -> FileAccess: ...
+
+    @property
+    def mountpoint(self) -> Path:
+        """It raises where there is none."""
+
+    @property
+    def prefix(self) -> str:
+        """What stands before a repo's name in a path."""
+
+    def resolve(self, place: "Place") -> "Place": ...
+
+    def exchange(self, request: bytes, progress: Progress | None) -> dict[str, Any]:
+        """Run the operation that this JSON asks for."""
 
 
 class Place(NamedTuple):
     """Each part is empty where the path ends before it. `ref` has no "@"."""
 
-    mountpoint: Path
+    session: Session
     repo: str = ""
     ref: str = ""
     path: bytes = b""
 
+    @staticmethod
+    def of(session: Session, below: AnyPath) -> "Place":
+        """From a path below the lake's top, such as `hr/@main/staff.csv`."""
+        names = [name for name in os.fsencode(below).split(b"/") if name]
+        repo, ref = (os.fsdecode(one) for one in (*names, b"", b"")[:2])
+        if ref and (not ref.startswith("@") or ref == "@"):
+            raise InvalidValue(
+                f"{session.prefix}{os.fsdecode(below)} is not in a ref",
+                hint=f"refs start with @: {repo}/@main",
+            )
+        return Place(session, repo, ref[1:], b"/".join(names[2:]))
+
+    @property
+    def below_top(self) -> bytes:
+        ref = self.ref and f"@{self.ref}"
+        return b"/".join(filter(None, (os.fsencode(self.repo), os.fsencode(ref), self.path)))
+
+    def __str__(self) -> str:
+        return self.session.prefix + os.fsdecode(self.below_top)
+
+    @property
+    def mountpoint(self) -> Path:
+        return self.session.mountpoint
+
     @property
     def location(self) -> Path:
-        return self.mountpoint.joinpath(self.repo, self.ref and f"@{self.ref}", os.fsdecode(self.path))
+        return self.mountpoint / os.fsdecode(self.below_top)
 
     @property
     def whole_ref(self) -> "Place":
         return self._replace(path=b"")
 
-    def path_of(self, given: AnyPath) -> bytes:
-        """A path from a ref's root, given as that or as an absolute path in any ref of this repo."""
-        if not os.path.isabs(given):
-            return b"/".join(split_path(os.fsencode(given)))
-        found = locate(given)
-        found.whole_ref.ref_within(self)
-        return found.path
-
     def ref_within(self, other: "Place") -> str:
         """This ref's name, for an action on `other`."""
         if not self.ref or self.path:
-            raise InvalidValue(f"{self.location} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
+            raise InvalidValue(f"{self} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
         if self[:2] != other[:2]:
             raise InvalidValue(
-                f"{self.location} and {other.location} are not in the same repo of one mount",
+                f"{self} and {other} are not in the same repo of one mount",
                 hint="copy files between repos with cp",
             )
         return self.ref
 
+    def stat(self, *, follow: bool = True) -> Info:
+        return self.session.files.stat(self.below_top, follow=follow)
 
-def _within_mount(path: bytes) -> tuple[bytes, list[bytes]] | None:
-    """The mount point, and the names below it. A bind mount of a part counts as that part."""
-    table = mounts()
-    holders = [one for one in table if (path + b"/").startswith(one.point.rstrip(b"/") + b"/")]
-    holder = max(reversed(holders), key=lambda one: len(one.point), default=None)
-    if holder is None or not holder.is_lake:
-        return None
-    whole = (one for one in (holder, *table) if one.device == holder.device and one.root == b"/")
-    if (found := next(whole, None)) is None:
-        raise MountError(
-            f"only a part of the lake is mounted at {os.fsdecode(holder.point)}",
-            hint="use the control files in the ref's .lakefuse directory",
-        )
-    below = holder.root + b"/" + path[len(holder.point) :]
-    return found.point, [name for name in below.split(b"/") if name]
+    def exists(self) -> bool:
+        return self.session.files.exists(self.below_top)
+
+    def list(self) -> Iterator[Info]:
+        return self.session.files.list(self.below_top)
+
+    def open(self) -> BinaryIO:
+        return self.session.files.open(self.below_top)
+
+    def resolved(self) -> "Place":
+        """With its symlinks followed."""
+        return self.session.resolve(self)
 
 
-def find_mount(path: AnyPath) -> Place | None:
-    """Where a path lies, or None if that is in no lake. A symlink in a ref names itself, as in git."""
-    given = os.fsencode(path)
-    if not given or 0 in given:
-        raise InvalidValue(f"{os.fsdecode(given)!r} is not a path", hint="give one in a mounted lake")
+class Reply(NamedTuple):
+    value: Any
+    text: str
+    """The plain form, if it was asked for."""
+
+
+def call(
+    place: Place, name: str, arguments: Mapping[str, object] | None = None, progress: Progress | None = None
+) -> Any:
+    return request(place, name, arguments, progress).value
+
+
+def request(
+    place: Place,
+    name: str,
+    arguments: Mapping[str, object] | None = None,
+    progress: Progress | None = None,
+    *,
+    plain: bool = False,
+) -> Reply:
+    fields = {"operation": name, "repo": place.repo, "ref": place.ref, "path": path_to_json(place.path)}
     try:
-        absolute = given if given.startswith(b"/") else os.path.join(os.getcwdb(), given)
-    except OSError:
-        raise NotFound("the current directory no longer exists", hint="cd to it again") from None
-    # realpath would let ".." cancel a misspelt name, and aim the action at all that lies above it.
-    climbed, step, _ = (absolute + b"/").rpartition(b"/../")
-    if step and not os.path.isdir(climbed + step):
-        raise NotFound(
-            f"{os.fsdecode(given)} leads through a directory that does not exist", hint="check the path"
-        )
-    parent, name = os.path.split(absolute)
-    found = None
-    if name not in (b"", b".", b".."):
-        found = _within_mount(os.path.join(os.path.realpath(parent), name))
-    if found is None or (len(found[1]) > 1 and not found[1][1].startswith(b"@")):
-        found = _within_mount(os.path.realpath(absolute))
-    if found is None:
-        return None
-    point, names = found
-    repo, ref = (os.fsdecode(one) for one in (*names, b"", b"")[:2])
-    if ref and (not ref.startswith("@") or ref == "@"):
-        raise InvalidValue(f"{os.fsdecode(given)} is not in a ref", hint=f"refs start with @: {repo}/@main")
-    return Place(Path(os.fsdecode(point)), repo, ref[1:], b"/".join(names[2:]))
-
-
-def locate(path: AnyPath) -> Place:
-    place = find_mount(path)
-    if place is None:
-        raise NotInLake(f"{os.fsdecode(path)} is not in a mounted lake")
-    return place
-
-
-def locate_mountpoint(path: AnyPath) -> Place:
-    place = locate(path)
-    if place.repo:
-        raise InvalidValue(f"{os.fsdecode(path)} is not a mount point", hint=f"give {place.mountpoint}")
-    return place
+        body = json.dumps({**fields, "arguments": dict(arguments or {}), "plain": plain}, ensure_ascii=False)
+        sent = body.encode()
+    except UnicodeError:
+        raise InvalidValue(f"a name or text for {name} is not UTF-8", hint="re-encode it") from None
+    except TypeError as error:
+        raise InvalidValue(f"bad value for {name}: {error}", hint="give text") from None
+    answer = place.session.exchange(sent, progress)
+    return Reply(answer["value"], answer["text"])

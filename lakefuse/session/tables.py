@@ -14,8 +14,8 @@ from msgspec.structs import asdict
 from lakefuse import tables
 from lakefuse.errors import InvalidValue, NotFound
 from lakefuse.names import path_from_json, path_to_json, show_path
-from lakefuse.session.calls import call
-from lakefuse.session.places import AnyPath, Place, find_mount, locate
+from lakefuse.session.locating import find_mount, locate
+from lakefuse.session.places import AnyPath, Place, call
 from lakefuse.tables.results import Value
 from lakefuse.tables.tracing import Tracer
 

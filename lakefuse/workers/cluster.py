@@ -13,7 +13,7 @@ from typing import Any
 
 from lakefuse.errors import LakeError, MissingExtra, MountError
 from lakefuse.pipelines.messages import Site, Uploaded
-from lakefuse.session import Place
+from lakefuse.session import Mounted, Place
 from lakefuse.workers.batches import Batch, Signal, run_batch
 from lakefuse.workers.worker import RunsLost, site_of
 
@@ -149,7 +149,7 @@ def _mount(like: Site) -> tuple[Place, subprocess.Popen[bytes]]:
             said.seek(0)
             cause = " ".join(said.read().decode(errors="replace").split())
             raise ClusterError(f"a Dask worker cannot mount {like.store}: {cause}", hint=hint)
-    return Place(directory / "mount"), keeper
+    return Place(Mounted(directory / "mount")), keeper
 
 
 _mounts = _Mounts()

@@ -35,7 +35,9 @@ class MountedModel(BranchModel):
 
     def call(self, operation, scope="", /, **arguments):
         return session.call(
-            session.Place(self.mount.path, "r", self.branch, scope.encode()), operation, arguments
+            session.Place(session.Mounted(self.mount.path), "r", self.branch, scope.encode()),
+            operation,
+            arguments,
         )
 
     def restart(self, *, killed, empty_state):

@@ -124,7 +124,7 @@ def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, m
     source.write("main", {"d/tool": "staged"})
     monkeypatch.setattr(batches, "can_bind", lambda _: bind)
     lake.apply("copy", 'cp -r "$LAKEFUSE_IN/a" "$LAKEFUSE_OUT"', {"a": globbed("source", "/d/*")})
-    mount = session.Place(lake.mount.path)
+    mount = session.locate(lake.mount.path)
     with worker_thread(Worker(mount, LocalRunner(mount), print)):
         target = lake.mount.call("flush_target", refs=[["source", "main"]])
         flushed = lake.mount.call("flush", target=target, has_worker=True)

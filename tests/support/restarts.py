@@ -16,7 +16,7 @@ WAIT_POINTS = [
     "lakefuse.history.store.Store.repo_by_id",
     "lakefuse.lake.lake.Lake.branch",
     "lakefuse.staging.snapshot.StagedFile.identify",
-    "lakefuse.mount.dispatch.Reading.__enter__",
+    "lakefuse.fs.locking.Reading.__enter__",
     "lakefuse.provenance.recording.recorder.Recorder.before_request",
     "lakefuse.provenance.recording.recorder.Recorder.before_write",
 ]
