@@ -52,7 +52,7 @@ def commit(repo: Repo, files: Iterable[tuple[str, bytes]], message: str) -> None
         assert publish(
             repo, "main", NewCommit("commit", root, (head,), "bench", "bench@bench", message), writer
         )
-    repo.tidy()
+    repo.write_checkpoints()
 
 
 def _with_files(writer: Writer, directory: Entry, files: list[tuple[bytes, bytes]]) -> Entry:

@@ -11,14 +11,14 @@ from lakefuse.anchors import verdict
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.anchoring import Receipt, anchor_dataset
 from lakefuse.anchors.file import FileAnchor
-from lakefuse.anchors.verdict import Report
+from lakefuse.anchors.verdict import Verification
 from lakefuse.errors import Corrupt, InvalidValue, MissingExtra, MountError, StoreError
 from lakefuse.history.store import read_format
 from lakefuse.lineage.examination import examine
 from lakefuse.lineage.model import Evidence
 from lakefuse.names import path_to_json
 from lakefuse.platform.mounts import lake_at
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.session import Place, call, find_mount
 from lakefuse.storage import Storage, open_storage
 
@@ -32,16 +32,12 @@ class Unmounted(NamedTuple):
     path: bytes
 
 
-def _quiet(step: str, done: int, total: int | None) -> None:
-    pass
-
-
-def anchor(place: Place, address: str | None = None, progress: Progress = _quiet) -> Receipt:
+def anchor(place: Place, address: str | None = None, progress: Progress = no_progress) -> Receipt:
     target = open_anchor(address)
     if isinstance(target, FileAnchor) and find_mount(os.path.realpath(target.path)):
         raise InvalidValue(f"the anchor {target.path} is in a lake", hint="keep it outside")
-    witness = _EvidenceSource(place, progress, read_content=False)
-    return anchor_dataset(target, place.repo, path_to_json(place.path), witness.examine)
+    source = _EvidenceSource(place, progress, read_content=False)
+    return anchor_dataset(target, place.repo, path_to_json(place.path), source.examine)
 
 
 def verify(
@@ -49,16 +45,16 @@ def verify(
     address: str | None = None,
     *,
     strict: bool = False,
-    progress: Progress = _quiet,
-) -> Report:
+    progress: Progress = no_progress,
+) -> Verification:
     """Raises only `InvalidValue`, for a malformed address or a path outside any repo."""
-    witness = _EvidenceSource(dataset, progress, read_content=True)
+    source = _EvidenceSource(dataset, progress, read_content=True)
     try:
         target = open_anchor(address)
     except MissingExtra as error:
         return verdict.could_not_check(address or "", error)
-    report = verdict.verify(target, dataset.repo, path_to_json(dataset.path), witness.examine, strict=strict)
-    return msgspec.structs.replace(report, read_by=witness.read_by)
+    report = verdict.verify(target, dataset.repo, path_to_json(dataset.path), source.examine, strict=strict)
+    return msgspec.structs.replace(report, read_by=source.read_by)
 
 
 class _EvidenceSource:

@@ -44,3 +44,8 @@ def format_size(size: float) -> str:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1024
     return f"{size:.1f} TiB"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "directories" if noun == "directory" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"

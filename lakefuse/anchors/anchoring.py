@@ -32,25 +32,23 @@ def anchor_dataset(
 
     With `only_new_versions`, a journal that grew without touching the dataset earns no new record.
     """
-    inquiry = AnchorCheck(anchor, repo, path, examine)
-    if anchor.lies_within(inquiry.evidence.store):
+    check = AnchorCheck(anchor, repo, path, examine)
+    if anchor.lies_within(check.evidence.store):
         raise InvalidValue(
             f"the anchor {anchor.address} is inside the store, so whoever can forge one can forge both",
             hint="keep it elsewhere",
         )
-    report, versions = inquiry.report(), inquiry.evidence.tree.versions
+    report, versions = check.report(), check.evidence.tree.versions
     if report.verdict is Verdict.TAMPERED:
         raise Tampered(f"{repo}/{path} fails verification, so it was not anchored: {report.message}")
     if not versions:
         raise NotFound(f"{repo}/{path} has no committed version to anchor", hint="commit it first")
-    whole, done = inquiry.claim(len(versions)), report.anchored_versions or 0
-    known = any(record.claim == whole for record in inquiry.records)
+    whole, done = check.claim(len(versions)), report.anchored_versions or 0
+    known = any(record.claim == whole for record in check.records)
     if known or (only_new_versions and done == len(versions)):
         return Receipt(anchor.address, whole.tree, len(versions), added=False)
     # A transaction holds only so many marks. Each batch is a true record of the tree as it once was.
     for start in range(done, len(versions), MARKS_PER_RECORD) or [done]:
         batch = versions[start : start + MARKS_PER_RECORD]
-        anchor.append(
-            inquiry.dataset, inquiry.claim(start + len(batch)), [mark(version) for version in batch]
-        )
+        anchor.append(check.dataset, check.claim(start + len(batch)), [mark(version) for version in batch])
     return Receipt(anchor.address, whole.tree, len(versions), added=True)

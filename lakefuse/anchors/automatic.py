@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
 LONGEST_PAUSE = 60.0
-FAREWELL_SECONDS = 10.0
+LAST_ATTEMPT_SECONDS = 10.0
 
 
 class AnchoringState(msgspec.Struct, frozen=True):
@@ -57,7 +57,7 @@ class AutoAnchor:
     def stop(self) -> None:
         """Make one last attempt, for a while. What is left is anchored by the next mount."""
         self._stopping.set()
-        self._thread.join(FAREWELL_SECONDS)
+        self._thread.join(LAST_ATTEMPT_SECONDS)
 
     def _run(self) -> None:
         last = False

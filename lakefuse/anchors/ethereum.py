@@ -33,13 +33,13 @@ _ABI, _BYTECODE, _RUNTIME = files(__package__).joinpath("contract.compiled").rea
 
 class EthereumAnchor(Anchor):
     def __init__(self, url: str, contract: str) -> None:
-        self._node = _Node(url)
+        self._node = _RpcClient(url)
         self._location = _checked_address(contract)
         self.address = f"ethereum:{url}#{self._location}"
 
     @classmethod
     def deploy(cls, url: str) -> Self:
-        node = _Node(url)
+        node = _RpcClient(url)
         with node.reporting():
             factory = node.web3.eth.contract(abi=_ABI, bytecode=_BYTECODE)
             return cls(url, str(node.send(factory.constructor())["contractAddress"]))
@@ -92,7 +92,7 @@ class EthereumAnchor(Anchor):
         return self._node.web3.eth.contract(self._location, abi=_ABI)
 
 
-class _Node:
+class _RpcClient:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)

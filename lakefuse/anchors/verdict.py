@@ -23,7 +23,7 @@ class Verdict(StrEnum):
     COULD_NOT_CHECK = "could_not_check"
 
 
-class Report(msgspec.Struct, frozen=True):
+class Verification(msgspec.Struct, frozen=True):
     verdict: Verdict
     message: str
     anchor: str
@@ -41,7 +41,7 @@ class Report(msgspec.Struct, frozen=True):
 
 def verify(
     anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence], *, strict: bool = False
-) -> Report:
+) -> Verification:
     """Give a verdict on a dataset. `examine` must read the store itself."""
     try:
         report = AnchorCheck(anchor, repo, path, examine).report()
@@ -52,8 +52,8 @@ def verify(
     return report
 
 
-def could_not_check(address: str, error: Exception) -> Report:
-    return Report(Verdict.COULD_NOT_CHECK, str(error), address)
+def could_not_check(address: str, error: Exception) -> Verification:
+    return Verification(Verdict.COULD_NOT_CHECK, str(error), address)
 
 
 def mark(version: Version) -> str:
@@ -84,10 +84,10 @@ class AnchorCheck:
         """What to anchor for the first `length` versions."""
         return Claim(self._hashes[length], self.evidence.journal[-1], self._repo, self._store)
 
-    def report(self) -> Report:
+    def report(self) -> Verification:
         """Every record must hold, not only the newest, or anchoring again would clear a forgery."""
         if self.evidence.withheld and self.evidence.damage:
-            return Report(Verdict.TAMPERED, self.evidence.damage.message, self.anchor.address)
+            return Verification(Verdict.TAMPERED, self.evidence.damage.message, self.anchor.address)
         journal, proven, newest = set(self.evidence.journal), 0, None
         for record in self.records:
             length = self._lengths.get(record.claim.tree)
@@ -117,7 +117,7 @@ class AnchorCheck:
             message += "; content that only deleted refs reached has been collected"
         return self._report(Verdict.VERIFIED, message, newest, proven)
 
-    def _tree_differs(self, record: AnchorRecord, proven: int) -> Report:
+    def _tree_differs(self, record: AnchorRecord, proven: int) -> Verification:
         versions, damage = self.evidence.tree.versions, self.evidence.damage
         now = [mark(version) for version in versions]
         known = set(now[:proven])
@@ -149,9 +149,9 @@ class AnchorCheck:
         record: AnchorRecord | None,
         length: int | None,
         label: str | None = None,
-    ) -> Report:
+    ) -> Verification:
         total = len(self.evidence.tree.versions)
-        return Report(
+        return Verification(
             verdict,
             message,
             self.anchor.address,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from lakefuse.cli.output import fail
-from lakefuse.errors import LakeError, NoSpace
+from lakefuse.errors import InvalidValue, LakeError, NoSpace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,14 +25,10 @@ class Command(click.Command):
             raise
         except OSError as error:
             cause = error.strerror or str(error)
-            text = (
-                f"{os.fsdecode(error.filename)}: {cause}"
-                if isinstance(error.filename, str | bytes)
-                else cause
-            )
-            fail(
-                (NoSpace if error.errno == NoSpace.errno else LakeError)(text), as_json=ctx.params["as_json"]
-            )
+            if isinstance(error.filename, str | bytes):
+                cause = f"{os.fsdecode(error.filename)}: {cause}"
+            kind = NoSpace if error.errno == NoSpace.errno else LakeError
+            fail(kind(cause), as_json=ctx.params["as_json"])
 
 
 def example(text: str) -> str:
@@ -49,6 +45,18 @@ def command(name: str, shown: str, **settings: Any) -> Callable[[Callable[..., A
         return made
 
     return declare
+
+
+def parsed_by(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str], object]:
+    """An option's callback, which makes a bad value a usage error."""
+
+    def callback(_: click.Context, __: click.Parameter, text: str) -> object:
+        try:
+            return parse(text)
+        except InvalidValue as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
 
 
 def pairs(*names: str, metavar: str, help: str, last_equals: bool = False) -> Callable[[F], F]:

@@ -3,18 +3,20 @@
 import signal
 import sys
 import traceback
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
+from lakefuse.cli.output import print_answer, progress_bar, report, say
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import show_text
 from lakefuse.session import call, locate
+from lakefuse.units import counted
 
 if TYPE_CHECKING:
-    from lakefuse.anchors.verdict import Report
+    from lakefuse.anchors.verdict import Verification
 
 _EXIT_STATUS = {"verified": 0, "tampered": 1, "not_anchored": 3, "could_not_check": 4}
 _ANCHOR_HELP = "file:PATH or ethereum:RPC_URL#CONTRACT. Default: $LAKEFUSE_ANCHOR, else a file of your own."
@@ -53,8 +55,6 @@ def anchor(
     as_json: bool,
 ) -> None:
     """Store the hash of a dataset's family tree outside the store."""
-    import msgspec
-
     from lakefuse import integrity
     from lakefuse.anchors.address import deploy_anchor, open_anchor
 
@@ -63,25 +63,19 @@ def anchor(
     if path is not None:
         with progress_bar() as progress:
             receipt = integrity.anchor(locate(path), address, progress)
-        answer, count = msgspec.to_builtins(receipt), receipt.anchored_versions
-        text = _fields(
-            f"{'anchored' if receipt.added else 'already anchored'}: {count} version{'s' * (count != 1)}",
-            {"anchor": receipt.anchor, "anchored hash": receipt.anchored_hash},
-        )
+        done, count = "anchored" if receipt.added else "already anchored", receipt.anchored_versions
+        fields = {"anchor": receipt.anchor, "anchored hash": receipt.anchored_hash}
+        print_answer(receipt, _fields(f"{done}: {counted(count, 'version')}", fields), as_json)
     elif deploy is not None:
         if address is not None:
             raise click.UsageError("--deploy makes a new anchor, so it takes no --to")
-        text = deploy_anchor(deploy).address
-        answer = {"anchor": text}
+        deployed = deploy_anchor(deploy).address
+        print_answer({"anchor": deployed}, deployed, as_json)
     else:
         target, account, allowed = open_anchor(address), allow or revoke or "", allow is not None
         target.permit(account, allowed)
         answer = {"anchor": target.address, "account": account, "allowed": allowed}
-        text = f"{account} may {'now' if allowed else 'no longer'} anchor"
-    if as_json:
-        print_json(answer)
-    else:
-        print_text(text)
+        print_answer(answer, f"{account} may {'now' if allowed else 'no longer'} anchor", as_json)
 
 
 @command(
@@ -100,7 +94,6 @@ def verify(
 
     Exit status: 0 verified, 1 tampered, 3 not anchored, 4 could not check.
     """
-    import msgspec
 
     from lakefuse import integrity
     from lakefuse.anchors.automatic import parse_dataset
@@ -123,14 +116,11 @@ def verify(
         if not isinstance(error, LakeError | OSError):
             traceback.print_exc()
         found = could_not_check(address or "", error)
-    if as_json:
-        print_json(msgspec.to_builtins(found))
-    else:
-        print_text(_plain(found))
+    print_answer(found, _plain(found), as_json)
     sys.exit(_EXIT_STATUS[found.verdict])
 
 
-def _plain(found: "Report") -> str:
+def _plain(found: "Verification") -> str:
     fields = {
         "anchor": found.anchor,
         "anchored hash": found.anchored_hash,
@@ -140,6 +130,6 @@ def _plain(found: "Report") -> str:
     return _fields(f"{found.verdict.replace('_', ' ')}: {found.message}", fields)
 
 
-def _fields(title: str, fields: dict[str, str | None]) -> str:
+def _fields(title: str, fields: Mapping[str, str | None]) -> str:
     lines = [title, *(f"  {name:<15}{value}" for name, value in fields.items() if value)]
     return "\n".join(map(show_text, lines))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lakefuse.cli.declare import command
+from lakefuse.cli.declare import command, parsed_by
 from lakefuse.cli.output import print_json, say
 from lakefuse.errors import InvalidValue, MountError
 from lakefuse.session import find_mount
+from lakefuse.units import parse_size
 
 if TYPE_CHECKING:
     from lakefuse.lake.options import Options
@@ -24,15 +25,6 @@ class _UntouchedPath(click.Path):
 
 
 PATH = _UntouchedPath()
-
-
-def _size(_: click.Context, __: click.Parameter, text: str) -> int:
-    from lakefuse.units import parse_size
-
-    try:
-        return parse_size(text)
-    except InvalidValue as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _real(path: str) -> Path:
@@ -51,7 +43,7 @@ def _real(path: str) -> Path:
     default="10G",
     show_default=True,
     metavar="SIZE",
-    callback=_size,
+    callback=parsed_by(parse_size),
     help="The cache's limit.",
 )
 @click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")

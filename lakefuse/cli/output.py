@@ -15,6 +15,11 @@ from lakefuse.session import Place, request
 _QUIET_SECONDS = 0.5
 
 
+class Declined(LakeError):
+    code = "declined"
+    hint = "answer y, or give --yes"
+
+
 def say(text: str) -> None:
     """A message for the person at the terminal, as opposed to the command's answer."""
     print(text, file=sys.stderr)
@@ -27,10 +32,35 @@ def print_text(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print_text(json.dumps(value, ensure_ascii=False, indent=2 if sys.stdout.isatty() else None))
+    indent = 2 if sys.stdout.isatty() else None
+    print_text(json.dumps(value, ensure_ascii=False, indent=indent, default=_to_builtins))
 
 
-def fail(error: LakeError, *, as_json: bool, status: int = 1) -> NoReturn:
+def _to_builtins(value: object) -> object:
+    import msgspec
+
+    return msgspec.to_builtins(value)
+
+
+def print_answer(value: object, text: str, as_json: bool) -> None:
+    """`value` may hold msgspec structs."""
+    if as_json:
+        print_json(value)
+    else:
+        print_text(text)
+
+
+def confirm(question: str, refusal: str) -> None:
+    """Ask, and raise unless the answer is yes."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline() if sys.stdin else b""
+    if not (answer.endswith(b"\n") and sys.stdin.isatty()):
+        say("")
+    if answer.strip().lower() not in (b"y", b"yes"):
+        raise Declined(refusal)
+
+
+def fail(error: LakeError, *, as_json: bool) -> NoReturn:
     conflicts = error.details.get("conflicts", [])
     if as_json:
         failure = {"ok": False, "error": error.code, "message": error.message, "hint": error.hint or None}
@@ -40,7 +70,7 @@ def fail(error: LakeError, *, as_json: bool, status: int = 1) -> NoReturn:
         say("\n".join(f"conflict: {show_text(path)}" for path in conflicts))
     if error.hint:
         say(f"hint: {show_text(error.hint)}")
-    sys.exit(status)
+    sys.exit(1)
 
 
 @contextmanager
@@ -87,8 +117,5 @@ def report(place: Place, name: str, arguments: Mapping[str, object] | None, as_j
     """Run an operation, print its answer, and return that as JSON has it."""
     with progress_bar() as progress:
         reply = request(place, name, arguments, progress, plain=not as_json)
-    if as_json:
-        print_json(reply.value)
-    else:
-        print_text(reply.text)
+    print_answer(reply.value, reply.text, as_json)
     return reply.value

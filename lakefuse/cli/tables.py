@@ -97,10 +97,9 @@ def log_row(
 
 
 def _answer(value: object, lines: Iterable[str], notes: Iterable[str], as_json: bool) -> None:
-    import msgspec
 
     if as_json:
-        print_json(msgspec.to_builtins(value))
+        print_json(value)
         return
     text = "\n".join(lines)
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from lakefuse.cli.declare import PATH, command, example
-from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
+from lakefuse.cli.declare import PATH, command, example, parsed_by
+from lakefuse.cli.output import confirm, print_answer, progress_bar, report, say
 from lakefuse.errors import InvalidValue
+from lakefuse.gc.grace import parse_grace
 from lakefuse.names import show_text
 from lakefuse.session import Place, call, locate, locate_mountpoint
 
@@ -20,13 +21,8 @@ def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
     return place
 
 
-def _grace(_: click.Context, __: click.Parameter, text: str) -> str:
-    from lakefuse.gc.grace import parse_grace
-
-    try:
-        parse_grace(text)
-    except InvalidValue as error:
-        raise click.BadParameter(str(error)) from None
+def _checked_grace(text: str) -> str:
+    parse_grace(text)
     return text
 
 
@@ -52,7 +48,6 @@ def get(
 
     A directory's contents go into DEST. A file becomes DEST, or goes into it if that is a directory.
     """
-    import msgspec
 
     from lakefuse.export.copying import export
     from lakefuse.imports.sources import Sources
@@ -69,10 +64,7 @@ def get(
     for kind, remarks in (("warning", copied.warnings), ("error", copied.failed)):
         for remark in remarks:
             say(show_text(f"{kind}: {remark.path}: {remark.message}"))
-    if as_json:
-        print_json(msgspec.to_builtins(copied))
-    else:
-        print_text(copied.plain())
+    print_answer(copied, copied.plain(), as_json)
     sys.exit(0 if copied.ok else 1)
 
 
@@ -91,7 +83,7 @@ def fsck(repo_path: str, read_data: bool, as_json: bool) -> None:
 @click.argument("repo_path", type=PATH)
 @click.option("--dry-run", is_flag=True, help="Say what would be freed, and change nothing.")
 @click.option(
-    "--grace", default="14d", show_default=True, metavar="DURATION", callback=_grace,
+    "--grace", default="14d", show_default=True, metavar="DURATION", callback=parsed_by(_checked_grace),
     help="Keep what a branch or tag reached within this time.",
 )  # fmt: skip
 def gc(repo_path: str, dry_run: bool, grace: str, as_json: bool) -> None:
@@ -114,20 +106,13 @@ def _delete_repo(repo_path: str, yes: bool, as_json: bool) -> None:
     Its name is free at once. `lakefuse gc MOUNTPOINT` frees its data after the grace period.
     """
     place = _repo_at(repo_path)
-    doomed = call(place, "delete_repo", {"dry_run": True})
-    for warning in doomed["warnings"]:
+    preview = call(place, "delete_repo", {"dry_run": True})
+    for warning in preview["warnings"]:
         say(f"warning: {show_text(warning)}")
     if not yes:
-        question = f"Delete {show_text(place.repo)} with all its history and staged changes? [y/N] "
-        print(question, end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.buffer.readline() if sys.stdin else b""
-        if not (answer.endswith(b"\n") and sys.stdin.isatty()):
-            say("")
-        if answer.strip().lower() not in (b"y", b"yes"):
-            from lakefuse.cli.replaying import Declined
-
-            raise Declined(f"{place.repo} was not deleted")
-    report(place, "delete_repo", {"expect": doomed["repo_id"]}, as_json)
+        question = f"Delete {show_text(place.repo)} with all its history and staged changes?"
+        confirm(question, f"{place.repo} was not deleted")
+    report(place, "delete_repo", {"expect": preview["repo_id"]}, as_json)
 
 
 repo = click.Group("repo", help="Delete a repo.", epilog=example("lakefuse repo delete /mnt/scratch"))

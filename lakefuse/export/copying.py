@@ -20,12 +20,12 @@ from lakefuse.history.store import Store
 from lakefuse.names import join_path, path_to_json, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
-from lakefuse.objects.model import Content, Entry, Tree, tree_of
+from lakefuse.objects.model import Content, Entry, Tree
 from lakefuse.objects.outside import SourceReader
 from lakefuse.objects.store import Objects
 from lakefuse.progress import Progress
 from lakefuse.storage.base import Storage
-from lakefuse.units import format_size
+from lakefuse.units import counted, format_size
 
 _CACHE_SIZE = 512 << 20
 _THREADS = 8
@@ -46,10 +46,8 @@ class Exported(msgspec.Struct):
     warnings: list[PathWarning] = []
 
     def plain(self) -> str:
-        text = f"copied {self.files:,} file{'s' * (self.files != 1)} ({format_size(self.bytes)})"
-        return f"{text} from {self.commit[:8]}" + (
-            f", and failed on {len(self.failed):,}" if self.failed else ""
-        )
+        text = f"copied {counted(self.files, 'file')} ({format_size(self.bytes)}) from {self.commit[:8]}"
+        return f"{text}, and failed on {len(self.failed):,}" if self.failed else text
 
 
 def export(
@@ -94,7 +92,7 @@ class _Abandoned(Exception):
     """The copy has ended, so this file's bytes are no longer wanted."""
 
 
-class _Directory(NamedTuple):
+class _OpenDirectory(NamedTuple):
     descriptor: int
     path: bytes
     entry: Entry | None
@@ -107,7 +105,7 @@ class _Copy:
         self._copied = copied
         self._progress = progress
         self._pool = ThreadPoolExecutor(_THREADS, "get")
-        self._pending: deque[Future[None] | _Directory] = deque()
+        self._pending: deque[Future[None] | _OpenDirectory] = deque()
         """In the order of the walk, so that a directory is finished after all that is in it."""
         self._open: set[int] = set()
         self._lock = threading.Lock()
@@ -120,7 +118,7 @@ class _Copy:
             if isinstance(entry.data, Tree):
                 # A ref's root has no attributes of its own, and a directory that exists keeps those it has.
                 own = entry if path and not os.path.lexists(dest) else None
-                self._walk(_Directory(self._top(dest, 0o700 if own else 0o777), path, own), entry.data)
+                self._walk(_OpenDirectory(self._top(dest, 0o700 if own else 0o777), path, own), entry.data)
             else:
                 self._start_lone(path, entry, dest)
             self._drain(0)
@@ -154,7 +152,7 @@ class _Copy:
         """Whether DEST is what an earlier copy of this very symlink left."""
         return os.path.islink(dest) and os.readlink(dest) == entry.data
 
-    def _walk(self, top: _Directory, tree: Tree) -> None:
+    def _walk(self, top: _OpenDirectory, tree: Tree) -> None:
         stack = [(top, trees.entries(self._objects, tree))]
         while stack:
             directory, entries = stack[-1]
@@ -163,25 +161,21 @@ class _Copy:
                 entry = next(entries, None)
             if entry is None:
                 self._pending.append(stack.pop()[0])
-            elif isinstance(entry.data, Tree):
-                path = join_path(directory.path, entry.name)
-                with self._noting_failure(path):
-                    below = _Directory(
-                        destination.enter_directory(directory.descriptor, entry.name), path, entry
-                    )
-                    self._open.add(below.descriptor)
-                    stack.append((below, trees.entries(self._objects, tree_of(entry))))
             else:
-                path = join_path(directory.path, entry.name)
-                self._pending.append(
-                    self._pool.submit(self._copy, directory.descriptor, entry.name, path, entry)
-                )
+                parent, path = directory.descriptor, join_path(directory.path, entry.name)
+                if isinstance(entry.data, Tree):
+                    with self._noting_failure(path):
+                        below = _OpenDirectory(destination.enter_directory(parent, entry.name), path, entry)
+                        self._open.add(below.descriptor)
+                        stack.append((below, trees.entries(self._objects, entry.data)))
+                else:
+                    self._pending.append(self._pool.submit(self._copy, parent, entry.name, path, entry))
             self._drain(_UNDER_WAY)
 
     def _drain(self, leave: int) -> None:
         while len(self._pending) > leave:
             first = self._pending.popleft()
-            if isinstance(first, _Directory):
+            if isinstance(first, _OpenDirectory):
                 if first.entry is not None:
                     destination.set_attributes(first.descriptor, first.entry, self._warner(first.path))
                 self._open.remove(first.descriptor)

@@ -2,8 +2,7 @@
 
 import sys
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +24,6 @@ from lakefuse.objects.model import tree_of
 from lakefuse.objects.packs import Pack
 from lakefuse.objects.segments import Segments
 from lakefuse.progress import Progress
-from lakefuse.storage.base import MissingKey
 
 
 class RecordChecks(Protocol):
@@ -104,17 +102,6 @@ class _History:
         return [found for pack_id, found in self.packs.items() if pack_id not in self.removed]
 
 
-class _CheckedSegments(Segments):
-    def damaged(self) -> Iterator[str]:
-        for segment in sorted(self._listed()):
-            try:
-                deque(self._read_whole(segment), 0)
-            except MissingKey:
-                continue  # A collector has removed it since the listing.
-            except Corrupt:
-                yield self._prefix + segment.name
-
-
 def check(
     store: Store,
     repo_id: str,
@@ -125,12 +112,8 @@ def check(
     read_data: bool = False,
 ) -> FsckFindings:
     """It trusts nothing that `store` has cached but the journals' lengths, and tells it of damaged packs."""
-    storage, pool, prefix, findings = (
-        store.storage,
-        store.local.requests,
-        repo_prefix(repo_id),
-        FsckFindings(),
-    )
+    storage, pool, prefix = store.storage, store.local.requests, repo_prefix(repo_id)
+    findings = FsckFindings()
     _check_lake(store, findings, progress)
     slots = Slots(storage, prefix, pool, findings.report)
     history = _History(slots, findings)
@@ -151,7 +134,7 @@ def check(
             findings.report(inventory.key(pack_id), problem)
             store.local.damaged.add(pack_id)
         _check_commits(history, inventory, record_checks(inventory.get_meta), findings, progress)
-    for key in _CheckedSegments(storage, prefix).damaged():
+    for key in Segments(storage, prefix).damaged():
         findings.report(key, "this segment is damaged, and can safely be deleted")
     try:
         list(read_leases(storage, repo_id))

@@ -7,8 +7,8 @@ from lakefuse.errors import Corrupt
 from lakefuse.fsck.inventory import Inventory
 from lakefuse.names import join_path
 from lakefuse.objects import trees
-from lakefuse.objects.chunks import decode_list
-from lakefuse.objects.model import Content, Entry, Tree
+from lakefuse.objects.chunks import parts
+from lakefuse.objects.model import Content, Entry, Tree, is_stored
 
 
 class Fault(NamedTuple):
@@ -33,7 +33,7 @@ class Faults:
         self._inventory = inventory
         self._check_record = check_record
         self._trees: dict[tuple[bytes, int | None], Fault | None] = {}
-        self._lists: dict[tuple[bytes, int, int], Fault | None] = {}
+        self._lists: dict[Content, Fault | None] = {}
         self._named: set[tuple[bytes, bytes, bool]] = set()
 
     def of_tree(self, tree: Tree, level: int | None = None) -> Fault | None:
@@ -53,9 +53,8 @@ class Faults:
         return self._trees[tree.id, level]
 
     def _of_file(self, entry: Entry) -> Fault | None:
-        data, found = entry.data, None
-        if isinstance(data, Content) and data.size and data.source is None:
-            found = self._of_piece(data.id, data.size, data.height)
+        data = entry.data
+        found = self._of_content(data) if is_stored(data) and isinstance(data, Content) else None
         if entry.origin and (found is None or found.collected_by):
             try:
                 self._check_record(entry.origin)
@@ -63,23 +62,16 @@ class Faults:
                 return Fault(0, f"its provenance cannot be read: {error.message}")
         return found
 
-    def _of_piece(self, piece: bytes, size: int, height: int) -> Fault | None:
-        if not height:
-            problem = self._inventory.chunk_problem(piece, size)
-            return Fault(self._inventory.was_collected(piece), problem) if problem else None
-        if (piece, size, height) not in self._lists:
-            self._lists[piece, size, height] = self._of_list(piece, size, height)
-        return self._lists[piece, size, height]
-
-    def _of_list(self, piece: bytes, size: int, height: int) -> Fault | None:
-        try:
-            ids, ends = self._inventory.load(piece, decode_list)
-        except Corrupt as error:
-            return Fault(0, error.message)
-        if ends[-1] != size:
-            return Fault(0, "a chunk list does not add up to the size recorded for it")
-        spans = zip(ids, [0, *ends], ends, strict=False)
-        return _worst(self._of_piece(item, end - start, height - 1) for item, start, end in spans)
+    def _of_content(self, content: Content) -> Fault | None:
+        if not content.height:
+            problem = self._inventory.chunk_problem(content.id, content.size)
+            return Fault(self._inventory.was_collected(content.id), problem) if problem else None
+        if content not in self._lists:
+            try:
+                self._lists[content] = _worst(map(self._of_content, parts(self._inventory, content)))
+            except Corrupt as error:
+                self._lists[content] = Fault(0, error.message)
+        return self._lists[content]
 
     def newly_faulty(self, root: Tree, sequence: int) -> Iterator[tuple[bytes, Fault]]:
         """The faulty paths of a commit, but for versions that an earlier call has given."""

@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 from typing import IO, NamedTuple, TypeVar
 
 from lakefuse.errors import Corrupt
-from lakefuse.history.slots import fetch
 from lakefuse.objects.packs import Kind, Pack, Placed, decode_index, decode_object
 from lakefuse.progress import Progress
 from lakefuse.storage.base import Storage
@@ -78,7 +77,7 @@ class Inventory:
         if pack.index_start < 0:
             return _Examined("the journal records an impossible size for this pack")
         start = 0 if self._is_read_whole(pack) else pack.index_start
-        data = fetch(self._storage, self.key(pack.id), start, pack.size - start)
+        data = self._storage.get_if_present(self.key(pack.id), start, pack.size - start)
         if data is None:
             return _Examined("this pack is missing")
         problem = ""

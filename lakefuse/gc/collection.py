@@ -15,11 +15,10 @@ import msgspec
 
 from lakefuse.errors import Busy, Corrupt
 from lakefuse.gc.leases import Needs
-from lakefuse.gc.marking import Marks, RecordSource, Repos, is_gone
+from lakefuse.gc.marking import Marks, RecordSource, Repos, Scope, is_gone
 from lakefuse.gc.presence import unheld
 from lakefuse.history import events
 from lakefuse.history.repo import Repo
-from lakefuse.history.slots import fetch, require_no_gap
 from lakefuse.history.store import Store
 from lakefuse.objects.packs import Kind, Pack, Placed, decode_object
 from lakefuse.objects.writer import PackWriter
@@ -90,55 +89,51 @@ class Collector:
         store.requirements.check("collect")
         if not dry_run:
             store.require_writable()
-        require_no_gap(store.storage, "", store.journal)
-        self._repos = Repos(store)
+        store.journal.require_no_gap()
+        self._scope = Scope(Repos(store), time.time_ns() - int(grace * 10**9), provenance, *own, progress)
         self._who = who
-        self._cutoff_ns = time.time_ns() - int(grace * 10**9)
-        self._provenance = provenance
-        self._own = own
-        self._progress = progress
         self._dry_run = dry_run
 
     def collect(self, repo_id: str) -> Collected:
-        store, repo = self._repos.store, self._repos.get(repo_id)
-        self._let_settle(repo)
+        store, repo = self._scope.repos.store, self._scope.repos.get(repo_id)
+        self._wait_for_leases(repo)
         # Listed before the journal is read again, so that a pack which lands meanwhile is no orphan.
         listed = _listed_packs(repo)
-        marks = Marks(self._repos, repo, self._cutoff_ns, self._provenance, self._own, self._progress)
+        marks = Marks(self._scope, repo)
         marks.update()
         done = Collected(repo.name, repo.id, repo.id in store.deleted)
         done.leases = [
             Holder(lease.host, holder, format_time(lease.expires_ns))
             for holder, lease in sorted(marks.leases.items())
         ]
-        sweep = _Sweep(repo, self._who, marks, done, self._progress, self._dry_run)
-        abandoned_before = min(self._cutoff_ns, time.time_ns() - UPLOAD_PATIENCE_NS)
-        sweep.clear_strays(listed, abandoned_before)
-        sweep.repack(self._settled_packs(repo))
+        sweep = _Sweep(repo, self._who, marks, done, self._scope.progress, self._dry_run)
+        abandoned_before = min(self._scope.cutoff_ns, time.time_ns() - UPLOAD_PATIENCE_NS)
+        sweep.remove_unrecorded(listed, abandoned_before)
+        sweep.repack(self._old_packs(repo))
         if not self._dry_run:
-            repo.tidy()
+            repo.write_checkpoints()
             repo.objects.locator.segments.remove_superseded()
-            if is_gone(store, repo.id, self._cutoff_ns):
+            if is_gone(store, repo.id, self._scope.cutoff_ns):
                 for claim in list(repo.storage.list(f"{repo.prefix}claims/")):
                     repo.storage.delete(claim.key)
             if in_use := store.opened.get(repo.id):
                 in_use.refresh()
         return done
 
-    def _let_settle(self, repo: Repo) -> None:
+    def _wait_for_leases(self, repo: Repo) -> None:
         """Wait, if the grace is so short that a deletion from a moment ago already counts."""
         ends = [at for moves in repo.state.moves.values() for at, head in moves if head is None]
-        ends.append(self._repos.store.deleted.get(repo.id, 0))
-        latest = max((at for at in ends if at <= self._cutoff_ns), default=0)
+        ends.append(self._scope.repos.store.deleted.get(repo.id, 0))
+        latest = max((at for at in ends if at <= self._scope.cutoff_ns), default=0)
         time.sleep(min(max((latest - time.time_ns()) / 10**9 + SETTLE_SECONDS, 0), SETTLE_SECONDS))
 
-    def _settled_packs(self, repo: Repo) -> list[Pack]:
+    def _old_packs(self, repo: Repo) -> list[Pack]:
         """Data packs from before the grace period. Repacking does not make content young again."""
-        gone = is_gone(self._repos.store, repo.id, self._cutoff_ns)
+        gone = is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns)
         found: list[Pack] = []
         for entry in repo.journal.entries:
             repacked = any(isinstance(event, events.PacksRemoved) for event in entry.events)
-            if gone or repacked or entry.time_ns <= self._cutoff_ns:
+            if gone or repacked or entry.time_ns <= self._scope.cutoff_ns:
                 added = (event for event in entry.events if isinstance(event, events.PacksAdded))
                 found += (pack for event in added for pack in event.packs)
         return [pack for pack in found if pack.kind is Kind.DATA and pack.id in repo.state.packs.live]
@@ -169,7 +164,7 @@ class _Sweep:
         self._dry_run = dry_run
         self._worked = self._total = 0
 
-    def clear_strays(self, listed: dict[bytes, tuple[int, int]], abandoned_before: int) -> None:
+    def remove_unrecorded(self, listed: dict[bytes, tuple[int, int]], abandoned_before: int) -> None:
         """Remove packs that no entry ever named, and those that an interrupted collection left behind."""
 
         def orphans() -> tuple[bytes, ...]:
@@ -180,30 +175,30 @@ class _Sweep:
         if not self._dry_run:
             # Recorded first, or a very slow writer could still land them.
             self._repo.append(self._who, lambda _: [events.PacksRemoved(ids)] if (ids := orphans()) else [])
-        strays = (listed.keys() & self._packs.removed) | set(orphans() if self._dry_run else ())
-        left = [pack for pack in self._packs.recorded if pack.id in strays and pack.kind is Kind.DATA]
+        unrecorded = (listed.keys() & self._packs.removed) | set(orphans() if self._dry_run else ())
+        left = [pack for pack in self._packs.recorded if pack.id in unrecorded and pack.kind is Kind.DATA]
         for batch in () if self._dry_run else _batches(left):
             indexes = zip(batch, self._pool.map(self._contents, batch), strict=True)
-            saved = self._save_latecomers([_RetiredPack(pack, [], index or []) for pack, index in indexes])
+            saved = self._save_newly_needed([_RetiredPack(pack, [], index or []) for pack, index in indexes])
             self._done.bytes_freed -= sum(placed.length for placed in saved)
-        self._done.packs_removed += len(strays)
-        self._done.bytes_freed += sum(listed[one][0] for one in strays)
-        self._delete(strays)
+        self._done.packs_removed += len(unrecorded)
+        self._done.bytes_freed += sum(listed[one][0] for one in unrecorded)
+        self._delete(unrecorded)
 
     def repack(self, packs: list[Pack]) -> None:
         """Rewrite each pack that holds garbage, and gather small ones if there are many."""
         small = {pack.id for pack in packs if pack.size < _SMALL_PACK and pack.count < 1024}
         gathered = small if len(small) >= _MANY_SMALL_PACKS else set()
         chosen = []
-        for number, victim in enumerate(self._examine(packs), 1):
+        for number, retired in enumerate(self._examine(packs), 1):
             self._progress(f"{self._repo.name}: reading pack indexes", number, len(packs))
-            if victim.going or victim.pack.id in gathered:
-                chosen.append(victim.pack)
+            if retired.going or retired.pack.id in gathered:
+                chosen.append(retired.pack)
         self._total = sum(pack.size for pack in chosen)
         for batch in _batches(chosen):
             for _ in range(_ATTEMPTS):
-                victims = [one for one in self._examine(batch) if one.going or one.pack.id in gathered]
-                if self._replace(victims):
+                retiring = [one for one in self._examine(batch) if one.going or one.pack.id in gathered]
+                if self._replace(retiring):
                     break
             else:
                 raise Busy(
@@ -232,21 +227,21 @@ class _Sweep:
         if pack.id in self._packs.live and problem not in self._done.problems:
             self._done.problems.append(problem)
 
-    def _replace(self, victims: list[_RetiredPack]) -> bool:
+    def _replace(self, batch: list[_RetiredPack]) -> bool:
         """False if the repo moved on in a way that spoils the plan."""
         if self._dry_run:
-            self._count(victims)
+            self._count(batch)
             return True
         worked = self._worked
         with self._repo.writer() as writer:
-            victims = self._copy_survivors(victims, writer)
-            if not victims:
+            batch = self._copy_staying(batch, writer)
+            if not batch:
                 return True
-            going = {placed.id for victim in victims for placed in victim.going}
+            going = {placed.id for retired in batch for placed in retired.going}
             for chunk in sorted(going):
                 writer.put_stored(Kind.COLLECTED, chunk, b"")
             added = tuple(writer.flush())
-            removed = tuple(victim.pack.id for victim in victims)
+            removed = tuple(retired.pack.id for retired in batch)
 
             def decide(_: int) -> list[events.Event]:
                 self._marks.update()
@@ -265,22 +260,22 @@ class _Sweep:
                 self._delete(pack.id for pack in added)
                 self._worked = worked
                 return False
-        saved = {placed.id for placed in self._save_latecomers(victims)}
-        self._count([_divide(victim.pack, victim.staying, victim.going, saved) for victim in victims])
+        saved = {placed.id for placed in self._save_newly_needed(batch)}
+        self._count([_divide(retired.pack, retired.staying, retired.going, saved) for retired in batch])
         self._delete(removed)
         return True
 
-    def _save_latecomers(self, removed: list[_RetiredPack]) -> list[Placed]:
+    def _save_newly_needed(self, removed: list[_RetiredPack]) -> list[Placed]:
         """Store again the going chunks that a lease or another repo came to need before the entry landed."""
         self._marks.update(afresh=True)
-        going = {placed.id for victim in removed for placed in victim.going}
+        going = {placed.id for retired in removed for placed in retired.going}
         wanted = unheld(self._repo, going & self._marks.chunks)
         if not wanted:
             return []
         late = [one for one in (_divide(one.pack, [], one.going, wanted) for one in removed) if one.staying]
-        self._total += sum(victim.pack.size for victim in late)
+        self._total += sum(retired.pack.size for retired in late)
         with self._repo.writer() as writer:
-            saved = [placed for victim in self._copy_survivors(late, writer) for placed in victim.staying]
+            saved = [placed for retired in self._copy_staying(late, writer) for placed in retired.staying]
             added = tuple(writer.flush())
 
             def decide(_: int) -> list[events.Event]:
@@ -291,12 +286,12 @@ class _Sweep:
             self._repo.append(self._who, decide)
         return saved
 
-    def _copy_survivors(self, victims: list[_RetiredPack], writer: PackWriter) -> list[_RetiredPack]:
-        """Returns those victims whose every staying chunk is sound, and now in the writer."""
+    def _copy_staying(self, batch: list[_RetiredPack], writer: PackWriter) -> list[_RetiredPack]:
+        """Returns those whose every staying chunk is sound, and now in the writer."""
 
-        def survivors(victim: _RetiredPack) -> dict[bytes, bytes] | None:
-            data = fetch(self._repo.storage, self._key(victim.pack.id)) if victim.staying else b""
-            stored = {one.id: (data or b"")[one.offset : one.offset + one.length] for one in victim.staying}
+        def staying_chunks(retired: _RetiredPack) -> dict[bytes, bytes] | None:
+            data = self._repo.storage.get_if_present(self._key(retired.pack.id)) if retired.staying else b""
+            stored = {one.id: (data or b"")[one.offset : one.offset + one.length] for one in retired.staying}
             try:
                 for chunk, encoded in stored.items():
                     decode_object(encoded, chunk, Kind.DATA)
@@ -305,27 +300,27 @@ class _Sweep:
             return stored
 
         sound, copied = [], set[bytes]()
-        for start in range(0, len(victims), 4):
-            some = victims[start : start + 4]
-            for victim, stored in zip(some, list(self._pool.map(survivors, some)), strict=True):
+        for start in range(0, len(batch), 4):
+            some = batch[start : start + 4]
+            for retired, stored in zip(some, list(self._pool.map(staying_chunks, some)), strict=True):
                 if stored is None:
-                    self._leave(victim.pack)
+                    self._leave(retired.pack)
                     continue
-                sound.append(victim)
+                sound.append(retired)
                 for chunk, encoded in stored.items():
                     if chunk not in copied:
                         copied.add(chunk)
                         writer.put_stored(Kind.DATA, chunk, encoded)
-                self._worked += victim.pack.size
+                self._worked += retired.pack.size
                 self._progress(f"{self._repo.name}: repacking bytes", self._worked, self._total)
         return sound
 
-    def _count(self, victims: list[_RetiredPack]) -> None:
+    def _count(self, batch: list[_RetiredPack]) -> None:
         done = self._done
-        done.packs_removed += len(victims)
-        done.chunks_removed += sum(len(victim.going) for victim in victims)
-        done.bytes_freed += sum(placed.length for victim in victims for placed in victim.going)
-        done.bytes_repacked += sum(placed.length for victim in victims for placed in victim.staying)
+        done.packs_removed += len(batch)
+        done.chunks_removed += sum(len(retired.going) for retired in batch)
+        done.bytes_freed += sum(placed.length for retired in batch for placed in retired.going)
+        done.bytes_repacked += sum(placed.length for retired in batch for placed in retired.staying)
 
     def _delete(self, pack_ids: Iterable[bytes]) -> None:
         if not self._dry_run:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from lakefuse.errors import Corrupt
 from lakefuse.history.events import Noted
 from lakefuse.history.state import RepoState
-from lakefuse.objects.model import Content, Tree
+from lakefuse.objects.model import Content, Tree, decoder
 
 _TOPIC = "hold"
 _HANDOVER_SECONDS = 3600
@@ -27,9 +26,6 @@ def hold(*data: Content | Tree) -> Noted:
 def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:
     """What was still held at that time, or has been since."""
     for entry, body in state.notes.get(_TOPIC, ()):
-        try:
-            note = msgspec.msgpack.decode(body, type=_Hold)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise Corrupt(f"the hold in journal entry {entry.sequence} is malformed: {error}") from None
+        note = decoder(_Hold, f"the hold in journal entry {entry.sequence}")(body)
         if entry.time_ns + note.seconds * 10**9 > since_ns:
             yield from note.data

@@ -1,10 +1,9 @@
 """Leases: how a machine tells collectors what its staged changes rest on."""
 
 import os
-import re
 import socket
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,11 +13,11 @@ import msgspec
 
 from lakefuse.errors import Corrupt, StoreError, UnsupportedFormat
 from lakefuse.history import graph
-from lakefuse.history.events import RefDeleted, Time
+from lakefuse.history.events import Time
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Id, Tree, hasher
+from lakefuse.objects.model import Content, Id, Tree, hasher, is_stored
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.watcher import Watcher
@@ -32,7 +31,6 @@ LIFETIME_NS = 90 * 86400 * 10**9
 _RENEWAL_NS = 86400 * 10**9
 _PAUSE = 2.0
 _PAUSE_PER_SECOND_SPENT = 200
-_HOLDER = re.compile(r"[0-9a-f]{32}")
 _checksum = hasher("lease")
 
 
@@ -68,13 +66,11 @@ def _directory(repo_id: str) -> str:
 def read_leases(storage: Storage, repo_id: str) -> Iterator[tuple[str, Lease]]:
     """Each lease that has not expired, with the id of the state directory that holds it."""
     directory = _directory(repo_id)
-    for item in list(storage.list(directory)):
-        holder = item.key[len(directory) :]
-        if _HOLDER.fullmatch(holder):
-            with suppress(MissingKey):
-                lease = _decode(item.key, storage.get(item.key))
-                if lease.expires_ns > time.time_ns():
-                    yield holder, lease
+    for name in storage.names(directory, "[0-9a-f]{32}"):
+        with suppress(MissingKey):
+            lease = _decode(directory + name[0], storage.get(directory + name[0]))
+            if lease.expires_ns > time.time_ns():
+                yield name[0], lease
 
 
 def _decode(key: str, stored: bytes) -> Lease:
@@ -86,7 +82,7 @@ def _decode(key: str, stored: bytes) -> Lease:
     raise Corrupt(f"the lease {key} is damaged", hint="delete it, then remount the machine that holds it")
 
 
-def survey(store: Store, staging: StagingArea, watcher: Watcher) -> dict[str, Needs]:
+def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[str, Needs]:
     """This machine's needs, by repo id. What main reaches is kept for good, and so is left out."""
     found: defaultdict[str, Needs] = defaultdict(Needs)
     for workspace in list(staging.branches.values()):
@@ -105,26 +101,21 @@ def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
     with workspace.lock:
         needs.bases.update(filter(None, (workspace.base, workspace.made_on)))
         base = workspace.base_root
-        resting = [
-            (node.committed_path(), node.entry) for node in workspace.staged_nodes() if _is_stored(node.entry)
+        stored = [
+            (node.committed_path(), node.entry)
+            for node in workspace.staged_nodes()
+            if is_stored(node.entry.data)
         ]
     repo = None
     # Damage makes the lease larger than it need be, but must not keep it from being written.
     with suppress(Corrupt):
         repo = store.repo_by_id(workspace.repo_id)
-    for path, entry in resting:
+    for path, entry in stored:
         committed = None
         with suppress(Corrupt):
             committed = trees.find(repo.objects, base, path) if repo else None
         if not isinstance(entry.data, bytes) and (committed is None or committed.data != entry.data):
             needs.data.add(entry.data)
-
-
-def _is_stored(entry: Entry) -> bool:
-    data = entry.data
-    if isinstance(data, Content):
-        return data.size > 0 and data.source is None
-    return isinstance(data, Tree) and data.count > 0
 
 
 def _drop_permanent(repo: Repo, needs: Needs) -> None:
@@ -149,12 +140,12 @@ class LeaseKeeper:
         # An empty file for each repo in which a lease may stand, so that a later mount can release it.
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
-        self._deletions = self._refs_deleted = 0
-        self._entries_seen: Counter[str] = Counter()
+        self._deletions = 0
 
-    def tend(self, watcher: Watcher) -> None:
-        """Call it often. A survey reads all of staging, so it is rationed unless something was deleted."""
-        deletions = self._count_deletions()
+    def renew_if_due(self, watcher: Watcher) -> None:
+        """Call it often. Renewing reads all of staging, so it is rationed unless something was deleted."""
+        repos = list(self._store.opened.values())
+        deletions = len(self._store.deleted) + sum(repo.state.refs_deleted for repo in repos)
         if deletions != self._deletions or time.monotonic() >= self._due:
             self._deletions, started = deletions, time.thread_time()
             try:
@@ -163,17 +154,8 @@ class LeaseKeeper:
                 spent = time.thread_time() - started
                 self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
 
-    def _count_deletions(self) -> int:
-        for repo in list(self._store.opened.values()):
-            entries = repo.journal.entries[self._entries_seen[repo.id] :]
-            self._entries_seen[repo.id] += len(entries)
-            self._refs_deleted += sum(
-                isinstance(one, RefDeleted) for entry in entries for one in entry.events
-            )
-        return self._refs_deleted + len(self._store.deleted)
-
     def renew(self, watcher: Watcher) -> None:
-        wanted = survey(self._store, self._staging, watcher)
+        wanted = staged_needs(self._store, self._staging, watcher)
         for repo_id, needs in wanted.items():
             before, written = self._standing.get(repo_id, (None, 0))
             if needs != before or abs(time.time_ns() - written) > _RENEWAL_NS:

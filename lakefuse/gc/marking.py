@@ -4,6 +4,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from lakefuse.errors import Corrupt
@@ -11,7 +12,6 @@ from lakefuse.gc.holds import held
 from lakefuse.gc.leases import Lease, Needs, read_leases
 from lakefuse.history import graph
 from lakefuse.history.repo import Repo
-from lakefuse.history.slots import require_no_gap
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
@@ -59,7 +59,7 @@ class Repos:
             repo = self.store.unopened(repo_id, self.store.ids[repo_id])
             try:
                 repo.journal.load()
-                require_no_gap(repo.storage, repo.prefix, repo.journal)
+                repo.journal.require_no_gap()
             except Corrupt as error:
                 raise Corrupt(f"in {repo.name}, {error.message}", hint=_CURE) from None
             if not repo.state.order:
@@ -169,49 +169,50 @@ class _RepoMarks:
         self._chunks.update(ids)
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What one run of the collector works with."""
+
+    repos: Repos
+    cutoff_ns: int
+    provenance: RecordSource
+    holder: str
+    """This machine's id."""
+    own_needs: Callable[[], Mapping[str, Needs]]
+    """They take the place of this machine's leases."""
+    progress: Progress
+
+
 class Marks:
     """Anything unreadable on the way is an error, since what lies below it might be needed."""
 
-    def __init__(
-        self,
-        repos: Repos,
-        target: Repo,
-        cutoff_ns: int,
-        provenance: RecordSource,
-        own: tuple[str, Callable[[], Mapping[str, Needs]]],
-        progress: Progress,
-    ) -> None:
-        """`own` is this machine's id and a survey of needs, which takes the place of its leases."""
+    def __init__(self, scope: Scope, target: Repo) -> None:
         self.chunks: set[bytes] = set()
         self.leases: dict[str, Lease] = {}
         """Those that other machines hold on the target."""
-        self._repos = repos
+        self._scope = scope
         self._target = target
-        self._cutoff_ns = cutoff_ns
-        self._provenance = provenance
-        self._holder, self._survey = own
-        self._progress = progress
         self._marks: dict[str, _RepoMarks] = {}
         self._visited = 0
-        self._looked_around = -_FRESH_SECONDS
+        self._lake_read_at = -_FRESH_SECONDS
 
     def update(self, *, afresh: bool = False) -> None:
         """Mark all that the target's journal, as it has been read, and the rest of the lake now need."""
-        if afresh or time.monotonic() - self._looked_around >= _FRESH_SECONDS:
-            self._look_around()
+        if afresh or time.monotonic() - self._lake_read_at >= _FRESH_SECONDS:
+            self._read_lake()
         self._keep_roots(self._target)
         self._follow_records()
 
-    def _look_around(self) -> None:
+    def _read_lake(self) -> None:
         self._of(self._target.id)
         # Leases come before journals: a lease is released only after the commit that takes its place.
-        own = self._survey()
+        own = self._scope.own_needs()
         leases: dict[str, dict[str, Lease]] = {}
         while True:
             for repo_id in self._marks.keys() - leases.keys():
                 leases[repo_id] = dict(read_leases(self._target.storage, repo_id))
-                leases[repo_id].pop(self._holder, None)
-            readers = _readers_of(self._target, self._repos.refreshed(self._cutoff_ns))
+                leases[repo_id].pop(self._scope.holder, None)
+            readers = _readers_of(self._target, self._scope.repos.refreshed(self._scope.cutoff_ns))
             if readers <= leases.keys():
                 break
             for repo_id in readers:
@@ -223,34 +224,34 @@ class Marks:
             for needs in (own.get(repo_id, Needs()), *(lease.needs for lease in leases[repo_id].values())):
                 marks.keep_needs(needs)
         self._follow_records()
-        self._looked_around = time.monotonic()
+        self._lake_read_at = time.monotonic()
 
     def _of(self, repo_id: str) -> _RepoMarks:
         if repo_id not in self._marks:
             chunks = self.chunks if repo_id == self._target.id else None
-            self._marks[repo_id] = _RepoMarks(self._repos.get(repo_id), chunks, self._tick)
+            self._marks[repo_id] = _RepoMarks(self._scope.repos.get(repo_id), chunks, self._tick)
         return self._marks[repo_id]
 
     def _tick(self) -> None:
         self._visited += 1
-        self._progress(f"{self._target.name}: reading trees", self._visited, None)
+        self._scope.progress(f"{self._target.name}: reading trees", self._visited, None)
 
     def _keep_roots(self, repo: Repo) -> None:
         repo.state.requirements.check("collect")
-        if not is_gone(self._repos.store, repo.id, self._cutoff_ns):
+        if not is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns):
             marks = self._of(repo.id)
-            marks.keep_history(_heads_since(repo, self._cutoff_ns))
-            for data in held(repo.state, self._cutoff_ns):
+            marks.keep_history(_heads_since(repo, self._scope.cutoff_ns))
+            for data in held(repo.state, self._scope.cutoff_ns):
                 marks.keep_data(data)
 
     def _follow_records(self) -> None:
         while waiting := [one for one in self._marks.values() if one.new_origins or one.new_manifests]:
             for marks in waiting:
                 while marks.new_manifests:
-                    for origin in self._provenance.origins(marks.repo, marks.new_manifests.pop()):
+                    for origin in self._scope.provenance.origins(marks.repo, marks.new_manifests.pop()):
                         marks.keep_origin(origin)
                 origins, marks.new_origins = marks.new_origins, set()
-                for named in self._provenance.inputs(marks.repo, origins):
+                for named in self._scope.provenance.inputs(marks.repo, origins):
                     # No record of the other repos leads to the target.
                     if holder := self._marks.get(named.repo_id):
                         holder.keep_input(named)

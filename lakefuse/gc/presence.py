@@ -6,13 +6,12 @@ from itertools import islice
 
 from lakefuse.errors import ContentCollected
 from lakefuse.history.diff import diff
-from lakefuse.history.publish import PacksCollected
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects import trees
-from lakefuse.objects.chunks import decode_list
+from lakefuse.objects.chunks import parts
 from lakefuse.objects.locator import Location
-from lakefuse.objects.model import Content, Entry, Reader, Tree
+from lakefuse.objects.model import Content, Entry, Reader, Tree, is_stored
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.writer import PackWriter
 
@@ -41,15 +40,10 @@ def collected_paths(repo: Repo, writer: PackWriter, head: Entry, root: Entry) ->
         return []
     own = writer.flush()
 
-    def require_packs() -> None:
-        """What the writer itself counted on, it can write again."""
-        if writer.has_lost_packs():
-            raise PacksCollected("garbage collection removed content that this commit was about to use")
-
-    require_packs()
+    writer.require_packs()  # What the writer itself counted on, it can write again.
     if not is_collected(repo, head, root, own):
         return []
-    require_packs()  # The search has read the journal again.
+    writer.require_packs()  # The search has read the journal again.
     changes = diff(repo.objects, head, root)
     return list(islice((one.path for one in changes if is_collected(repo, one.old, one.new, own)), _NAMED))
 
@@ -99,12 +93,7 @@ def _new_chunks(reader: Reader, old: Entry | None, new: Entry | None) -> Iterato
 
 
 def _stored(entries: Iterable[Entry]) -> set[_Data]:
-    found = (entry.data for entry in entries)
-    return {one for one in found if isinstance(one, Tree) or (isinstance(one, Content) and _has_chunks(one))}
-
-
-def _has_chunks(content: Content) -> bool:
-    return content.size > 0 and content.source is None
+    return {entry.data for entry in entries if is_stored(entry.data)}
 
 
 def _below(reader: Reader, level: set[_Data]) -> set[_Data]:
@@ -114,7 +103,5 @@ def _below(reader: Reader, level: set[_Data]) -> set[_Data]:
             node = trees.load_node(reader, data)
             found.update(_stored(node.entries), (child.tree for child in node.children))
         elif data.height:
-            ids, ends = reader.load(data.id, decode_list)
-            spans = zip(ids, [0, *ends], ends, strict=False)
-            found.update(Content(item, end - start, data.height - 1) for item, start, end in spans)
+            found.update(parts(reader, data))
     return found

@@ -1,6 +1,6 @@
 """The paths that differ between two trees, at the cost of the difference."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from lakefuse.names import join_path
@@ -56,17 +56,20 @@ def _own_changes(path: bytes, old: Entry | None, new: Entry | None) -> Iterator[
         yield Change(path, before, after)
 
 
-def walk(reader: Reader, root: Entry, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
-    """`root` and everything below it, parents first."""
-    yield path, root
-    stack = [(path, trees.entries(reader, tree_of(root)))]
+def walk(
+    reader: Reader, root: Entry, path: bytes = b"", enter: Callable[[bytes], bool] = lambda path: True
+) -> Iterator[tuple[bytes, Entry]]:
+    """`root` and everything below it, parents first, except in directories that `enter` refuses."""
+    stack = [iter([(path, root)])]
     while stack:
-        directory, entries = stack[-1]
-        for entry in entries:
-            here = join_path(directory, entry.name)
+        for here, entry in stack[-1]:
             yield here, entry
-            if tree_of(entry).count:
-                stack.append((here, trees.entries(reader, tree_of(entry))))
+            if tree_of(entry).count and enter(here):
+                stack.append(_children(reader, here, entry))
                 break
         else:
             stack.pop()
+
+
+def _children(reader: Reader, path: bytes, directory: Entry) -> Iterator[tuple[bytes, Entry]]:
+    return ((join_path(path, entry.name), entry) for entry in trees.entries(reader, tree_of(directory)))

@@ -13,8 +13,8 @@ import msgspec
 from lakefuse.blocking import before_waiting
 from lakefuse.errors import Busy, Corrupt, StoreError, UnsupportedFormat
 from lakefuse.history.events import Event, JournalEntry
-from lakefuse.objects.model import hasher
-from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.objects.model import decoder, hasher
+from lakefuse.storage.base import Storage
 from lakefuse.storage.remote import Unreachable
 
 BUNDLE_SIZES = (32, 1024)
@@ -24,7 +24,7 @@ _PATIENCE = 120.0
 _IN_FLIGHT = 2 * 10**9
 _entry_hash = hasher("journal entry")
 _decode = msgspec.msgpack.Decoder(JournalEntry).decode
-_decode_bundle = msgspec.msgpack.Decoder(list[bytes]).decode
+decode_bundle = decoder(list[bytes], "a bundle")
 
 
 class Unconfirmed(StoreError):
@@ -52,25 +52,52 @@ def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
     return entry
 
 
-class Journal:
-    def __init__(
-        self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None]
-    ) -> None:
-        self.entries: list[JournalEntry] = []
-        self.complete_until = 0
-        """Entries from before this time have been read, unless one was unusually long on its way."""
+class StoredJournal:
+    """A journal's slots and bundles in the store, as bytes."""
+
+    def __init__(self, storage: Storage, prefix: str, pool: Executor) -> None:
         self._storage = storage
         self._prefix = prefix
         self._pool = pool
+
+    def key(self, sequence: int) -> str:
+        return f"{self._prefix}journal/{sequence:012d}"
+
+    def _bundle_key(self, first: int, count: int) -> str:
+        return f"{self._prefix}bundles/{first:012d}-{count}"
+
+    def _slot(self, sequence: int) -> bytes | None:
+        return self._storage.get_if_present(self.key(sequence))
+
+    def _listed_slots(self) -> set[int]:
+        return {int(name[0]) for name in self._storage.names(f"{self._prefix}journal/", r"\d{12}")}
+
+    def _listed_bundles(self) -> list[tuple[int, int]]:
+        """The first entry and the length of each, in order."""
+        names = self._storage.names(f"{self._prefix}bundles/", r"(\d{12})-([1-9]\d{0,5})")
+        return sorted((int(name[1]), int(name[2])) for name in names)
+
+    def read_slots(self) -> Iterator[bytes | None]:
+        """Every slot as the store holds it now, from the first to the last, with None for a gap."""
+        present = self._listed_slots()
+        last = min(max(present, default=0), len(present) + 1)
+        return self._pool.map(self._slot, range(1, last + 1))
+
+
+class Journal(StoredJournal):
+    def __init__(
+        self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None]
+    ) -> None:
+        super().__init__(storage, prefix, pool)
+        self.entries: list[JournalEntry] = []
+        self.complete_until = 0
+        """Entries from before this time have been read, unless one was unusually long on its way."""
         self._apply = apply
         self._stored: list[bytes] = []
         self.lock = threading.RLock()
         """Held while an entry is applied."""
         self._appending = threading.Lock()
         self._bundles: set[tuple[int, int]] = set()
-
-    def key(self, sequence: int) -> str:
-        return f"{self._prefix}journal/{sequence:012d}"
 
     def hashes(self) -> list[bytes]:
         with self.lock:
@@ -87,36 +114,34 @@ class Journal:
                 self._stored.append(stored)
                 self.entries.append(entry)
 
-    def _get(self, key: str) -> bytes | None:
-        try:
-            return self._storage.get(key)
-        except MissingKey:
-            return None
-
     def load(self) -> None:
         """Read the whole journal, through bundles where there are any."""
-        directory = f"{self._prefix}bundles/"
-        for item in self._storage.list(directory):
-            if name := re.fullmatch(r"(\d{12})-([1-9]\d{0,5})", item.key[len(directory) :]):
-                self._bundles.add((int(name[1]), int(name[2])))
+        self._bundles.update(self._listed_bundles())
         longest = dict(sorted(self._bundles))
         chosen, first = [], 1
         while first in longest:
             chosen.append(self._bundle_key(first, longest[first]))
             first += longest[first]
         try:
-            for bundle in self._pool.map(self._get, chosen):
-                for stored in _decode_bundle(bundle or b""):
+            for bundle in self._pool.map(self._storage.get_if_present, chosen):
+                for stored in decode_bundle(bundle or b""):
                     self._accept(len(self.entries) + 1, stored)
-        except (msgspec.DecodeError, Corrupt):
+        except Corrupt:
             pass  # Bundles are only copies. The slots tell whether the journal itself is damaged.
         self.refresh(batch=8)
         # A lost slot would pass for the end of the journal, and a writer would fill it again.
         beyond = len(self.entries) + 2
-        if self._get(self.key(beyond)) is not None:
-            self.refresh()
-            if len(self.entries) < beyond:
-                raise Corrupt(f"journal entry {len(self.entries) + 1} is missing from the store")
+        if self._slot(beyond) is not None:
+            self._require_entries(beyond)
+
+    def require_no_gap(self) -> None:
+        """Several lost slots can pass for the end too, and then every later pack would pass for garbage."""
+        self._require_entries(max(self._listed_slots(), default=0))
+
+    def _require_entries(self, count: int) -> None:
+        self.refresh()
+        if len(self.entries) < count:
+            raise Corrupt(f"journal entry {len(self.entries) + 1} is missing from the store")
 
     def refresh(self, batch: int = 1) -> None:
         """Catch up. With nothing new, this is one request."""
@@ -124,8 +149,9 @@ class Journal:
         started = time.time_ns()
         while True:
             first = len(self.entries) + 1
-            keys = [self.key(sequence) for sequence in range(first, first + batch)]
-            found = map(self._get, keys) if batch == 1 else self._pool.map(self._get, keys)
+            found = (
+                [self._slot(first)] if batch == 1 else self._pool.map(self._slot, range(first, first + batch))
+            )
             for sequence, stored in enumerate(found, first):
                 if stored is None:
                     self.complete_until = started - _IN_FLIGHT
@@ -170,16 +196,13 @@ class Journal:
             # The write may have landed although its reply did not.
             unconfirmed = Unconfirmed(f"the store did not confirm the change: {error.message}")
             try:
-                found = self._get(self.key(sequence))
+                found = self._slot(sequence)
             except StoreError:
                 raise unconfirmed from None
             if found is None:
                 # One that timed out may still be on its way.
                 raise (unconfirmed if isinstance(error, Unreachable) else error) from None
             return found == stored
-
-    def _bundle_key(self, first: int, count: int) -> str:
-        return f"{self._prefix}bundles/{first:012d}-{count}"
 
     def write_bundles(self) -> None:
         first = 1
@@ -190,11 +213,3 @@ class Journal:
                     self._storage.create(self._bundle_key(first, count), bundle)
                     self._bundles.add((first, count))
                 first += count
-
-    def read_slots(self) -> Iterator[bytes | None]:
-        """Every slot as the store holds it now, from the first to the last, with None for a gap."""
-        directory = f"{self._prefix}journal/"
-        names = [item.key[len(directory) :] for item in self._storage.list(directory)]
-        present = {int(name) for name in names if re.fullmatch(r"\d{12}", name)}
-        last = min(max(present, default=0), len(present) + 1)
-        return self._pool.map(self._get, map(self.key, range(1, last + 1)))

@@ -5,17 +5,12 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from lakefuse.errors import Busy
 from lakefuse.history import events, filters
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, decode_commit
 from lakefuse.objects.model import Entry
+from lakefuse.objects.writer import PacksCollected as PacksCollected
 from lakefuse.objects.writer import PackWriter
-
-
-class PacksCollected(Busy):
-    code = "packs_collected"
-    hint = "try again"
 
 
 @dataclass(frozen=True)
@@ -34,6 +29,20 @@ class NewCommit:
     inputs: tuple[tuple[str, bytes], ...] = ()
 
 
+def append_with_packs(
+    repo: Repo, who: str, writer: PackWriter, decide: Callable[[int], Sequence[events.Event] | None]
+) -> bool:
+    """As `Repo.append`, in an entry that also adds the writer's packs. `decide` gives None to give up."""
+    packs = tuple(writer.flush())
+
+    def with_packs(time_ns: int) -> list[events.Event]:
+        writer.require_packs()
+        more = decide(time_ns)
+        return [] if more is None else [*([events.PacksAdded(packs)] if packs else []), *more]
+
+    return repo.append(who, with_packs) is not None
+
+
 def publish(
     repo: Repo,
     branch: str,
@@ -49,15 +58,12 @@ def publish(
     """
     head = new.parents[0]
     touched, opaque = filters.summarise(writer, head.root, new.root)
-    packs = tuple(writer.flush())
     identifier = b""
 
-    def decide(time_ns: int) -> list[events.Event]:
+    def decide(time_ns: int) -> list[events.Event] | None:
         nonlocal identifier
         if repo.branch(branch).head is not head:
-            return []
-        if writer.has_lost_packs():
-            raise PacksCollected("garbage collection removed content that this commit was about to use")
+            return None
         parents = tuple(parent.id for parent in new.parents)
         commit = events.Commit(
             new.root, parents, new.author, new.committer, time_ns, new.message,
@@ -66,9 +72,9 @@ def publish(
         stored = msgspec.msgpack.encode(commit)
         decode_commit(stored)  # Nothing could take an unreadable commit back.
         identifier = events.commit_id(stored)
-        if (more := confirm(identifier)) is None:
-            return []
-        added = [events.PacksAdded(packs)] if packs else []
-        return [*added, events.Committed(branch, stored, new.action, touched, opaque), *more]
+        more = confirm(identifier)
+        return (
+            None if more is None else [events.Committed(branch, stored, new.action, touched, opaque), *more]
+        )
 
-    return repo.state.commits[identifier] if repo.append(new.committer, decide) else None
+    return repo.state.commits[identifier] if append_with_packs(repo, new.committer, writer, decide) else None

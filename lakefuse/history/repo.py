@@ -32,8 +32,8 @@ class Repo:
         self.journal = Journal(storage, self.prefix, local.requests, self.state.apply)
         self.objects = Objects(storage, self.prefix, self.state.packs, local, self.refresh)
         self._require_writable = require_writable
-        self._tidying = threading.Lock()
-        self._is_tidy = True
+        self._checkpointing = threading.Lock()
+        self._has_appended = False
 
     def refresh(self) -> None:
         self.journal.refresh()
@@ -64,15 +64,15 @@ class Repo:
             return decide(time_ns)
 
         entry = self.journal.append(who, checked)
-        self._is_tidy = False
+        self._has_appended = True
         return entry
 
-    def tidy(self) -> None:
+    def write_checkpoints(self) -> None:
         """Write the bundles and segments that are due after this machine's entries, for cold mounts."""
-        with self._tidying:
-            if self._is_tidy or self.deleted:
+        with self._checkpointing:
+            if not self._has_appended or self.deleted:
                 return
-            self._is_tidy = True
+            self._has_appended = False
             try:
                 self.journal.write_bundles()
                 self.objects.locator.extend_segments()

@@ -1,7 +1,6 @@
 """A journal as the store holds it now, read without trusting it to be whole."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 
@@ -9,68 +8,39 @@ import msgspec
 
 from lakefuse.errors import Corrupt
 from lakefuse.history.events import JournalEntry
-from lakefuse.history.journal import Journal, decode_entry
+from lakefuse.history.journal import StoredJournal, decode_bundle, decode_entry
 from lakefuse.progress import Progress
-from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.storage.base import Storage
 
 ReportFault = Callable[[str, str], None]
 """Takes a key, and what is wrong with it."""
-
-_BUNDLE = re.compile(r"(\d{12})-([1-9]\d{0,5})")
 
 
 class _Link(msgspec.Struct):
     previous: bytes
 
 
-def _listed_slots(storage: Storage, prefix: str) -> set[int]:
-    directory = f"{prefix}journal/"
-    names = (item.key[len(directory) :] for item in storage.list(directory))
-    return {int(name) for name in names if re.fullmatch(r"\d{12}", name, re.ASCII)}
-
-
-def require_no_gap(storage: Storage, prefix: str, journal: Journal) -> None:
-    """Lost slots can pass for a journal's end, and then every later pack would pass for garbage."""
-    last = max(_listed_slots(storage, prefix), default=0)
-    journal.refresh()
-    if len(journal.entries) < last:
-        raise Corrupt(f"journal entry {len(journal.entries) + 1} is missing from the store")
-
-
-def fetch(storage: Storage, key: str, start: int = 0, length: int | None = None) -> bytes | None:
-    try:
-        return storage.get(key, start, length)
-    except MissingKey:
-        return None
-
-
-class Slots:
+class Slots(StoredJournal):
     """Reads every entry that it can. A bundle's copy stands in for a slot that is lost or damaged."""
 
     def __init__(self, storage: Storage, prefix: str, pool: Executor, report: ReportFault) -> None:
+        super().__init__(storage, prefix, pool)
         self.count = 0
         self.is_whole = True
         """No entry has had to be left out."""
-        self._storage = storage
-        self._prefix = prefix
-        self._pool = pool
         self._report = report
         self._tip: bytes | None = prefix.encode()
 
-    def key(self, sequence: int) -> str:
-        return f"{self._prefix}journal/{sequence:012d}"
-
     def read(self, at_least: int, progress: Progress) -> list[JournalEntry]:
         """`at_least` entries are known to have existed."""
-        bundles = self._bundles()
         copies: dict[int, list[tuple[str, bytes]]] = {}
-        for key, first, held in bundles:
+        for key, first, held in self._bundles():
             for sequence, stored in enumerate(held, first):
                 copies.setdefault(sequence, []).append((key, stored))
-        expected = sorted(_listed_slots(self._storage, self._prefix) | copies.keys() | {at_least} - {0})
+        expected = sorted(self._listed_slots() | copies.keys() | {at_least} - {0})
         # A listing can miss a slot that is written while it runs, so each short gap is asked for too.
         wanted = sorted({near for sequence in expected for near in range(max(sequence - 8, 1), sequence + 1)})
-        found = self._pool.map(lambda sequence: fetch(self._storage, self.key(sequence)), wanted)
+        found = self._pool.map(self._slot, wanted)
         entries, differing = [], set()
         for sequence, slot in zip(wanted, found, strict=True):
             progress("reading the journal", sequence, wanted[-1])
@@ -89,7 +59,7 @@ class Slots:
 
     def read_new(self) -> list[JournalEntry]:
         entries = []
-        while (slot := fetch(self._storage, self.key(self.count + 1))) is not None:
+        while (slot := self._slot(self.count + 1)) is not None:
             if accepted := self._accept(self.count + 1, slot, []):
                 entries.append(accepted[0])
         return entries
@@ -123,19 +93,14 @@ class Slots:
         self._tip = stored[:32]
         return entry
 
-    def _bundles(self) -> list[tuple[str, int, list[bytes]]]:
-        directory = f"{self._prefix}bundles/"
-        names = (_BUNDLE.fullmatch(item.key[len(directory) :]) for item in self._storage.list(directory))
-        found = sorted((directory + name[0], int(name[1]), int(name[2])) for name in names if name)
-        bundles = []
-        for (key, first, count), data in zip(
-            found, self._pool.map(lambda one: fetch(self._storage, one[0]), found), strict=True
-        ):
+    def _bundles(self) -> Iterator[tuple[str, int, list[bytes]]]:
+        keys = {self._bundle_key(*one): one for one in self._listed_bundles()}
+        for key, data in zip(keys, self._pool.map(self._storage.get_if_present, keys), strict=True):
+            first, count = keys[key]
             held: list[bytes] = []
-            with suppress(msgspec.DecodeError):
-                held = msgspec.msgpack.decode(data or b"", type=list[bytes])
+            with suppress(Corrupt):
+                held = decode_bundle(data or b"")
             if len(held) == count and first > 0:
-                bundles.append((key, first, held))
+                yield key, first, held
             elif data is not None:
                 self._report(key, "this bundle is malformed")
-        return bundles

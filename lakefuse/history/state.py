@@ -4,25 +4,20 @@ import stat
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from lakefuse.errors import Corrupt, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
-from lakefuse.objects.model import Entry, is_directory
+from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import PackList
 
 FEATURES: frozenset[str] = frozenset()
 """The optional features of the format that this version understands."""
 
-_decode_commit = msgspec.msgpack.Decoder(Commit).decode
+_decode_commit = decoder(Commit, "a commit")
 
 
 def decode_commit(stored: bytes) -> Commit:
-    try:
-        commit = _decode_commit(stored)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Corrupt(f"a commit is malformed: {error}") from None
+    commit = _decode_commit(stored)
     if not is_directory(commit.root) or not stat.S_ISDIR(commit.root.mode):
         raise Corrupt("a commit is malformed: its root is no directory")
     return commit
@@ -94,6 +89,7 @@ class RepoState:
         self.notes: defaultdict[str, list[tuple[JournalEntry, bytes]]] = defaultdict(list)
         self.requirements = Requirements()
         self.is_closed = False
+        self.refs_deleted = 0
 
     def apply(self, entry: JournalEntry) -> None:
         try:
@@ -117,6 +113,7 @@ class RepoState:
                 )
             case events.RefDeleted():
                 del self.refs[event.name]
+                self.refs_deleted += 1
                 self.moves[event.name].append((entry.time_ns, None))
             case events.AccessChanged(name=""):
                 self.access = event.access

@@ -55,13 +55,12 @@ def read_format(storage: Storage, *, create: bool = False) -> Format:
 def _create_format(storage: Storage, create: bool) -> None:
     stranger = next((item.key for item in storage.list() if not item.key.startswith("probes/")), None)
     if stranger is not None:
-        try:
-            storage.get(FORMAT_KEY)  # Another mount may have created the lake just now.
-        except MissingKey:
+        # Another mount may have created the lake just now.
+        if storage.get_if_present(FORMAT_KEY) is None:
             raise MountError(
                 f"{storage.url} is not a lake: it holds {stranger!r} but no {FORMAT_KEY}",
                 hint="use an empty directory or prefix; `lakefuse import` brings existing data in",
-            ) from None
+            )
     elif create:
         require_conditional_writes(storage)
         marker = Format(FORMAT_VERSION, os.urandom(16).hex(), {"read": (), "write": (), "collect": ()})
@@ -118,7 +117,7 @@ class Store:
 
     def close(self) -> None:
         for repo in list(self.opened.values()):
-            repo.tidy()
+            repo.write_checkpoints()
         self.local.close()
 
     def _apply(self, entry: JournalEntry) -> None:

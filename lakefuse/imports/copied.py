@@ -7,28 +7,27 @@ from functools import cached_property
 
 import msgspec
 
-from lakefuse.errors import Corrupt
 from lakefuse.history.events import Noted
 from lakefuse.history.repo import Repo
 from lakefuse.imports.listing import Folder
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Id, Reader, Tree, Writer, hasher
+from lakefuse.objects.model import Content, Id, Reader, Tree, Writer, decoder, hasher
 from lakefuse.objects.packs import Kind
 from lakefuse.storage import Listed
 
 _TOPIC = "copy"
-_MARK_BYTES = 16
-_BLOCK_MARKS = 1 << 16
+_DIGEST_BYTES = 16
+_BLOCK_DIGESTS = 1 << 16
 _hash = hasher("copy")
 
 
-class _Note(msgspec.Struct, frozen=True):
+class _CopyNote(msgspec.Struct, frozen=True):
     source: bytes
     blocks: tuple[Id, ...]
 
 
-def _mark(key: bytes, content: Content, version: str | None) -> bytes:
-    return _hash(msgspec.msgpack.encode((key, content.id, version)))[:_MARK_BYTES]
+def _digest(key: bytes, content: Content, version: str | None) -> bytes:
+    return _hash(msgspec.msgpack.encode((key, content.id, version)))[:_DIGEST_BYTES]
 
 
 class Copied:
@@ -39,24 +38,23 @@ class Copied:
         self._url = url
 
     @cached_property
-    def _marks(self) -> set[bytes]:
+    def _digests(self) -> set[bytes]:
         blocks: list[bytes] = []
         for entry, body in self._repo.state.notes.get(_TOPIC, [])[:]:
-            try:
-                note = msgspec.msgpack.decode(body, type=_Note)
-            except (msgspec.DecodeError, UnicodeError) as error:
-                raise Corrupt(f"the note in journal entry {entry.sequence} is malformed: {error}") from None
+            note = decoder(_CopyNote, f"the note in journal entry {entry.sequence}")(body)
             blocks += note.blocks if note.source == self._url else ()
         with ThreadPoolExecutor(8, "copy notes") as pool:
             found = pool.map(lambda block: bytes(self._repo.objects.read(block, Kind.META)), blocks)
-            return {data[at : at + _MARK_BYTES] for data in found for at in range(0, len(data), _MARK_BYTES)}
+            return {
+                data[at : at + _DIGEST_BYTES] for data in found for at in range(0, len(data), _DIGEST_BYTES)
+            }
 
     def __bool__(self) -> bool:
-        return bool(self._marks)
+        return bool(self._digests)
 
     def brought(self, key: bytes, content: Content) -> bool:
         """Whether these bytes were ever copied from that key."""
-        return _mark(key, content, None) in self._marks
+        return _digest(key, content, None) in self._digests
 
     def present(
         self, reader: Reader, tree: Tree, folder: Folder, key: bytes = b""
@@ -67,19 +65,19 @@ class Copied:
             file = folder.files.get(name)
             if isinstance(data, Tree) and name in folder.folders:
                 yield from self.present(reader, data, folder.folders[name], below + b"/")
-            elif file and isinstance(data, Content) and _mark(below, data, file.version) in self._marks:
+            elif file and isinstance(data, Content) and _digest(below, data, file.version) in self._digests:
                 yield file.key, data
 
     def notes(
         self, writer: Writer, prefix: str, files: Sequence[Listed], copies: Mapping[str, Content]
     ) -> list[Noted]:
         """Events for what is new about these copies, if anything is. Listed keys start with `prefix`."""
-        marks = {
-            _mark(os.fsencode(file.key.removeprefix(prefix)), copies[file.key], version)
+        digests = {
+            _digest(os.fsencode(file.key.removeprefix(prefix)), copies[file.key], version)
             for file in files
             for version in (None, file.version)
         }
-        new = sorted(marks - self._marks)
-        starts = range(0, len(new), _BLOCK_MARKS)
-        blocks = tuple(writer.put_meta(b"".join(new[at : at + _BLOCK_MARKS])) for at in starts)
-        return [Noted(_TOPIC, msgspec.msgpack.encode(_Note(self._url, blocks)), "")] if new else []
+        new = sorted(digests - self._digests)
+        starts = range(0, len(new), _BLOCK_DIGESTS)
+        blocks = tuple(writer.put_meta(b"".join(new[at : at + _BLOCK_DIGESTS])) for at in starts)
+        return [Noted(_TOPIC, msgspec.msgpack.encode(_CopyNote(self._url, blocks)), "")] if new else []

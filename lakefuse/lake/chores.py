@@ -35,7 +35,7 @@ class Chores:
         if lake.state.marker is not None and not lake.options.read_only:
             directory = lake.state.path / "leases"
             leases = self._leases = LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, directory)
-            self.every(0.5, "renewing leases", lambda: leases.tend(lake.watcher))
+            self.every(0.5, "renewing leases", lambda: leases.renew_if_due(lake.watcher))
 
     def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
         """Repeat `chore` until `stop`. A failure is logged when it first appears, and tried again."""
@@ -78,7 +78,7 @@ class Chores:
 
     def _checkpoint(self) -> None:
         for repo in list(self._lake.store.opened.values()):
-            repo.tidy()
+            repo.write_checkpoints()
 
     def stop(self) -> None:
         self._stopping.set()

@@ -9,7 +9,7 @@ import msgspec
 from pyfastcdc import FastCDC
 
 from lakefuse.errors import Corrupt
-from lakefuse.objects.model import EMPTY_CONTENT, Content, Id, Reader, Size, Writer
+from lakefuse.objects.model import EMPTY_CONTENT, Content, Id, Reader, Size, Writer, decoder
 
 # Content ids depend on these numbers, so they are part of the format.
 MIN_CHUNK = 32 << 10
@@ -34,17 +34,28 @@ class ChunkList(NamedTuple):
     ends: list[int]
 
 
-_decode = msgspec.msgpack.Decoder(list[tuple[Id, Size]]).decode
+_decode = decoder(list[tuple[Id, Size]], "a chunk list")
 
 
 def decode_list(data: bytes) -> ChunkList:
-    try:
-        items = _decode(data)
-    except msgspec.DecodeError as error:
-        raise Corrupt(f"a chunk list is malformed: {error}") from None
+    items = _decode(data)
     if not 0 < len(items) <= _MAX_LIST or not all(size for _, size in items):
         raise Corrupt("a chunk list is malformed: it is empty, too long, or names an empty chunk")
     return ChunkList([item[0] for item in items], list(accumulate(item[1] for item in items)))
+
+
+def _load_list(reader: Reader, list_id: bytes, size: int) -> ChunkList:
+    found = reader.load(list_id, decode_list)
+    if found.ends[-1] != size:
+        raise Corrupt("a chunk list does not add up to the size recorded for it")
+    return found
+
+
+def parts(reader: Reader, content: Content) -> list[Content]:
+    """The chunks or lists that a list names."""
+    ids, ends = _load_list(reader, content.id, content.size)
+    spans = zip(ids, [0, *ends], ends, strict=False)
+    return [Content(item, end - start, content.height - 1) for item, start, end in spans]
 
 
 def pieces(reader: Reader, content: Content, start: int = 0, end: int | None = None) -> Iterator[Piece]:
@@ -55,9 +66,7 @@ def pieces(reader: Reader, content: Content, start: int = 0, end: int | None = N
         if not height:
             yield piece
             return
-        ids, ends = reader.load(piece.id, decode_list)
-        if ends[-1] != piece.end - piece.start:
-            raise Corrupt("a chunk list does not add up to the size recorded for it")
+        ids, ends = _load_list(reader, piece.id, piece.end - piece.start)
         for at in range(bisect_right(ends, start - piece.start), len(ids)):
             begins = piece.start + (ends[at - 1] if at else 0)
             if begins >= stop:
@@ -74,7 +83,9 @@ class Readable(Protocol):
     @property
     def size(self) -> int: ...
 
-    def read(self, offset: int, length: int) -> bytes: ...
+    @property
+    def read(self) -> Callable[[int, int], bytes]:
+        """Takes an offset and a length."""
 
     def known_chunk(self, offset: int) -> Piece | None:
         """A stored chunk that the chunker would cut again at this offset."""
@@ -82,15 +93,11 @@ class Readable(Protocol):
     def is_hole(self, offset: int, length: int) -> bool: ...
 
 
-class PlainBytes:
+class PlainBytes(NamedTuple):
     """A `Readable` about which nothing is known in advance."""
 
-    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
-        self.size = size
-        self._read = read
-
-    def read(self, offset: int, length: int) -> bytes:
-        return self._read(offset, length)
+    size: int
+    read: Callable[[int, int], bytes]
 
     def known_chunk(self, offset: int) -> Piece | None:
         return None

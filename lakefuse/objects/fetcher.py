@@ -22,7 +22,7 @@ Receiver = Callable[[bytes, memoryview], None]
 
 
 @dataclass
-class _Run:
+class _RangedRead:
     """One ranged read, and the objects that it is for."""
 
     pack: Pack
@@ -61,7 +61,7 @@ class Fetcher:
                 if running is None:
                     self._running[pack.id, start, end] = future
             if running is None:
-                self._fetch(_Run(pack, start, end, {}), future)
+                self._fetch(_RangedRead(pack, start, end, {}), future)
                 running = start, future
         start, future = running
         return future.result()[offset - start : offset - start + length]
@@ -76,20 +76,20 @@ class Fetcher:
 
     def prefetch(self, wanted: Iterable[tuple[bytes, Location]], receive: Receiver) -> None:
         """Start fetching these objects, and return without waiting. `receive` gets each that arrives."""
-        runs: list[_Run] = []
+        reads: list[_RangedRead] = []
         with self._lock:
             for object_id, location in dict(wanted).items():
                 pack, offset, length = location
                 if self._covering(location) or self._cache.holds(pack.id, offset, length):
                     continue
-                if not runs or not runs[-1].can_take(location):
-                    runs.append(_Run(pack, offset, offset, {}))
-                runs[-1].end = max(runs[-1].end, offset + length)
-                runs[-1].objects[object_id] = location
-            for run in runs:
+                if not reads or not reads[-1].can_take(location):
+                    reads.append(_RangedRead(pack, offset, offset, {}))
+                reads[-1].end = max(reads[-1].end, offset + length)
+                reads[-1].objects[object_id] = location
+            for read in reads:
                 future: Future[bytes] = Future()
-                self._pool.submit(self._fetch, run, future, receive)
-                self._running[run.pack.id, run.start, run.end] = future
+                self._pool.submit(self._fetch, read, future, receive)
+                self._running[read.pack.id, read.start, read.end] = future
 
     def _covering(self, location: Location) -> tuple[int, Future[bytes]] | None:
         pack, offset, length = location
@@ -98,22 +98,21 @@ class Fetcher:
                 return start, future
         return None
 
-    def _fetch(self, run: _Run, future: Future[bytes], receive: Receiver | None = None) -> None:
-        pack, start = run.pack, run.start
+    def _fetch(self, read: _RangedRead, future: Future[bytes], receive: Receiver | None = None) -> None:
+        pack, start = read.pack, read.start
         try:
-            data = self._storage.get(self._locator.key(pack.id), start, run.end - start)
+            data = self._storage.get(self._locator.key(pack.id), start, read.end - start)
             if receive is not None:
-                for object_id, (_, offset, length) in run.objects.items():
+                for object_id, (_, offset, length) in read.objects.items():
                     receive(object_id, memoryview(data)[offset - start : offset - start + length])
                 # Readers need not wait for the disk.
                 future.set_result(data)
             self._cache.put(pack.id, start, data)
+            if receive is None:
+                future.set_result(data)
         except Exception as error:
             if not future.done():
                 future.set_exception(error)
-        else:
-            if not future.done():
-                future.set_result(data)
         finally:
             with self._lock:
-                self._running.pop((pack.id, start, run.end), None)
+                self._running.pop((pack.id, start, read.end), None)

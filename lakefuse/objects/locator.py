@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from lakefuse.errors import ContentCollected, Corrupt
@@ -63,16 +65,11 @@ class Locator:
             return found
         self._refresh()
         self.segments.chain(reload=True)
-        if found := self._search(object_id, kind, self._likely(object_id, kind)):
-            return found
-        if kind is Kind.DATA and self._search(
-            object_id, Kind.COLLECTED, self._likely(object_id, Kind.COLLECTED)
-        ):
-            raise ContentCollected("this content was removed by garbage collection")
-        if found := self._search(object_id, kind, [self._live(kind)]):
-            return found
-        if kind is Kind.DATA and self._search(object_id, Kind.COLLECTED, [self._live(Kind.COLLECTED)]):
-            raise ContentCollected("this content was removed by garbage collection")
+        for groups in (partial(self._likely, object_id), lambda kind: [self._live(kind)]):
+            if found := self._search(object_id, kind, groups(kind)):
+                return found
+            if kind is Kind.DATA and self._search(object_id, Kind.COLLECTED, groups(Kind.COLLECTED)):
+                raise ContentCollected("this content was removed by garbage collection")
         raise Corrupt(f"object {object_id.hex()[:16]} is in no readable pack")
 
     def learn_copies(self, object_id: bytes, kind: Kind) -> None:
@@ -113,11 +110,9 @@ class Locator:
         return pack.id in self._indexed
 
     def _try_index(self, pack: Pack) -> None:
-        try:
+        # One damaged pack must not hide the others. If it held the object, `find` says so.
+        with suppress(MissingKey, Corrupt):
             self._index.add_pack(pack.id, self.contents(pack))
-        except (MissingKey, Corrupt):
-            # One damaged pack must not hide the others. If it held the object, `find` says so.
-            return
 
     def contents(self, pack: Pack) -> list[Placed]:
         start, length = pack.index_start, pack.size - pack.index_start

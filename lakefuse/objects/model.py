@@ -2,10 +2,12 @@
 
 import stat
 from collections.abc import Callable
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated, Protocol, TypeGuard, TypeVar
 
 import msgspec
 from blake3 import blake3
+
+from lakefuse.errors import Corrupt
 
 T = TypeVar("T")
 
@@ -26,6 +28,19 @@ def hasher(purpose: str) -> Callable[[bytes | memoryview], bytes]:
     """A hash of its own for each purpose, so that no file's bytes can pass for a tree or a commit."""
     key = blake3(f"lakefuse {purpose}".encode()).digest()
     return lambda data: blake3(data, key=key).digest()
+
+
+def decoder(kind: type[T], what: str) -> Callable[[bytes | memoryview], T]:
+    """Reads a stored value, and raises `Corrupt` for bytes that are not one."""
+    unpack = msgspec.msgpack.Decoder(kind).decode
+
+    def decode(data: bytes | memoryview) -> T:
+        try:
+            return unpack(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Corrupt(f"{what} is malformed: {error}") from None
+
+    return decode
 
 
 meta_id = hasher("meta")
@@ -111,6 +126,13 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 def is_directory(entry: Entry | None) -> bool:
     return entry is not None and isinstance(entry.data, Tree)
+
+
+def is_stored(data: Content | Tree | bytes) -> TypeGuard[Content | Tree]:
+    """Whether packs hold any of it. They hold nothing of an empty or imported file, or of a symlink."""
+    if isinstance(data, Content):
+        return data.size > 0 and data.source is None
+    return isinstance(data, Tree) and data.count > 0
 
 
 def tree_of(entry: Entry | None) -> Tree:

@@ -3,11 +3,11 @@
 Segments are hints derived from the packs. A missing or damaged one costs time, never data.
 """
 
-import re
 import struct
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,7 +21,6 @@ _BUCKET = struct.Struct(">II")
 _BUCKET_RECORDS = 1024
 _TAIL_PACKS = 48
 _TAIL_OBJECTS = 30_000
-_NAME = re.compile(r"(\d{10})-(\d{10})-([01]\d)")
 
 
 class Segment(NamedTuple):
@@ -57,8 +56,8 @@ class Segments:
         return self._storage.get(self._prefix + segment.name, start, length) if length > 0 else b""
 
     def _listed(self) -> list[Segment]:
-        names = (_NAME.fullmatch(item.key[len(self._prefix) :]) for item in self._storage.list(self._prefix))
-        return [Segment(int(name[1]), int(name[2]), int(name[3])) for name in names if name]
+        names = self._storage.names(self._prefix, r"(\d{10})-(\d{10})-([01]\d)")
+        return [Segment(*map(int, name.groups())) for name in names]
 
     def chain(self, *, reload: bool = False) -> list[Segment]:
         """The fewest segments that cover the packs from the first on, without a gap."""
@@ -123,6 +122,15 @@ class Segments:
                 raise Corrupt(f"{self._prefix}{segment.name} is damaged", hint="it is safe to delete")
             yield from _records(bucket)
             start += len(bucket)
+
+    def damaged(self) -> Iterator[str]:
+        """The keys of those that fail their checksums."""
+        for segment in sorted(self._listed()):
+            try:
+                with suppress(MissingKey):  # A collector has removed it since the listing.
+                    deque(self._read_whole(segment), 0)
+            except Corrupt:
+                yield self._prefix + segment.name
 
     def remove_superseded(self) -> None:
         covered = self.chain(reload=True)

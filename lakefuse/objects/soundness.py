@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lakefuse.objects.packs import Pack
-from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.storage.base import Storage
 
 _BEFORE_LISTING = 32
 
@@ -48,7 +48,4 @@ class ReusablePacks:
             self._listed = {item.key: item.size for item in self._storage.list(self._directory)}
         if self._listed is not None and key in self._listed:
             return self._listed[key] == pack.size
-        try:
-            return len(self._storage.get(key, max(pack.size - 1, 0), 2)) == 1
-        except MissingKey:
-            return False
+        return len(self._storage.get_if_present(key, max(pack.size - 1, 0), 2) or b"") == 1

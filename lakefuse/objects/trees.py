@@ -18,6 +18,7 @@ from lakefuse.objects.model import (
     Reader,
     Tree,
     Writer,
+    decoder,
     hasher,
     tree_of,
 )
@@ -44,16 +45,13 @@ class TreeNode(msgspec.Struct, array_like=True, frozen=True, gc=False):
 _name = attrgetter("name")
 _digest = hasher("digest")
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(TreeNode).decode
+_decode = decoder(TreeNode, "a tree node")
 _KINDS: dict[int, type] = {stat.S_IFREG: Content, stat.S_IFDIR: Tree, stat.S_IFLNK: bytes}
 _EMPTY_NODE = TreeNode(0, (), ())
 
 
 def decode_node(data: bytes) -> TreeNode:
-    try:
-        node = _decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Corrupt(f"a tree node is malformed: {error}") from None
+    node = _decode(data)
     items, unused = (node.children, node.entries) if node.level else (node.entries, node.children)
     if unused or not items or not 0 <= node.level <= MAX_HEIGHT:
         raise Corrupt("a tree node is malformed: its level does not fit what it holds")

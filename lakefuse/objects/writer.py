@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Self, TypeVar
 
+from lakefuse.errors import Busy
 from lakefuse.objects.model import Reader, Writer, chunk_id, meta_id
 from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
 from lakefuse.objects.soundness import ReusablePacks
@@ -18,6 +19,11 @@ _PACK_OBJECTS = 8192
 _UPLOADS = 4
 _LEARN_AFTER = 1 << 20
 _IN_FLIGHT = b"-"
+
+
+class PacksCollected(Busy):
+    code = "packs_collected"
+    hint = "try again"
 
 
 class PackWriter:
@@ -123,10 +129,11 @@ class PackWriter:
             self._wait_for_uploads(0)
         return list(self.packs)
 
-    def has_lost_packs(self) -> bool:
-        """Whether a collector has removed one that it uploaded or counted on, by the journal as last read."""
+    def require_packs(self) -> None:
+        """Refuse if a collector has removed one that it uploaded or reused, by the journal as last read."""
         used = self.reused | {pack.id for pack in self.packs}
-        return not self.objects.locator.packs.removed.isdisjoint(used)
+        if not self.objects.locator.packs.removed.isdisjoint(used):
+            raise PacksCollected("garbage collection removed content that was about to be recorded")
 
 
 class ScratchWriter:

@@ -1,6 +1,7 @@
 """The journal, told for people: who moved or deleted which ref, changed settings, or collected."""
 
 import os
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -32,73 +33,57 @@ class Audit(msgspec.Struct):
         )
 
 
-class _EntryFormatter:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._commits = call.repo.state.commits
-        self._heads: dict[str, str] = {}
-        self._tags: set[str] = set()
+def audit_entries(call: Call, entries: Iterable[JournalEntry]) -> Iterator[AuditEntry]:
+    """`entries` start at the journal's first."""
+    heads: dict[str, str] = {}
+    tags: set[str] = set()
+    for entry in entries:
+        for event in entry.events:
+            if described := _describe(call, entry, event, heads, tags):
+                action, summary, ref, new = described
+                old = heads.pop(ref, None)
+                if new:
+                    heads[ref] = new
+                time = format_time(entry.time_ns)
+                yield AuditEntry(entry.sequence, time, entry.who, action, ref or None, old, new, summary)
 
-    def tell(self, entry: JournalEntry, event: events.Event) -> AuditEntry | None:
-        def told(action: str, summary: str, ref: str | None = None, new: str | None = None) -> AuditEntry:
-            old = self._heads.get(ref or "")
-            if ref and new:
-                self._heads[ref] = new
-            return AuditEntry(
-                entry.sequence, format_time(entry.time_ns), entry.who, action, ref, old, new, summary
+
+def _describe(
+    call: Call, entry: JournalEntry, event: events.Event, heads: dict[str, str], tags: set[str]
+) -> tuple[str, str, str, str | None] | None:
+    """The action, its summary, the ref that it concerns, and that ref's commit afterwards."""
+    match event:
+        case events.Committed(action=action, branch=branch):
+            made = call.repo.state.commits[events.commit_id(event.commit)]
+            is_open = call.lake.guard.admits(
+                call.lake.access_to(call.repo, branch, made), call.caller, os.X_OK
             )
-
-        match event:
-            case events.Committed():
-                made = self._commits[events.commit_id(event.commit)]
-                access = self._call.lake.access_to(self._call.repo, event.branch, made)
-                is_open = self._call.lake.guard.admits(access, self._call.caller, os.X_OK)
-                return told(
-                    event.action,
-                    f"{event.action} {made.hex[:8]} on {event.branch}"
-                    + (f": {made.title}" if is_open else ""),
-                    event.branch,
-                    made.hex,
-                )
-            case events.RefCreated():
-                kind = "tag" if event.is_tag else "branch"
-                (self._tags.add if event.is_tag else self._tags.discard)(event.name)
-                return told(
-                    kind,
-                    f"created the {kind} {event.name} at {event.commit.hex()[:8]}",
-                    event.name,
-                    event.commit.hex(),
-                )
-            case events.RefDeleted():
-                kind = "tag" if event.name in self._tags else "branch"
-                found = told(
-                    f"delete_{kind}",
-                    f"deleted the {kind} {event.name}, at {self._heads[event.name][:8]}",
-                    event.name,
-                )
-                del self._heads[event.name]
-                return found
-            case events.AccessChanged(name=name, access=access) if entry.sequence > 1:
-                text = f"set {name or 'the repo'} to mode {access.mode:o}, owner {access.uid}:{access.gid}"
-                return told("access", text, name or None, self._heads.get(name))
-            case events.Reserved():
-                text = (
-                    f"reserved {event.branch} for {event.holder}" if event.holder else f"freed {event.branch}"
-                )
-                return told("reserve", text, event.branch, self._heads.get(event.branch))
-            case events.PacksRemoved():
-                return told("gc", f"collected garbage: removed {len(event.packs)} packs")
-            case events.Configured():
-                return told("config", "changed the settings")
-            case events.Noted() if event.summary:
-                return told(event.topic, event.summary)
-        return None
+            title = f": {made.title}" if is_open else ""
+            return action, f"{action} {made.hex[:8]} on {branch}{title}", branch, made.hex
+        case events.RefCreated(name=name):
+            kind = "tag" if event.is_tag else "branch"
+            (tags.add if event.is_tag else tags.discard)(name)
+            return kind, f"created the {kind} {name} at {event.commit.hex()[:8]}", name, event.commit.hex()
+        case events.RefDeleted(name=name):
+            kind = "tag" if name in tags else "branch"
+            return f"delete_{kind}", f"deleted the {kind} {name}, at {heads[name][:8]}", name, None
+        case events.AccessChanged(name=name, access=access) if entry.sequence > 1:
+            text = f"set {name or 'the repo'} to mode {access.mode:o}, owner {access.uid}:{access.gid}"
+            return "access", text, name, heads.get(name)
+        case events.Reserved(branch=branch):
+            text = f"reserved {branch} for {event.holder}" if event.holder else f"freed {branch}"
+            return "reserve", text, branch, heads.get(branch)
+        case events.PacksRemoved():
+            return "gc", f"collected garbage: removed {len(event.packs)} packs", "", None
+        case events.Configured():
+            return "config", "changed the settings", "", None
+        case events.Noted() if event.summary:
+            return event.topic, event.summary, "", None
+    return None
 
 
 @operation("audit", "command", Arguments, Audit.plain)
 def audit(call: Call, _: Arguments) -> Audit:
     call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     call.repo.refresh()
-    teller = _EntryFormatter(call)
-    told = (teller.tell(entry, event) for entry in list(call.repo.journal.entries) for event in entry.events)
-    return Audit([one for one in told if one is not None])
+    return Audit(list(audit_entries(call, list(call.repo.journal.entries))))

@@ -61,11 +61,8 @@ class Listing(msgspec.Struct, frozen=True):
     total: int | None
     """None where counting would mean reading every entry."""
 
-    def plain(self) -> str:
-        return "\n".join(child.path for child in self.children)
 
-
-@operation("browse", "command", BrowseArguments, Listing.plain)
+@operation("browse", "command", BrowseArguments)
 def browse(call: Call, arguments: BrowseArguments) -> Listing:
     """A path as it was committed. No symlink is followed, on the way or at the end."""
     commit, reader = call.commit, call.repo.objects
@@ -120,11 +117,8 @@ class Graph(msgspec.Struct, frozen=True):
     """Parents of commits on earlier pages that those pages do not hold."""
     more: bool
 
-    def plain(self) -> str:
-        return "\n".join(commit.line() for commit in self.commits)
 
-
-@operation("commit_graph", "command", PageArguments, Graph.plain)
+@operation("commit_graph", "command", PageArguments)
 def commit_graph(call: Call, arguments: PageArguments) -> Graph:
     """Newest first: the commits of a ref, those that changed a path, or with no ref those of every ref."""
     repo, guard = call.repo, call.lake.guard

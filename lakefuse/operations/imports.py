@@ -12,7 +12,7 @@ from lakefuse.gc.holds import hold
 from lakefuse.history import events
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Access
-from lakefuse.history.publish import PacksCollected
+from lakefuse.history.publish import append_with_packs
 from lakefuse.imports.copied import Copied
 from lakefuse.imports.copying import copy_files
 from lakefuse.imports.importing import EarlyTrees, Importer
@@ -230,11 +230,4 @@ def _flattened(writer: Writer, outline: _Outline) -> Entry:
 
 def _publish(call: Call, writer: PackWriter, notes: list[events.Noted]) -> None:
     """Staging may only name objects that the journal does, and that no collector will take."""
-    packs = tuple(writer.flush())
-
-    def decide(_: int) -> list[events.Event]:
-        if writer.has_lost_packs():
-            raise PacksCollected("garbage collection removed content that this import was about to use")
-        return [*([events.PacksAdded(packs)] if packs else []), *notes]
-
-    call.repo.append(call.caller.committer, decide)
+    append_with_packs(call.repo, call.caller.committer, writer, lambda _: notes)

@@ -15,11 +15,8 @@ class Daemon(msgspec.Struct):
     endpoint_url: str | None
     repos: list[str]
 
-    def plain(self) -> str:
-        return self.store
 
-
-@operation("daemon", "command", Arguments, Daemon.plain)
+@operation("daemon", "command", Arguments)
 def daemon(call: Call, _: Arguments) -> Daemon:
     store = call.lake.store
     return Daemon(
@@ -37,11 +34,8 @@ class Refs(msgspec.Struct):
     repo_id: str
     refs: list[RefInfo]
 
-    def plain(self) -> str:
-        return "\n".join(ref.name for ref in self.refs)
 
-
-@operation("refs", "command", Arguments, Refs.plain)
+@operation("refs", "command", Arguments)
 def refs(call: Call, _: Arguments) -> Refs:
     call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     known = sorted(call.repo.state.refs.values(), key=lambda ref: ref.name)

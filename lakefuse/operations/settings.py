@@ -4,7 +4,6 @@ import grp
 import os
 import pwd
 import stat
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,10 +12,8 @@ import msgspec
 
 from lakefuse.globs import Glob
 from lakefuse.history import events
+from lakefuse.history.diff import walk
 from lakefuse.history.repo import Repo
-from lakefuse.names import join_path
-from lakefuse.objects import trees
-from lakefuse.objects.model import Entry, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.policy.settings import Settings, parse_settings
@@ -34,11 +31,8 @@ class Config(msgspec.Struct):
     changed: bool = False
     warnings: list[str] = []
 
-    def plain(self) -> str:
-        return self.settings
 
-
-@operation("config", "command", ConfigArguments, Config.plain)
+@operation("config", "command", ConfigArguments)
 def config(call: Call, arguments: ConfigArguments) -> Config:
     repo, text = call.repo, arguments.settings
     repo.refresh()
@@ -93,13 +87,10 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
 def _is_idle(repo: Repo, glob: Glob) -> bool:
     """A misspelt path guards nothing, and nothing else would say so."""
 
-    def candidates(directory: Entry, path: bytes) -> Iterator[bytes]:
-        for entry in trees.entries(repo.objects, tree_of(directory)) if glob.may_match_below(path) else ():
-            yield (below := join_path(path, entry.name))
-            yield from candidates(entry, below)
-
-    paths = candidates(repo.branch("main").head.root, b"")
-    is_used = glob.covers(b"") or any(map(glob.covers, islice(paths, _PATHS_SEARCHED)))
+    paths = (
+        path for path, _ in walk(repo.objects, repo.branch("main").head.root, enter=glob.may_match_below)
+    )
+    is_used = any(map(glob.covers, islice(paths, _PATHS_SEARCHED)))
     return not is_used and next(paths, None) is None
 
 

@@ -93,10 +93,13 @@ def operation(
     name: str,
     kind: Literal["action", "query", "command"],
     arguments: type[A],
-    plain: Callable[[R], str],
+    plain: Callable[[R], str] = lambda _: "",
     value_field: str = "",
 ) -> Callable[[Callable[[Call, A], R]], Callable[[Call, A], R]]:
-    """Declare an operation. It runs on a thread, and returns what msgspec can write as JSON."""
+    """Declare an operation. It runs on a thread, and returns what msgspec can write as JSON.
+
+    `plain` gives that as text, for an operation whose answer people read.
+    """
 
     def declare(run: Callable[[Call, A], R]) -> Callable[[Call, A], R]:
         _declared[name] = Operation(name, kind, arguments, run, plain, value_field)

@@ -157,7 +157,7 @@ def _require_real_heads(schedule: Schedule, name: str, sources: Sequence[Pipelin
     followed = dict(schedule.project([pipeline.main] if pipeline else [], heads))
     for source in sources:
         node, repo = source.node, schedule.timelines[source.node.repo].repo
-        commit = schedule.stop(node, heads[node]).commit
+        commit = schedule.state_of(node, heads[node]).commit
         if node not in followed and commit and commit.number > repo.branch(node.branch).head.number:
             raise mistake(
                 f"inputs.{source.name}.branch",
@@ -208,7 +208,7 @@ def _change_limits(caller: Caller, pipeline: Timeline, limits: Limited) -> str:
 
 def _failed_last(pipeline: Timeline) -> int:
     """Only these can run again: an earlier one would take the output back to older inputs or code."""
-    current = [(pipeline.main, stop.sequence) for stop in pipeline.versions[-1:]]
+    current = [(pipeline.main, state.sequence) for state in pipeline.versions[-1:]]
     failed = takewhile(
         lambda ending: ending.note.failure and current[0] in ending.note.basis, reversed(pipeline.endings)
     )

@@ -14,7 +14,7 @@ from lakefuse.staging.nodes import Directory, Node
 _KEPT = 4096
 
 
-class Spot(NamedTuple):
+class FailedPath(NamedTuple):
     repo: str
     ref: str
     path: bytes
@@ -27,19 +27,19 @@ class Cause(NamedTuple):
 
 
 _lock = threading.Lock()
-_failures: dict[Spot, tuple[int, Cause]] = {}
+_failures: dict[FailedPath, tuple[int, Cause]] = {}
 
 
 def note(node: Node, error: LakeError) -> None:
     """A file could not be read, or a directory could not be listed or searched."""
-    spot = Spot(node.workspace.repo_id, node.workspace.name, node.path(), isinstance(node, Directory))
+    failed = FailedPath(node.workspace.repo_id, node.workspace.name, node.path(), isinstance(node, Directory))
     with _lock:
-        _failures.pop(spot, None)
-        _failures[spot] = time.time_ns(), Cause(str(error), isinstance(error, StoreError))
+        _failures.pop(failed, None)
+        _failures[failed] = time.time_ns(), Cause(str(error), isinstance(error, StoreError))
         if len(_failures) > _KEPT:
             del _failures[next(iter(_failures))]
 
 
-def since(moment: int) -> dict[Spot, Cause]:
+def since(moment: int) -> dict[FailedPath, Cause]:
     with _lock:
-        return {spot: cause for spot, (at, cause) in _failures.items() if at >= moment}
+        return {failed: cause for failed, (at, cause) in _failures.items() if at >= moment}

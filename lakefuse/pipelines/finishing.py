@@ -10,7 +10,7 @@ from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused
 from lakefuse.history import events
 from lakefuse.history.diff import walk
-from lakefuse.history.publish import NewCommit, PacksCollected, publish
+from lakefuse.history.publish import NewCommit, append_with_packs, publish
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import pass_checks
 from lakefuse.names import join_path, show_path
@@ -38,21 +38,20 @@ def finish(lake: Lake, caller: Caller, report: JobReport) -> str | None:
     summary = None
     if pipeline.turn == report.ticket.turn and (job := schedule.claimed_job(pipeline, report.basis)):
         with pipeline.repo.writer() as writer:
-            summary = _Landing(lake, caller, job, report, writer).land()
+            summary = _JobFinisher(lake, caller, job, report, writer).land()
         lake.show_changes(pipeline.repo)
     if turn_of(pipeline.repo) != report.ticket.turn:
         leases.drop_claims(pipeline.repo, report.ticket.turn)
     return summary
 
 
-class _Landing:
+class _JobFinisher:
     def __init__(
         self, lake: Lake, caller: Caller, job: PipelineJob, report: JobReport, writer: PackWriter
     ) -> None:
         self._lake = lake
         self._caller = caller
         self._job = job
-        self._number = report.number
         self._report = report
         self._writer = writer
         self._repo = job.pipeline.repo
@@ -74,7 +73,7 @@ class _Landing:
         for upload in self._report.uploads:
             writer.packs += upload.packs
             writer.reused.update(upload.reused_packs)
-        self._require_packs()
+        writer.require_packs()
         meta = [pack for pack in writer.packs if pack.kind is Kind.META]
         unknown = [pack for pack in meta if not objects.local.index.has_pack(pack.id)]
         for pack, placed in zip(
@@ -83,38 +82,24 @@ class _Landing:
             objects.local.index.add_pack(pack.id, placed)
         objects.locator.unpublished.update((pack.id, pack) for pack in writer.packs)
 
-    def _require_packs(self) -> None:
-        if self._writer.has_lost_packs():
-            raise PacksCollected("garbage collection removed what the job had uploaded", hint="it runs again")
-
     def _is_wanted(self) -> bool:
         return turn_of(self._repo) == self._report.ticket.turn
 
     def _finished(self, runs: Sequence[RunRecord], failure: Failure | None) -> Finished:
         blocks, report, ran = records.write_runs(self._writer, runs), self._report, len(self._fresh)
+        reused = len(runs) - ran
         return Finished(
-            report.number,
-            report.basis,
-            None,
-            failure,
-            blocks,
-            ran,
-            len(runs) - ran,
-            report.attempts,
-            report.started,
+            report.number, report.basis, None, failure, blocks, ran, reused, report.attempts, report.started
         )
 
     def _fail(self, failure: Failure) -> str | None:
         # The journal's summary is shown to users who may not see the paths in the reason.
-        note = noted(self._finished(list(self._fresh.values()), failure), f"job {self._number} failed")
-        packs = tuple(self._writer.flush())
-
-        def decide(_: int) -> list[events.Event]:
-            self._require_packs()
-            return [*([events.PacksAdded(packs)] if packs else []), note] if self._is_wanted() else []
-
-        landed = self._repo.append(self._caller.committer, decide)
-        return f"job {self._number} failed: {failure.reason}" if landed else None
+        note = noted(self._finished(list(self._fresh.values()), failure), f"job {self._report.number} failed")
+        who = self._caller.committer
+        landed = append_with_packs(
+            self._repo, who, self._writer, lambda _: [note] if self._is_wanted() else None
+        )
+        return f"job {self._report.number} failed: {failure.reason}" if landed else None
 
     def _commit(self) -> str | None:
         job, caller, writer, repo = self._job, self._caller, self._writer, self._repo
@@ -136,7 +121,7 @@ class _Landing:
         )  # fmt: skip
         new = with_fields(new, checks=pass_checks(self._lake, "main", caller, new, writer, repo, "commit"))
         note = self._finished(runs, None)
-        summary = f"job {self._number} is done: {note.ran} ran, {note.reused} reused"
+        summary = f"job {self._report.number} is done: {note.ran} ran, {note.reused} reused"
 
         def confirm(commit_id: bytes) -> list[events.Event] | None:
             return [noted(replace(note, commit=commit_id), summary)] if self._is_wanted() else None

@@ -41,7 +41,5 @@ def post_trouble(repo: Repo, turn: int, text: str) -> None:
 
 def trouble(repo: Repo, turn: int) -> str | None:
     """What last held the job up."""
-    try:
-        return repo.storage.get(key_of(repo, turn, "trouble")).decode(errors="replace")
-    except MissingKey:
-        return None
+    text = repo.storage.get_if_present(key_of(repo, turn, "trouble"))
+    return None if text is None else text.decode(errors="replace")

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, cast
 
 import msgspec
 
-from lakefuse.errors import Corrupt, UnsupportedFormat
+from lakefuse.errors import UnsupportedFormat
 from lakefuse.history.events import Noted
 from lakefuse.history.repo import Repo
 from lakefuse.names import join_path, show_path
-from lakefuse.objects.model import Tree, Writer
+from lakefuse.objects.model import Tree, Writer, decoder
 from lakefuse.objects.packs import Kind
-
-T = TypeVar("T")
 
 TOPIC = "pipeline"
 FORMAT = 1
@@ -136,22 +134,15 @@ def noted(note: Note, summary: str) -> Noted:
     return Noted(TOPIC, msgspec.msgpack.encode(note), summary)
 
 
-def _decode(data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
-    try:
-        return decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise Corrupt(f"a pipeline's record cannot be read: {error}") from None
-
-
-_headers = msgspec.msgpack.Decoder(_Header)
-_notes: msgspec.msgpack.Decoder[Note] = msgspec.msgpack.Decoder(Note)
-_runs = msgspec.msgpack.Decoder(list[RunRecord])
+_decode_header = decoder(_Header, "a pipeline's record")
+_decode_note = decoder(cast(type[Note], Note), "a pipeline's record")
+_decode_runs = decoder(list[RunRecord], "a pipeline's record")
 
 
 def decode_note(body: bytes) -> Note:
-    if (found := _decode(body, _headers).format) > FORMAT:
+    if (found := _decode_header(body).format) > FORMAT:
         raise UnsupportedFormat(f"a pipeline's record has format {found}, newer than {FORMAT}")
-    return _decode(body, _notes)
+    return _decode_note(body)
 
 
 def write_runs(writer: Writer, runs: Iterable[RunRecord]) -> tuple[bytes, ...]:
@@ -164,7 +155,7 @@ def write_runs(writer: Writer, runs: Iterable[RunRecord]) -> tuple[bytes, ...]:
 
 def read_runs(repo: Repo, finished: Finished) -> Iterator[RunRecord]:
     for block in finished.runs:
-        yield from _decode(bytes(repo.objects.read(block, Kind.META)), _runs)
+        yield from _decode_runs(repo.objects.read(block, Kind.META))
 
 
 def read_log(repo: Repo, log: bytes) -> str:

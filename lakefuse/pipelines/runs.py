@@ -10,11 +10,10 @@ import msgspec
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, NotFound
 from lakefuse.globs import Glob
 from lakefuse.history import refs
-from lakefuse.history.diff import diff
+from lakefuse.history.diff import diff, walk
 from lakefuse.history.store import Store
-from lakefuse.names import join_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader, Tree, hasher
+from lakefuse.objects.model import Content, Entry, Reader, hasher
 from lakefuse.pipelines.messages import RunOrder
 from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
 from lakefuse.pipelines.schedule import PipelineJob
@@ -30,13 +29,10 @@ class JobCannotRun(InvalidValue):
     code = "cannot_run"
 
 
-def _matches(reader: Reader, glob: Glob, entry: Entry, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+def _matches(reader: Reader, glob: Glob, root: Entry) -> Iterator[tuple[bytes, Entry]]:
     """A directory that matches is one match, with all that it holds."""
-    if glob.matches(path):
-        yield path, entry
-    elif isinstance(entry.data, Tree) and glob.may_match_below(path):
-        for child in trees.entries(reader, entry.data):
-            yield from _matches(reader, glob, child, join_path(path, child.name))
+    found = walk(reader, root, enter=lambda path: not glob.matches(path) and glob.may_match_below(path))
+    return ((path, entry) for path, entry in found if glob.matches(path))
 
 
 def orders_of(store: Store, job: PipelineJob) -> list[RunOrder]:

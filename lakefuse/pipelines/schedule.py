@@ -14,12 +14,12 @@ from lakefuse.errors import NotFound
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.pipelines.records import Basis, Defined, PipelineBranch
-from lakefuse.pipelines.timeline import Ending, Stop, Timeline
+from lakefuse.pipelines.timeline import BranchState, JobEnd, Timeline
 
 Cut = Mapping[PipelineBranch, int]
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     WAITING = "waiting"
     """For a job upstream."""
     READY = "ready"
@@ -34,8 +34,8 @@ class PipelineJob:
     pipeline: Timeline
     basis: Basis
     version: Defined
-    state: State
-    ending: Ending | None
+    state: JobState
+    ending: JobEnd | None
     inputs: dict[str, Recorded] = field(default_factory=dict)
     """Those that exist so far, by name."""
     upstream: list["PipelineJob"] = field(default_factory=list)
@@ -46,7 +46,7 @@ class PipelineJob:
 
     @property
     def is_pending(self) -> bool:
-        return self.state in (State.WAITING, State.READY)
+        return self.state in (JobState.WAITING, JobState.READY)
 
     @property
     def commit(self) -> Recorded | None:
@@ -55,9 +55,9 @@ class PipelineJob:
 
     def causes(self) -> list["PipelineJob"]:
         """The failed jobs that this one is, or was skipped for."""
-        if self.state is State.FAILED:
+        if self.state is JobState.FAILED:
             return [self]
-        above = self.upstream if self.state is State.SKIPPED else []
+        above = self.upstream if self.state is JobState.SKIPPED else []
         return list(dict.fromkeys(cause for job in above for cause in job.causes()))
 
 
@@ -78,8 +78,8 @@ class Schedule:
             raise NotFound(f"there is no pipeline {name!r}", hint="see `lakefuse pipeline list`")
         return self.pipelines[name]
 
-    def stop(self, node: PipelineBranch, sequence: int) -> Stop:
-        return self.timelines[node.repo].stop_at(node.branch, sequence)
+    def state_of(self, node: PipelineBranch, sequence: int) -> BranchState:
+        return self.timelines[node.repo].state_at(node.branch, sequence)
 
     def project(self, nodes: Iterable[PipelineBranch], cut: Cut) -> Basis:
         """The part of a cut that these nodes depend on, themselves included."""
@@ -89,15 +89,15 @@ class Schedule:
             node = waiting.pop()
             if node not in reached:
                 reached[node] = cut[node]
-                if version := self.stop(node, cut[node]).version:
+                if version := self.state_of(node, cut[node]).version:
                     waiting += (source.node for source in version.inputs)
         return tuple(sorted(reached.items()))
 
     def heads(self) -> Cut:
         return {
-            PipelineBranch(repo, branch): stops[-1].sequence
+            PipelineBranch(repo, branch): states[-1].sequence
             for repo, timeline in self.timelines.items()
-            for branch, stops in timeline.stops.items()
+            for branch, states in timeline.states.items()
         }
 
     def newest_first(self, pipeline: Timeline) -> Iterator[tuple[int, PipelineJob]]:
@@ -117,17 +117,17 @@ class Schedule:
 
     def next_job(self, pipeline: Timeline) -> tuple[int, PipelineJob] | None:
         """The job that may run now. A pipeline's jobs run one at a time, in order."""
-        return next((one for one in self.pending(pipeline)[:1] if one[1].state is State.READY), None)
+        return next((one for one in self.pending(pipeline)[:1] if one[1].state is JobState.READY), None)
 
     def claimed_job(self, pipeline: Timeline, basis: Basis) -> PipelineJob | None:
         """A job that was next when it began, even if a commit with an earlier time has turned up since."""
         with self._lock:
             job = self._new_job(pipeline.main, basis, None)
-        return job if job is not None and job.state is State.READY else None
+        return job if job is not None and job.state is JobState.READY else None
 
     def commit_at(self, node: PipelineBranch, cut: Cut) -> Recorded | None:
         """None where a job has yet to make it, or never will."""
-        if commit := self.stop(node, cut[node]).commit:
+        if commit := self.state_of(node, cut[node]).commit:
             return commit
         with self._lock:
             job = self._job(node, self.project([node], cut))
@@ -181,21 +181,21 @@ class Schedule:
         """The bases that can come next, the earliest recorded first."""
         moves = []
         for moving, sequence in cut.items():
-            stop = self.timelines[moving.repo].stop_after(moving.branch, sequence)
-            if stop is None or stop.sequence > limit.get(moving, stop.sequence):
+            state = self.timelines[moving.repo].state_after(moving.branch, sequence)
+            if state is None or state.sequence > limit.get(moving, state.sequence):
                 continue
-            if not stop.version or all(cut.get(one, at) >= at for one, at in stop.version.start):
-                moves.append((stop.time_ns, moving, stop))
-        for _, moving, stop in sorted(moves, key=lambda move: move[:2]):
-            yield self._moved(node, cut, moving, stop)
+            if not state.version or all(cut.get(one, at) >= at for one, at in state.version.start):
+                moves.append((state.time_ns, moving, state))
+        for _, moving, state in sorted(moves, key=lambda move: move[:2]):
+            yield self._moved(node, cut, moving, state)
 
-    def _moved(self, node: PipelineBranch, cut: Cut, moving: PipelineBranch, stop: Stop) -> Basis:
-        start = dict(stop.version.start) if stop.version else {}
-        return self.project([node], {**start, **cut, moving: stop.sequence})
+    def _moved(self, node: PipelineBranch, cut: Cut, moving: PipelineBranch, state: BranchState) -> Basis:
+        start = dict(state.version.start) if state.version else {}
+        return self.project([node], {**start, **cut, moving: state.sequence})
 
     def _fits_upstream(self, node: PipelineBranch, basis: Basis) -> bool:
         cut = dict(basis)
-        above = (one for one in cut if one != node and self.stop(one, cut[one]).version)
+        above = (one for one in cut if one != node and self.state_of(one, cut[one]).version)
         return all(self._is_planned(one, self.project([one], cut)) for one in above)
 
     def _job(self, node: PipelineBranch, basis: Basis) -> PipelineJob | None:
@@ -207,14 +207,14 @@ class Schedule:
                 self._found[node, basis] = self._new_job(node, basis, ending)
         return self._found[node, basis]
 
-    def _new_job(self, node: PipelineBranch, basis: Basis, ending: Ending | None) -> PipelineJob | None:
+    def _new_job(self, node: PipelineBranch, basis: Basis, ending: JobEnd | None) -> PipelineJob | None:
         timeline, cut = self.timelines[node.repo], dict(basis)
-        version = self.stop(node, cut[node]).version
+        version = self.state_of(node, cut[node]).version
         if version is None:
             return None
-        job = PipelineJob(timeline, basis, version, State.READY, ending)
+        job = PipelineJob(timeline, basis, version, JobState.READY, ending)
         for source in version.inputs:
-            commit = self.stop(source.node, cut[source.node]).commit
+            commit = self.state_of(source.node, cut[source.node]).commit
             if commit is None:
                 if above := self._job(source.node, self.project([source.node], cut)):
                     job.upstream.append(above)
@@ -224,15 +224,15 @@ class Schedule:
             if commit is not None:
                 job.inputs[source.name] = commit
         if ending is not None:
-            job.state = State.FAILED if ending.note.failure else State.DONE
-        elif any(above.state in (State.FAILED, State.SKIPPED) for above in job.upstream):
-            job.state = State.SKIPPED
+            job.state = JobState.FAILED if ending.note.failure else JobState.DONE
+        elif any(above.state in (JobState.FAILED, JobState.SKIPPED) for above in job.upstream):
+            job.state = JobState.SKIPPED
         elif timeline.endings and _is_passed(cut, timeline.endings[-1]):
             return None
         elif any(above.is_pending for above in job.upstream):
-            job.state = State.WAITING
+            job.state = JobState.WAITING
         return job
 
 
-def _is_passed(cut: Cut, ending: Ending) -> bool:
+def _is_passed(cut: Cut, ending: JobEnd) -> bool:
     return any(cut.get(node, sequence) < sequence for node, sequence in ending.note.basis)

@@ -13,7 +13,7 @@ from lakefuse.pipelines.records import Basis, Defined, Finished, Limited, Pipeli
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Stop:
+class BranchState:
     """A state of a branch: a commit, or a version of the pipeline whose jobs make its commits."""
 
     sequence: int
@@ -23,7 +23,7 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class JobEnd:
     note: Finished
     time_ns: int
 
@@ -35,11 +35,11 @@ class Timeline:
         self.repo = repo
         self.main = PipelineBranch(repo.id, "main")
         self.length = 0
-        self.stops: dict[str, list[Stop]] = {}
-        self.versions: list[Stop] = []
+        self.states: dict[str, list[BranchState]] = {}
+        self.versions: list[BranchState] = []
         """Empty unless the repo is a pipeline's. Deleting the pipeline clears these and `endings`."""
-        self.endings: list[Ending] = []
-        self.ended: dict[Basis, Ending] = {}
+        self.endings: list[JobEnd] = []
+        self.ended: dict[Basis, JobEnd] = {}
         self.limits = Limited()
         self.turn = 0
         """The last entry that changed which job is next. A job lands only in the turn that it started in."""
@@ -56,7 +56,7 @@ class Timeline:
         vars(later).update(
             (name, copy(held)) for name, held in vars(self).items() if type(held) in (list, dict)
         )
-        later.stops = {branch: stops[:] for branch, stops in self.stops.items()}
+        later.states = {branch: states[:] for branch, states in self.states.items()}
         later._read_on()
         return later
 
@@ -72,28 +72,30 @@ class Timeline:
             case events.Committed():
                 commit = self._heads[event.branch] = commits[events.commit_id(event.commit)]
                 if event.branch != "main" or not self.versions:
-                    self.stops.setdefault(event.branch, []).append(
-                        Stop(entry.sequence, entry.time_ns, commit)
+                    self.states.setdefault(event.branch, []).append(
+                        BranchState(entry.sequence, entry.time_ns, commit)
                     )
             case events.RefCreated(is_tag=False):
                 commit, before = commits[event.commit], self._heads.get(event.name)
                 # A branch that is made again at an older commit must not take its outputs back there.
                 if before is None or not graph.reaches([before], commit):
                     self._heads[event.name] = commit
-                    self.stops.setdefault(event.name, []).append(Stop(entry.sequence, entry.time_ns, commit))
+                    self.states.setdefault(event.name, []).append(
+                        BranchState(entry.sequence, entry.time_ns, commit)
+                    )
             case events.Noted(topic=records.TOPIC):
                 self._note(entry, records.decode_note(event.body))
 
     def _note(self, entry: events.JournalEntry, note: records.Note) -> None:
         match note:
             case Defined():
-                self.versions.append(Stop(entry.sequence, entry.time_ns, version=note))
-                self.stops["main"].append(self.versions[-1])
+                self.versions.append(BranchState(entry.sequence, entry.time_ns, version=note))
+                self.states["main"].append(self.versions[-1])
                 self._need(note.start)
             case Limited():
                 self.limits = note
             case Finished():
-                self.ended[note.basis] = Ending(note, entry.time_ns)
+                self.ended[note.basis] = JobEnd(note, entry.time_ns)
                 self.endings.append(self.ended[note.basis])
                 self._need(note.basis)
             case records.Retried():
@@ -101,7 +103,7 @@ class Timeline:
                 self.ended = {ending.note.basis: ending for ending in self.endings}
             case records.Deleted():
                 self.versions, self.endings, self.ended = [], [], {}
-                self.stops["main"].append(Stop(entry.sequence, entry.time_ns, self._heads["main"]))
+                self.states["main"].append(BranchState(entry.sequence, entry.time_ns, self._heads["main"]))
         if ends_turn(note):
             self.turn = entry.sequence
 
@@ -113,19 +115,19 @@ class Timeline:
     def version(self) -> Defined | None:
         return self.versions[-1].version if self.versions else None
 
-    def stop_at(self, branch: str, sequence: int) -> Stop:
-        stops = self.stops.get(branch, [])
-        at = bisect_left(stops, sequence, key=lambda stop: stop.sequence)
-        if at == len(stops) or stops[at].sequence != sequence:
+    def state_at(self, branch: str, sequence: int) -> BranchState:
+        states = self.states.get(branch, [])
+        at = bisect_left(states, sequence, key=lambda state: state.sequence)
+        if at == len(states) or states[at].sequence != sequence:
             raise Corrupt(
                 f"a pipeline names entry {sequence} of {self.repo.name}, which did not move {branch}"
             )
-        return stops[at]
+        return states[at]
 
-    def stop_after(self, branch: str, sequence: int) -> Stop | None:
-        stops = self.stops[branch]
-        at = bisect_right(stops, sequence, key=lambda stop: stop.sequence)
-        return stops[at] if at < len(stops) else None
+    def state_after(self, branch: str, sequence: int) -> BranchState | None:
+        states = self.states[branch]
+        at = bisect_right(states, sequence, key=lambda state: state.sequence)
+        return states[at] if at < len(states) else None
 
 
 def ends_turn(note: records.Note) -> bool:

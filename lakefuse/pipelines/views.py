@@ -3,6 +3,7 @@
 import msgspec
 
 from lakefuse.names import show_text
+from lakefuse.units import counted
 
 _LOG_LINES = 20
 _LOG_CHARACTERS = 4000
@@ -83,7 +84,7 @@ class Pipelines(msgspec.Struct, frozen=True):
     def plain(self) -> str:
         if not self.pipelines:
             return "no pipelines; `lakefuse pipeline apply` adds one"
-        workers = f"{self.workers} live worker{'s' * (self.workers != 1)}"
+        workers = counted(self.workers, "live worker")
         return "\n".join([*(pipeline.plain() for pipeline in self.pipelines), workers])
 
 

@@ -1,9 +1,10 @@
 """What lakefuse needs from an object store."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lakefuse.errors import StoreError
@@ -66,6 +67,17 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove an object. It is no error if it is already gone."""
+
+    def get_if_present(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+        try:
+            return self.get(key, start, length)
+        except MissingKey:
+            return None
+
+    def names(self, directory: str, pattern: str) -> Sequence[re.Match[str]]:
+        """The names below `directory` that match. A stranger's objects there are passed over."""
+        found = (re.fullmatch(pattern, item.key[len(directory) :], re.ASCII) for item in self.list(directory))
+        return [name for name in found if name]
 
     def _count(self, request: str, *, read: int = 0, written: int = 0) -> None:
         with _counting:

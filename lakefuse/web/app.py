@@ -7,7 +7,7 @@ from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
 from lakefuse.errors import LakeError
-from lakefuse.web import addresses, failures, gate, text
+from lakefuse.web import addresses, failures, security, text
 from lakefuse.web.pages import commits, comparing, files, integrity, lineage, pipelines, provenance, repos
 
 
@@ -26,8 +26,8 @@ def create_app(mountpoint: Path, token: str) -> Flask:
     app.jinja_env.filters.update(text.FILTERS)
     app.jinja_env.globals.update(at=addresses.at, link=addresses.link, here=addresses.here)
     app.jinja_env.globals.update(ref_choices=repos.ref_choices)
-    app.before_request(gate.admit)
-    app.after_request(gate.restrict)
+    app.before_request(security.check_request)
+    app.after_request(security.add_headers)
     for module in (repos, files, commits, lineage, comparing, integrity, provenance, pipelines):
         app.register_blueprint(module.pages)
     app.register_error_handler(LakeError, failures.lake_failure)

@@ -135,7 +135,7 @@ def test_a_flipped_bit_in_any_object_names_that_object(shared_store, noise):
     one.gc()
     for number in range(30):
         one.commit("main", {f"f{number % 3}": noise(100)})
-    one.repo().tidy()
+    one.repo().write_checkpoints()
     by_kind = {key.rpartition("/")[0]: key for key in sorted(shared_store.keys()) if "/" in key}
     assert {kind.rpartition("/")[2] for kind in by_kind} == {"journal", "bundles", "segments", "packs"}
     bundled_slot = one.repo().journal.key(7)

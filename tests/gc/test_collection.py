@@ -101,7 +101,7 @@ def test_many_small_packs_are_gathered_in_batches(shared_store, noise, monkeypat
     one, files = shared_store.machine(), {f"f{number}": noise() for number in range(40)}
     for name, data in files.items():
         one.commit("main", {name: data})
-        one.repo().tidy()
+        one.repo().write_checkpoints()
     assert one.gc().repos[0].packs_removed == 40
     assert len(shared_store.keys("/packs/")) == 40 + 2
     assert shared_store.files("main") == files

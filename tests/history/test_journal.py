@@ -62,7 +62,7 @@ def test_a_damaged_bundle_is_passed_over_but_a_missing_entry_is_not(bare, open_s
     wanted = [str(number) for number in range(70)]
     for text in wanted:
         note(bare, text)
-    bare.tidy()
+    bare.write_checkpoints()
     directory = tmp_path / "store" / bare.prefix
     bundles = sorted((directory / "bundles").iterdir())
     assert len(bundles) == 2 and notes(open_store().repo("hr")) == wanted

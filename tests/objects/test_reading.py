@@ -90,7 +90,7 @@ def test_another_machine_uploads_only_what_an_edit_changed(open_repo):
 def test_a_cold_read_among_many_packs_opens_few_of_them(open_repo):
     repo = open_repo()
     contents = [store(repo, b"file %d" % number)[0] for number in range(200)]
-    repo.tidy()
+    repo.write_checkpoints()
     cold, found = open_repo(), []
     assert spent(cold, lambda: found.append(read(cold, contents[7])))["get"] <= 4
     assert found == [b"file 7"]

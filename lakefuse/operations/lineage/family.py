@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import closing, suppress
 from functools import lru_cache, partial
-from operator import attrgetter
 from typing import Annotated
 
 import msgspec
@@ -58,8 +57,8 @@ class LineageArguments(Arguments, frozen=True, kw_only=True):
 
 @operation("lineage", "query", LineageArguments, Lineage.plain)
 def lineage(call: Call, arguments: LineageArguments) -> Lineage:
-    sight = Visibility(call)
-    members = list(filter(sight.may_list, _members(call)))
+    visibility = Visibility(call)
+    members = list(filter(visibility.may_list, _members(call)))
     deadline = time.monotonic() + (math.inf if arguments.wait is None else arguments.wait)
     versions: list[DescribedVersion] = []
 
@@ -70,20 +69,22 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
     with closing(Descriptions(call.lake.store, call.repo, call.path, cache, tick)) as descriptions:
         # If time runs out, the latest versions are the ones that a reader sees first.
         for member in reversed(members):
-            if not sight.may_describe(member):
+            if not visibility.may_describe(member):
                 remarks: list[Remark] | None = [Remark("not described: you may not read all of it")]
             elif (remarks := descriptions.cached(member)) is None and time.monotonic() < deadline:
                 remarks = descriptions.describe(member)
-            versions.append(_described(member, remarks, sight))
+            versions.append(_described(member, remarks, visibility))
     found = [version for version in reversed(versions) if version.matches(arguments.search)]
     return Lineage(call.repo.name, path_to_json(call.path), found)
 
 
-def _described(member: Member, remarks: list[Remark] | None, sight: Visibility) -> DescribedVersion:
-    fields = asdict(member.version if sight.may_read(member) else replace(member.version, content_id=None))
+def _described(member: Member, remarks: list[Remark] | None, visibility: Visibility) -> DescribedVersion:
+    fields = asdict(
+        member.version if visibility.may_read(member) else replace(member.version, content_id=None)
+    )
     if remarks is None:
         return DescribedVersion(**fields, description="not described yet: ask again", described=False)
-    text = "; ".join(remark.shown(partial(sight.may_name, member)) for remark in remarks)
+    text = "; ".join(remark.shown(partial(visibility.may_name, member)) for remark in remarks)
     kinds = dict.fromkeys(remark.kind for remark in remarks if remark.kind)
     return DescribedVersion(**fields, description=text, kinds=tuple(kinds))
 
@@ -95,11 +96,8 @@ class VersionsArguments(Arguments, frozen=True, kw_only=True):
 class Commits(msgspec.Struct):
     commits: list[str]
 
-    def plain(self) -> str:
-        return "\n".join(self.commits)
 
-
-@operation("versions", "command", VersionsArguments, Commits.plain)
+@operation("versions", "command", VersionsArguments)
 def versions(call: Call, arguments: VersionsArguments) -> Commits:
     """The commit at which each of these versions can be read."""
     known = {member.version.label: member for member in filter(Visibility(call).may_list, _members(call))}
@@ -123,11 +121,8 @@ class Canonical(msgspec.Struct):
     canonical: str
     sha256: str
 
-    def plain(self) -> str:
-        return self.canonical
 
-
-@operation("canonical", "command", Arguments, Canonical.plain)
+@operation("canonical", "command", Arguments)
 def canonical_form(call: Call, _: Arguments) -> Canonical:
     members = _members(call)
     Visibility(call).require_all(members)
@@ -139,7 +134,7 @@ class EvidenceArguments(Arguments, frozen=True, kw_only=True):
     read_content: bool
 
 
-@operation("evidence", "command", EvidenceArguments, attrgetter("store"))
+@operation("evidence", "command", EvidenceArguments)
 def evidence(call: Call, arguments: EvidenceArguments) -> Evidence:
     """Read the store afresh for a client that cannot. The client keeps its anchor to itself."""
     while not _examining.acquire(timeout=0.25):

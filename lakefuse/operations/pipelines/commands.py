@@ -18,10 +18,10 @@ from lakefuse.pipelines.assigning import await_change, schedule_for
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
 from lakefuse.pipelines.messages import TIMED_OUT, FlushTarget, Pin
 from lakefuse.pipelines.planner import planner_of
-from lakefuse.pipelines.schedule import PipelineJob, Schedule, State
+from lakefuse.pipelines.schedule import JobState, PipelineJob, Schedule
 from lakefuse.pipelines.spec import CodeFile, parse_spec
 from lakefuse.pipelines.timeline import Timeline
-from lakefuse.units import format_time
+from lakefuse.units import counted, format_time
 
 _FOR_ADMINS = "only the mount's owner and the repo's admins may see why"
 _WORKER_CHECK_SECONDS = 1.0
@@ -72,7 +72,7 @@ def retry(call: Call, arguments: Named) -> views.Changed:
             f"{repo.name} has no failed job to retry",
             hint="a job can run again only until a later one succeeds; see `lakefuse pipeline list`",
         )
-    return views.Changed(repo.name, f"{count} failed job{'s' * (count > 1)} will run again")
+    return views.Changed(repo.name, f"{counted(count, 'failed job')} will run again")
 
 
 @operation("pipeline_delete", "command", Named, views.Changed.plain)
@@ -93,7 +93,7 @@ def _job_view(call: Call, schedule: Schedule, job: PipelineJob, number: int) -> 
     store, pipeline, ending = schedule.store, job.pipeline, job.ending
     note = ending.note if ending else None
     failure = note.failure if note else None
-    state = "queued" if job.state is State.READY else str(job.state)
+    state = "queued" if job.state is JobState.READY else str(job.state)
     reason = failure.reason if failure else None
     if state == "queued" and _is_running(schedule, pipeline, number):
         state, reason = "running", job_status.trouble(pipeline.repo, pipeline.turn)
@@ -196,7 +196,7 @@ class FlushRefs(Arguments, frozen=True):
     """Each is a repo's name and a ref."""
 
 
-@operation("flush_target", "command", FlushRefs, str)
+@operation("flush_target", "command", FlushRefs)
 def flush_target(call: Call, arguments: FlushRefs) -> FlushTarget:
     """Pin what a flush waits for, so that it and its own worker mean the same jobs."""
     pins = []
@@ -235,13 +235,13 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         if is_due := waited >= next_check:
             next_check = waited + _WORKER_CHECK_SECONDS
         # Looked at first: a worker that has left by now has also landed all that it did.
-        is_deserted = is_due and not arguments.has_worker and not leases.live_workers(store.storage)
+        has_no_worker = is_due and not arguments.has_worker and not leases.live_workers(store.storage)
         schedule = schedule_for(store, target, refresh=True)
         jobs = downstream_jobs(schedule, target)
         if not (pending := pending_for(schedule, jobs)):
             return _flushed(call, jobs)
         names = ", ".join(sorted({job.name for job in pending}))
-        if is_deserted:
+        if has_no_worker:
             raise NoWorker(f"no worker is running, and there are jobs to do for {names}")
         if is_due:
             troubles = "".join(_troubles(call, {job.pipeline for job in pending}))
@@ -266,7 +266,7 @@ def _flushed(call: Call, jobs: list[PipelineJob]) -> views.Flushed:
             if workspace := call.lake.branch(job.pipeline.repo, "main"):
                 call.lake.show_latest(workspace)
             commits.append(views.OutputCommit(job.name, job.commit.hex))
-    skipped = [job for job in jobs if job.state is State.SKIPPED]
+    skipped = [job for job in jobs if job.state is JobState.SKIPPED]
     failed = [
         _failed_step(call, cause, [job.name for job in skipped if cause in job.causes()])
         for cause in dict.fromkeys(cause for job in jobs for cause in job.causes())

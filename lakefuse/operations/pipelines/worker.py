@@ -1,6 +1,9 @@
 """What a worker asks of its mount. The daemon plans and stores, and never runs a pipeline's command."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from lakefuse.errors import AccessDenied, MountError
 from lakefuse.operations.call import Call
@@ -8,19 +11,25 @@ from lakefuse.operations.table import Arguments, operation
 from lakefuse.pipelines import assigning, copying, finishing, job_status, leases, messages, uploading
 from lakefuse.provenance.recording.recorder import Recorder
 
+A = TypeVar("A")
 
-def _require_owner(call: Call) -> None:
+
+def _for_workers(name: str, arguments: type[A]) -> Callable[[Callable[[Call, A], object]], object]:
     """A worker reads every input, and has the daemon read local files for it."""
-    if not call.lake.guard.is_owner(call.caller.uid):
-        raise AccessDenied(
-            "only the mount's owner may run pipelines' jobs",
-            hint="leave them to that user's `lakefuse worker`, and flush without --run",
-        )
+
+    def as_owner(run: Callable[[Call, A], object], call: Call, asked: A) -> object:
+        if not call.lake.guard.is_owner(call.caller.uid):
+            raise AccessDenied(
+                "only the mount's owner may run pipelines' jobs",
+                hint="leave them to that user's `lakefuse worker`, and flush without --run",
+            )
+        return run(call, asked)
+
+    return lambda run: operation(name, "command", arguments)(partial(as_owner, run))
 
 
-@operation("worker_site", "command", Arguments, str)
+@_for_workers("worker_site", Arguments)
 def site(call: Call, _: Arguments) -> messages.Site:
-    _require_owner(call)
     lake, store = call.lake, call.lake.store
     store.require_writable()
     options = [f"--provenance={lake.options.provenance}"]
@@ -30,21 +39,18 @@ def site(call: Call, _: Arguments) -> messages.Site:
     return messages.Site(os.getpid(), lake.guard.owner, scratch, store.storage.url, store.id, tuple(options))
 
 
-@operation("worker_poll", "command", messages.Poll, str)
+@_for_workers("worker_poll", messages.Poll)
 def poll(call: Call, asked: messages.Poll) -> messages.Orders:
-    _require_owner(call)
     return assigning.poll(call.lake.store, asked)
 
 
-@operation("worker_copy", "command", messages.CopyOrder, str)
+@_for_workers("worker_copy", messages.CopyOrder)
 def copy(call: Call, order: messages.CopyOrder) -> None:
-    _require_owner(call)
     copying.copy_out(call.lake, order)
 
 
-@operation("worker_printing", "command", messages.Printing, str)
+@_for_workers("worker_printing", messages.Printing)
 def printing(call: Call, asked: messages.Printing) -> None:
-    _require_owner(call)
     repo, log = call.lake.store.repo_by_id(asked.ticket.repo_id), None
     if asked.directory is not None:
         log = job_status.LiveLog(
@@ -53,15 +59,13 @@ def printing(call: Call, asked: messages.Printing) -> None:
     job_status.post_log(repo, asked.ticket.turn, asked.order.key, log)
 
 
-@operation("worker_trouble", "command", messages.Trouble, str)
+@_for_workers("worker_trouble", messages.Trouble)
 def trouble(call: Call, asked: messages.Trouble) -> None:
-    _require_owner(call)
     job_status.post_trouble(call.lake.store.repo_by_id(asked.ticket.repo_id), asked.ticket.turn, asked.text)
 
 
-@operation("worker_reads", "command", messages.ReadsQuery, str)
+@_for_workers("worker_reads", messages.ReadsQuery)
 def reads(call: Call, asked: messages.ReadsQuery) -> messages.Reads:
-    _require_owner(call)
     if asked.daemon != os.getpid():
         raise MountError("the mount was restarted during a run")
     watcher = call.lake.watcher
@@ -69,20 +73,17 @@ def reads(call: Call, asked: messages.ReadsQuery) -> messages.Reads:
     return messages.Reads(tuple(found[0]), tuple(sorted(found[1]))) if found else messages.Reads(None)
 
 
-@operation("worker_upload", "command", messages.Upload, str)
+@_for_workers("worker_upload", messages.Upload)
 def upload(call: Call, batch: messages.Upload) -> messages.Uploaded:
-    _require_owner(call)
     return uploading.upload(call.lake, call.caller, batch)
 
 
-@operation("worker_finish", "command", messages.JobReport, str)
+@_for_workers("worker_finish", messages.JobReport)
 def finish(call: Call, report: messages.JobReport) -> messages.Landed:
-    _require_owner(call)
     return messages.Landed(finishing.finish(call.lake, call.caller, report))
 
 
-@operation("worker_leave", "command", messages.Leaving, str)
+@_for_workers("worker_leave", messages.Leaving)
 def leave(call: Call, asked: messages.Leaving) -> None:
-    _require_owner(call)
     leases.leave(call.lake.store.storage, asked.worker)
     leases.sweep(call.lake.store.storage)

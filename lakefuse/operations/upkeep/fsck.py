@@ -11,6 +11,7 @@ from lakefuse.names import path_to_json, show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.stored_records import CheckedRecords
+from lakefuse.units import counted
 
 
 class FsckRequest(Arguments, frozen=True, kw_only=True):
@@ -56,7 +57,7 @@ class Checked(msgspec.Struct):
         lines += [f"commit  {commit}" for commit in self.damaged_commits]
         lines += [f"ref     {name}" for name in self.damaged_refs]
         depth = "with all their data" if self.read_data else "but not their file content (see --read-data)"
-        commits = f"{self.commits:,} commit{'s' * (self.commits != 1)}"
+        commits = counted(self.commits, "commit")
         lines.append(f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {commits}, {depth}")
         if count := len(self.collected):
             lines.append(f"{count:,} file version{'s were' if count > 1 else ' was'} collected on purpose")
@@ -73,7 +74,7 @@ def fsck(call: Call, request: FsckRequest) -> Checked:
     found = check(
         lake.store, repo_id, lake.state.path, CheckedRecords, call.progress, read_data=request.read_data
     )
-    may_see = _sight(call)
+    may_see = _visibility(call)
     damaged = list(filter(may_see, found.damaged))
     return Checked(
         not (found.objects or found.damaged or found.damaged_commits),
@@ -87,7 +88,7 @@ def fsck(call: Call, request: FsckRequest) -> Checked:
     )  # fmt: skip
 
 
-def _sight(call: Call) -> Callable[[PathVersion], bool]:
+def _visibility(call: Call) -> Callable[[PathVersion], bool]:
     @cache
     def at(commit: bytes) -> Call:
         return Call(call.lake, call.caller, call.repo_name, commit.hex())

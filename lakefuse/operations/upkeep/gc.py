@@ -9,14 +9,14 @@ import msgspec
 from lakefuse.errors import Busy, Corrupt, UnsupportedFormat
 from lakefuse.gc.collection import Collected, Collector
 from lakefuse.gc.grace import parse_grace
-from lakefuse.gc.leases import Needs, survey
+from lakefuse.gc.leases import Needs, staged_needs
 from lakefuse.lake.lake import Lake
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.pipelines.planner import planner_of
-from lakefuse.pipelines.schedule import State
+from lakefuse.pipelines.schedule import JobState
 from lakefuse.units import format_size
 
 
@@ -25,7 +25,7 @@ class GcRequest(Arguments, frozen=True, kw_only=True):
     grace: str = "14d"
 
 
-class Collection(msgspec.Struct):
+class GcResult(msgspec.Struct):
     ok: bool
     dry_run: bool
     bytes_freed: int
@@ -51,8 +51,8 @@ class Collection(msgspec.Struct):
         return "\n".join(map(show_text, lines)) or "nothing to free"
 
 
-@operation("gc", "command", GcRequest, Collection.plain)
-def gc(call: Call, request: GcRequest) -> Collection:
+@operation("gc", "command", GcRequest, GcResult.plain)
+def gc(call: Call, request: GcRequest) -> GcResult:
     lake, store = call.lake, call.lake.store
     grace = parse_grace(request.grace)
     store.refresh()
@@ -74,12 +74,12 @@ def gc(call: Call, request: GcRequest) -> Collection:
             problems = [f"not collected: {error}"]
             done.append(Collected(store.ids[repo_id], repo_id, repo_id in store.deleted, problems=problems))
     ok = not any(one.problems for one in done)
-    return Collection(ok, request.dry_run, sum(one.bytes_freed for one in done), done)
+    return GcResult(ok, request.dry_run, sum(one.bytes_freed for one in done), done)
 
 
 def _needs(lake: Lake) -> dict[str, Needs]:
     """Those of this machine's staging and of all pipelines, by repo id."""
-    needs = survey(lake.store, lake.staging, lake.watcher)
+    needs = staged_needs(lake.store, lake.staging, lake.watcher)
     schedule = planner_of(lake.store).schedule(refresh=True)
     for pipeline in schedule.pipelines.values():
         # A job may yet run or be retried, and each new one takes over the inputs that have not moved.
@@ -87,7 +87,7 @@ def _needs(lake: Lake) -> dict[str, Needs]:
             for source in job.version.inputs:
                 if source.name in job.inputs and source.node.repo not in lake.store.deleted:
                     needs.setdefault(source.node.repo, Needs()).inputs.add(job.inputs[source.name].id)
-            if job.state is State.DONE:
+            if job.state is JobState.DONE:
                 break
     return needs
 

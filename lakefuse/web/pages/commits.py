@@ -9,8 +9,8 @@ from lakefuse.operations.queries import BlameAnswer
 from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import ask, changes, commit_of, look_at
 from lakefuse.web.drawing import lanes
+from lakefuse.web.queries import ask, changes, commit_of, look_at
 
 pages = Blueprint("commits", __name__)
 

@@ -16,8 +16,8 @@ from lakefuse.session import Place
 from lakefuse.session.tables import tables_of_versions
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import ask, changes, commit_of, differences, look_at, table_slots
 from lakefuse.web.pages.lineage import FamilyView, tree
+from lakefuse.web.queries import ask, changes, commit_of, differences, look_at, table_slots
 
 pages = Blueprint("comparing", __name__)
 

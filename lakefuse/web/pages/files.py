@@ -24,7 +24,7 @@ from lakefuse.tables.errors import reading
 from lakefuse.tables.formats.text import marked_encoding
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref
-from lakefuse.web.asking import ask, look_at, table_slots
+from lakefuse.web.queries import ask, look_at, table_slots
 from lakefuse.web.text import base_name
 
 pages = Blueprint("files", __name__)

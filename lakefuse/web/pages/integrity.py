@@ -10,8 +10,8 @@ from lakefuse.errors import LakeError
 from lakefuse.operations.lineage.family import Canonical
 from lakefuse.session import Place
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import ask
 from lakefuse.web.pages.files import attachment
+from lakefuse.web.queries import ask
 from lakefuse.web.text import base_name
 
 pages = Blueprint("integrity", __name__)

@@ -9,8 +9,8 @@ from lakefuse.lineage.listing import DescribedVersion, Lineage
 from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
-from lakefuse.web.asking import ask, commit_of
 from lakefuse.web.drawing.layout import Drawing, lay_out
+from lakefuse.web.queries import ask, commit_of
 
 pages = Blueprint("lineage", __name__)
 

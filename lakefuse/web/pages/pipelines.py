@@ -7,8 +7,8 @@ from lakefuse.pipelines.views import Logs, Pipelines
 from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import at
-from lakefuse.web.asking import ask
 from lakefuse.web.drawing.layout import lay_out
+from lakefuse.web.queries import ask
 
 pages = Blueprint("pipelines", __name__)
 

@@ -12,9 +12,9 @@ from lakefuse.session import Place
 from lakefuse.tables.results import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
-from lakefuse.web.asking import ask
 from lakefuse.web.drawing.flow import CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
+from lakefuse.web.queries import ask
 from lakefuse.web.text import shortened
 
 pages = Blueprint("provenance", __name__)

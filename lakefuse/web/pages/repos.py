@@ -11,7 +11,7 @@ from lakefuse.operations.overview import Daemon, RefInfo, Refs
 from lakefuse.session import Place
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, link
-from lakefuse.web.asking import ask, commit_of
+from lakefuse.web.queries import ask, commit_of
 
 pages = Blueprint("repos", __name__)
 

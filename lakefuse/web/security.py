@@ -23,7 +23,7 @@ _HEADERS = {
 }
 
 
-def admit() -> tuple[str, int] | None:
+def check_request() -> tuple[str, int] | None:
     """A refusal, or None. Any port will do in the Host header, since an SSH tunnel may change it."""
     if not fullmatch(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", request.headers.get("Host", "")):
         return _refusal("This server answers only to 127.0.0.1 and localhost")
@@ -37,7 +37,7 @@ def _refusal(title: str) -> tuple[str, int]:
     return render_template("refused.html", title=title), 403
 
 
-def restrict(response: Response) -> Response:
+def add_headers(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
