@@ -26,7 +26,7 @@ class AnchorRefused(LakeError):
     errno = errno.EACCES
 
 
-class Claim(msgspec.Struct, frozen=True):
+class AnchoredHashes(msgspec.Struct, frozen=True):
     """What was true of a dataset when it was anchored. Hashes only, since an anchor may be public."""
 
     tree: Hash
@@ -40,7 +40,7 @@ class Claim(msgspec.Struct, frozen=True):
 
 
 class AnchorRecord(msgspec.Struct, frozen=True):
-    claim: Claim
+    claim: AnchoredHashes
     time: str
     """RFC 3339, by the anchor's clock."""
     position: int
@@ -64,7 +64,7 @@ class Anchor(ABC):
         """
 
     @abstractmethod
-    def append(self, dataset: str, claim: Claim, marks: Sequence[str]) -> None:
+    def append(self, dataset: str, claim: AnchoredHashes, marks: Sequence[str]) -> None:
         """Add a record, with at most `MARKS_PER_RECORD` marks. It is durable when this returns."""
 
     def permit(self, account: str, allowed: bool) -> None:

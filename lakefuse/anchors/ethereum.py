@@ -18,7 +18,14 @@ from web3.exceptions import ContractLogicError, TimeExhausted, Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware
 from web3.types import TxParams, TxReceipt
 
-from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchorRecord, AnchorRefused, AnchorUnavailable, Claim
+from lakefuse.anchors.base import (
+    MARK_BYTES,
+    Anchor,
+    AnchoredHashes,
+    AnchorRecord,
+    AnchorRefused,
+    AnchorUnavailable,
+)
 from lakefuse.anchors.keys import signing_account
 from lakefuse.errors import InvalidValue, LakeError
 
@@ -61,7 +68,9 @@ class EthereumAnchor(Anchor):
                     raise AnchorUnavailable(f"{self._node} gave only {len(found)} of {count} records")
                 for hashes, seconds, block in page:
                     when = datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-                    found.append(AnchorRecord(Claim(*(value.hex() for value in hashes)), when, block))
+                    found.append(
+                        AnchorRecord(AnchoredHashes(*(value.hex() for value in hashes)), when, block)
+                    )
         return found
 
     def marks(self, dataset: str, record: AnchorRecord) -> list[str]:
@@ -73,7 +82,7 @@ class EthereumAnchor(Anchor):
                 return [packed[at : at + MARK_BYTES].hex() for at in range(0, len(packed), MARK_BYTES)]
         return []
 
-    def append(self, dataset: str, claim: Claim, marks: Sequence[str]) -> None:
+    def append(self, dataset: str, claim: AnchoredHashes, marks: Sequence[str]) -> None:
         hashes = tuple(map(bytes.fromhex, (claim.tree, claim.journal, claim.repo, claim.store)))
         with self._node.reporting():
             call = self._contract.functions.append(

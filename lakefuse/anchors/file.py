@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from lakefuse.anchors.base import Anchor, AnchorRecord, AnchorUnavailable, Claim, Hash
+from lakefuse.anchors.base import Anchor, AnchoredHashes, AnchorRecord, AnchorUnavailable, Hash
 from lakefuse.platform.disk import sync, sync_path
 
 FORMAT = 1
@@ -28,7 +28,7 @@ class _Format(msgspec.Struct):
 
 class _Line(_Format):
     dataset: Hash
-    claim: Claim
+    claim: AnchoredHashes
     marks: list[str]
     time: str
     previous: Hash
@@ -51,7 +51,7 @@ class FileAnchor(Anchor):
         line = self._read().get(record.position)
         return line.marks if line else []
 
-    def append(self, dataset: str, claim: Claim, marks: Sequence[str]) -> None:
+    def append(self, dataset: str, claim: AnchoredHashes, marks: Sequence[str]) -> None:
         with self._reporting("write"):
             if self._make_directory:
                 self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from enum import StrEnum
 import msgspec
 import rfc8785
 
-from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchorRecord, Claim
+from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchoredHashes, AnchorRecord
 from lakefuse.errors import LakeError
 from lakefuse.lineage.canonical import canonical_version, prefix_hashes
 from lakefuse.lineage.labels import Labeller
@@ -80,9 +80,9 @@ class AnchorCheck:
         # A record that shares neither is of another lake, which may well use the same names.
         self.records = [r for r in self._named if r.claim.repo == self._repo or r.claim.store == self._store]
 
-    def claim(self, length: int) -> Claim:
+    def claim(self, length: int) -> AnchoredHashes:
         """What to anchor for the first `length` versions."""
-        return Claim(self._hashes[length], self.evidence.journal[-1], self._repo, self._store)
+        return AnchoredHashes(self._hashes[length], self.evidence.journal[-1], self._repo, self._store)
 
     def report(self) -> Verification:
         """Every record must hold, not only the newest, or anchoring again would clear a forgery."""

@@ -10,16 +10,10 @@ from pathlib import Path
 import click
 
 from lakefuse.cli.declare import PATH, command, example
-from lakefuse.cli.output import print_json, print_text, progress_bar, report, say
+from lakefuse.cli.output import print_answer, print_json, progress_bar, report, say
 from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
 from lakefuse.session import Place, call, locate, locate_mountpoint, request
-
-pipeline = click.Group(
-    "pipeline",
-    help="Apply, list, retry and delete pipelines, and read their logs.",
-    epilog=example("lakefuse pipeline apply /mnt revenue.toml\nlakefuse pipeline list /mnt"),
-)
 
 _mountpoint = click.argument("mountpoint", type=PATH)
 _name = click.argument("name")
@@ -75,8 +69,12 @@ def delete(mountpoint: str, name: str, as_json: bool) -> None:
     report(locate_mountpoint(mountpoint), "pipeline_delete", {"name": name}, as_json)
 
 
-for _command in (apply, list_pipelines, logs, retry, delete):
-    pipeline.add_command(_command)
+pipeline = click.Group(
+    "pipeline",
+    [apply, list_pipelines, logs, retry, delete],
+    help="Apply, list, retry and delete pipelines, and read their logs.",
+    epilog=example("lakefuse pipeline apply /mnt revenue.toml\nlakefuse pipeline list /mnt"),
+)
 
 
 @command("worker", "lakefuse worker /mnt\nlakefuse worker /mnt --scheduler tcp://10.0.0.5:8786")
@@ -91,7 +89,7 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
     Whoever can write to the store can run code as this worker.
     """
     from lakefuse.workers.cluster import ClusterRunner
-    from lakefuse.workers.worker import LocalRunner, Worker, site_of
+    from lakefuse.workers.worker import LocalRunner, Worker, mount_info
 
     if scheduler is not None and processes is not None:
         raise click.UsageError("with --scheduler, the Dask workers' threads set how many runs go at a time")
@@ -104,7 +102,9 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
             say(show_text(message))
 
     mount = locate_mountpoint(mountpoint)
-    runner = LocalRunner(mount, processes) if scheduler is None else ClusterRunner(scheduler, site_of(mount))
+    runner = (
+        LocalRunner(mount, processes) if scheduler is None else ClusterRunner(scheduler, mount_info(mount))
+    )
     serving = Worker(mount, runner, tell)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: serving.stop())
@@ -165,10 +165,7 @@ def flush(paths: tuple[str, ...], run: bool, timeout: float | None, as_json: boo
 
         arguments = {"target": target, "timeout": timeout, "has_worker": run}
         reply = request(mount, "flush", arguments, progress, plain=True)
-    if as_json:
-        print_json(reply.value)
-    else:
-        print_text(reply.text)
+    print_answer(reply.value, reply.text, as_json)
     if reply.value["failed"]:
         _explain(reply.value["failed"])
         sys.exit(1)

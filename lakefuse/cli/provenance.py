@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, report
+from lakefuse.cli.output import confirm, print_answer, print_json, print_text, report
 from lakefuse.errors import MountError
 from lakefuse.platform import linux
 from lakefuse.session import Place, call, locate
@@ -38,10 +38,7 @@ def _answer(
         print_text(export.to_dot(steps))
         return
     events = export.to_openlineage(steps, call(place, "daemon")["lake"])
-    if as_json:
-        print_json(events)
-    else:
-        print_text("\n".join(json.dumps(event, ensure_ascii=False) for event in events))
+    print_answer(events, "\n".join(json.dumps(event, ensure_ascii=False) for event in events), as_json)
 
 
 @command(
@@ -98,8 +95,6 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Run the recorded command without asking.")
 def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
     """Run the recorded command again on the recorded inputs, writing to a new branch."""
-    import msgspec
-
     from lakefuse.cli.replaying import Rerun
 
     if text is not None and not text.strip():
@@ -107,9 +102,6 @@ def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
     again = Rerun(locate(path), text)
     again.announce()
     if text is None and not yes:
-        again.ask()
+        confirm("Run it?", "the command was not run")
     verdict = again.run()
-    if as_json:
-        print_json(msgspec.to_builtins(verdict))
-    else:
-        print_text(verdict.plain())
+    print_answer(verdict, verdict.plain(), as_json)

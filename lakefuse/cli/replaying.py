@@ -15,14 +15,9 @@ from lakefuse.platform import namespace
 from lakefuse.platform.namespace import Bind, Plan
 from lakefuse.provenance.recording import supervisor
 from lakefuse.provenance.rerun.replay import CannotReplay, RefView, Replay, ReplayCommand
-from lakefuse.session import Place, call
+from lakefuse.session import Place, ask, call
 
 _INSIDE = "LAKEFUSE_RERUN"
-
-
-class Declined(LakeError):
-    code = "declined"
-    hint = "answer y, or give --yes"
 
 
 class RerunFailed(LakeError):
@@ -56,7 +51,7 @@ class Rerun:
             )
         self._place = place
         self._mountpoint = os.fsencode(place.mountpoint)
-        self._replay = msgspec.convert(call(place, "replay", {"stored_command": text is None}), Replay)
+        self._replay = ask(Replay, place, "replay", stored_command=text is None)
         commands = [self._moved_here(command) for command in self._replay.commands]
         if text is not None:
             directory = commands[-1].directory
@@ -106,14 +101,6 @@ class Rerun:
             say(show_text(f"data     {view.repo}/@{view.ref} as it was at {view.commit[:12]}"))
         for reason in self._replay.reasons:
             say(f"warning: the record may lack inputs: {reason.message}")
-
-    def ask(self) -> None:
-        print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.buffer.readline() if sys.stdin else b""
-        if not answer or not sys.stdin.isatty():
-            say("")
-        if answer.strip().lower() not in (b"y", b"yes"):
-            raise Declined("the command was not run")
 
     def run(self) -> RerunVerdict:
         places = [(view, self._prepare(view)) for view in self._replay.views]

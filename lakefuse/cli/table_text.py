@@ -8,7 +8,8 @@ from rich.cells import cell_len
 from lakefuse.names import show_text
 from lakefuse.session.tables import CommitFields, RowCommit, Shown
 from lakefuse.tables import ColumnChange, Comparison
-from lakefuse.tables.results import Value, counted, spelled
+from lakefuse.tables.results import Value, spelled
+from lakefuse.units import counted
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 _OTHER_MARK = ("~", "yellow")

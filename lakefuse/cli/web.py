@@ -7,7 +7,7 @@ from contextlib import closing
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, say
+from lakefuse.cli.output import print_answer, say
 from lakefuse.session import call, locate_mountpoint
 
 
@@ -28,10 +28,8 @@ def ui(mountpoint: str, port: int, as_json: bool) -> None:
     call(place, "daemon")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with closing(Server(place.mountpoint, port)) as server:
-        if as_json:
-            print_json({"url": server.url})
-        else:
-            print_text(server.url)
+        print_answer({"url": server.url}, server.url, as_json)
+        if not as_json:
             say("Open this address in a browser. Press Ctrl-C to stop.")
         sys.stdout.flush()
         server.run()

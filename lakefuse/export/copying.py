@@ -20,8 +20,8 @@ from lakefuse.history.store import Store
 from lakefuse.names import join_path, path_to_json, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
+from lakefuse.objects.imported import SourceReader
 from lakefuse.objects.model import Content, Entry, Tree
-from lakefuse.objects.outside import SourceReader
 from lakefuse.objects.store import Objects
 from lakefuse.progress import Progress
 from lakefuse.storage.base import Storage
@@ -59,7 +59,7 @@ def export(
         tempfile.TemporaryDirectory(prefix="lakefuse-get-") as scratch,
         Store(storage, Path(scratch), cache_size=_CACHE_SIZE, read_only=True) as store,
     ):
-        store.local.outside.read_source = read_source
+        store.local.imported.read_source = read_source
         if repo_name not in store.names:
             known = ", ".join(sorted(store.names)[:20]) or "none"
             raise NotFound(f"{storage.url} has no repo {repo_name!r}", hint=f"its repos are: {known}")

@@ -9,7 +9,6 @@ from lakefuse.history import events, filters
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, decode_commit
 from lakefuse.objects.model import Entry
-from lakefuse.objects.writer import PacksCollected as PacksCollected
 from lakefuse.objects.writer import PackWriter
 
 

@@ -62,7 +62,7 @@ def list_source(
 
     `on_batch` gets the files as they are found, with their number so far.
     """
-    builder = _Builder(on_batch)
+    builder = _ListingBuilder(on_batch)
     if isinstance(place.storage, LocalStorage):
         _list_directory(builder, place, place.storage, reader)
     else:
@@ -70,7 +70,7 @@ def list_source(
     return builder.finish()
 
 
-def _list_bucket(builder: "_Builder", place: SourceLocation) -> None:
+def _list_bucket(builder: "_ListingBuilder", place: SourceLocation) -> None:
     start = len(place.prefix)
     excluded = tuple(f"{key}/" for key in place.excluded)
     found = False
@@ -89,7 +89,7 @@ def _list_bucket(builder: "_Builder", place: SourceLocation) -> None:
 
 
 def _list_directory(
-    builder: "_Builder", place: SourceLocation, storage: LocalStorage, reader: Caller | None
+    builder: "_ListingBuilder", place: SourceLocation, storage: LocalStorage, reader: Caller | None
 ) -> None:
     def readable(status: os.stat_result, wanted: int) -> bool:
         return reader is None or mode_admits(
@@ -138,7 +138,7 @@ def _folder_mode(mode: int) -> int:
     return 0o755 if mode & 0o055 == 0o055 else 0o700
 
 
-class _Builder:
+class _ListingBuilder:
     def __init__(self, on_batch: Callable[[ListedDirectories, int], None]) -> None:
         self._on_batch = on_batch
         self._batch: ListedDirectories = defaultdict(dict)

@@ -10,15 +10,16 @@ from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Landing, Outcome, acting_on, no_progress, outcome_stands
+from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands
 from lakefuse.lake.requests import CommitRequest
 from lakefuse.names import is_within, show_path
 from lakefuse.objects.model import same
 from lakefuse.objects.writer import PackWriter
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
+from lakefuse.units import counted
 
 
 def commit(
@@ -134,5 +135,5 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes) -> Outc
         lake.guard.require_writes(workspace.repo, caller, (change.path for change in changes))
         transitions.reset(workspace, path)
     lake.staging.sync()
-    count = f"{len(changes)} staged change{'s' * (len(changes) != 1)}"
+    count = counted(len(changes), "staged change")
     return Outcome(f"discarded {count} on {workspace.name}", workspace.repo.state.commits.get(workspace.base))

@@ -56,7 +56,7 @@ class Lake:
                 options.store, allowed=options.allow_sources, endpoint_url=options.endpoint_url,
                 state=self.state.path, mountpoint=options.mountpoint,
             )  # fmt: skip
-            self.store.local.outside.read_source = self.sources.read
+            self.store.local.imported.read_source = self.sources.read
             opened.callback(lambda: self.watcher.close())
             self.closing = opened.pop_all()
 

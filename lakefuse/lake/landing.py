@@ -16,7 +16,7 @@ from lakefuse.errors import BranchMoved, ContentCollected, LakeError, UnknownRef
 from lakefuse.gc.presence import collected_paths
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
-from lakefuse.history.publish import NewCommit, PacksCollected, publish
+from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
@@ -25,7 +25,7 @@ from lakefuse.lake.requests import NewCommitRequest
 from lakefuse.names import path_to_json, show_path
 from lakefuse.objects.model import Entry
 from lakefuse.objects.store import Objects
-from lakefuse.objects.writer import PackWriter
+from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.progress import Progress
 from lakefuse.staging.workspace import Workspace
@@ -36,10 +36,6 @@ T = TypeVar("T")
 
 _PATIENCE = 300.0
 _REWRITES = 5
-
-
-def no_progress(step: str, done: int, total: int | None) -> None:
-    pass
 
 
 @dataclass(frozen=True)

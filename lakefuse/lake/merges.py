@@ -19,13 +19,13 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import reservation, settings_of
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Landing, Outcome, acting_on, no_progress
+from lakefuse.lake.landing import Landing, Outcome, acting_on
 from lakefuse.lake.requests import MergeRequest, RevertRequest, RollbackRequest
 from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
 from lakefuse.objects.writer import PackWriter, ScratchWriter
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 

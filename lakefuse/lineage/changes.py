@@ -16,9 +16,8 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.store import Objects
 from lakefuse.tables.child_process import TableProcess
-from lakefuse.tables.results import counted
 from lakefuse.tables.stored import stored_table
-from lakefuse.units import format_size
+from lakefuse.units import counted, format_size
 
 # A description is asked for in passing, so the work for one version is bounded.
 MAX_FILES = 20_000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lakefuse import tables
 from lakefuse.lineage.remarks import Remark, RemarkKind, listed
-from lakefuse.tables.results import counted
+from lakefuse.units import counted
 
 
 def describe_table(old: tables.Table | None, new: tables.Table) -> list[Remark]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from lakefuse.blocking import before_waiting
 from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import Piece, pieces
+from lakefuse.objects.imported import BLOCK
 from lakefuse.objects.model import Content
-from lakefuse.objects.outside import BLOCK
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.store import Objects
 
@@ -47,7 +47,7 @@ class FileReader:
     def _parts(self, offset: int, end: int) -> Iterator[tuple[int, bytes | memoryview]]:
         if self.content.source is not None:
             for number in range(offset // BLOCK, -(-end // BLOCK)):
-                yield number * BLOCK, self._objects.local.outside.block(self.content, number)
+                yield number * BLOCK, self._objects.local.imported.block(self.content, number)
             return
         wanted = list(pieces(self._objects, self.content, offset, end))
         for at, piece in enumerate(wanted):
@@ -88,6 +88,6 @@ class FileReader:
 
     def _prefetch(self, start: int, end: int) -> None:
         if self.content.source is not None:
-            self._objects.local.outside.prefetch(self.content, start, end)
+            self._objects.local.imported.prefetch(self.content, start, end)
         else:
             self._objects.prefetch(piece.id for piece in pieces(self._objects, self.content, start, end))

@@ -13,11 +13,11 @@ from lakefuse.blocking import before_waiting
 from lakefuse.errors import Corrupt, LakeError
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.fetcher import Fetcher
+from lakefuse.objects.imported import ImportedFiles
 from lakefuse.objects.index import Index
 from lakefuse.objects.locator import Locator
-from lakefuse.objects.outside import Outside
 from lakefuse.objects.packs import Kind, PackList, decode_object
-from lakefuse.objects.soundness import DamagedPacks
+from lakefuse.objects.reuse import DamagedPacks
 from lakefuse.storage.base import MissingKey, Storage
 
 log = logging.getLogger(__name__)
@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _DECODED_LIMIT = 12 << 20
-"""In encoded bytes. Decoded, they take about five times as much."""
+"""In encoded bytes. DecodedCache, they take about five times as much."""
 _AHEAD_LIMIT = 48 << 20
 
 
-class Decoded:
+class DecodedCache:
     """Objects that have been checked and decoded, up to a total size. The least recently used go first."""
 
     def __init__(self, limit: int) -> None:
@@ -68,13 +68,13 @@ class Local:
         self.index = Index(directory / "index")
         self.cache = Cache(directory / "cache", cache_size)
         self.damaged = DamagedPacks(directory / "damaged")
-        self.decoded = Decoded(_DECODED_LIMIT)
-        self.ahead = Decoded(_AHEAD_LIMIT)
+        self.decoded = DecodedCache(_DECODED_LIMIT)
+        self.ahead = DecodedCache(_AHEAD_LIMIT)
         """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
         self.requests = ThreadPoolExecutor(24, "request")
         """For single requests to the store. Its tasks never wait for other tasks."""
         self.background = ThreadPoolExecutor(4, "background")
-        self.outside = Outside(self.cache, self.requests)
+        self.imported = ImportedFiles(self.cache, self.requests)
 
     def close(self) -> None:
         self.background.shutdown(cancel_futures=True)

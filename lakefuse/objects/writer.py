@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from lakefuse.errors import Busy
 from lakefuse.objects.model import Reader, Writer, chunk_id, meta_id
 from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
-from lakefuse.objects.soundness import ReusablePacks
+from lakefuse.objects.reuse import ReusablePacks
 from lakefuse.objects.store import Objects
 
 T = TypeVar("T")

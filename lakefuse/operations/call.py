@@ -12,11 +12,10 @@ from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import no_progress
 from lakefuse.names import show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.staging.workspace import Workspace
 
 

@@ -4,9 +4,17 @@ import time
 
 from lakefuse.errors import ContentCollected, Corrupt
 from lakefuse.history.store import Store
-from lakefuse.pipelines import leases
+from lakefuse.pipelines import claims
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
-from lakefuse.pipelines.messages import Assignment, FlushTarget, Orders, Pin, Poll, Recipe, Ticket
+from lakefuse.pipelines.messages import (
+    Assignment,
+    Assignments,
+    FlushTarget,
+    JobSpec,
+    JobTurn,
+    PinnedCommit,
+    Poll,
+)
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.runs import JobCannotRun, orders_to_run
 from lakefuse.pipelines.schedule import PipelineJob, Schedule
@@ -27,16 +35,18 @@ def await_change(store: Store, schedule: Schedule) -> None:
         time.sleep(0.01)
 
 
-def poll(store: Store, asked: Poll) -> Orders:
+def poll(store: Store, asked: Poll) -> Assignments:
     """Claim what is ready. With nothing to give, wait a little, as the worker asks in a loop."""
     store.require_writable()
     if asked.renew:
-        leases.renew(store.storage, asked.worker, asked.pid)
+        claims.renew(store.storage, asked.worker, asked.pid)
     schedule = schedule_for(store, asked.target, refresh=True)
     if not (new := _claim_ready(schedule, asked)):
         await_change(store, schedule)
-    wanted = {Ticket(one.repo.id, one.turn): one.limits.timeout for one in schedule.pipelines.values()}
-    return Orders(new, tuple((ticket, wanted[ticket]) for ticket in asked.busy if ticket in wanted))
+    wanted = {JobTurn(one.repo.id, one.turn): one.limits.timeout for one in schedule.pipelines.values()}
+    return Assignments(
+        new, tuple((job_turn, wanted[job_turn]) for job_turn in asked.busy if job_turn in wanted)
+    )
 
 
 def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
@@ -46,7 +56,7 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
         repo, ready = pipeline.repo, schedule.next_job(pipeline)
         if ready is None or (needed is not None and ready[1] not in needed):
             continue
-        if Ticket(repo.id, pipeline.turn) not in asked.busy and leases.claim(
+        if JobTurn(repo.id, pipeline.turn) not in asked.busy and claims.claim(
             repo, pipeline.turn, asked.worker
         ):
             # Another worker may have ended the job, and dropped its claim, since the schedule was made.
@@ -54,21 +64,23 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
             if turn_of(repo) == pipeline.turn:
                 claimed.append(_assignment(schedule.store, *ready))
             else:
-                leases.drop_claims(repo, pipeline.turn)
+                claims.drop_claims(repo, pipeline.turn)
     return tuple(claimed)
 
 
 def _assignment(store: Store, number: int, job: PipelineJob) -> Assignment:
     pipeline = job.pipeline
     inputs = {
-        one.name: Pin(store.ids[one.node.repo], one.node.repo, job.inputs[one.name].hex, one.node.branch)
+        one.name: PinnedCommit(
+            store.ids[one.node.repo], one.node.repo, job.inputs[one.name].hex, one.node.branch
+        )
         for one in job.version.inputs
     }
-    code = Pin(job.name, pipeline.repo.id, job.version.code.hex())
-    recipe = Recipe(Ticket(pipeline.repo.id, pipeline.turn), code, number, job.version.command, inputs)
+    code = PinnedCommit(job.name, pipeline.repo.id, job.version.code.hex())
+    spec = JobSpec(JobTurn(pipeline.repo.id, pipeline.turn), code, number, job.version.command, inputs)
     try:
         runs, problem = tuple(orders_to_run(store, job)), ""
     except (JobCannotRun, Corrupt, ContentCollected) as error:
         runs, problem = (), error.message
     limits = pipeline.limits
-    return Assignment(job.basis, recipe, runs, limits.retries, limits.timeout, problem)
+    return Assignment(job.basis, spec, runs, limits.retries, limits.timeout, problem)

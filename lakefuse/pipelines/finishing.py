@@ -18,7 +18,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Content, Entry, Tree, Writer, tree_of
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.writer import PackWriter
-from lakefuse.pipelines import leases, records
+from lakefuse.pipelines import claims, records
 from lakefuse.pipelines.messages import JobReport
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.records import Failure, Finished, RunRecord, describe, noted
@@ -32,16 +32,16 @@ from lakefuse.provenance.records import declared
 def finish(lake: Lake, caller: Caller, report: JobReport) -> str | None:
     """Returns a line about how it ended, or None if it is no longer the pipeline's next job."""
     schedule = planner_of(lake.store).schedule(refresh=True)
-    pipeline = schedule.timelines.get(report.ticket.repo_id)
+    pipeline = schedule.timelines.get(report.job_turn.repo_id)
     if pipeline is None or pipeline.repo.deleted:
         return None
     summary = None
-    if pipeline.turn == report.ticket.turn and (job := schedule.claimed_job(pipeline, report.basis)):
+    if pipeline.turn == report.job_turn.turn and (job := schedule.claimed_job(pipeline, report.basis)):
         with pipeline.repo.writer() as writer:
             summary = _JobFinisher(lake, caller, job, report, writer).land()
         lake.show_changes(pipeline.repo)
-    if turn_of(pipeline.repo) != report.ticket.turn:
-        leases.drop_claims(pipeline.repo, report.ticket.turn)
+    if turn_of(pipeline.repo) != report.job_turn.turn:
+        claims.drop_claims(pipeline.repo, report.job_turn.turn)
     return summary
 
 
@@ -83,7 +83,7 @@ class _JobFinisher:
         objects.locator.unpublished.update((pack.id, pack) for pack in writer.packs)
 
     def _is_wanted(self) -> bool:
-        return turn_of(self._repo) == self._report.ticket.turn
+        return turn_of(self._repo) == self._report.job_turn.turn
 
     def _finished(self, runs: Sequence[RunRecord], failure: Failure | None) -> Finished:
         blocks, report, ran = records.write_runs(self._writer, runs), self._report, len(self._fresh)

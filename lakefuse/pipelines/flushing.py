@@ -50,7 +50,9 @@ def _refuse_if_replaced(schedule: Schedule, target: FlushTarget) -> None:
 
 
 def _known_to(target: FlushTarget, jobs: list[PipelineJob]) -> list[PipelineJob]:
-    return [job for job in jobs if all(at <= target.horizon.get(node.repo, 0) for node, at in job.basis)]
+    return [
+        job for job in jobs if all(at <= target.journal_lengths.get(node.repo, 0) for node, at in job.basis)
+    ]
 
 
 def _wanted(

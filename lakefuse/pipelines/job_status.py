@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from lakefuse.history.repo import Repo
-from lakefuse.pipelines.leases import held_keys, key_of
+from lakefuse.pipelines.claims import held_keys, key_of
 from lakefuse.pipelines.records import Match
 from lakefuse.storage.base import MissingKey
 

@@ -18,7 +18,7 @@ class _Message(msgspec.Struct, frozen=True):
     pass
 
 
-class Pin(_Message, frozen=True):
+class PinnedCommit(_Message, frozen=True):
     repo: str
     repo_id: str
     commit: str
@@ -28,23 +28,23 @@ class Pin(_Message, frozen=True):
 class FlushTarget(_Message, frozen=True):
     """The commits of a flush, and how long each journal was when it began."""
 
-    commits: tuple[Pin, ...]
-    horizon: dict[str, int]
+    commits: tuple[PinnedCommit, ...]
+    journal_lengths: dict[str, int]
 
 
-class Ticket(_Message, frozen=True):
+class JobTurn(_Message, frozen=True):
     repo_id: str
     turn: int
 
 
-class Recipe(_Message, frozen=True):
+class JobSpec(_Message, frozen=True):
     """What all the runs of a job share."""
 
-    ticket: Ticket
-    code: Pin
+    job_turn: JobTurn
+    code: PinnedCommit
     number: int
     command: str
-    inputs: dict[str, Pin]
+    inputs: dict[str, PinnedCommit]
 
 
 class RunOrder(_Message, frozen=True):
@@ -54,7 +54,7 @@ class RunOrder(_Message, frozen=True):
 
 class Assignment(_Message, frozen=True):
     basis: Basis
-    recipe: Recipe
+    spec: JobSpec
     runs: tuple[RunOrder, ...]
     """Those that cannot be reused."""
     retries: int
@@ -63,21 +63,21 @@ class Assignment(_Message, frozen=True):
     """Why the job fails without running."""
 
     @property
-    def ticket(self) -> Ticket:
-        return self.recipe.ticket
+    def job_turn(self) -> JobTurn:
+        return self.spec.job_turn
 
 
 class Poll(_Message, frozen=True):
     worker: WorkerId
     pid: int
     renew: bool
-    busy: tuple[Ticket, ...]
+    busy: tuple[JobTurn, ...]
     target: FlushTarget | None
 
 
-class Orders(_Message, frozen=True):
+class Assignments(_Message, frozen=True):
     new: tuple[Assignment, ...]
-    wanted: tuple[tuple[Ticket, float | None], ...]
+    wanted: tuple[tuple[JobTurn, float | None], ...]
     """Each busy job that should go on, with its timeout as it is now."""
 
 
@@ -85,7 +85,7 @@ class Leaving(_Message, frozen=True):
     worker: WorkerId
 
 
-class Site(_Message, frozen=True):
+class MountInfo(_Message, frozen=True):
     """A mount, as far as running jobs on it, or on another like it, goes."""
 
     daemon: int
@@ -108,24 +108,24 @@ class Reads(_Message, frozen=True):
 
 
 class CopyOrder(_Message, frozen=True):
-    pin: Pin
+    pin: PinnedCommit
     path: bytes
     target: bytes
 
 
-class Printing(_Message, frozen=True):
-    ticket: Ticket
+class LogUpdate(_Message, frozen=True):
+    job_turn: JobTurn
     order: RunOrder
     directory: bytes | None
     """None once the run has ended."""
 
 
 class Trouble(_Message, frozen=True):
-    ticket: Ticket
+    job_turn: JobTurn
     text: str
 
 
-class Ran(_Message, frozen=True):
+class FinishedRun(_Message, frozen=True):
     order: RunOrder
     directory: bytes
     """It holds `out` and `log`."""
@@ -138,8 +138,8 @@ class Ran(_Message, frozen=True):
 
 
 class Upload(_Message, frozen=True):
-    recipe: Recipe
-    runs: tuple[Ran, ...]
+    spec: JobSpec
+    runs: tuple[FinishedRun, ...]
 
 
 class Uploaded(_Message, frozen=True):
@@ -149,7 +149,7 @@ class Uploaded(_Message, frozen=True):
 
 
 class JobReport(_Message, frozen=True):
-    ticket: Ticket
+    job_turn: JobTurn
     basis: Basis
     number: int
     uploads: tuple[Uploaded, ...]

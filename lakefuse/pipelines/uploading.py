@@ -17,7 +17,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes, write_content
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xattrs
 from lakefuse.pipelines import failed_reads
-from lakefuse.pipelines.messages import Ran, Recipe, Upload, Uploaded
+from lakefuse.pipelines.messages import FinishedRun, JobSpec, Upload, Uploaded
 from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
 from lakefuse.pipelines.runs import JobCannotRun
 from lakefuse.platform import disk
@@ -36,10 +36,10 @@ def provenance_run(caller: Caller, command: str, code: str, started: int, ended:
 
 def upload(lake: Lake, caller: Caller, batch: Upload) -> Uploaded:
     """Nothing of it is part of the repo until the job's entry names the packs."""
-    repo = lake.store.repo_by_id(batch.recipe.code.repo_id)
+    repo = lake.store.repo_by_id(batch.spec.code.repo_id)
     repo.refresh()
     with repo.writer() as writer:
-        runs = [_store(lake, caller, writer, batch.recipe, ran, repo.state.access) for ran in batch.runs]
+        runs = [_store(lake, caller, writer, batch.spec, ran, repo.state.access) for ran in batch.runs]
         return Uploaded(tuple(runs), tuple(writer.flush()), tuple(writer.reused))
 
 
@@ -52,24 +52,26 @@ def end_of_log(directory: bytes, length: int) -> bytes:
         return b""
 
 
-def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran, owner: Access) -> RunRecord:
+def _store(
+    lake: Lake, caller: Caller, writer: Writer, spec: JobSpec, ran: FinishedRun, owner: Access
+) -> RunRecord:
     log = writer.put_meta(tail) if (tail := end_of_log(ran.directory, LOG_BYTES)) else b""
-    record = RunRecord(ran.order.key, ran.order.matches, recipe.number, failure=ran.failure, log=log)
-    if problem := _read_problem(lake, recipe, ran):
+    record = RunRecord(ran.order.key, ran.order.matches, spec.number, failure=ran.failure, log=log)
+    if problem := _read_problem(lake, spec, ran):
         return replace(record, failure=Failure(problem, ran.failure.exit_code if ran.failure else None))
     if ran.failure is not None:
         return record
     inputs, others = [], []
     unwatched = ran.order.matches if ran.reads.inputs is None else ran.unwatched
-    for read in (*_matched_files(lake, recipe, unwatched), *(ran.reads.inputs or ())):
-        if name := _input_of(recipe, ran, read):
-            read = replace(read, ref=recipe.inputs[name].branch)
+    for read in (*_matched_files(lake, spec, unwatched), *(ran.reads.inputs or ())):
+        if name := _input_of(spec, ran, read):
+            read = replace(read, ref=spec.inputs[name].branch)
         else:
             content = read.content.id if read.commit and read.content else None
             others.append(OtherRead(read.repo, read.ref, read.path, read.commit, content))
         inputs.append(read)
     gaps = (Gap.UNRECORDED,) if ran.reads.inputs is None else ran.reads.gaps
-    run = provenance_run(caller, recipe.command, recipe.code.commit, ran.started, ran.ended)
+    run = provenance_run(caller, spec.command, spec.code.commit, ran.started, ran.ended)
     output = _Output(writer, ran.directory, declared.write_run(writer.put_meta, run, inputs, gaps), owner)
     try:
         return replace(record, output=output.tree(), others=tuple(others))
@@ -77,41 +79,41 @@ def _store(lake: Lake, caller: Caller, writer: Writer, recipe: Recipe, ran: Ran,
         return replace(record, failure=Failure(error.message))
 
 
-def _read_problem(lake: Lake, recipe: Recipe, ran: Ran) -> str | None:
+def _read_problem(lake: Lake, spec: JobSpec, ran: FinishedRun) -> str | None:
     """Why the mount could not give the run what it asked for. Raises if that may pass by itself."""
     if not (failures := failed_reads.since(ran.started)):
         return None
     opened = {(read.repo, read.ref, read.path) for read in ran.reads.inputs or ()}
     refs = {one[:2] for one in opened}
     is_known = ran.reads.inputs is not None and not set(ran.reads.gaps) - {Gap.UNCOMMITTED}
-    given = [(recipe.inputs[match.input], match.path) for match in ran.order.matches]
-    for spot, cause in sorted(failures.items(), key=lambda failure: failure[1].may_pass):
-        paths = [path for pin, path in given if (pin.repo_id, pin.commit) == spot[:2]]
-        is_touched = any(is_within(spot.path, path) for path in paths)
-        if spot.is_directory:
-            is_touched |= any(is_within(path, spot.path) for path in paths) if paths else spot[:2] in refs
+    given = [(spec.inputs[match.input], match.path) for match in ran.order.matches]
+    for failed, cause in sorted(failures.items(), key=lambda failure: failure[1].may_pass):
+        paths = [path for pin, path in given if (pin.repo_id, pin.commit) == failed[:2]]
+        is_touched = any(is_within(failed.path, path) for path in paths)
+        if failed.is_directory:
+            is_touched |= any(is_within(path, failed.path) for path in paths) if paths else failed[:2] in refs
         else:
-            is_touched = spot[:3] in opened or (is_touched and not is_known)
+            is_touched = failed[:3] in opened or (is_touched and not is_known)
         if is_touched:
-            place = show_path(join_path(lake.store.ids[spot.repo].encode(), spot.path).rstrip(b"/"))
+            place = show_path(join_path(lake.store.ids[failed.repo].encode(), failed.path).rstrip(b"/"))
             if cause.may_pass:
                 raise StoreError(f"a run could not read {place}: {cause.text}")
             return f"it could not read {place}: {cause.text}"
     return None
 
 
-def _input_of(recipe: Recipe, ran: Ran, read: Input) -> str | None:
+def _input_of(spec: JobSpec, ran: FinishedRun, read: Input) -> str | None:
     for match in ran.order.matches:
-        pin = recipe.inputs[match.input]
+        pin = spec.inputs[match.input]
         if (pin.repo_id, pin.commit) == (read.repo, read.ref) and is_within(read.path, match.path):
             return match.input
     return None
 
 
-def _matched_files(lake: Lake, recipe: Recipe, matches: Sequence[Match]) -> Iterator[Input]:
+def _matched_files(lake: Lake, spec: JobSpec, matches: Sequence[Match]) -> Iterator[Input]:
     """All that a run was given, where no mount watched what it read."""
     for match in matches:
-        pin = recipe.inputs[match.input]
+        pin = spec.inputs[match.input]
         repo = lake.store.repo_by_id(pin.repo_id)
         commit = lake.resolve(repo, pin.commit)
         if top := trees.find(repo.objects, commit.root, match.path):

@@ -2,6 +2,6 @@
 
 from lakefuse.session.locating import find_mount, locate, locate_mountpoint
 from lakefuse.session.mounted import Mounted
-from lakefuse.session.places import Place, Reply, call, request
+from lakefuse.session.places import Place, Reply, ask, call, request
 
-__all__ = ["Mounted", "Place", "Reply", "call", "find_mount", "locate", "locate_mountpoint", "request"]
+__all__ = ["Mounted", "Place", "Reply", "ask", "call", "find_mount", "locate", "locate_mountpoint", "request"]

@@ -8,10 +8,9 @@ from lakefuse.caller import Caller
 from lakefuse.errors import MountError, as_lake_error
 from lakefuse.fs.files import Files
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import no_progress
 from lakefuse.operations.control import OperationControls
 from lakefuse.operations.runner import Runner
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.session.places import AnyPath, Place
 
 

@@ -4,13 +4,14 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from lakefuse.errors import InvalidValue
 from lakefuse.fs.info import Info
 from lakefuse.names import path_to_json
 from lakefuse.progress import Progress
 
+T = TypeVar("T")
 AnyPath = str | bytes | os.PathLike[str]
 
 
@@ -122,6 +123,13 @@ def call(
     place: Place, name: str, arguments: Mapping[str, object] | None = None, progress: Progress | None = None
 ) -> Any:
     return request(place, name, arguments, progress).value
+
+
+def ask(answer: type[T], place: Place, name: str, message: object = None, /, **arguments: object) -> T:
+    """`call` with a typed answer. The arguments are keywords, or the fields of the struct `message`."""
+    import msgspec
+
+    return msgspec.convert(call(place, name, msgspec.to_builtins(message or arguments)), answer)
 
 
 def request(

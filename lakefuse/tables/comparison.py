@@ -7,8 +7,9 @@ from lakefuse.tables.engine import Engine, open_engine, paging
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.loading import Loader, shortened
 from lakefuse.tables.matching import Matcher
-from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary, counted
+from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary
 from lakefuse.tables.source import Table, TablePart, TableSource, as_table, format_of
+from lakefuse.units import counted
 
 
 def compare(

@@ -7,8 +7,9 @@ from lakefuse.tables.engine import Engine, Rejected, literal
 from lakefuse.tables.errors import MalformedTable, NotATable, UnknownColumn, printable
 from lakefuse.tables.formats import scan_part
 from lakefuse.tables.formats.scan import UNNAMED, ColumnKind, Field, Scan
-from lakefuse.tables.results import UnreadSheets, counted
+from lakefuse.tables.results import UnreadSheets
 from lakefuse.tables.source import Table, TablePart
+from lakefuse.units import counted
 
 _MAX_NOTES = 10
 

@@ -96,11 +96,6 @@ class Comparison(Struct, frozen=True):
     unread_sheets: tuple[UnreadSheets, ...] = ()
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "directories" if noun == "directory" else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
 def spelled(value: Value) -> str:
     """Quoted wherever two different values could otherwise look alike."""
     if value is None:

@@ -9,9 +9,8 @@ from werkzeug.exceptions import HTTPException
 from lakefuse.errors import ContentCollected, LakeError, MountError
 from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.operations.browsing import Listing
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web.pages import lineage
-from lakefuse.web.queries import ask
 
 _FAILURES: dict[int | None, tuple[int, str]] = {
     errno.ENOENT: (404, "Not found"),

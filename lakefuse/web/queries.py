@@ -1,25 +1,16 @@
 """Questions to the mount that several pages ask, with typed answers."""
 
 import threading
-from typing import TypeVar
-
-import msgspec
 
 from lakefuse.names import path_to_json
 from lakefuse.operations.browsing import Listing
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.queries import ChangeInfo, Changes, Log
-from lakefuse.session import Place, call
+from lakefuse.session import Place, ask
 from lakefuse.web import paging
-
-T = TypeVar("T")
 
 table_slots = threading.BoundedSemaphore(2)
 """Held while reading tables, each of which may take hundreds of megabytes."""
-
-
-def ask(answer: type[T], place: Place, operation: str, **arguments: object) -> T:
-    return msgspec.convert(call(place, operation, arguments), answer)
 
 
 def look_at(place: Place) -> Listing:

@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 from lakefuse.names import path_from_json, show_path, show_text
 from lakefuse.session import Place
-from lakefuse.tables.results import Value, counted, spelled
-from lakefuse.units import format_size
+from lakefuse.tables.results import Value, spelled
+from lakefuse.units import counted, format_size
 
 _UNSEEN = re.compile("\0[89a-f][0-9a-f]|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BUTTON = re.compile(r"::lake(?:fs|fuse)::(.+)::[^:]+\[url:ui\]")

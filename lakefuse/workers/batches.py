@@ -12,31 +12,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Protocol, TypeVar
+from types import NoneType
+from typing import Protocol
 
 import msgspec
 
 from lakefuse.errors import LakeError
 from lakefuse.pipelines.messages import (
     CopyOrder,
-    Printing,
-    Ran,
+    FinishedRun,
+    JobSpec,
+    LogUpdate,
+    MountInfo,
     Reads,
     ReadsQuery,
-    Recipe,
     RunOrder,
-    Site,
     Upload,
     Uploaded,
 )
 from lakefuse.pipelines.records import Failure
 from lakefuse.platform import linux
 from lakefuse.provenance.recording import supervisor
-from lakefuse.session import Place, call
+from lakefuse.session import Place, ask
 
 STOPPED = Failure("it was stopped")
 
-T = TypeVar("T")
 
 _LAUNCHER = linux.script("lakefuse.workers.launcher")
 _LOOK_SECONDS = 0.2
@@ -56,55 +56,57 @@ class Signal(Protocol):
 class Batch(msgspec.Struct, frozen=True):
     """Its runs share their packs, so that a thousand small runs are not a thousand uploads."""
 
-    recipe: Recipe
+    spec: JobSpec
     runs: tuple[RunOrder, ...]
     stop_at_failure: bool
     origin: bytes
     """The mount point of the worker that leads the job."""
 
 
-def run_batch(mount: Place, site: Site, batch: Batch, started: Signal, stop: Signal) -> Uploaded:
+def run_batch(mount: Place, info: MountInfo, batch: Batch, started: Signal, stop: Signal) -> Uploaded:
     if stop.is_set():
         return Uploaded()
     started.set()
-    with _scratch(Path(os.fsdecode(site.scratch))) as scratch:
-        ask(mount, "worker_copy", CopyOrder(batch.recipe.code, b"", bytes(scratch / "code")), type(None))
-        done: list[Ran] = []
+    with _scratch(Path(os.fsdecode(info.scratch))) as scratch:
+        ask(NoneType, mount, "worker_copy", CopyOrder(batch.spec.code, b"", bytes(scratch / "code")))
+        done: list[FinishedRun] = []
         for order in batch.runs:
             if done and stop.is_set():
                 break
             directory = scratch / str(len(done))
             shutil.copytree(scratch / "code", directory / "work")
-            done.append(_run(mount, site, batch, order, directory, stop))
+            done.append(_run(mount, info, batch, order, directory, stop))
             for part in ("work", "in", "copies"):
                 _remove(directory / part)
             if done[-1].failure and batch.stop_at_failure:
                 break
-        return ask(mount, "worker_upload", Upload(batch.recipe, tuple(done)), Uploaded)
+        return ask(Uploaded, mount, "worker_upload", Upload(batch.spec, tuple(done)))
 
 
-def _run(mount: Place, site: Site, batch: Batch, order: RunOrder, directory: Path, stop: Signal) -> Ran:
+def _run(
+    mount: Place, info: MountInfo, batch: Batch, order: RunOrder, directory: Path, stop: Signal
+) -> FinishedRun:
     here, matches, unwatched = bytes(mount.mountpoint), [], []
     for match in order.matches:
-        pin = batch.recipe.inputs[match.input]
+        pin = batch.spec.inputs[match.input]
         root = os.path.join(here, f"{pin.repo}/@{pin.commit}".encode())
         source = os.path.join(root, match.path)
         if _is_closed(root):
             (directory / "copies").mkdir(exist_ok=True)
             source = bytes(directory / "copies" / match.input)
-            ask(mount, "worker_copy", CopyOrder(pin, match.path, source), type(None))
+            ask(NoneType, mount, "worker_copy", CopyOrder(pin, match.path, source))
             unwatched.append(match)
         matches.append((source.rstrip(b"/"), os.path.join(match.input.encode(), match.path).rstrip(b"/")))
     # Whatever the command reads by the leading worker's paths must pass through the mount that is asked.
     covers = [(here, batch.origin)] if here != batch.origin and os.path.isdir(batch.origin) else []
     bind, started = can_bind(directory.parents[1]), time.time_ns()
     with (
-        _launched(directory, batch.recipe.command, matches, bind, covers, mount.mountpoint) as process,
-        _posting_log(mount, batch.recipe, order, directory) as post,
+        _launched(directory, batch.spec.command, matches, bind, covers, mount.mountpoint) as process,
+        _posting_log(mount, batch.spec, order, directory) as post,
     ):
         failure = _outcome(process, stop, post)
-        reads = ask(mount, "worker_reads", ReadsQuery(site.daemon, process.pid), Reads)
-    return Ran(order, bytes(directory), failure, reads, started, time.time_ns(), tuple(unwatched))
+        reads = ask(Reads, mount, "worker_reads", ReadsQuery(info.daemon, process.pid))
+    return FinishedRun(order, bytes(directory), failure, reads, started, time.time_ns(), tuple(unwatched))
 
 
 def _is_closed(ref: bytes) -> bool:
@@ -118,14 +120,14 @@ def _is_closed(ref: bytes) -> bool:
 
 @contextmanager
 def _posting_log(
-    mount: Place, recipe: Recipe, order: RunOrder, directory: Path
+    mount: Place, spec: JobSpec, order: RunOrder, directory: Path
 ) -> Iterator[Callable[[], None]]:
     """Gives a function to call now and then. Short and silent runs cost the store nothing."""
     due, posted = time.monotonic() + _FIRST_POST_SECONDS, 0
 
     def send(place: bytes | None) -> None:
         with suppress(LakeError):
-            ask(mount, "worker_printing", Printing(recipe.ticket, order, place), type(None))
+            ask(NoneType, mount, "worker_printing", LogUpdate(spec.job_turn, order, place))
 
     def post() -> None:
         nonlocal due, posted
@@ -229,7 +231,3 @@ def _remove(directory: Path) -> None:
         # Read-only directories keep their files, and only `rm` copes with any depth.
         subprocess.run(["chmod", "-R", "u+rwx", directory], capture_output=True)
         subprocess.run(["rm", "-rf", "--one-file-system", directory], capture_output=True)
-
-
-def ask(mount: Place, operation: str, message: object, answer: type[T]) -> T:
-    return msgspec.convert(call(mount, operation, msgspec.to_builtins(message)), answer)

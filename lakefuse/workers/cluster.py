@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from lakefuse.errors import LakeError, MissingExtra, MountError
-from lakefuse.pipelines.messages import Site, Uploaded
+from lakefuse.pipelines.messages import MountInfo, Uploaded
 from lakefuse.session import Mounted, Place
 from lakefuse.workers.batches import Batch, Signal, run_batch
-from lakefuse.workers.worker import RunsLost, site_of
+from lakefuse.workers.worker import RunsLost, mount_info
 
 _CONNECT_SECONDS = 10
 _KEEPER = """
@@ -61,13 +61,13 @@ class _Event:
 
 
 class ClusterRunner:
-    def __init__(self, address: str, site: Site) -> None:
+    def __init__(self, address: str, info: MountInfo) -> None:
         try:
             import distributed
         except ImportError as error:
             raise MissingExtra("dask", "--scheduler") from error
         self._dask: Any = distributed
-        self._site = site
+        self._info = info
         try:
             # A client that fails on the address itself hangs when it is collected.
             self._dask.comm.get_address_host_port(address)
@@ -92,7 +92,7 @@ class ClusterRunner:
     @_asking_dask()
     def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
         assert isinstance(started, _Event) and isinstance(stop, _Event)
-        task = self._client.submit(_run_there, self._site, batch, started.name, stop.name, pure=False)
+        task = self._client.submit(_run_there, self._info, batch, started.name, stop.name, pure=False)
         result: Future[Uploaded] = Future()
 
         def pass_on(_: object) -> None:
@@ -117,21 +117,21 @@ class _Mounts:
         self._lock = threading.Lock()
         self._held: dict[tuple[str, tuple[str, ...]], tuple[Place, subprocess.Popen[bytes]]] = {}
 
-    def of(self, like: Site) -> tuple[Place, Site]:
+    def of(self, like: MountInfo) -> tuple[Place, MountInfo]:
         with self._lock:
             key = like.lake, like.options
             if key in self._held:
                 mount, keeper = self._held[key]
                 try:
-                    return mount, site_of(mount)
+                    return mount, mount_info(mount)
                 except MountError:
                     del self._held[key]
                     keeper.communicate()
             mount, _ = self._held[key] = _mount(like)
-            return mount, site_of(mount)
+            return mount, mount_info(mount)
 
 
-def _mount(like: Site) -> tuple[Place, subprocess.Popen[bytes]]:
+def _mount(like: MountInfo) -> tuple[Place, subprocess.Popen[bytes]]:
     hint = "every Dask worker needs FUSE, and the store at the same address with its credentials"
     if like.store.startswith("/") and not os.path.isdir(like.store):
         raise ClusterError(f"a Dask worker has no directory {like.store}", hint=hint)
@@ -155,11 +155,11 @@ def _mount(like: Site) -> tuple[Place, subprocess.Popen[bytes]]:
 _mounts = _Mounts()
 
 
-def _run_there(like: Site, batch: Batch, started: str, stop: str) -> Uploaded:
+def _run_there(like: MountInfo, batch: Batch, started: str, stop: str) -> Uploaded:
     import distributed
 
     dask: Any = distributed
-    mount, site = _mounts.of(like)
-    if site.lake != like.lake:
+    mount, info = _mounts.of(like)
+    if info.lake != like.lake:
         raise ClusterError(f"for a Dask worker, {like.store} is another lake", hint="check its environment")
-    return run_batch(mount, site, batch, dask.Event(started), dask.Event(stop))
+    return run_batch(mount, info, batch, dask.Event(started), dask.Event(stop))

@@ -6,26 +6,27 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from types import NoneType
 from typing import Protocol
 
 from lakefuse.errors import AccessDenied, Busy, Corrupt, LakeError, NoSpace, StoreError
-from lakefuse.history.publish import PacksCollected
-from lakefuse.pipelines import leases, messages
+from lakefuse.objects.writer import PacksCollected
+from lakefuse.pipelines import claims, messages
 from lakefuse.pipelines.messages import (
     Assignment,
+    Assignments,
     JobReport,
     Landed,
-    Orders,
+    MountInfo,
     Poll,
     RunOrder,
-    Site,
     Trouble,
     Uploaded,
 )
 from lakefuse.pipelines.records import Failure, describe
 from lakefuse.platform.processes import usable_processors
-from lakefuse.session import Place
-from lakefuse.workers.batches import STOPPED, Batch, Signal, ask, run_batch
+from lakefuse.session import Place, ask
+from lakefuse.workers.batches import STOPPED, Batch, Signal, run_batch
 
 _LARGEST_BATCH = 32
 _GRACE_SECONDS = 10.0
@@ -58,7 +59,7 @@ class LocalRunner:
     """Each run is a process of its own, so the pool needs only threads to wait for them."""
 
     def __init__(self, mount: Place, processes: int | None = None) -> None:
-        site_of(mount)  # It refuses whoever may not run jobs.
+        mount_info(mount)  # It refuses whoever may not run jobs.
         self._mount = mount
         self._slots = processes or usable_processors()
         self._pool = ThreadPoolExecutor(self._slots, "run")
@@ -71,7 +72,9 @@ class LocalRunner:
 
     def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
         # The mount may have been started again since the last batch.
-        return self._pool.submit(lambda: run_batch(self._mount, site_of(self._mount), batch, started, stop))
+        return self._pool.submit(
+            lambda: run_batch(self._mount, mount_info(self._mount), batch, started, stop)
+        )
 
     def check(self) -> None:
         pass
@@ -80,13 +83,13 @@ class LocalRunner:
         self._pool.shutdown(cancel_futures=True)
 
 
-def site_of(mount: Place) -> Site:
-    site = ask(mount, "worker_site", {}, Site)
-    if site.owner != os.geteuid():
+def mount_info(mount: Place) -> MountInfo:
+    info = ask(MountInfo, mount, "worker_mount")
+    if info.owner != os.geteuid():
         raise AccessDenied(
-            f"jobs run only as the mount's owner, who has the uid {site.owner}", hint="run this as that user"
+            f"jobs run only as the mount's owner, who has the uid {info.owner}", hint="run this as that user"
         )
-    return site
+    return info
 
 
 class _Lead:
@@ -113,14 +116,14 @@ class _Lead:
             return None
         failure = self._failure if left or job.problem else None
         report = JobReport(
-            job.ticket, job.basis, job.recipe.number, tuple(self._uploads), failure, self._attempts or 1,
+            job.job_turn, job.basis, job.spec.number, tuple(self._uploads), failure, self._attempts or 1,
             self._started,
         )  # fmt: skip
-        return ask(self._mount, "worker_finish", report, Landed).summary
+        return ask(Landed, self._mount, "worker_finish", report).summary
 
     def post_trouble(self, text: str) -> None:
         with suppress(LakeError):
-            ask(self._mount, "worker_trouble", Trouble(self.job.ticket, text), type(None))
+            ask(NoneType, self._mount, "worker_trouble", Trouble(self.job.job_turn, text))
 
     def _left(self) -> list[RunOrder]:
         done = {run.key for upload in self._uploads for run in upload.runs if run.failure is None}
@@ -133,7 +136,7 @@ class _Lead:
         size = min(max(len(runs) // (4 * (slots or 1)), 1), _LARGEST_BATCH)
         started, stop = runner.signal(), runner.signal()
         waiting = {
-            runner.submit(Batch(self.job.recipe, tuple(runs[at : at + size]), is_last, origin), started, stop)
+            runner.submit(Batch(self.job.spec, tuple(runs[at : at + size]), is_last, origin), started, stop)
             for at in range(0, len(runs), size)
         }
         failure, begun, earlier = None, None, len(self._uploads)
@@ -215,23 +218,22 @@ class Worker:
                 threads.shutdown()
                 self._runner.close()
                 with suppress(LakeError):
-                    ask(self._mount, "worker_leave", messages.Leaving(self._id), type(None))
+                    ask(NoneType, self._mount, "worker_leave", messages.Leaving(self._id))
 
     def _poll(self, threads: ThreadPoolExecutor) -> None:
         for lead in [lead for lead, future in self._leads.items() if future.done()]:
             self._leads.pop(lead).result()
         self._runner.check()
         now = time.monotonic()
-        renew = now - self._renewed > leases.RENEW_SECONDS
-        busy = tuple(lead.job.ticket for lead in self._leads)
-        orders = ask(
-            self._mount, "worker_poll", Poll(self._id, os.getpid(), renew, busy, self._target), Orders
-        )
+        renew = now - self._renewed > claims.RENEW_SECONDS
+        busy = tuple(lead.job.job_turn for lead in self._leads)
+        asked = Poll(self._id, os.getpid(), renew, busy, self._target)
+        orders = ask(Assignments, self._mount, "worker_poll", asked)
         self._renewed = now if renew else self._renewed
         timeouts = dict(orders.wanted)
         for lead in self._leads:
-            if lead.job.ticket in timeouts:
-                lead.timeout = timeouts[lead.job.ticket]
+            if lead.job.job_turn in timeouts:
+                lead.timeout = timeouts[lead.job.job_turn]
             else:
                 lead.cancelled.set()
         for job in orders.new:
@@ -239,7 +241,7 @@ class Worker:
             self._leads[lead] = threads.submit(self._lead, lead)
 
     def _lead(self, lead: _Lead) -> None:
-        name, pause = lead.job.recipe.code.repo, _PAUSE_SECONDS
+        name, pause = lead.job.spec.code.repo, _PAUSE_SECONDS
         while not lead.cancelled.is_set():
             try:
                 if summary := lead.run():
@@ -249,7 +251,7 @@ class Worker:
                 # The job is not at fault, so it stays next, and keeps its attempts.
                 if self._target is not None and not isinstance(error, PacksCollected):
                     raise
-                self._tell(f"{name}: job {lead.job.recipe.number} will start again: {error}")
+                self._tell(f"{name}: job {lead.job.spec.number} will start again: {error}")
                 lead.post_trouble(f"it had to start again: {error}")
                 lead.cancelled.wait(pause)
                 if isinstance(error, PacksCollected | Corrupt):

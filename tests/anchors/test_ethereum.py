@@ -10,7 +10,7 @@ import pytest
 
 from lakefuse import anchors
 from lakefuse.anchors.address import deploy_anchor, open_anchor
-from lakefuse.anchors.base import AnchorRefused, AnchorUnavailable, Claim
+from lakefuse.anchors.base import AnchoredHashes, AnchorRefused, AnchorUnavailable
 from lakefuse.errors import InvalidValue
 from tests.support.families import digest
 from tests.support.programs import require
@@ -21,7 +21,7 @@ NOWHERE = "0x" + "12" * 20
 
 
 def claim(name):
-    return Claim(*(digest(f"{name} {field}") for field in Claim.__struct_fields__))
+    return AnchoredHashes(*(digest(f"{name} {field}") for field in AnchoredHashes.__struct_fields__))
 
 
 def test_the_compiled_contract_is_what_its_source_compiles_to():

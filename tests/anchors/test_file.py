@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lakefuse.anchors.address import open_anchor
-from lakefuse.anchors.base import AnchorUnavailable, Claim
+from lakefuse.anchors.base import AnchoredHashes, AnchorUnavailable
 from lakefuse.errors import InvalidValue
 from tests.support.families import digest
 
@@ -13,7 +13,7 @@ DATASET = digest("dataset")
 
 def add(anchor, *names):
     for name in names:
-        anchor.append(DATASET, Claim(*[digest(name)] * 4), [])
+        anchor.append(DATASET, AnchoredHashes(*[digest(name)] * 4), [])
 
 
 def held(anchor):

@@ -16,7 +16,7 @@ from lakefuse.lake.options import Options
 from lakefuse.pipelines import assigning, defining
 from lakefuse.pipelines.finishing import finish
 from lakefuse.pipelines.flushing import downstream_jobs
-from lakefuse.pipelines.messages import FlushTarget, JobReport, Pin, Poll
+from lakefuse.pipelines.messages import FlushTarget, JobReport, PinnedCommit, Poll
 from lakefuse.pipelines.records import Failure
 from lakefuse.pipelines.spec import InputSpec, Spec
 from lakefuse.pipelines.timeline import turn_of
@@ -57,15 +57,15 @@ class World:
 
     def work(self, fail=False):
         """Claim what is ready, and end one job. False if there was none."""
-        busy = tuple(job.ticket for job in self.claimed)
+        busy = tuple(job.job_turn for job in self.claimed)
         self.claimed += assigning.poll(self.store, Poll(WORKER, os.getpid(), True, busy, None)).new
         if not self.claimed:
             return False
         job = self.claimed.pop(self.chance.randrange(len(self.claimed)))
         report = JobReport(
-            job.ticket, job.basis, job.recipe.number, (), Failure("no") if fail else None, 1, 0
+            job.job_turn, job.basis, job.spec.number, (), Failure("no") if fail else None, 1, 0
         )
-        is_wanted = turn_of(self.store.repo_by_id(job.ticket.repo_id)) == job.ticket.turn
+        is_wanted = turn_of(self.store.repo_by_id(job.job_turn.repo_id)) == job.job_turn.turn
         assert bool(finish(self.lake, self.caller, report)) == is_wanted
         assert finish(self.lake, self.caller, report) is None
         return True
@@ -116,6 +116,8 @@ def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monk
             assert sets[-1] == {one: heads[one] for one in world.upstream(name)}
             assert trouble != "none" or len(sets) == world.expected[name]
 
-        target = FlushTarget(tuple(Pin(one, lake.store.names[one], heads[one].hex) for one in SOURCES), {})
+        target = FlushTarget(
+            tuple(PinnedCommit(one, lake.store.names[one], heads[one].hex) for one in SOURCES), {}
+        )
         jobs = downstream_jobs(assigning.schedule_for(lake.store, target, refresh=True), target)
         assert {job.name: job.commit for job in jobs} == {name: heads[name] for name in world.inputs}

@@ -12,7 +12,7 @@ from lakefuse.blocking import before_waiting
 WAIT_POINTS = [
     "lakefuse.objects.store.Objects.load",
     "lakefuse.objects.store.Objects.cached",
-    "lakefuse.objects.outside.Outside.block",
+    "lakefuse.objects.imported.ImportedFiles.block",
     "lakefuse.history.store.Store.repo_by_id",
     "lakefuse.lake.lake.Lake.branch",
     "lakefuse.staging.snapshot.StagedFile.identify",

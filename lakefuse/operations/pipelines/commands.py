@@ -13,10 +13,10 @@ from lakefuse.history.repo import Repo
 from lakefuse.names import path_to_json
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.pipelines import defining, job_status, leases, records, views
+from lakefuse.pipelines import claims, defining, job_status, records, views
 from lakefuse.pipelines.assigning import await_change, schedule_for
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
-from lakefuse.pipelines.messages import TIMED_OUT, FlushTarget, Pin
+from lakefuse.pipelines.messages import TIMED_OUT, FlushTarget, PinnedCommit
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.schedule import JobState, PipelineJob, Schedule
 from lakefuse.pipelines.spec import CodeFile, parse_spec
@@ -86,7 +86,7 @@ def delete(call: Call, arguments: Named) -> views.Changed:
 
 def _is_running(schedule: Schedule, pipeline: Timeline, number: int) -> bool:
     ready = schedule.next_job(pipeline)
-    return ready is not None and ready[0] == number and leases.is_claimed(pipeline.repo, pipeline.turn)
+    return ready is not None and ready[0] == number and claims.is_claimed(pipeline.repo, pipeline.turn)
 
 
 def _job_view(call: Call, schedule: Schedule, job: PipelineJob, number: int) -> views.JobView:
@@ -149,7 +149,7 @@ def list_pipelines(call: Call, arguments: JobListing) -> views.Pipelines:
     schedule = _schedule(call)
     visible = (one for one in schedule.pipelines.values() if _may_enter(call, one.repo))
     found = [_pipeline_view(call, schedule, one, arguments.jobs) for one in visible]
-    return views.Pipelines(found, leases.live_workers(schedule.store.storage))
+    return views.Pipelines(found, claims.live_workers(schedule.store.storage))
 
 
 class LogsOf(Named, frozen=True):
@@ -198,14 +198,14 @@ class FlushRefs(Arguments, frozen=True):
 
 @operation("flush_target", "command", FlushRefs)
 def flush_target(call: Call, arguments: FlushRefs) -> FlushTarget:
-    """Pin what a flush waits for, so that it and its own worker mean the same jobs."""
+    """PinnedCommit what a flush waits for, so that it and its own worker mean the same jobs."""
     pins = []
     for name, ref in arguments.refs:
         inner = Call(call.lake, call.caller, name, ref)
         inner.repo.refresh()
         commit = call.lake.resolve(inner.repo, ref)
         inner.require_sight()
-        pins.append(Pin(name, inner.repo.id, commit.hex, ref))
+        pins.append(PinnedCommit(name, inner.repo.id, commit.hex, ref))
     schedule = schedule_for(call.lake.store, FlushTarget(tuple(pins), {}), refresh=True)
     target = FlushTarget(
         tuple(pins), {repo: timeline.length for repo, timeline in schedule.timelines.items()}
@@ -235,7 +235,7 @@ def flush(call: Call, arguments: Flush) -> views.Flushed:
         if is_due := waited >= next_check:
             next_check = waited + _WORKER_CHECK_SECONDS
         # Looked at first: a worker that has left by now has also landed all that it did.
-        has_no_worker = is_due and not arguments.has_worker and not leases.live_workers(store.storage)
+        has_no_worker = is_due and not arguments.has_worker and not claims.live_workers(store.storage)
         schedule = schedule_for(store, target, refresh=True)
         jobs = downstream_jobs(schedule, target)
         if not (pending := pending_for(schedule, jobs)):

@@ -8,7 +8,7 @@ from typing import TypeVar
 from lakefuse.errors import AccessDenied, MountError
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.pipelines import assigning, copying, finishing, job_status, leases, messages, uploading
+from lakefuse.pipelines import assigning, claims, copying, finishing, job_status, messages, uploading
 from lakefuse.provenance.recording.recorder import Recorder
 
 A = TypeVar("A")
@@ -28,19 +28,21 @@ def _for_workers(name: str, arguments: type[A]) -> Callable[[Callable[[Call, A],
     return lambda run: operation(name, "command", arguments)(partial(as_owner, run))
 
 
-@_for_workers("worker_site", Arguments)
-def site(call: Call, _: Arguments) -> messages.Site:
+@_for_workers("worker_mount", Arguments)
+def info(call: Call, _: Arguments) -> messages.MountInfo:
     lake, store = call.lake, call.lake.store
     store.require_writable()
     options = [f"--provenance={lake.options.provenance}"]
     options += [f"--allow-source={url}" for url in lake.options.allow_sources]
     options += [f"--endpoint-url={lake.options.endpoint_url}"] if lake.options.endpoint_url else []
     scratch = os.fsencode(lake.state.path / "runs")
-    return messages.Site(os.getpid(), lake.guard.owner, scratch, store.storage.url, store.id, tuple(options))
+    return messages.MountInfo(
+        os.getpid(), lake.guard.owner, scratch, store.storage.url, store.id, tuple(options)
+    )
 
 
 @_for_workers("worker_poll", messages.Poll)
-def poll(call: Call, asked: messages.Poll) -> messages.Orders:
+def poll(call: Call, asked: messages.Poll) -> messages.Assignments:
     return assigning.poll(call.lake.store, asked)
 
 
@@ -49,19 +51,21 @@ def copy(call: Call, order: messages.CopyOrder) -> None:
     copying.copy_out(call.lake, order)
 
 
-@_for_workers("worker_printing", messages.Printing)
-def printing(call: Call, asked: messages.Printing) -> None:
-    repo, log = call.lake.store.repo_by_id(asked.ticket.repo_id), None
+@_for_workers("worker_printing", messages.LogUpdate)
+def printing(call: Call, asked: messages.LogUpdate) -> None:
+    repo, log = call.lake.store.repo_by_id(asked.job_turn.repo_id), None
     if asked.directory is not None:
         log = job_status.LiveLog(
             asked.order.matches, uploading.end_of_log(asked.directory, job_status.LOG_BYTES)
         )
-    job_status.post_log(repo, asked.ticket.turn, asked.order.key, log)
+    job_status.post_log(repo, asked.job_turn.turn, asked.order.key, log)
 
 
 @_for_workers("worker_trouble", messages.Trouble)
 def trouble(call: Call, asked: messages.Trouble) -> None:
-    job_status.post_trouble(call.lake.store.repo_by_id(asked.ticket.repo_id), asked.ticket.turn, asked.text)
+    job_status.post_trouble(
+        call.lake.store.repo_by_id(asked.job_turn.repo_id), asked.job_turn.turn, asked.text
+    )
 
 
 @_for_workers("worker_reads", messages.ReadsQuery)
@@ -85,5 +89,5 @@ def finish(call: Call, report: messages.JobReport) -> messages.Landed:
 
 @_for_workers("worker_leave", messages.Leaving)
 def leave(call: Call, asked: messages.Leaving) -> None:
-    leases.leave(call.lake.store.storage, asked.worker)
-    leases.sweep(call.lake.store.storage)
+    claims.leave(call.lake.store.storage, asked.worker)
+    claims.remove_dead_workers(call.lake.store.storage)

@@ -6,8 +6,7 @@ from lakefuse.anchors.automatic import AnchoringState
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.tables.results import counted
-from lakefuse.units import format_size
+from lakefuse.units import counted, format_size
 
 
 class CacheUse(msgspec.Struct):

@@ -15,7 +15,7 @@ from lakefuse.tables.errors import MalformedTable, NotATable, reading
 from lakefuse.tables.formats.header import SAMPLE_ROWS, filled, find_header, title_note
 from lakefuse.tables.formats.scan import Field, Scan, Spool, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text, blocks
-from lakefuse.tables.results import counted
+from lakefuse.units import counted
 
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]*')

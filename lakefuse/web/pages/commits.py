@@ -6,11 +6,11 @@ from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.operations.browsing import Graph
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.queries import BlameAnswer
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.drawing import lanes
-from lakefuse.web.queries import ask, changes, commit_of, look_at
+from lakefuse.web.queries import changes, commit_of, look_at
 
 pages = Blueprint("commits", __name__)
 

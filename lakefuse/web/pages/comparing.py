@@ -12,12 +12,12 @@ from lakefuse.errors import LakeError, NotFound
 from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.names import path_from_json
 from lakefuse.operations.queries import BlameAnswer
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.session.tables import tables_of_versions
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.pages.lineage import FamilyView, tree
-from lakefuse.web.queries import ask, changes, commit_of, differences, look_at, table_slots
+from lakefuse.web.queries import changes, commit_of, differences, look_at, table_slots
 
 pages = Blueprint("comparing", __name__)
 

@@ -18,13 +18,13 @@ from lakefuse.errors import InvalidName, InvalidValue
 from lakefuse.names import show_path
 from lakefuse.operations.browsing import Item, Listing
 from lakefuse.operations.queries import BlameAnswer, Changes
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.session.tables import table_at
 from lakefuse.tables.errors import reading
 from lakefuse.tables.formats.text import marked_encoding
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref
-from lakefuse.web.queries import ask, look_at, table_slots
+from lakefuse.web.queries import look_at, table_slots
 from lakefuse.web.text import base_name
 
 pages = Blueprint("files", __name__)

@@ -8,10 +8,9 @@ from flask import Blueprint, Response, render_template, request
 from lakefuse import integrity
 from lakefuse.errors import LakeError
 from lakefuse.operations.lineage.family import Canonical
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.pages.files import attachment
-from lakefuse.web.queries import ask
 from lakefuse.web.text import base_name
 
 pages = Blueprint("integrity", __name__)

@@ -6,11 +6,11 @@ from flask import Blueprint, render_template, request
 
 from lakefuse.errors import NotFound
 from lakefuse.lineage.listing import DescribedVersion, Lineage
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.drawing.layout import Drawing, lay_out
-from lakefuse.web.queries import ask, commit_of
+from lakefuse.web.queries import commit_of
 
 pages = Blueprint("lineage", __name__)
 

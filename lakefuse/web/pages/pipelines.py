@@ -4,11 +4,10 @@ from flask import Blueprint, render_template
 
 from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.pipelines.views import Logs, Pipelines
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import at
 from lakefuse.web.drawing.layout import lay_out
-from lakefuse.web.queries import ask
 
 pages = Blueprint("pipelines", __name__)
 

@@ -8,13 +8,12 @@ from flask import Blueprint, render_template
 from lakefuse.names import path_to_json, show_text
 from lakefuse.provenance.queries.answers import Impact, Provenance, Step
 from lakefuse.provenance.queries.rendering import show_command
-from lakefuse.session import Place
-from lakefuse.tables.results import counted
+from lakefuse.session import Place, ask
+from lakefuse.units import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.drawing.flow import CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
-from lakefuse.web.queries import ask
 from lakefuse.web.text import shortened
 
 pages = Blueprint("provenance", __name__)

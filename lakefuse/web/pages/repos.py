@@ -8,10 +8,10 @@ from werkzeug import Response
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.overview import Daemon, RefInfo, Refs
-from lakefuse.session import Place
+from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, link
-from lakefuse.web.queries import ask, commit_of
+from lakefuse.web.queries import commit_of
 
 pages = Blueprint("repos", __name__)
 

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -12,7 +11,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.platform import processes
 from lakefuse.storage.base import MissingKey, Storage
 
-LEASE_SECONDS = 30.0
+HEARTBEAT_LIFETIME_SECONDS = 30.0
 RENEW_SECONDS = 5.0
 _WORKERS = "workers/"
 _WORKER_ID = re.compile(r"[0-9a-f]{32}")
@@ -29,8 +28,8 @@ class _Heartbeat(msgspec.Struct, frozen=True):
 def renew(storage: Storage, worker: str, pid: int) -> None:
     born = processes.birth(pid)
     machine = f"{processes.machine()}{os.geteuid()}" if born else ""
-    lease = _Heartbeat(time.time_ns() + int(LEASE_SECONDS * 1e9), machine, pid, born)
-    storage.put(_WORKERS + worker, msgspec.json.encode(lease))
+    heartbeat = _Heartbeat(time.time_ns() + int(HEARTBEAT_LIFETIME_SECONDS * 1e9), machine, pid, born)
+    storage.put(_WORKERS + worker, msgspec.json.encode(heartbeat))
 
 
 def leave(storage: Storage, worker: str) -> None:
@@ -41,35 +40,33 @@ def is_alive(storage: Storage, worker: str) -> bool:
     if not _WORKER_ID.fullmatch(worker):
         return False
     try:
-        lease = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Heartbeat)
+        heartbeat = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Heartbeat)
     except (MissingKey, msgspec.DecodeError):
         return False
     is_gone = (
-        lease.machine == f"{processes.machine()}{os.geteuid()}" and processes.birth(lease.pid) != lease.born
+        heartbeat.machine == f"{processes.machine()}{os.geteuid()}"
+        and processes.birth(heartbeat.pid) != heartbeat.born
     )
-    return lease.expires_ns > time.time_ns() and not is_gone
+    return heartbeat.expires_ns > time.time_ns() and not is_gone
 
 
-def _workers(storage: Storage) -> Iterator[str]:
-    names = (item.key.removeprefix(_WORKERS) for item in storage.list(_WORKERS))
-    return (name for name in names if _WORKER_ID.fullmatch(name))
+def _workers(storage: Storage) -> list[str]:
+    return [name[0] for name in storage.names(_WORKERS, _WORKER_ID.pattern)]
 
 
 def live_workers(storage: Storage) -> int:
     return sum(is_alive(storage, worker) for worker in _workers(storage))
 
 
-def sweep(storage: Storage) -> None:
-    for worker in list(_workers(storage)):
+def remove_dead_workers(storage: Storage) -> None:
+    for worker in _workers(storage):
         if not is_alive(storage, worker):
             leave(storage, worker)
 
 
 def held_keys(repo: Repo) -> list[tuple[int, str]]:
     """The turn and name of each claim, and of each status."""
-    names = (item.key.rpartition("/")[2] for item in repo.storage.list(f"{repo.prefix}claims/"))
-    found = (re.fullmatch(r"([0-9]+)-([\w-]+)", name, re.ASCII) for name in names)
-    return [(int(one[1]), one[2]) for one in found if one]
+    return [(int(one[1]), one[2]) for one in repo.storage.names(f"{repo.prefix}claims/", r"(\d+)-([\w-]+)")]
 
 
 def key_of(repo: Repo, turn: int, name: int | str) -> str:

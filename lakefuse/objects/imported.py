@@ -20,7 +20,7 @@ def _refuse(url: str, version: str, size: int, start: int, length: int) -> bytes
     raise AccessDenied(f"this file was imported from {url}, which is not an allowed source")
 
 
-class Outside:
+class ImportedFiles:
     def __init__(self, cache: Cache, pool: Executor) -> None:
         self.read_source: SourceReader = _refuse
         self._cache = cache
