@@ -80,8 +80,8 @@ class Descriptions:
             remarks.append(_merge(member))
         elif new is not None and (arrival := origins.arrival(old, new)):
             remarks.append(arrival)
-        if member.twin and new is not None and len(member.parents) < 2:
-            remarks.append(Remark(f"same as {member.twin}"))
+        if member.same_as and new is not None and len(member.parents) < 2:
+            remarks.append(Remark(f"same as {member.same_as}"))
         if new is not None:
             remarks += describe_content(self._repo.objects, self._process, self._path, old, new)
         elif old is not None:

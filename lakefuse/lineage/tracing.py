@@ -22,7 +22,7 @@ class Member:
     commit: Recorded
     entry: Entry | None
     parents: tuple["Member", ...]
-    twin: str | None
+    same_as: str | None
     """The earliest version that was just the same, if this is not it."""
 
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 
 from lakefuse.caller import Caller
-from lakefuse.errors import FileError, LakeError, as_lake_error
+from lakefuse.errors import FileError, LakeError, as_lake_error, error_to_json
 from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.repos import Top
 from lakefuse.fs.virtual import Controls, OpenFile, Virtual
@@ -115,6 +115,4 @@ class _Channel(OpenFile):
 
 
 def _failure(error: LakeError) -> bytes:
-    fields = {"error": error.code, "errno": error.errno, "message": error.message, "hint": error.hint}
-    classes = [kind.__name__ for kind in type(error).__mro__]
-    return json.dumps({**fields, "classes": classes, "details": error.details}, default=str).encode()
+    return json.dumps(error_to_json(error), default=str).encode()

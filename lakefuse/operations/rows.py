@@ -1,4 +1,4 @@
-"""What a client needs to compare tables and to follow rows. It reads the tables itself, through the mount."""
+"""What a client needs to compare tables and to follow rows. It reads the tables itself."""
 
 import msgspec
 
@@ -9,7 +9,7 @@ from lakefuse.history.state import Recorded
 from lakefuse.lineage.origins import DatasetOrigins
 from lakefuse.names import join_path, path_to_json, show_text
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, tree_of
+from lakefuse.objects.model import is_directory, tree_of
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
@@ -18,8 +18,8 @@ from lakefuse.operations.table import Arguments, operation
 
 
 class FileIds(msgspec.Struct):
-    files: dict[str, str]
-    """By path from the directory."""
+    files: dict[str, str | None]
+    """By path from the directory. A symlink has None."""
     partial: bool
     """Whether something in it was left out."""
 
@@ -40,10 +40,10 @@ def file_ids(call: Call, _: Arguments) -> FileIds:
             path = join_path(directory, entry.name)
             if not _may_read(call, join_path(call.path, path)):
                 partial = True
-            elif isinstance(entry.data, Content):
-                files[path_to_json(path)] = entry.content_id
-            else:
+            elif is_directory(entry):
                 waiting.append((path, entry))
+            else:
+                files[path_to_json(path)] = None if isinstance(entry.data, bytes) else entry.content_id
     return FileIds(files, partial)
 
 
@@ -77,7 +77,7 @@ class PathGraph(msgspec.Struct):
 
 @operation("path_graph", "command", Arguments, PathGraph.plain)
 def path_graph(call: Call, _: Arguments) -> PathGraph:
-    """The ref's commit graph, without the commits that neither change the path nor join two of its pasts."""
+    """The ref's commit graph, without the commits that neither change the path nor merge changes to it."""
     call.require_sight()
     head = call.commit
     commits = list(graph.walk([head]))[::-1]
@@ -115,7 +115,7 @@ def _paths(call: Call, commits: list[Recorded]) -> dict[Recorded, bytes]:
 def _rename(call: Call, commits: list[Recorded], path: bytes) -> tuple[Recorded, bytes] | None:
     """The commit that gave a table this path, and the path before, if the caller may read that.
 
-    A path that was created twice has a past of its own, which following a rename would hide.
+    A path that was created twice has a history of its own, which following a rename would hide.
     """
     history = PathHistory(call.repo.objects, path)
     creations = [

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from lakefuse.errors import LakeError, MountError
+from lakefuse.errors import MountError, error_from_json
 from lakefuse.fs.info import Info
 from lakefuse.progress import Progress
 from lakefuse.session.places import Place
@@ -67,7 +67,7 @@ class Mounted:
         for line in _exchange(self.mountpoint, request):
             message: dict[str, Any] = json.loads(line)
             if "error" in message:
-                raise _rebuilt(message)
+                raise error_from_json(message)
             if "value" in message:
                 return message
             if progress is not None:
@@ -98,19 +98,3 @@ def _exchange(mountpoint: Path, body: bytes) -> Iterator[bytes]:
             f"cannot reach the mount at {mountpoint}: {os.strerror(error.errno or errno.EIO)}",
             hint="another user's mount admits you only if it has --allow-other",
         ) from None
-
-
-def _kinds(kind: type[LakeError]) -> Iterator[type[LakeError]]:
-    yield kind
-    for below in kind.__subclasses__():
-        yield from _kinds(below)
-
-
-def _rebuilt(message: dict[str, Any]) -> LakeError:
-    """The daemon's error, as the nearest class that this process knows."""
-    known = {kind.__name__: kind for kind in _kinds(LakeError)}
-    kind = next((known[name] for name in message["classes"] if name in known), LakeError)
-    error = kind.__new__(kind)
-    LakeError.__init__(error, message["message"], hint=message["hint"], **message["details"])
-    error.code, error.errno = message["error"], message["errno"]
-    return error

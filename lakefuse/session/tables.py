@@ -1,4 +1,4 @@
-"""Tables in a mount. They are read through it, as the calling user, so its access rules hold."""
+"""Tables in a lake. They are read through the session's files, so modes and access rules hold."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -14,8 +14,10 @@ from msgspec.structs import asdict
 from lakefuse import tables
 from lakefuse.errors import InvalidValue, NotFound
 from lakefuse.names import path_from_json, path_to_json, show_path
-from lakefuse.session.locating import find_mount, locate
+from lakefuse.session.locating import find_mount
+from lakefuse.session.mounted import Mounted
 from lakefuse.session.places import AnyPath, Place, call
+from lakefuse.tables.errors import printable, reading
 from lakefuse.tables.results import Value
 from lakefuse.tables.tracing import Tracer
 
@@ -62,16 +64,40 @@ class _Step(msgspec.Struct):
     path: str
 
 
-def table_at(path: AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
-    """A file or a directory, in a mount or not. In a mount, a directory's files carry their content ids."""
-    root, ids, partial = Path(os.fsdecode(path)), {}, False
-    place = find_mount(os.path.realpath(root)) if os.path.isdir(path) else None
-    if place is not None:
-        answer = call(place, "file_ids")
-        files, partial = answer["files"], answer["partial"]
-        ids = {root / os.fsdecode(path_from_json(file)): content for file, content in files.items()}
-    table = tables.Table.at(root, name=name, content_id=ids.get, follow_links=follow_links)
+def table_at(source: Place | AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
+    """A file or a directory, in a lake or not. In a lake, a directory's files carry their content ids."""
+    if isinstance(source, Place) and not isinstance(source.session, Mounted):
+        return _unmounted(source, name or str(source), follow_links)
+    root = source.location if isinstance(source, Place) else Path(os.fsdecode(source))
+    place = find_mount(os.path.realpath(root)) if os.path.isdir(root) else None
+    files, partial = _file_ids(place) if place else ({}, False)
+    table = tables.Table.at(root, name=name, content_ids=files, follow_links=follow_links)
     return replace(table, partial=partial)
+
+
+def _file_ids(directory: Place) -> tuple[dict[str, str | None], bool]:
+    """By path within it, with None for a symlink. Also whether some are hidden from the caller."""
+    answer = call(directory, "file_ids")
+    return {os.fsdecode(path_from_json(file)): id for file, id in answer["files"].items()}, answer["partial"]
+
+
+def _unmounted(place: Place, name: str, follow_links: bool) -> tables.Table:
+    def read(path: bytes) -> Iterator[bytes]:
+        with place._replace(path=path).open() as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
+    def blocks(*below: str) -> tables.Blocks:
+        return tables.Blocks(lambda: read(os.path.join(place.path, *map(os.fsencode, below))))
+
+    with reading(printable(name)):
+        kind = place.stat(follow=follow_links).kind
+    if kind == "file":
+        return tables.Table(name, (tables.TablePart(os.fsdecode(os.path.basename(place.path)), blocks()),))
+    files, partial = _file_ids(place.resolved()) if kind == "directory" else ({name: None}, False)
+    if not follow_links and (link := next((file for file, id in files.items() if id is None), None)):
+        raise tables.NotATable(f"{printable(link)} is a symbolic link")
+    parts = (tables.TablePart(file, blocks(file), id) for file, id in files.items())
+    return replace(tables.Table.of(name, parts), partial=partial)
 
 
 def tables_of_versions(place: Place, *labels: str) -> list[tables.Table]:
@@ -85,11 +111,11 @@ def tables_of_versions(place: Place, *labels: str) -> list[tables.Table]:
 
 def blame_row(place: Place, key: Mapping[str, str], column: str | None = None) -> RowBlame:
     """The commit that last changed the row with this key, or one cell of it."""
-    past = _Past(place, column)
-    with past.trace(key) as tracer:
-        found = asdict(past.described(tracer.blame()))
-        path = path_to_json(past.place.path)
-        return RowBlame(**found, path=path, staged=past.is_staged(tracer), notes=tracer.notes)
+    history = _TableCommits(place, column)
+    with history.trace(key) as tracer:
+        found = asdict(history.described(tracer.blame()))
+        path = path_to_json(history.place.path)
+        return RowBlame(**found, path=path, staged=history.is_staged(tracer), notes=tracer.notes)
 
 
 def log_row(
@@ -101,23 +127,23 @@ def log_row(
     metadata: Mapping[str, str] | None = None,
 ) -> RowLog:
     """Each change of the row or cell that reached this ref, the latest to arrive first."""
-    past, wanted = _Past(place, column), (metadata or {}).items()
-    with past.trace(key) as tracer:
-        commits = map(past.described, tracer.log())
+    history, wanted = _TableCommits(place, column), (metadata or {}).items()
+    with history.trace(key) as tracer:
+        commits = map(history.described, tracer.log())
         matching = (commit for commit in commits if wanted <= commit.metadata.items())
         return RowLog(list(islice(matching, None if limit is None else min(limit, 1 << 60))), tracer.notes)
 
 
 def _committed(place: Place, commit: str, name: str) -> tables.Table:
     """What a link leads to is no part of the version that holds the link."""
-    return table_at(place._replace(ref=commit).location, name=name, follow_links=False)
+    return table_at(place._replace(ref=commit), name=name, follow_links=False)
 
 
-class _Past:
+class _TableCommits:
     """The commits that bear on one table."""
 
     def __init__(self, place: Place, column: str | None) -> None:
-        self.place = locate(os.path.realpath(place.location))
+        self.place = place.resolved()
         self._column = column
         if not self.place.path:
             raise InvalidValue(
@@ -129,7 +155,7 @@ class _Past:
         if all(step.state is None for step in self._steps.values()):
             raise NotFound(
                 f"no commit of {self.place.ref} has {show_path(self.place.path)}",
-                hint="commit it first" if os.path.exists(self.place.location) else "check the path",
+                hint="commit it first" if self.place.exists() else "check the path",
             )
 
     @contextmanager
@@ -154,9 +180,8 @@ class _Past:
     def is_staged(self, tracer: Tracer) -> bool:
         if not call(self.place, "blame")["staged"]:
             return False
-        location = self.place.location
         try:
-            return tracer.is_changed_in(table_at(location) if os.path.exists(location) else None)
+            return tracer.is_changed_in(table_at(self.place) if self.place.exists() else None)
         except tables.TableError:
             return True
 

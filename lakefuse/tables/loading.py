@@ -116,7 +116,7 @@ class Loader:
         if grids := [index for index, (_, scan) in enumerate(self._scans) if scan.grid]:
             if not keep_blank_rows or len(self._held) == 1:
                 rows -= self._drop_blank_rows(name, columns, grids)
-            columns = [column for column in columns if not self._is_margin(name, column)] or columns
+            columns = [column for column in columns if not self._is_blank_column(name, column)] or columns
         self._notes += self._misfiled(name, columns)
         return Loaded(
             self._label,
@@ -186,7 +186,7 @@ class Loader:
                     " that is not its directory's; the file's own was used"
                 )
 
-    def _is_margin(self, name: str, column: Stored) -> bool:
+    def _is_blank_column(self, name: str, column: Stored) -> bool:
         """Whether it has neither name nor values, as when each line ends with a delimiter."""
         unnamed = column.name.startswith(UNNAMED) and column.field.format is None
         return unnamed and not self._engine.count(f"SELECT count({column.id}) FROM {name}")

@@ -7,7 +7,7 @@ from lakefuse.tables.engine import Engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.loading import Loaded, Stored
 
-_GLANCE = 2048  # Rows in which most columns already show a repeat.
+_FIRST_ROWS = 2048  # Rows in which most columns already show a repeat.
 
 
 def _values(pairs: Sequence[Pair], table: str) -> str:
@@ -84,7 +84,9 @@ class Matcher:
         """The table, "o" or "n", in which two rows share a value of this key."""
         columns = tuple(key)
         if columns not in self._repeats:
-            limits = (f"LIMIT {_GLANCE}", "") if max(self.old.rows, self.new.rows) > _GLANCE else ("",)
+            limits = (
+                (f"LIMIT {_FIRST_ROWS}", "") if max(self.old.rows, self.new.rows) > _FIRST_ROWS else ("",)
+            )
             self._repeats[columns] = next(
                 (table for limit in limits for table in "on" if self._has_repeat(key, table, limit)), None
             )

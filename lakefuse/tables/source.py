@@ -1,7 +1,7 @@
 """Which files make up a table, decided from names alone."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -121,7 +121,7 @@ class Table:
         path: TableLocation,
         *,
         name: str | None = None,
-        content_id: Callable[[Path], str | None] | None = None,
+        content_ids: Mapping[str, str | None] | None = None,
         follow_links: bool = True,
     ) -> "Table":
         root = Path(os.fsdecode(path))
@@ -135,9 +135,10 @@ class Table:
             for log, kind in _LOGS.items():
                 if os.path.isdir(root / log):
                     raise _logged_table(name, kind)
-            files = list(_walk(root, follow_links, ()))
-        identify = content_id or (lambda _: None)
-        return cls.of(name, (TablePart(str(file.relative_to(root)), file, identify(file)) for file in files))
+            files = {str(file.relative_to(root)): file for file in _walk(root, follow_links, ())}
+        return cls.of(
+            name, (TablePart(one, file, (content_ids or {}).get(one)) for one, file in files.items())
+        )
 
     def label(self, part: TablePart) -> str:
         """How messages refer to one of its files."""

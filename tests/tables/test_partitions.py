@@ -57,7 +57,7 @@ def test_equal_directories_are_not_read_at_all(compare):
 def test_a_key_is_checked_against_one_header_of_equal_directories(compare, write):
     result, opened = compare(STAFF, STAFF, key=["id", "team"])
     assert (result.key, result.summary, opened) == (("id", "team"), Summary(), {"team=A/0.csv"})
-    table = Table.at(write("t/a.csv", "id\n1\n").parent, content_id=str)
+    table = Table.at(write("t/a.csv", "id\n1\n").parent, content_ids={"a.csv": "1"})
     with pytest.raises(tables.UnknownColumn, match="no column 'idd'"):
         tables.compare(table, table, key=["idd"])
 
@@ -133,7 +133,7 @@ def test_links_can_be_refused(tmp_path, write):
 def test_what_was_left_out_is_noted_even_when_nothing_is_read(write):
     for name in ("a.csv", "b.csv.zst", "_c.csv", "_SUCCESS"):
         folder = write(f"t/{name}", "id\n1\n").parent
-    for table in (Table.at(folder, name="t"), Table.at(folder, name="t", content_id=str)):
+    for table in (Table.at(folder, name="t"), Table.at(folder, name="t", content_ids={"a.csv": "1"})):
         assert tables.compare(table, table).notes[:2] == (
             "t/b.csv.zst is not a table, and was left out",
             "t/_c.csv was left out, since its name starts with _",
