@@ -34,6 +34,7 @@ def demo_store(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, demo_store, tmp_path):
     require("setfattr")
     shutil.copytree(demo_store, tmp_path / "store")

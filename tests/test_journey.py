@@ -4,9 +4,13 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.programs import require
 from tests.support.servers import BUCKET
+
+pytestmark = pytest.mark.slow
 
 EXPORTS = {
     "staff.csv": "id,team\n1,Sales\n2,sales\n3,Support\n4,support\n",

@@ -86,6 +86,7 @@ def is_anchored(path, address):
     return integrity.verify(session.locate(path), address, strict=True).verdict == "verified"
 
 
+@pytest.mark.slow
 def test_auto_anchor_retries_and_never_blocks_a_commit(mounts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # A relative address counts from where `mount` ran, which the daemon leaves.
     disk = tmp_path / "disk"

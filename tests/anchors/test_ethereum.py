@@ -24,6 +24,7 @@ def claim(name):
     return AnchoredHashes(*(digest(f"{name} {field}") for field in AnchoredHashes.__struct_fields__))
 
 
+@pytest.mark.slow
 def test_the_compiled_contract_is_what_its_source_compiles_to():
     command = [require("vyper"), "-f", "abi,bytecode,bytecode_runtime", "contract.vy"]
     compiled = subprocess.run(command, cwd=PACKAGE, check=True, capture_output=True).stdout

@@ -103,6 +103,7 @@ def test_the_shell_completes_commands_and_flags():
 
 
 @pytest.mark.parametrize("action", ["commit", "merge"])
+@pytest.mark.slow
 def test_a_command_interrupted_before_it_lands_changes_nothing(mounts, tmp_path, action):
     repo = mounts("--allow-hooks").repo()
     repo.commit_files("work", {"a": "1"})

@@ -3,6 +3,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.demo import demo_lake
 from tests.support.programs import CHECKOUT
@@ -12,6 +14,7 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_a_lake_to_explore(tmp_path):
     with demo_lake(tmp_path / "a demo") as (mountpoint, printed):
         main = mountpoint / "hr/@main"

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.mounts import Repo
 
+pytestmark = pytest.mark.slow
+
 # Chores run by the clock, which would shift the steps. A stop does the same tidying.
 NO_CHORES = ["lakefuse.lake.chores.Chores.every"]
 

@@ -9,6 +9,8 @@ from tests.support.faulty_mounts import fails_with, small_disk
 from tests.support.machines import Machine
 from tests.support.mounts import Repo, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def fill_through(path, noise):
     """Append until the mount refuses. Returns the bytes that it accepted."""

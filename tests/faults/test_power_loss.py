@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.mounts import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def mount(disk, faulty_mounts):

@@ -13,6 +13,8 @@ import pytest
 
 from tests.support.mounts import Repo, eventually
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
 
 

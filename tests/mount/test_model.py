@@ -46,6 +46,7 @@ class MountedModel(BranchModel):
         self.mount.remount(empty_state=empty_state)
 
 
+@pytest.mark.slow
 def test_a_branch_behaves_like_a_plain_directory(tmp_path):
     numbers = itertools.count()
     require_fuse()

@@ -213,6 +213,7 @@ def test_a_program_runs_from_a_branch_and_from_a_commit(own_repo, main):
     assert sh("@main~0/echo hello", cwd=own_repo.path).stdout == "hello\n"
 
 
+@pytest.mark.slow
 def test_a_tree_may_be_deeper_than_any_path_can_spell(own_repo, main):
     def bottom(ref, make=False):
         fd = os.open(own_repo / ref, os.O_RDONLY)

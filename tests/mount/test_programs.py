@@ -36,6 +36,7 @@ def totals(directory):
     return frame.groupby("department")["salary"].sum().to_dict()
 
 
+@pytest.mark.slow
 def test_spark_joins_partitions_and_overwrites(own_repo, main, tmp_path):
     require("java")
     own_repo.commit_files("main", {

@@ -2,9 +2,13 @@
 
 import os
 
+import pytest
+
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import eventually
 from tests.support.pipelines import Lake, dask_cluster, gate
+
+pytestmark = pytest.mark.slow
 
 SIZE = 2 << 20
 

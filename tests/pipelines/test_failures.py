@@ -71,6 +71,7 @@ def test_retries_repeat_only_the_runs_that_failed_and_retry_queues_jobs_again(la
     assert lake.history("after") == [{"n": "1"}, {"n": "2"}]
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_all_that_the_job_started_even_if_it_is_set_later(lake):
     lake.mount.repo("source").commit_files("main", {"n": "1"})
     command = (
@@ -89,6 +90,7 @@ def test_a_timeout_ends_all_that_the_job_started_even_if_it_is_set_later(lake):
     assert lake.outputs(lake.flush("source/@main")) == {"slow": {"n": "1"}}
 
 
+@pytest.mark.slow
 def test_a_check_of_the_output_repo_fails_the_job(lake):
     source = lake.mount.repo("source")
     source.commit_files("main", {"t.csv": "id\n1\n1\n"})

@@ -71,6 +71,7 @@ def test_the_sales_example_from_the_command_line(lake):
     assert lakefuse("fsck", mount / "revenue", "--read-data").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_diamond_stays_consistent_while_one_side_lags(lake):
     source = lake.mount.repo("source")
     source.commit_files("main", {"n": "0\n"})
@@ -90,6 +91,7 @@ def test_a_diamond_stays_consistent_while_one_side_lags(lake):
     assert lake.history("join") == [{"n": f"{number}\n" * 3} for number in range(6)]
 
 
+@pytest.mark.slow
 def test_two_sources_are_taken_in_the_order_of_their_commits(lake):
     a, b = lake.mount.repo("a"), lake.mount.repo("b")
     before = a.commit_files("main", {"n": "early"})
@@ -122,6 +124,7 @@ def test_two_sources_are_taken_in_the_order_of_their_commits(lake):
             lake.flush(*refs)
 
 
+@pytest.mark.slow
 def test_changed_code_runs_on_the_same_data_and_flows_downstream(lake):
     lake.mount.repo("source").commit_files("main", {"n": "1"})
     script = 'echo ran >> "$NOTES"; echo {} | cat "$LAKEFUSE_IN/a/n" - > "$LAKEFUSE_OUT/n"'
@@ -148,6 +151,7 @@ def test_changed_code_runs_on_the_same_data_and_flows_downstream(lake):
     assert lake.outputs(lake.flush("more/@main")) == {"up": {"n": "1+"}, "down": {"n": "1+"}}
 
 
+@pytest.mark.slow
 def test_a_branch_made_again_at_an_older_commit_does_not_take_the_output_back(lake):
     source = lake.mount.repo("source")
     source.commit_files("main", {"n": "0"})
@@ -166,6 +170,7 @@ def test_a_branch_made_again_at_an_older_commit_does_not_take_the_output_back(la
     assert lake.history("copy") == [{"n": "0"}, {"n": "1"}, {"n": "2"}]
 
 
+@pytest.mark.slow
 def test_a_deleted_repo_stops_only_the_pipelines_below_it(lake):
     for name in ("source", "other"):
         lake.mount.repo(name).commit_files("main", {"n": name})
@@ -184,6 +189,7 @@ def test_a_deleted_repo_stops_only_the_pipelines_below_it(lake):
     assert lake.outputs(flushed) == {"aside": {"n": "other"}, "down": {"n": "new"}}
 
 
+@pytest.mark.slow
 def test_a_new_repo_of_the_same_name_is_read_only_once_the_pipeline_is_applied_again(lake):
     lake.mount.repo("source").commit_files("main", {"n": "old"})
     lake.apply("copy", COPY, {"a": "source"})
@@ -196,6 +202,7 @@ def test_a_new_repo_of_the_same_name_is_read_only_once_the_pipeline_is_applied_a
     assert lake.outputs(lake.run("source/@main")) == {"copy": {"n": "new"}}
 
 
+@pytest.mark.slow
 def test_deleting_frees_the_repo_and_applying_again_starts_from_the_heads(lake):
     mount, source = lake.mount, lake.mount.repo("source")
     source.commit_files("main", {"n": "0"})

@@ -1,9 +1,13 @@
 """Pipelines on a mount that several users share."""
 
+import pytest
+
 from tests.service.conftest import machine
 from tests.support.commands import lakefuse
 from tests.support.pipelines import Lake
 from tests.support.programs import unavailable
+
+pytestmark = pytest.mark.slow
 
 __all__ = ["machine"]
 

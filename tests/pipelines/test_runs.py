@@ -46,6 +46,7 @@ def test_only_changed_matches_run_and_removed_ones_disappear(lake):
     assert len(lake.notes()) == 21
 
 
+@pytest.mark.slow
 def test_globs_form_their_cross_product_and_two_runs_cannot_write_one_path(lake):
     left, right = lake.mount.repo("left"), lake.mount.repo("right")
     left.commit_files("main", {"1": "1", "2": "2"})
@@ -91,6 +92,7 @@ def test_what_else_a_run_reads_is_recorded_and_ends_its_reuse_when_it_changes(la
     assert inputs_of(lake, "out/@main/o")[1] is False
 
 
+@pytest.mark.slow
 def test_a_run_is_not_reused_once_it_would_open_other_files_outside_its_inputs(lake):
     source, rates = lake.mount.repo("source"), lake.mount.repo("rates")
     rates.write("main", {"all/a": "a", "old": "1", "new": "2", "unread": "x"})
@@ -114,6 +116,7 @@ def test_a_run_is_not_reused_once_it_would_open_other_files_outside_its_inputs(l
 
 
 @pytest.mark.parametrize("bind", [True, False], ids=["bound", "copied"])
+@pytest.mark.slow
 def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, monkeypatch):
     source = lake.mount.repo("source")
     source.write("main", {"d/odd name\n\udcff": "1", "d/tool": "2"})
@@ -136,6 +139,7 @@ def test_inputs_are_plain_pinned_files_and_outputs_keep_their_kind(lake, bind, m
     assert os.listdir(lake.mount.state / "runs") == []
 
 
+@pytest.mark.slow
 def test_a_run_cannot_change_its_inputs_or_leave_what_cannot_be_stored(lake):
     lake.mount.repo("source").commit_files("main", {"f": "1"})
     cases = {
@@ -159,6 +163,7 @@ def test_a_run_cannot_change_its_inputs_or_leave_what_cannot_be_stored(lake):
     assert os.listdir(lake.mount.state / "runs") == []
 
 
+@pytest.mark.slow
 def test_odd_but_harmless_commands_succeed_and_keep_the_end_of_what_they_printed(lake):
     lake.mount.repo("source").commit_files("main", {"f": "1"})
     commands = {
@@ -174,6 +179,7 @@ def test_odd_but_harmless_commands_succeed_and_keep_the_end_of_what_they_printed
     assert logs["chatty"] == "".join(f"{number}\n" for number in range(2_900_000, 3_000_001))[-(256 << 10) :]
 
 
+@pytest.mark.slow
 def test_a_mount_that_does_not_watch_lists_the_matches_and_admits_the_gap(mounts, tmp_path):
     with Lake(mounts("--provenance", "off"), tmp_path / "pipelines") as lake:
         lake.mount.repo("source").commit_files("main", {"d/f": "1", "e": "2"})

@@ -7,6 +7,8 @@ from tests.support.commands import lakefuse
 from tests.support.mounts import eventually
 from tests.support.pipelines import gate
 
+pytestmark = pytest.mark.slow
+
 COUNT = 'cat "$LAKEFUSE_IN"/a/{} | wc -l > "$LAKEFUSE_OUT/lines"'
 """It exits 0 whatever becomes of `cat`."""
 

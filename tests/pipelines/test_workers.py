@@ -13,6 +13,8 @@ from tests.support.mounts import eventually
 from tests.support.pipelines import Lake, gate, is_running
 from tests.support.programs import CHECKOUT, require
 
+pytestmark = pytest.mark.slow
+
 COPY = 'cat "$LAKEFUSE_IN"/*/n > "$LAKEFUSE_OUT/n"'
 HELD = f'echo $$ >> "$NOTES"; {gate("go")}; {COPY}'
 

@@ -5,6 +5,8 @@ import pytest
 from tests.support.commands import lakefuse
 from tests.support.programs import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tables(job_repo):

@@ -10,6 +10,8 @@ import pytest
 from tests.support.programs import unavailable
 from tests.support.provenance import JobRepo
 
+pytestmark = pytest.mark.slow
+
 # The daemon loads this at its start. Each part fails while a file of its name is in the directory.
 SABOTAGE = """
 import os, sys

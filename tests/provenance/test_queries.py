@@ -230,6 +230,7 @@ def test_an_input_that_is_gone_makes_the_record_incomplete(job_repo):
     assert "has been deleted" in lakefuse("rerun", job_repo.main / "out", "--yes", check=False).stderr
 
 
+@pytest.mark.slow
 def test_collection_keeps_what_a_record_in_another_repo_names(job_repo):
     other = JobRepo(job_repo.mount)
     (other / "@gone").mkdir()
@@ -243,6 +244,7 @@ def test_collection_keeps_what_a_record_in_another_repo_names(job_repo):
     assert lakefuse_json("rerun", job_repo.main / "out", "--yes")["identical"]
 
 
+@pytest.mark.slow
 def test_an_input_that_was_collected_before_any_record_named_it(job_repo):
     other = JobRepo(job_repo.mount)
     (other / "@gone").mkdir()

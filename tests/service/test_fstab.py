@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.programs import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fstab(machine, public, public_programs):

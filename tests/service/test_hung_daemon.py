@@ -12,6 +12,8 @@ import pytest
 from lakefuse.platform.processes import is_dying
 from tests.support.mounts import eventually
 
+pytestmark = pytest.mark.slow
+
 IMPATIENT = {"lakefuse.mount.liveness.ANSWER_SECONDS": 0.3, "lakefuse.lake.state_directory._PATIENCE": 0.5}
 
 

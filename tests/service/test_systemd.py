@@ -19,6 +19,8 @@ from tests.support.faulty_mounts import fails_with
 from tests.support.mounts import Repo, eventually, require_fuse
 from tests.support.programs import CHECKOUT, require
 
+pytestmark = pytest.mark.slow
+
 UNITS = CHECKOUT / "systemd"
 
 
