@@ -1,6 +1,7 @@
 """Commands that change a branch or make a ref."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -21,13 +22,7 @@ def _commit_options(*, required: bool = False) -> Callable[[F], F]:
         click.option("--author", metavar="NAME", help="The author, if that is not you."),
         click.option("--expect", metavar="COMMIT", help="Fail unless the branch is still at this commit."),
     )
-
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
+    return lambda function: reduce(lambda inner, option: option(inner), reversed(options), function)
 
 
 def _act(place: Place, name: str, fields: dict[str, Any], as_json: bool) -> None:

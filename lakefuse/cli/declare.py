@@ -11,8 +11,15 @@ from lakefuse.errors import InvalidValue, LakeError, NoSpace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATH = click.Path(readable=False)
-"""Completes file names. The command, not Click, says what is wrong with a path."""
+
+class _UntouchedPath(click.Path):
+    """Completes file names. Click would also `stat` them, and so wait for ever on a mount that hangs."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value
+
+
+PATH = _UntouchedPath()
 
 
 class Command(click.Command):

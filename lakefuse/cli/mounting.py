@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lakefuse.cli.declare import command, parsed_by
+from lakefuse.cli.declare import PATH, command, parsed_by
 from lakefuse.cli.output import print_json, say
 from lakefuse.errors import InvalidValue, MountError
 from lakefuse.session import find_mount
@@ -15,16 +15,6 @@ from lakefuse.units import parse_size
 if TYPE_CHECKING:
     from lakefuse.lake.options import Options
     from lakefuse.mount.background import Attached
-
-
-class _UntouchedPath(click.Path):
-    """Click would `stat` it, and so wait for ever on a mount that hangs."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return value
-
-
-PATH = _UntouchedPath()
 
 
 def _real(path: str) -> Path:

@@ -1,5 +1,6 @@
 """Commands about what files were made from, and what was made from them."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -26,8 +27,6 @@ def _answer(
         return
     if form == "dot" and as_json:
         raise click.UsageError("give either --format dot or --json")
-    import json
-
     import msgspec
 
     from lakefuse.provenance.queries import export

@@ -1,5 +1,7 @@
 """Commands that look at a ref or a path in it."""
 
+from typing import Any
+
 import click
 
 from lakefuse.cli.declare import PATH, F, command, pairs
@@ -45,22 +47,17 @@ def status(path: str | None, as_json: bool) -> None:
 @click.option("-n", "limit", type=click.IntRange(0), metavar="N", help="At most this many.")
 @pairs("--meta", "metadata", metavar="KEY=VALUE", help="Only commits with this metadata. Repeatable.")
 @_row_options
-def log(
-    path: str | None,
-    limit: int | None,
-    metadata: dict[str, str],
-    row: dict[str, str],
-    column: str | None,
-    as_json: bool,
-) -> None:
+def log(path: str | None, row: dict[str, str], column: str | None, as_json: bool, **fields: Any) -> None:
     """List the commits that changed a path, a row or a cell, newest first."""
     _check_row(row, column)
     if row:
-        from lakefuse.cli.tables import log_row
+        from lakefuse.cli.table_text import change_lines, print_tables
+        from lakefuse.session.tables import log_row
 
-        log_row(_place(path), row, column, limit, metadata, as_json)
+        found = log_row(_place(path), row, column, **fields)
+        print_tables(found, (line for one in found.commits for line in change_lines(one, column)), as_json)
     else:
-        report(_place(path), "log", {"limit": limit, "metadata": metadata}, as_json)
+        report(_place(path), "log", fields, as_json)
 
 
 @command(
@@ -74,9 +71,11 @@ def blame(path: str | None, row: dict[str, str], column: str | None, as_json: bo
     """Name the commit that last changed a path, a row or a cell."""
     _check_row(row, column)
     if row:
-        from lakefuse.cli.tables import blame_row
+        from lakefuse.cli.table_text import change_lines, print_tables
+        from lakefuse.session.tables import blame_row
 
-        blame_row(_place(path), row, column, as_json)
+        found = blame_row(_place(path), row, column)
+        print_tables(found, change_lines(found, column, " (with staged changes)" * found.staged), as_json)
     else:
         report(_place(path), "blame", None, as_json)
 

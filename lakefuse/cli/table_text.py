@@ -1,12 +1,15 @@
 """How comparisons and the changes of a row look on a terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import click
 from rich.cells import cell_len
 
+from lakefuse.cli.output import print_answer, say
 from lakefuse.names import show_text
-from lakefuse.session.tables import CommitFields, RowCommit, Shown
+from lakefuse.session.tables import CommitFields, RowBlame, RowCommit, RowLog, Shown
 from lakefuse.tables import ColumnChange, Comparison
 from lakefuse.tables.results import Value, spelled
 from lakefuse.units import counted
@@ -15,6 +18,15 @@ _MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 _OTHER_MARK = ("~", "yellow")
 _MOST_PADDING = 40
 """A longer value is shown whole, but does not push the other lines apart."""
+
+
+def print_tables(found: Comparison | RowBlame | RowLog, lines: Iterable[str], as_json: bool) -> None:
+    text = "" if as_json else "\n".join(lines)
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    print_answer(found, text if coloured else click.unstyle(text), as_json)
+    sys.stdout.flush()
+    for note in () if as_json else found.notes:
+        say(f"note: {show_text(note)}")
 
 
 def comparison_lines(found: Comparison) -> Iterator[str]:

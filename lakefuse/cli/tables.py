@@ -1,16 +1,11 @@
 """Comparing tables, and the blame and log of a row."""
 
 import csv
-import os
-import sys
-from collections.abc import Iterable
 
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, say
-from lakefuse.names import show_text
-from lakefuse.session import Place, locate
+from lakefuse.session import locate
 
 _LISTED = 50
 
@@ -56,7 +51,7 @@ def compare(
 ) -> None:
     """Show how two tables differ, down to the cell."""
     from lakefuse import tables
-    from lakefuse.cli.table_text import comparison_lines
+    from lakefuse.cli.table_text import comparison_lines, print_tables
     from lakefuse.session.tables import table_at, tables_of_versions
 
     if "" in (old_path, new_path):
@@ -68,42 +63,4 @@ def compare(
     else:
         raise click.UsageError("give two paths, or one path and --versions OLD NEW")
     found = tables.compare(old, new, key=key, limit=_LISTED if limit is None and not as_json else limit)
-    _answer(found, comparison_lines(found), found.notes, as_json)
-
-
-def blame_row(place: Place, row: dict[str, str], column: str | None, as_json: bool) -> None:
-    from lakefuse.cli.table_text import change_lines
-    from lakefuse.session import tables
-
-    found = tables.blame_row(place, row, column)
-    lines = change_lines(found, column, " (with staged changes)" if found.staged else "")
-    _answer(found, lines, found.notes, as_json)
-
-
-def log_row(
-    place: Place,
-    row: dict[str, str],
-    column: str | None,
-    limit: int | None,
-    metadata: dict[str, str],
-    as_json: bool,
-) -> None:
-    from lakefuse.cli.table_text import change_lines
-    from lakefuse.session import tables
-
-    found = tables.log_row(place, row, column, limit=limit, metadata=metadata)
-    lines = (line for change in found.commits for line in change_lines(change, column))
-    _answer(found, lines, found.notes, as_json)
-
-
-def _answer(value: object, lines: Iterable[str], notes: Iterable[str], as_json: bool) -> None:
-
-    if as_json:
-        print_json(value)
-        return
-    text = "\n".join(lines)
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print_text(text if coloured else click.unstyle(text))
-    sys.stdout.flush()
-    for note in notes:
-        say(f"note: {show_text(note)}")
+    print_tables(found, comparison_lines(found), as_json)
