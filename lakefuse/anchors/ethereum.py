@@ -28,6 +28,7 @@ from lakefuse.anchors.base import (
 )
 from lakefuse.anchors.keys import signing_account
 from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.storage import is_web_address
 
 REQUEST_SECONDS = 20
 MINING_SECONDS = 300
@@ -103,16 +104,9 @@ class EthereumAnchor(Anchor):
 
 class _RpcClient:
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            usable = (
-                parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "#" not in url
-            )
-        except ValueError:
-            usable = False
-        if not usable:
+        if not is_web_address(url) or "#" in url:
             raise InvalidValue("the address of an Ethereum node must be an http:// or https:// URL")
-        self._host = parts.netloc.rpartition("@")[2]
+        self._host = urlsplit(url).netloc.rpartition("@")[2]
         provider = HTTPProvider(url, {"timeout": REQUEST_SECONDS}, exception_retry_configuration=None)
         # This would let an answer send us to a URL of the node's choosing.
         provider.global_ccip_read_enabled = False

@@ -1,10 +1,8 @@
 """An anchor in a local file of JSON lines. It is only ever appended to, so it works under `chattr +a`."""
 
-import fcntl
 import hashlib
 import os
 import stat
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -14,7 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from lakefuse.anchors.base import Anchor, AnchoredHashes, AnchorRecord, AnchorUnavailable, Hash
-from lakefuse.platform.disk import sync, sync_path
+from lakefuse.platform.disk import lock, sync, sync_path
 
 FORMAT = 1
 LOCK_SECONDS = 30
@@ -55,7 +53,7 @@ class FileAnchor(Anchor):
         with self._reporting("write"):
             if self._make_directory:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._locked(os.O_RDWR | os.O_APPEND | os.O_CREAT, fcntl.LOCK_EX) as file:
+            with self._locked(os.O_RDWR | os.O_APPEND | os.O_CREAT) as file:
                 held = file.read()
                 self._parse(held)
                 # A write that a crash cut short cannot be removed, so the new line vouches for it.
@@ -76,7 +74,7 @@ class FileAnchor(Anchor):
     def _read(self) -> dict[int, _Line]:
         with self._reporting("read"):
             try:
-                with self._locked(os.O_RDONLY, fcntl.LOCK_SH) as file:
+                with self._locked(os.O_RDONLY) as file:
                     return self._parse(file.read())
             except FileNotFoundError:
                 # A missing directory may be a disk that is not mounted, which is not an empty anchor.
@@ -119,17 +117,14 @@ class FileAnchor(Anchor):
         )
 
     @contextmanager
-    def _locked(self, flags: int, lock: int) -> Iterator[BinaryIO]:
+    def _locked(self, flags: int) -> Iterator[BinaryIO]:
         # Without O_NONBLOCK, opening a named pipe would wait for ever.
         descriptor = os.open(self.path, flags | os.O_NONBLOCK, 0o666)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise AnchorUnavailable(f"the anchor {self.path} is not a regular file")
-            deadline = time.monotonic() + LOCK_SECONDS
-            while not _try_lock(descriptor, lock):
-                if time.monotonic() > deadline:
-                    raise AnchorUnavailable(f"another process keeps the anchor {self.path} locked")
-                time.sleep(0.01)
+            if not lock(descriptor, LOCK_SECONDS, shared=flags == os.O_RDONLY):
+                raise AnchorUnavailable(f"another process keeps the anchor {self.path} locked")
             with open(descriptor, "r+b" if flags & os.O_RDWR else "rb", closefd=False) as file:
                 yield file
         finally:
@@ -142,11 +137,3 @@ class FileAnchor(Anchor):
         except OSError as error:
             cause = "its directory does not exist" if isinstance(error, FileNotFoundError) else error.strerror
             raise AnchorUnavailable(f"cannot {verb} the anchor {self.path}: {cause}") from error
-
-
-def _try_lock(descriptor: int, lock: int) -> bool:
-    try:
-        fcntl.flock(descriptor, lock | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

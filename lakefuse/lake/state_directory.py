@@ -1,8 +1,6 @@
 """The directory that holds one machine's staged changes, index and cache for one lake."""
 
-import fcntl
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import msgspec
 
 from lakefuse.errors import Corrupt, MountError, UnsupportedFormat
 from lakefuse.history.state import FEATURES
-from lakefuse.platform.disk import sync_path
+from lakefuse.platform.disk import lock, sync_path
 
 STATE_VERSION = 1
 _MARKER = "state.json"
@@ -66,19 +64,13 @@ class StateDirectory:
             raise
 
     def _acquire(self) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while True:
-            try:
-                return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    holder = last_holder(self.path)
-                    raise MountError(
-                        f"the state directory {self.path} is in use by another mount"
-                        + (f", whose daemon is process {holder}" if holder else ""),
-                        hint="unmount that one, or give this one its own with --state",
-                    ) from None
-                time.sleep(0.05)
+        if not lock(self._lock, _PATIENCE):
+            holder = last_holder(self.path)
+            raise MountError(
+                f"the state directory {self.path} is in use by another mount"
+                + (f", whose daemon is process {holder}" if holder else ""),
+                hint="unmount that one, or give this one its own with --state",
+            )
 
     def _read_marker(self) -> Marker | None:
         try:

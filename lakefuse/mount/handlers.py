@@ -20,11 +20,11 @@ from lakefuse.fs.virtual import XATTR_PREFIX, Inode, OpenFile, Virtual
 from lakefuse.mount.channel import MountPoint
 from lakefuse.mount.dispatch import handler, reading_handler
 from lakefuse.mount.inodes import KernelInodes
-from lakefuse.mount.limits import allow_many_reads
 from lakefuse.mount.listings import RefListing, VirtualListing
 from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.names import MAX_FILE_NAME
 from lakefuse.operations.control import OperationControls
+from lakefuse.platform.mounts import allow_many_reads
 
 
 def _caller(context: RequestContext) -> Caller:

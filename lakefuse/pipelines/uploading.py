@@ -175,7 +175,4 @@ class _Output:
 
 
 def _xattrs(location: bytes) -> Xattrs:
-    names = (name for name in disk.xattr_names(location) if name.startswith(b"user."))
-    return tuple(
-        (one, disk.get_xattr(location, one)) for one in names if not one.startswith(b"user.lakefuse.")
-    )
+    return tuple(one for one in disk.user_xattrs(location) if not one[0].startswith(b"user.lakefuse."))

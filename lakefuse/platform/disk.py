@@ -1,9 +1,11 @@
-"""Syncing, reserving room and files with no name, each by the best means that the system has."""
+"""Syncing, locking, reserving room and files with no name, each as well as the system can."""
 
 import errno
 import fcntl
 import os
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -11,7 +13,8 @@ from typing import IO
 from lakefuse.platform import linux
 
 _START_WRITING = 2
-_ZEROS = 1 << 20
+_STEP = 8 << 20
+_writer = ThreadPoolExecutor(1, "write-behind")
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:
@@ -35,10 +38,27 @@ def sync_path(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def start_writing(path: str, start: int, end: int) -> None:
-    """Only a hint. It waits for nothing, and leaves any error for `sync` to report."""
+def write_behind(path: str, old_size: int, new_size: int) -> None:
+    """Send a file to disk while it grows, so that `sync` has little left to do. That reports any error."""
+    if (start := old_size // _STEP * _STEP) < (end := new_size // _STEP * _STEP):
+        _writer.submit(_start_writing, path, start, end)
+
+
+def _start_writing(path: str, start: int, end: int) -> None:
     with suppress(OSError, AttributeError), open(path, "rb", buffering=0) as file:
         linux.call("sync_file_range", file.fileno(), start, end - start, _START_WRITING)
+
+
+def lock(descriptor: int, seconds: float = 0, *, shared: bool = False) -> bool:
+    """Lock a file until it is closed. False if another process holds it all that time."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
 
 
 def reserve(descriptor: int, start: int, end: int) -> None:
@@ -47,7 +67,7 @@ def reserve(descriptor: int, start: int, end: int) -> None:
         os.posix_fallocate(descriptor, start, end - start)
         return
     while (size := os.fstat(descriptor).st_size) < end:
-        os.pwrite(descriptor, bytes(min(end - size, _ZEROS)), size)
+        os.pwrite(descriptor, bytes(min(end - size, _STEP)), size)
 
 
 def memory_file(content: bytes = b"") -> IO[bytes]:
@@ -74,15 +94,12 @@ def create_unnamed(directory: int) -> tuple[int, str] | None:
     return file, f"/proc/self/fd/{file}"
 
 
-def xattr_names(path: bytes) -> list[bytes]:
+def user_xattrs(path: bytes) -> list[tuple[bytes, bytes]]:
     try:
-        return sorted(map(os.fsencode, os.listxattr(path)))
+        names = sorted(map(os.fsencode, os.listxattr(path)))
     except (OSError, AttributeError):
         return []
-
-
-def get_xattr(path: bytes, name: bytes) -> bytes:
-    return os.getxattr(path, name)
+    return [(name, os.getxattr(path, name)) for name in names if name.startswith(b"user.")]
 
 
 def set_xattr(descriptor: int, name: bytes, value: bytes) -> None:

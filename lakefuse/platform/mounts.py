@@ -63,6 +63,14 @@ def lake_at(path: Path) -> Mount:
     raise MountError(f"the lake at {path} has just been unmounted")
 
 
+def allow_many_reads(path: Path) -> None:
+    """By default twelve reads that wait for the store hold up all others. pyfuse3 cannot ask for more."""
+    with suppress(OSError, MountError):
+        mount = lake_at(path)
+        mount.control("max_background", 256)
+        mount.control("congestion_threshold", 192)
+
+
 def fuse_descriptors(pid: int | str = "self") -> list[int]:
     """Those through which a process serves mounts."""
     found = []

@@ -39,21 +39,11 @@ class Plan(msgspec.Struct, frozen=True):
 
 def run(plan: Plan, stdout: int | None = None, env: Mapping[str, str] | None = None) -> int:
     """Returns the command's exit status. Raises `NoNamespace` if it could not be started."""
-    with memory_file(msgspec.msgpack.encode(plan)) as stored:
-        listen, report = os.pipe()
-        with open(listen, "rb") as failures:
-            try:
-                child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(stored.fileno()), str(report)],
-                    pass_fds=(stored.fileno(), report),
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    env=env,
-                )
-            finally:
-                os.close(report)
-            failure = failures.read()
-    status = child.wait()
+    with memory_file(msgspec.msgpack.encode(plan)) as stored, memory_file() as failures:
+        command = [sys.executable, "-P", "-m", __name__, str(failures.fileno())]
+        child = subprocess.Popen(command, pass_fds=[failures.fileno()], stdin=stored, stdout=stdout, env=env)
+        status = child.wait()
+        failure = os.pread(failures.fileno(), 1 << 16, 0)
     if failure:
         raise NoNamespace(f"cannot put the recorded inputs at their paths: {failure.decode()}")
     return status
@@ -86,10 +76,10 @@ def _lay_out(mountpoints: Sequence[bytes], binds: Sequence[Bind]) -> None:
         linux.bind(first, other, recursive=True)
 
 
-def _main(stored: int, report: int) -> None:
+def _main(report: int) -> None:
     os.set_inheritable(report, False)
-    with open(stored, "rb") as source:
-        plan = msgspec.msgpack.decode(source.read(), type=Plan)
+    plan = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Plan)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
         linux.enter_mount_namespace()
         _lay_out(plan.mountpoints, plan.binds)
@@ -101,4 +91,4 @@ def _main(stored: int, report: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]), int(sys.argv[2]))
+    _main(int(sys.argv[1]))

@@ -11,6 +11,7 @@ from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
 from lakefuse.policy.access import AccessRule, AccessRules, Principals
+from lakefuse.storage import is_web_address
 
 MAX_SETTINGS_BYTES = 1 << 20
 DEFAULT_TIMEOUT = 300.0
@@ -217,14 +218,9 @@ class _Table:
         url = self.text(key)
         if url is None:
             return None
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or not re.fullmatch(r"[!-~]+", url):
+        if not is_web_address(url) or not re.fullmatch(r"[!-~]+", url):
             raise self.mistake(key, "is not an http:// or https:// address", "percent-encode odd characters")
-        if parts.username is not None:
+        if urlsplit(url).username is not None:
             raise self.mistake(key, "holds a login", "every user of the repo can read its settings")
         return url
 

@@ -16,8 +16,7 @@ from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.store import Objects
-from lakefuse.platform.disk import sync_path
-from lakefuse.staging import write_behind
+from lakefuse.platform.disk import sync_path, write_behind
 from lakefuse.staging.database import write_all
 
 ExtentChanges = list[tuple[int, int | None]]
@@ -90,7 +89,7 @@ class Layer:
             os.close(fd)
         end = offset + len(data)
         if end > self.size:
-            write_behind.appended(self.backing.path, self.size, end)
+            write_behind(self.backing.path, self.size, end)
             self.size = end
         return self._cover(offset, min(end, self.floor)) if offset < self.floor else []
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from lakefuse.errors import InvalidValue, MissingExtra
 from lakefuse.storage.base import Listed, MissingKey, Storage
 
-__all__ = ["Listed", "MissingKey", "Storage", "canonical_url", "open_storage"]
+__all__ = ["Listed", "MissingKey", "Storage", "canonical_url", "is_web_address", "open_storage"]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
@@ -51,8 +51,8 @@ def open_storage(url: str | os.PathLike[str], *, endpoint_url: str | None = None
         from lakefuse.storage.local import LocalStorage
 
         return LocalStorage(address)
-    if endpoint_url is not None:
-        _check_endpoint(endpoint_url)
+    if endpoint_url is not None and (not is_web_address(endpoint_url) or urlsplit(endpoint_url).username):
+        raise InvalidValue("the endpoint is not a server's address", hint="write it as https://HOST[:PORT]")
     if address.startswith("s3:"):
         from lakefuse.storage.s3 import S3Storage
 
@@ -70,11 +70,9 @@ def open_storage(url: str | os.PathLike[str], *, endpoint_url: str | None = None
     return GoogleStorage(address, endpoint_url)
 
 
-def _check_endpoint(endpoint_url: str) -> None:
+def is_web_address(url: str) -> bool:
     try:
-        parts = urlsplit(endpoint_url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        valid = False
-    if not valid or parts.username:
-        raise InvalidValue("the endpoint is not a server's address", hint="write it as https://HOST[:PORT]")
+        return False

@@ -60,41 +60,39 @@ class LocalStorage(Storage):
             self._count("get", read=len(data))
 
     def put(self, key: str, data: bytes) -> None:
-        *parents, name = _parts(key)
-        try:
-            with self._directory(parents, create=True) as directory:
-                with _written(directory, data) as source:
-                    if not _TEMPORARY.fullmatch(source):
-                        # Only a name can be renamed.
-                        unnamed, source = source, _temporary_name()
-                        _link(directory, unnamed, source)
-                    try:
-                        os.rename(source, name, src_dir_fd=directory, dst_dir_fd=directory)
-                    except OSError:
-                        os.unlink(source, dir_fd=directory)
-                        raise
-                disk.sync(directory)
-        except OSError as error:
-            raise self._failure("write", key, error) from error
-        self._count("put", written=len(data))
+        with self._writing(key, data) as (directory, source, name):
+            if not _TEMPORARY.fullmatch(source):
+                # Only a name can be renamed.
+                unnamed, source = source, _temporary_name()
+                os.link(unnamed, source, src_dir_fd=directory, dst_dir_fd=directory)
+            try:
+                os.rename(source, name, src_dir_fd=directory, dst_dir_fd=directory)
+            except OSError:
+                os.unlink(source, dir_fd=directory)
+                raise
 
     def create(self, key: str, data: bytes) -> bool:
+        with self._writing(key, data) as (directory, source, name):
+            try:
+                os.link(source, name, src_dir_fd=directory, dst_dir_fd=directory)
+            except FileExistsError:
+                with _regular_file(directory, name) as (file, status):
+                    return status.st_size == len(data) and _read(file, 0, len(data)) == data
+        return True
+
+    @contextmanager
+    def _writing(self, key: str, data: bytes) -> Iterator[tuple[int, str, str]]:
+        """The key's directory, a path to a synced file that holds `data`, and the name to give that."""
         *parents, name = _parts(key)
         try:
             with self._directory(parents, create=True) as directory:
                 with _written(directory, data) as source:
-                    try:
-                        _link(directory, source, name)
-                        ours = True
-                    except FileExistsError:
-                        with _regular_file(directory, name) as (file, status):
-                            ours = status.st_size == len(data) and _read(file, 0, len(data)) == data
+                    yield directory, source, name
                 # Even after losing: the caller will build on a name that the winner may not have synced yet.
                 disk.sync(directory)
         except OSError as error:
             raise self._failure("write", key, error) from error
         self._count("put", written=len(data))
-        return ours
 
     def list(self, prefix: str = "") -> Iterator[Listed]:
         for key, status in self.walk(prefix):
@@ -236,10 +234,6 @@ def _read(file: int, start: int, length: int) -> bytes:
 
 def _temporary_name() -> str:
     return f".lakefuse-{os.urandom(16).hex()}.tmp"
-
-
-def _link(directory: int, source: str, name: str) -> None:
-    os.link(source, name, src_dir_fd=directory, dst_dir_fd=directory)
 
 
 @contextmanager

@@ -28,6 +28,9 @@ fi
 rmdir mount && rm -rf state && rmdir "$PWD"
 """
 """Its standard input closes when the Dask worker ends, however that ends. Then it clears the mount away."""
+_mounts: dict[tuple[str, tuple[str, ...]], tuple[Place, subprocess.Popen[bytes]]] = {}
+"""This Dask worker's mount of each lake, with its keeper."""
+_mounting = threading.Lock()
 
 
 class ClusterError(LakeError):
@@ -110,25 +113,18 @@ class ClusterRunner:
         self._client.close()
 
 
-class _Mounts:
-    """This Dask worker's mount of each lake."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._held: dict[tuple[str, tuple[str, ...]], tuple[Place, subprocess.Popen[bytes]]] = {}
-
-    def of(self, like: MountInfo) -> tuple[Place, MountInfo]:
-        with self._lock:
-            key = like.lake, like.options
-            if key in self._held:
-                mount, keeper = self._held[key]
-                try:
-                    return mount, mount_info(mount)
-                except MountError:
-                    del self._held[key]
-                    keeper.communicate()
-            mount, _ = self._held[key] = _mount(like)
-            return mount, mount_info(mount)
+def _own_mount(like: MountInfo) -> tuple[Place, MountInfo]:
+    key = like.lake, like.options
+    with _mounting:
+        if key in _mounts:
+            mount, keeper = _mounts[key]
+            try:
+                return mount, mount_info(mount)
+            except MountError:
+                del _mounts[key]
+                keeper.communicate()
+        mount, _ = _mounts[key] = _mount(like)
+        return mount, mount_info(mount)
 
 
 def _mount(like: MountInfo) -> tuple[Place, subprocess.Popen[bytes]]:
@@ -152,14 +148,11 @@ def _mount(like: MountInfo) -> tuple[Place, subprocess.Popen[bytes]]:
     return Place(Mounted(directory / "mount")), keeper
 
 
-_mounts = _Mounts()
-
-
 def _run_there(like: MountInfo, batch: Batch, started: str, stop: str) -> Uploaded:
     import distributed
 
     dask: Any = distributed
-    mount, info = _mounts.of(like)
+    mount, info = _own_mount(like)
     if info.lake != like.lake:
         raise ClusterError(f"for a Dask worker, {like.store} is another lake", hint="check its environment")
     return run_batch(mount, info, batch, dask.Event(started), dask.Event(stop))
