@@ -3,14 +3,13 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from lakefuse import tables
 from lakefuse.errors import LakeError
 from lakefuse.history.diff import diff, walk
-from lakefuse.lineage.remarks import Remark, RemarkKind
-from lakefuse.lineage.table_changes import describe_table
+from lakefuse.lineage.remarks import Remark, RemarkKind, listed
 from lakefuse.names import show_path
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory
@@ -90,7 +89,7 @@ def _as_table(
     if after is None or (old and before is None):
         return []
     try:
-        return process.run(describe_table, before, after)
+        return process.run(_describe_table, before, after)
     except tables.TableError as error:
         return [_as_files(objects, old, new), Remark(f"not read as a table: {error.message}")]
     except _TooLarge as error:
@@ -110,3 +109,40 @@ def _table(
         entries.append((below, found))
     table = stored_table(show_path(path), entries, read)
     return table if tables.is_table(table) else None
+
+
+def _describe_table(old: tables.Table | None, new: tables.Table) -> list[Remark]:
+    """Runs in the child process, and gives way to other work."""
+    os.nice(max(10 - os.nice(0), 0))
+    found = tables.shape(new) if old is None else tables.compare(old, new, limit=0)
+    if isinstance(found, tables.Shape):
+        remarks = [Remark(f"{counted(len(found.columns), 'column')}, {counted(found.rows, 'row')}")]
+    else:
+        remarks = list(_table_changes(found))
+    # Any of the other sheets may have changed, and the description must not deny it.
+    return remarks + [Remark(text) for text in dict.fromkeys(map(str, found.unread_sheets))]
+
+
+def _table_changes(comparison: tables.Comparison) -> Iterator[Remark]:
+    summary = comparison.summary
+    same_rows = not summary.rows_added and not summary.rows_removed
+    for change, verb in (("added", "added"), ("removed", "dropped")):
+        if names := [column.name for column in comparison.columns if column.change == change]:
+            columns = f"column{'s' * (len(names) > 1)} {listed(names)}"
+            if change == "added" and same_rows:
+                yield Remark(f"enriched with {columns}", RemarkKind.ENRICHMENT)
+            else:
+                yield Remark(f"{verb} {columns}", RemarkKind.SCHEMA)
+    if renamed := [f"{c.old_name} to {c.name}" for c in comparison.columns if c.change == "renamed"]:
+        yield Remark(f"renamed column {listed(renamed)}", RemarkKind.SCHEMA)
+    if retyped := [f"{c.name} from {c.old_type} to {c.new_type}" for c in comparison.columns if c.new_type]:
+        yield Remark(f"changed the type of {listed(retyped)}", RemarkKind.SCHEMA)
+    counts = [
+        (summary.rows_added, "row", "added"),
+        (summary.rows_removed, "row", "removed"),
+        (summary.values_changed, "value", "changed"),
+    ]
+    if words := [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]:
+        yield Remark(", ".join(words), RemarkKind.DATA)
+    if summary.identical:
+        yield Remark("rewritten with the same rows and columns")

@@ -17,8 +17,9 @@ class Labeller:
         self._lengths: dict[str, int] = {}
 
     def add(self, parents: Sequence[str]) -> str:
-        line = self._line_ending_at(parents[0]) if parents else None
-        line = line or letters(len(self._lengths))
+        line, _, number = parents[0].partition(".") if parents else ("", "", "")
+        if not line or self._lengths[line] != int(number):
+            line = letters(len(self._lengths))
         self._lengths[line] = self._lengths.get(line, 0) + 1
         return f"{line}.{self._lengths[line]}"
 
@@ -26,7 +27,3 @@ class Labeller:
         """Every label that the next version could get."""
         continued = [f"{line}.{length + 1}" for line, length in self._lengths.items()]
         return [*continued, f"{letters(len(self._lengths))}.1"]
-
-    def _line_ending_at(self, label: str) -> str | None:
-        line, _, number = label.partition(".")
-        return line if self._lengths[line] == int(number) else None

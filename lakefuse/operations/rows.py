@@ -7,7 +7,7 @@ from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.origins import DatasetOrigins
-from lakefuse.names import join_path, path_to_json, show_text
+from lakefuse.names import join_path, path_to_json
 from lakefuse.objects import trees
 from lakefuse.objects.model import is_directory, tree_of
 from lakefuse.objects.writer import ScratchWriter
@@ -23,11 +23,8 @@ class FileIds(msgspec.Struct):
     partial: bool
     """Whether something in it was left out."""
 
-    def plain(self) -> str:
-        return "\n".join(f"{content} {show_text(path)}" for path, content in self.files.items())
 
-
-@operation("file_ids", "command", Arguments, FileIds.plain)
+@operation("file_ids", "command", Arguments)
 def file_ids(call: Call, _: Arguments) -> FileIds:
     """The content id of each file below a directory that the caller may read."""
     call.require_sight(of_content=True)
@@ -71,11 +68,8 @@ class PathGraph(msgspec.Struct):
     head: str
     steps: dict[str, PathCommit]
 
-    def plain(self) -> str:
-        return "\n".join(step.info.line() for step in self.steps.values())
 
-
-@operation("path_graph", "command", Arguments, PathGraph.plain)
+@operation("path_graph", "command", Arguments)
 def path_graph(call: Call, _: Arguments) -> PathGraph:
     """The ref's commit graph, without the commits that neither change the path nor merge changes to it."""
     call.require_sight()

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -18,7 +18,7 @@ from lakefuse.errors import CheckRefused, LakeError
 from lakefuse.names import path_to_json
 from lakefuse.objects.model import Entry
 from lakefuse.objects.store import Objects
-from lakefuse.policy.hooks import CheckCannotRun, HookOutcome, post, run_command
+from lakefuse.policy.hooks import CheckCannotRun, post, run_command
 from lakefuse.policy.settings import Check, Settings
 
 ChangedPath = tuple[bytes, str]
@@ -66,19 +66,11 @@ class _CheckRunner:
         self._caller = proposal.caller
         self._is_owner = proposal.caller.uid == os.geteuid()
         self._allow_hooks = allow_hooks
-        self._views = views
+        self._directory = cache(lambda root: views.enter_context(proposal.expose(root)))
 
     @cached_property
     def _changes(self) -> list[ChangedPath]:
         return list(self._proposal.changes())
-
-    @cached_property
-    def _before(self) -> Path:
-        return self._views.enter_context(self._proposal.expose(self._proposal.before))
-
-    @cached_property
-    def _after(self) -> Path:
-        return self._views.enter_context(self._proposal.expose(self._proposal.after))
 
     def run(self, check: Check) -> bool:
         """False if the check is about paths that did not change."""
@@ -141,20 +133,21 @@ class _CheckRunner:
             "LAKEFUSE_ACTION": proposal.action,
             "LAKEFUSE_REPO": proposal.repo,
             "LAKEFUSE_BRANCH": proposal.branch,
-            "LAKEFUSE_BEFORE": str(self._before),
-            "LAKEFUSE_AFTER": str(self._after),
+            "LAKEFUSE_BEFORE": str(self._directory(proposal.before)),
+            "LAKEFUSE_AFTER": str(self._directory(proposal.after)),
         }
-        payload = self._payload(check)
-        outcome = run_command(command, self._after, self._caller, variables, payload, check.timeout)
-        if outcome.status:
-            raise self._refusal(check, _with_output(f"its command {_ending(outcome)}", outcome.output))
+        directory, payload = self._directory(proposal.after), self._payload(check)
+        status, output = run_command(command, directory, self._caller, variables, payload, check.timeout)
+        if status:
+            ending = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+            raise self._refusal(check, f"its command {ending}", output=output)
 
     def _check_url(self, check: Check, url: str) -> None:
-        outcome = post(url, self._payload(check), check.timeout)
-        if not 200 <= outcome.status < 300:
+        status, answer = post(url, self._payload(check), check.timeout)
+        if not 200 <= status < 300:
             # The service has rights of its own, and may quote what the caller must not see.
-            answer = outcome.output if self._may_read_changes(check) else ""
-            raise self._refusal(check, _with_output(f"its url answered {outcome.status}", answer))
+            shown = answer if self._may_read_changes(check) else ""
+            raise self._refusal(check, f"its url answered {status}", output=shown)
 
     def _may_read_changes(self, check: Check) -> bool:
         changes = self._changes_for(check)
@@ -179,22 +172,12 @@ class _CheckRunner:
             }
         )
 
-    def _refusal(self, check: Check, cause: str, hint: str = "") -> CheckRefused:
+    def _refusal(self, check: Check, cause: str, hint: str = "", output: str = "") -> CheckRefused:
         message = f"the check {check.name!r} refused this {self._proposal.action}: {cause}"
-        return CheckRefused(message, hint=hint, check=check.name)
+        return CheckRefused(f"{message}: {output}" if output else message, hint=hint, check=check.name)
 
 
 def _hidden_from_caller() -> CheckCannotRun:
     return CheckCannotRun(
         "it reads data that an access rule hides from you", hint="ask someone who may read it"
     )
-
-
-def _ending(outcome: HookOutcome) -> str:
-    if outcome.status < 0:
-        return f"was ended by signal {-outcome.status}"
-    return f"exited with status {outcome.status}"
-
-
-def _with_output(cause: str, output: str) -> str:
-    return f"{cause}: {output}" if output else cause

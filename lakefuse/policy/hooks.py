@@ -9,7 +9,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,15 +25,9 @@ class CheckCannotRun(CheckRefused):
     """A check gave no verdict, which refuses the action as a failure would."""
 
 
-@dataclass(frozen=True)
-class HookOutcome:
-    status: int
-    output: str
-
-
 def run_command(
     command: str, directory: Path, caller: Caller, variables: Mapping[str, str], stdin: bytes, timeout: float
-) -> HookOutcome:
+) -> tuple[int, str]:
     """Run by `sh` in `directory`, as the caller, without the daemon's environment and the keys in it.
 
     Gives the exit status and the end of the output. The child's whole process group ends with it.
@@ -82,7 +75,7 @@ def run_command(
         if process.poll() is None:
             # It may be waiting, beyond the reach of signals, for a lock that this action's caller holds.
             threading.Thread(target=process.wait, name="check-reaper", daemon=True).start()
-    return HookOutcome(process.returncode, printable(output))
+    return process.returncode, printable(output)
 
 
 def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> bytes:
@@ -103,13 +96,20 @@ def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> 
     raise timed_out(timeout)
 
 
-def post(url: str, payload: bytes, timeout: float) -> HookOutcome:
+def post(url: str, payload: bytes, timeout: float) -> tuple[int, str]:
     """The HTTP status and the start of the answer. A redirect is an answer, and is not followed."""
-    answer: Future[HookOutcome] = Future()
+    from urllib import request
+
+    opener = request.OpenerDirector()
+    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+        opener.add_handler(handler)
+    headers = {"Content-Type": "application/json", "User-Agent": "lakefuse"}
+    answer: Future[tuple[int, str]] = Future()
 
     def ask() -> None:
         try:
-            answer.set_result(_post(url, payload, timeout))
+            with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
+                answer.set_result((response.status, printable(response.read(_OUTPUT_BYTES))))
         except Exception as error:
             answer.set_exception(error)
 
@@ -123,17 +123,6 @@ def post(url: str, payload: bytes, timeout: float) -> HookOutcome:
         # The path and the query are left out, since they often hold a token.
         cause = getattr(error, "reason", error)
         raise CheckCannotRun(f"{urlsplit(url).netloc} gave no answer: {cause}") from error
-
-
-def _post(url: str, payload: bytes, timeout: float) -> HookOutcome:
-    from urllib import request
-
-    opener = request.OpenerDirector()
-    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
-        opener.add_handler(handler)
-    headers = {"Content-Type": "application/json", "User-Agent": "lakefuse"}
-    with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
-        return HookOutcome(response.status, printable(response.read(_OUTPUT_BYTES)))
 
 
 def timed_out(timeout: float) -> CheckCannotRun:

@@ -22,7 +22,8 @@ def violations(check: Check, table: Table, earlier: Table | None, changed: set[s
         elif check.schema:
             tables.shape(table)  # A new table must at least be one.
         if check.unique and (rows := tables.duplicate_keys(table, check.unique, limit=_ROWS_SHOWN)).count:
-            found.append(f"{table.name}: {_columns(check.unique)} is not unique in {_rows(table, rows)}")
+            key = f"column {check.unique[0]!r}" if len(check.unique) == 1 else f"the key {check.unique!r}"
+            found.append(f"{table.name}: {key} is not unique in {_rows(table, rows)}")
         if check.not_null and (rows := tables.null_cells(table, check.not_null, limit=_ROWS_SHOWN)).count:
             found.append(f"{table.name}: a value is missing in {_rows(table, rows)}")
     except tables.TableError as error:
@@ -64,10 +65,6 @@ def _dropped_from_one_file(changed: set[str], earlier: Table, table: Table) -> I
             for name in header(model):
                 if name not in header(part):
                     yield f"{table.label(part)}: column {name!r} was dropped"
-
-
-def _columns(names: tuple[str, ...]) -> str:
-    return f"column {names[0]!r}" if len(names) == 1 else f"the key {names!r}"
 
 
 def _rows(table: Table, found: Findings) -> str:

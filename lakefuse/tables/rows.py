@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from lakefuse.errors import InvalidValue
 from lakefuse.tables.engine import Engine, literal, open_engine, paging
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field
@@ -28,7 +27,6 @@ def preview(source: TableSource, *, limit: int = 100, offset: int = 0) -> RowPag
 
 def has_key(table: Loaded, key: Mapping[str, str]) -> str:
     """An SQL condition on the table, called `n`, for the rows with this key."""
-    _require(list(key))
     pairs = [Pair(Stored(Field(name), f"k{index}"), table.column(name)) for index, name in enumerate(key)]
     wanted = ", ".join(f"{literal(value or None)} AS k{index}" for index, value in enumerate(key.values()))
     return " AND ".join(
@@ -39,7 +37,6 @@ def has_key(table: Loaded, key: Mapping[str, str]) -> str:
 
 def duplicate_keys(source: TableSource, columns: Sequence[str], *, limit: int = 10) -> Findings:
     """The rows that share their values of these columns with another row. Null equals null."""
-    _require(columns)
     with open_engine() as engine:
         table = load(engine, as_table(source))
         key = [table.column(name) for name in columns]
@@ -54,7 +51,6 @@ def duplicate_keys(source: TableSource, columns: Sequence[str], *, limit: int = 
 
 def null_cells(source: TableSource, columns: Sequence[str], *, limit: int = 10) -> Findings:
     """The rows in which any of these columns is null or, in a format without nulls, empty."""
-    _require(columns)
     with open_engine() as engine:
         # To pandas and Spark, a row of bare delimiters is a row of nulls.
         table = load(engine, as_table(source), keep_blank_rows=True)
@@ -71,11 +67,6 @@ def null_cells(source: TableSource, columns: Sequence[str], *, limit: int = 10) 
         for each in found.examples
     )
     return Findings(found.count, tuple(examples))
-
-
-def _require(columns: Sequence[str]) -> None:
-    if not columns:
-        raise InvalidValue("name at least one column")
 
 
 def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: str, limit: int) -> Findings:

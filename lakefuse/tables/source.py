@@ -181,11 +181,7 @@ def as_table(source: TableSource) -> Table:
     return source if isinstance(source, Table) else Table.at(source)
 
 
-def is_table(source: TableSource) -> bool:
-    try:
-        table = as_table(source)
-    except NotATable:
-        return False
+def is_table(table: Table) -> bool:
     return bool(table.parts) and all(
         is_table_name(part.name) and all("=" in directory for directory in part.name.split("/")[:-1])
         for part in table.parts

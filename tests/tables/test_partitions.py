@@ -98,7 +98,7 @@ def test_a_partitioned_directory_equals_the_file_it_came_from(tmp_path, write):
     frame.to_parquet(tmp_path / "split", partition_cols=["team", "year"])
     write("split/_SUCCESS", "")
     write("split/.part.crc", b"\0\1")
-    assert tables.is_table(tmp_path / "split")
+    assert tables.is_table(Table.at(tmp_path / "split"))
     assert tables.compare(tmp_path / "flat.csv", tmp_path / "split").summary.identical
 
 
@@ -113,13 +113,11 @@ def test_files_of_different_types_and_formats_share_a_table(tmp_path, write):
 
 
 def test_is_table_goes_by_names(tmp_path, write):
-    assert tables.is_table(write("one/a.CSV.gz", ""))
-    assert not tables.is_table(write("two/a.png", ""))
+    assert tables.is_table(Table.at(write("one/a.CSV.gz", "")))
+    assert not tables.is_table(Table.at(write("two/a.png", "")))
     write("three/sub/a.csv", "")
-    write("delta/a.parquet", "")
-    write("delta/_delta_log/0.json", "")
-    answers = [tables.is_table(tmp_path / name) for name in ("one", "two", "three", "delta")]
-    assert answers == [True, False, False, False]
+    answers = [tables.is_table(Table.at(tmp_path / name)) for name in ("one", "two", "three")]
+    assert answers == [True, False, False]
 
 
 def test_links_can_be_refused(tmp_path, write):
@@ -140,7 +138,10 @@ def test_what_was_left_out_is_noted_even_when_nothing_is_read(write):
         )
 
 
-@pytest.mark.parametrize(("log", "kind"), [(".hoodie/1", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")])
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("_delta_log/0.json", "Delta"), (".hoodie/1", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
 def test_a_table_whose_files_keep_deleted_rows_is_refused(write, log, kind):
     write(f"t/{log}", "{}")
     with pytest.raises(tables.NotATable, match=kind):
