@@ -34,6 +34,15 @@ def before_waiting(work: Callable[[], object]) -> None:
         raise WouldBlock(work)
 
 
+def whole_step() -> None:
+    """In place of the work that would unblock a step: the step itself must run where it may wait."""
+
+
+def on_a_thread() -> None:
+    """Call this first in a step that waits. It starts again from the top, away from the mount's loop."""
+    before_waiting(whole_step)
+
+
 @contextmanager
 def never_waiting() -> Iterator[None]:
     """Mark this thread as an event loop."""
@@ -58,6 +67,8 @@ def run_locked(lock: AbstractContextManager[object], step: Callable[[], T]) -> T
             work = blocked.work
         finally:
             _mode.may_wait = True
+        if work is whole_step:
+            break
         work()
     with lock:
         return step()

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName, LakeError, NotFound
@@ -43,22 +43,22 @@ def describe(name: bytes, node: Inode, *, listed: bool = False) -> Info:
     return Info(text, mode, node.size, entry.mtime_ns, access.uid, access.gid, stored, entry.xattrs)
 
 
-class Found:
+class Found(NamedTuple):
     """Where a path leads. `node` is None if only its last name is missing."""
 
-    def __init__(
-        self, names: list[bytes], parent: Inode, node: Inode | None, why: LakeError | None = None
-    ) -> None:
-        self._why = why
-        self.names = names
-        self.name = names[-1] if names else b""
-        self.parent = parent
-        self.node = node
+    names: list[bytes]
+    parent: Inode
+    node: Inode | None
+    absence: LakeError | None = None
+
+    @property
+    def name(self) -> bytes:
+        return self.names[-1] if self.names else b""
 
     @property
     def existing(self) -> Inode:
         if self.node is None:
-            raise self._why or FileError(errno.ENOENT)
+            raise self.absence or FileError(errno.ENOENT)
         return self.node
 
 
@@ -272,9 +272,6 @@ class Files:
         """Any of `mode`, `uid`, `gid`, `atime_ns`, `mtime_ns` and `size`."""
         change = partial(self._fs.set_attributes, file=None, **attributes)
         self._at(path, lambda at: change(node=at.existing, caller=self.caller, describe=id))
-
-    def truncate(self, path: AnyPath, size: int) -> None:
-        self.set_attributes(path, size=size)
 
     def get_xattr(self, path: AnyPath, name: AnyPath) -> bytes:
         return self._at(path, lambda at: self._fs.get_xattr(at.existing, os.fsencode(name), self.caller))

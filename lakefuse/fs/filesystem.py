@@ -10,9 +10,10 @@ import stat
 from collections.abc import Callable
 from typing import TypeVar
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName
-from lakefuse.fs.locking import Changing, Reading, on_a_thread, require_current
+from lakefuse.fs.locking import Changing, Reading, require_current
 from lakefuse.fs.open_files import OpenDirectory, RefFile
 from lakefuse.fs.permissions import Permissions
 from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Inode, OpenFile, Virtual

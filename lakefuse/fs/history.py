@@ -6,8 +6,8 @@ import stat
 from collections.abc import Sequence
 from functools import lru_cache
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.errors import FileError
-from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.virtual import Virtual
 from lakefuse.history import graph
 from lakefuse.history.events import Access

@@ -2,9 +2,10 @@
 
 import errno
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TypeVar
 
-from lakefuse.blocking import MAX_RESTARTS, WouldBlock, before_waiting, never_waiting
+from lakefuse.blocking import before_waiting, run_locked
 from lakefuse.errors import FileError
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.workspace import Workspace
@@ -14,27 +15,9 @@ T = TypeVar("T")
 _LOCK_PATIENCE = 0.002
 
 
-def whole_step() -> None:
-    """In place of the work that would unblock a step: the step itself must run where it may wait."""
-
-
-def on_a_thread() -> None:
-    """Call this first in a step that waits. It starts again from the top, away from the mount's loop."""
-    before_waiting(whole_step)
-
-
 def run(step: Callable[[], T]) -> T:
     """Run a step on this thread as the mount's loop would, so that it fetches with no lock held."""
-    for _ in range(MAX_RESTARTS):
-        try:
-            with never_waiting():
-                return step()
-        except WouldBlock as blocked:
-            work = blocked.work
-        if work is whole_step:
-            break
-        work()
-    return step()
+    return run_locked(nullcontext(), step)
 
 
 def require_current(node: Node) -> None:

@@ -7,9 +7,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import NoSpace
-from lakefuse.fs.locking import Changing, Reading, on_a_thread
+from lakefuse.fs.locking import Changing, Reading
 from lakefuse.fs.virtual import OpenFile
 from lakefuse.lake.lake import Lake
 from lakefuse.objects.files import FileReader

@@ -38,26 +38,22 @@ class Permissions:
         rules = self._guard.rules(node.workspace.repo, caller.uid)
         return rules if rules and node.is_attached else None
 
-    def _is_bound(self, caller: Caller) -> bool:
-        return self._binds_others and not self._guard.is_owner(caller.uid)
+    def _is_bound(self, node: Inode, caller: Caller) -> bool:
+        is_bound = self._binds_others and not self._guard.is_owner(caller.uid)
+        if is_bound and isinstance(node, Virtual):
+            node.refresh()
+        return is_bound
 
     def require_mode(self, node: Inode, wanted: int, caller: Caller) -> None:
-        if self._binds_others and self._is_bound(caller):
-            if isinstance(node, Virtual):
-                node.refresh()
+        if self._binds_others and self._is_bound(node, caller):
             _require(self._guard.admits(node.access, caller, wanted))
         elif self._binds_owner and isinstance(node, Node):
             _require(node.access.mode >> 6 & wanted == wanted)
 
     def require_ownership(self, node: Inode, caller: Caller, uid: int | None, gid: int | None) -> None:
-        if self._is_bound(caller):
-            if isinstance(node, Virtual):
-                node.refresh()
-            if {node.access.uid, uid} - {None, caller.uid} or gid not in (
-                None,
-                node.access.gid,
-                *caller.groups,
-            ):
+        if self._is_bound(node, caller):
+            access = node.access
+            if {access.uid, uid} - {None, caller.uid} or gid not in (None, access.gid, *caller.groups):
                 raise FileError(errno.EPERM)
 
     def sight(self, directory: Directory, caller: Caller) -> Callable[[bytes, Node | None], bool] | None:
@@ -105,7 +101,7 @@ class Permissions:
 
     def change_name(self, directory: Directory, name: bytes, caller: Caller) -> None:
         self.require_mode(directory, os.W_OK | os.X_OK, caller)
-        if self._is_bound(caller) and directory.access.mode & stat.S_ISVTX:
+        if self._is_bound(directory, caller) and directory.access.mode & stat.S_ISVTX:
             node = directory.workspace.child(directory, name)
             if node is not None and caller.uid not in (node.access.uid, directory.access.uid):
                 raise FileError(errno.EPERM)

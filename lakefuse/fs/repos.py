@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName
 from lakefuse.fs.history import HistoryDirectory
-from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.virtual import Controls, Virtual
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo

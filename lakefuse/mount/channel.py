@@ -9,16 +9,19 @@ import json
 import os
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, LakeError, as_lake_error, error_to_json
-from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.repos import Top
 from lakefuse.fs.virtual import Controls, OpenFile, Virtual
 from lakefuse.history.events import Access
-from lakefuse.mount.operation_runner import OperationRunner
+from lakefuse.lake.lake import Lake
+from lakefuse.mount.invalidation import Invalidator
 from lakefuse.names import CONTROL_DIRECTORY
+from lakefuse.operations.call import Call
+from lakefuse.operations.runner import Runner
 
 _MAX_REQUEST = 64 << 20
 _HEARTBEAT = 0.25
@@ -27,6 +30,23 @@ _HEARTBEAT = 0.25
 class Interrupted(LakeError):
     code = "interrupted"
     errno = errno.EINTR
+
+
+class OperationRunner(Runner):
+    """The kernel too shows an operation's outcome when it returns."""
+
+    def __init__(self, lake: Lake, kernel: Invalidator) -> None:
+        super().__init__(lake)
+        self.kernel = kernel
+        self.show_repos: Callable[[], None] = lambda: None
+        self.closing = threading.Event()
+        self.running: set[threading.Thread] = set()
+        """Clients' calls, which outlive the requests that started them."""
+
+    def _show(self, call: Call) -> None:
+        super()._show(call)
+        self.show_repos()
+        self.kernel.settle()
 
 
 class MountPoint(Top):

@@ -20,10 +20,10 @@ from lakefuse.lake.opening import open_lake
 from lakefuse.lake.options import Options
 from lakefuse.mount import dispatch
 from lakefuse.mount.background import Attached
+from lakefuse.mount.channel import OperationRunner
 from lakefuse.mount.handlers import Handlers
 from lakefuse.mount.invalidation import Invalidator
 from lakefuse.mount.notify import notify
-from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.platform.disk import memory_file
 from lakefuse.platform.mounts import Mount, fuse_descriptors, lake_at
 from lakefuse.platform.tuning import tune_process

@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 import pyfuse3
 import trio
 
-from lakefuse.blocking import MAX_RESTARTS, WouldBlock
+from lakefuse.blocking import MAX_RESTARTS, WouldBlock, whole_step
 from lakefuse.errors import FileError, LakeError, as_lake_error
-from lakefuse.fs.locking import whole_step
 from lakefuse.pipelines import failed_reads
 from lakefuse.staging.nodes import Node
 

@@ -11,17 +11,16 @@ from typing import cast
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext, SetattrFields
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.fs.filesystem import FileSystem
-from lakefuse.fs.locking import on_a_thread
 from lakefuse.fs.open_files import RefFile
 from lakefuse.fs.permissions import Permissions
 from lakefuse.fs.virtual import XATTR_PREFIX, Inode, OpenFile, Virtual
-from lakefuse.mount.channel import MountPoint
+from lakefuse.mount.channel import MountPoint, OperationRunner
 from lakefuse.mount.dispatch import handler, reading_handler
 from lakefuse.mount.inodes import KernelInodes
 from lakefuse.mount.listings import RefListing, VirtualListing
-from lakefuse.mount.operation_runner import OperationRunner
 from lakefuse.names import MAX_FILE_NAME
 from lakefuse.operations.control import OperationControls
 from lakefuse.platform.mounts import allow_many_reads

@@ -9,10 +9,10 @@ from functools import partial
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken
 
-from lakefuse.blocking import WouldBlock
+from lakefuse.blocking import WouldBlock, on_a_thread
 from lakefuse.errors import LakeError
 from lakefuse.fs.filesystem import FileSystem
-from lakefuse.fs.locking import Reading, on_a_thread
+from lakefuse.fs.locking import Reading
 from lakefuse.fs.open_files import OpenDirectory
 from lakefuse.fs.virtual import Virtual
 from lakefuse.mount import attributes

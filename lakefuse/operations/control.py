@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidValue
-from lakefuse.fs.locking import Reading, on_a_thread, require_current
+from lakefuse.fs.locking import Reading, require_current
 from lakefuse.fs.virtual import Controls, Inode, OpenFile, Virtual
 from lakefuse.history.events import Access
 from lakefuse.lake.landing import Outcome
@@ -122,10 +123,40 @@ class OperationControls(Controls):
         return _ControlDirectory(self._runner, workspace)
 
     def query(self, node: Inode, name: str, caller: Caller) -> bytes:
-        return _query_by_xattr(self._runner, self._call(node, caller, errno.ENODATA), name)
+        runner, call = self._runner, self._call(node, caller, errno.ENODATA)
+        found = runner.spelled(name)
+        if found is None or found[0].kind != "query":
+            raise FileError(errno.ENODATA)
+        on_a_thread()
+        operation, as_json = found
+        data = _written(runner.run(call, operation, lambda: operation.parse({})), operation.plain, as_json)
+        if len(data) <= MAX_VALUE:
+            return data
+        if as_json:
+            return _shortened(msgspec.json.decode(data))
+        notice = f"\n(cut short: `lakefuse {operation.name}` gives the whole answer)".encode()
+        kept = data[: MAX_VALUE - len(notice)]
+        return (kept.rpartition(b"\n")[0] or kept.decode(errors="ignore").encode()) + notice
 
     def act(self, node: Inode, name: str, value: bytes, caller: Caller) -> None:
-        _act_by_xattr(self._runner, self._call(node, caller, errno.EINVAL), node, name, value)
+        runner, call = self._runner, self._call(node, caller, errno.EINVAL)
+
+        def refuse(message: str, hint: str) -> NoReturn:
+            error = InvalidValue(message, hint=hint)
+            runner.results.keep(call, ActionResult.failed(error))
+            raise error
+
+        on_a_thread()
+        found = runner.spelled(name)
+        if found is None or found[0].kind != "action":
+            actions = ", ".join(one.name for one in runner.operations.values() if one.kind == "action")
+            refuse(f"there is no action {name!r}", f"the actions are {actions}")
+        if isinstance(node, Node) and node.extra.links:
+            refuse(
+                "this file has hard links, and an xattr cannot tell which name you mean",
+                f"use `lakefuse {name}`",
+            )
+        runner.run(call, found[0], lambda: found[0].parse_value(value))
 
     def record(self, caller: Caller, repo: str, ref: str, action: Callable[[], Outcome]) -> None:
         self._runner.results.run(
@@ -142,40 +173,6 @@ class OperationControls(Controls):
             if not node.is_attached:
                 raise FileError(errno.ENOENT)
             return _call_on(self._runner, workspace, caller, node.path())
-
-
-def _act_by_xattr(runner: Runner, call: Call, node: Inode, name: str, value: bytes) -> None:
-    def refuse(message: str, hint: str) -> NoReturn:
-        error = InvalidValue(message, hint=hint)
-        runner.results.keep(call, ActionResult.failed(error))
-        raise error
-
-    on_a_thread()
-    found = runner.spelled(name)
-    if found is None or found[0].kind != "action":
-        actions = ", ".join(one.name for one in runner.operations.values() if one.kind == "action")
-        refuse(f"there is no action {name!r}", f"the actions are {actions}")
-    if isinstance(node, Node) and node.extra.links:
-        refuse(
-            "this file has hard links, and an xattr cannot tell which name you mean", f"use `lakefuse {name}`"
-        )
-    runner.run(call, found[0], lambda: found[0].parse_value(value))
-
-
-def _query_by_xattr(runner: Runner, call: Call, name: str) -> bytes:
-    found = runner.spelled(name)
-    if found is None or found[0].kind != "query":
-        raise FileError(errno.ENODATA)
-    on_a_thread()
-    operation, as_json = found
-    data = _written(runner.run(call, operation, lambda: operation.parse({})), operation.plain, as_json)
-    if len(data) <= MAX_VALUE:
-        return data
-    if as_json:
-        return _shortened(msgspec.json.decode(data))
-    notice = f"\n(cut short: `lakefuse {operation.name}` gives the whole answer)".encode()
-    kept = data[: MAX_VALUE - len(notice)]
-    return (kept.rpartition(b"\n")[0] or kept.decode(errors="ignore").encode()) + notice
 
 
 def _shortened(answer: dict[str, Any]) -> bytes:

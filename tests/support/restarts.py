@@ -20,7 +20,7 @@ WAIT_POINTS = [
     "lakefuse.provenance.recording.recorder.Recorder.before_request",
     "lakefuse.provenance.recording.recorder.Recorder.before_write",
 ]
-_RESTARTERS = {"run_locked", "run", "handler.<locals>.guarded"}
+_RESTARTERS = {"run_locked", "handler.<locals>.guarded"}
 """The functions that catch `WouldBlock`. One call of the outermost is one step."""
 
 
