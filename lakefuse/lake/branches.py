@@ -77,13 +77,9 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
 
     def require_movable() -> None:
         """What a program wrote after the move would be in neither branch."""
-        taken = snapshot.take(workspace)
-        if taken.open_files:
-            error = conflict(
-                Busy, lake, repo, caller, "files are still open for writing: {}", taken.open_files
-            )
-            error.hint = "close them first"
-            raise error
+        if paths := snapshot.take(workspace).open_files:
+            text = "files are still open for writing: {}"
+            raise conflict(Busy, lake, repo, caller, text, paths, "close them first")
 
     repo.require_writable()
     with workspace.acting:

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self
 
 from lakefuse.anchors.automatic import AutoAnchor
 from lakefuse.blocking import before_waiting, run_locked
@@ -36,8 +35,9 @@ _PROPOSED = ".proposed-"
 """No ref's name starts with a dot."""
 
 
-class Lake:
+class Lake(ExitStack[None]):
     def __init__(self, options: Options, storage: Storage | None = None) -> None:
+        super().__init__()
         self.options = options
         self.guard = Guard()
         self.watcher = Watcher()
@@ -58,7 +58,7 @@ class Lake:
             )  # fmt: skip
             self.store.local.imported.read_source = self.sources.read
             opened.callback(lambda: self.watcher.close())
-            self.closing = opened.pop_all()
+            self.push(opened.pop_all())
 
     def _open_store(self, storage: Storage) -> Store:
         if self.state.marker is not None:
@@ -75,15 +75,6 @@ class Lake:
             storage, self.state.path, cache_size=self.options.cache_size, read_only=self.options.read_only,
             create=True, accept=lambda lake: self.state.claim(lake, storage.url),
         )  # fmt: skip
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self.closing.close()
 
     def kept_repos(self) -> dict[str, str]:
         """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""
@@ -212,10 +203,12 @@ class Lake:
         taken = snapshot.take(workspace)
         return bool(taken.open_files) or any(change.new is not None for change in taken.changes())
 
-    def catch_up(self, workspace: Workspace) -> None:
-        """Bring a branch's workspace to what this machine knows of the journal."""
+    def catch_up(self, workspace: Workspace, patience: float = -1) -> None:
+        """Bring a workspace to what is known of its branch, unless an action outlasts `patience`."""
         repo = workspace.repo
-        with workspace.acting:
+        if not workspace.acting.acquire(timeout=patience):
+            return
+        try:
             if workspace.root.stale:
                 return
             # Under the journal's lock, or a commit could be seen at the head but not as the intended one.
@@ -233,6 +226,8 @@ class Lake:
             if workspace.only_open and not workspace.root.stale:
                 transitions.follow_closed_files(workspace)
             self._apply_policy(workspace)
+        finally:
+            workspace.acting.release()
 
     def _drop_if_empty(self, workspace: Workspace) -> None:
         """Under its lock, or a write could come between the test and the drop."""
@@ -242,11 +237,8 @@ class Lake:
     def show_latest(self, workspace: Workspace) -> None:
         """Catch up, but do not wait out a long action: the caller may be one of its checks."""
         ref = workspace.repo.state.refs.get(workspace.name)
-        if (ref is None or ref.head.id != workspace.base) and workspace.acting.acquire(timeout=_BRIEFLY):
-            try:
-                self.catch_up(workspace)
-            finally:
-                workspace.acting.release()
+        if ref is None or ref.head.id != workspace.base:
+            self.catch_up(workspace, _BRIEFLY)
         if workspace.root.stale:
             raise UnknownRef(f"the branch {workspace.name} has been deleted")
 
@@ -269,15 +261,8 @@ class Lake:
     def show_changes(self, repo: Repo) -> None:
         """Make a repo's workspaces show what its journal now says. One that is acting sees to itself."""
         for workspace in list(self.staging.branches.values()):
-            if (
-                workspace.repo_id == repo.id
-                and workspace.is_current
-                and workspace.acting.acquire(blocking=False)
-            ):
-                try:
-                    self.catch_up(workspace)
-                finally:
-                    workspace.acting.release()
+            if workspace.repo_id == repo.id and workspace.is_current:
+                self.catch_up(workspace, 0)
         for view in list(self._views.values()):
             if view.repo is repo and (repo.deleted or (view.is_tag and not _is_tagged(view))):
                 self.drop(view)

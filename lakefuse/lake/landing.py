@@ -46,8 +46,9 @@ class Outcome:
 
 
 def conflict(
-    kind: type[LakeError], lake: Lake, repo: Repo, caller: Caller, text: str, paths: Iterable[bytes]
-) -> LakeError:
+    kind: type[LakeError], lake: Lake, repo: Repo, caller: Caller, text: str, paths: Iterable[bytes],
+    hint: str = "",
+) -> LakeError:  # fmt: skip
     """An error whose `text` has a {} for the paths. It names only those that the caller may read."""
     rules = lake.guard.rules(repo, caller.uid)
     every = sorted(set(paths))
@@ -55,7 +56,8 @@ def conflict(
     names = [show_path(path) for path in shown[:5]]
     if more := len(every) - len(names):
         names.append(f"{more} {'more' if names else 'restricted'} path{'s' * (more > 1)}")
-    return kind(text.replace("{}", ", ".join(names), 1), conflicts=[path_to_json(path) for path in shown])
+    message = text.replace("{}", ", ".join(names), 1)
+    return kind(message, hint=hint or None, conflicts=[path_to_json(path) for path in shown])
 
 
 @contextmanager
@@ -121,21 +123,22 @@ def pass_checks(
     return run_checks(settings_of(repo), proposal, lake.options.allow_hooks)
 
 
+@dataclass
 class Landing(ABC):
     """One new commit on a branch: prepare it on the head, validate it, and publish it.
 
     If the head or the repo's policy moves first, all three steps are taken again. Use it inside `acting_on`.
     """
 
-    def __init__(
-        self, lake: Lake, workspace: Workspace, caller: Caller, request: NewCommitRequest, progress: Progress
-    ) -> None:
-        self.lake = lake
-        self.workspace = workspace
-        self.repo = workspace.repo
-        self.caller = caller
-        self.request = request
-        self.progress = progress
+    lake: Lake
+    workspace: Workspace
+    caller: Caller
+    request: NewCommitRequest
+    progress: Progress
+
+    @property
+    def repo(self) -> Repo:
+        return self.workspace.repo
 
     def store(self, writer: PackWriter) -> None:
         """Write what does not depend on the head."""
@@ -212,9 +215,7 @@ class Landing(ABC):
         return NewCommit(action, root, parents, author, caller.committer, message, request.metadata)
 
     def conflict(self, kind: type[LakeError], text: str, paths: Iterable[bytes], hint: str = "") -> LakeError:
-        error = conflict(kind, self.lake, self.repo, self.caller, text, paths)
-        error.hint = hint or error.hint
-        return error
+        return conflict(kind, self.lake, self.repo, self.caller, text, paths, hint)
 
     def require_writes(self, new: NewCommit, writer: PackWriter) -> None:
         paths = (change.path for change in diff(writer, new.parents[0].root, new.root))

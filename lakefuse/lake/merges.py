@@ -3,7 +3,6 @@
 import os
 from abc import abstractmethod
 
-from lakefuse.caller import Caller
 from lakefuse.errors import (
     InvalidValue,
     MergeConflict,
@@ -18,16 +17,13 @@ from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import reservation, settings_of
-from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Landing, Outcome, acting_on
 from lakefuse.lake.requests import MergeRequest, RevertRequest, RollbackRequest
 from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
 from lakefuse.objects.writer import PackWriter, ScratchWriter
-from lakefuse.progress import Progress, no_progress
 from lakefuse.staging import snapshot, transitions
-from lakefuse.staging.workspace import Workspace
 
 
 class _Rewrite(Landing):
@@ -39,6 +35,13 @@ class _Rewrite(Landing):
 
     @abstractmethod
     def propose(self, head: Recorded, writer: PackWriter) -> NewCommit | None: ...
+
+    @abstractmethod
+    def _run(self) -> Outcome: ...
+
+    def run(self) -> Outcome:
+        with acting_on(self.lake, self.workspace, self.caller):
+            return self._run()
 
     def resolve(self, expression: str) -> Recorded:
         expression = expression.strip().removeprefix("@")
@@ -76,10 +79,10 @@ class _Rewrite(Landing):
         return self.checked(new, writer, "merge") if self.needs_checks else new
 
 
-class _Merge(_Rewrite):
+class Merging(_Rewrite):
     request: MergeRequest
 
-    def run(self) -> Outcome:
+    def _run(self) -> Outcome:
         branch = self.workspace.name
         self._name = name = self.request.source.strip().removeprefix("@")
         self._chosen = {path_from_json(path): side for path, side in self.request.resolve.items()}
@@ -117,10 +120,10 @@ class _Merge(_Rewrite):
         return self.new_commit("merge", root, (head, source), f"Merge {name} into {branch}")
 
 
-class _Revert(_Rewrite):
+class Revert(_Rewrite):
     request: RevertRequest
 
-    def run(self) -> Outcome:
+    def _run(self) -> Outcome:
         self._undone = undone = self.resolve(self.request.commit)
         short, parent = undone.hex[:8], self.request.parent
         if parent > len(undone.parents):
@@ -144,10 +147,10 @@ class _Revert(_Rewrite):
         return self.new_commit("revert", root, (head,), f'Revert {short} "{undone.title}"')
 
 
-class _Rollback(_Rewrite):
+class Rollback(_Rewrite):
     request: RollbackRequest
 
-    def run(self) -> Outcome:
+    def _run(self) -> Outcome:
         branch = self.workspace.name
         self.source = self.resolve(self.request.to)
         self.needs_checks = not _was_head(self.repo, branch, self.source)
@@ -163,31 +166,6 @@ class _Rollback(_Rewrite):
                 hint="roll back to one of its own earlier states, or merge",
             )
         return self.new_commit("rollback", self.source.root, (head,), f"Roll back to {short}")
-
-
-def merge(
-    lake: Lake, workspace: Workspace, caller: Caller, request: MergeRequest, progress: Progress = no_progress
-) -> Outcome:
-    with acting_on(lake, workspace, caller):
-        return _Merge(lake, workspace, caller, request, progress).run()
-
-
-def revert(
-    lake: Lake, workspace: Workspace, caller: Caller, request: RevertRequest, progress: Progress = no_progress
-) -> Outcome:
-    with acting_on(lake, workspace, caller):
-        return _Revert(lake, workspace, caller, request, progress).run()
-
-
-def rollback(
-    lake: Lake,
-    workspace: Workspace,
-    caller: Caller,
-    request: RollbackRequest,
-    progress: Progress = no_progress,
-) -> Outcome:
-    with acting_on(lake, workspace, caller):
-        return _Rollback(lake, workspace, caller, request, progress).run()
 
 
 def _was_head(repo: Repo, branch: str, commit: Recorded) -> bool:

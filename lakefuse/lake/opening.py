@@ -1,6 +1,7 @@
 """Opening a working lake: one that records provenance, anchors, follows the store and tidies up."""
 
 import os
+from contextlib import ExitStack
 
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
@@ -19,16 +20,14 @@ def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
     """Close it, or use it in a `with`. A bare `Lake` records nothing, and does nothing unasked."""
     datasets = [parse_dataset(text) for text in options.auto_anchor]
     anchor = open_anchor() if datasets else None
-    lake = RunningLake(options, storage)
-    try:
+    with ExitStack() as on_failure:
+        lake = on_failure.enter_context(RunningLake(options, storage))
         mountpoint = os.fsencode(options.mountpoint or "lakefuse:")
         lake.watcher = Recorder(lake.store, lake.staging, mountpoint, options.provenance)
         if anchor is not None:
             lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
-            lake.closing.callback(lake.auto_anchor.stop)
+            lake.callback(lake.auto_anchor.stop)
         lake.chores = Chores(lake)
-        lake.closing.callback(lake.chores.stop)
-    except BaseException:
-        lake.close()
-        raise
+        lake.callback(lake.chores.stop)
+        on_failure.pop_all()
     return lake

@@ -55,22 +55,18 @@ class StateDirectory:
                 hint="choose another with --state",
             ) from None
         try:
-            self._acquire()
+            if not lock(self._lock, _PATIENCE):
+                whose = f", whose daemon is process {holder}" if (holder := last_holder(path)) else ""
+                raise MountError(
+                    f"the state directory {path} is in use by another mount{whose}",
+                    hint="unmount that one, or give this one its own with --state",
+                )
             with suppress(OSError):  # The disk may be full.
                 os.pwrite(self._lock, b"%10d\n" % os.getpid(), 0)
             self.marker = self._read_marker()
         except BaseException:
             self.close()
             raise
-
-    def _acquire(self) -> None:
-        if not lock(self._lock, _PATIENCE):
-            holder = last_holder(self.path)
-            raise MountError(
-                f"the state directory {self.path} is in use by another mount"
-                + (f", whose daemon is process {holder}" if holder else ""),
-                hint="unmount that one, or give this one its own with --state",
-            )
 
     def _read_marker(self) -> Marker | None:
         try:

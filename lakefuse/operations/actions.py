@@ -51,17 +51,19 @@ def _whole_branch(call: Call, name: str) -> Workspace:
 
 @action("merge", requests.MergeRequest, "source")
 def merge(call: Call, request: requests.MergeRequest) -> Outcome:
-    return merges.merge(call.lake, _whole_branch(call, "merge"), call.caller, request, call.progress)
+    return merges.Merging(call.lake, _whole_branch(call, "merge"), call.caller, request, call.progress).run()
 
 
 @action("revert", requests.RevertRequest, "commit")
 def revert(call: Call, request: requests.RevertRequest) -> Outcome:
-    return merges.revert(call.lake, _whole_branch(call, "revert"), call.caller, request, call.progress)
+    return merges.Revert(call.lake, _whole_branch(call, "revert"), call.caller, request, call.progress).run()
 
 
 @action("rollback", requests.RollbackRequest, "to")
 def rollback(call: Call, request: requests.RollbackRequest) -> Outcome:
-    return merges.rollback(call.lake, _whole_branch(call, "rollback"), call.caller, request, call.progress)
+    return merges.Rollback(
+        call.lake, _whole_branch(call, "rollback"), call.caller, request, call.progress
+    ).run()
 
 
 def _start_of_new_ref(call: Call) -> Recorded:

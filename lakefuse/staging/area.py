@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import lmdb
+from msgspec import DecodeError
 
-from lakefuse.errors import NoSpace
+from lakefuse.errors import Corrupt, NoSpace
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import Files, Layer
-from lakefuse.staging.recovery import damaged, recover
+from lakefuse.staging.recovery import Recovery
 from lakefuse.staging.workspace import StagingContext, Workspace
 
 
@@ -20,9 +21,19 @@ class StagingArea:
     def __init__(self, directory: Path) -> None:
         try:
             self.shared = StagingContext(Database(directory), Files(directory / "files"))
-            recovered = recover(self.shared)
-        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
-            raise damaged(error) from error
+            recovered = Recovery(self.shared).run()
+        except (
+            lmdb.InvalidError,
+            lmdb.CorruptedError,
+            lmdb.PageNotFoundError,
+            DecodeError,
+            KeyError,
+        ) as error:
+            raise Corrupt(
+                f"the staging database is damaged: {error!r}",
+                hint="keep this state directory, as staging/files holds the staged bytes, "
+                "and mount with another",
+            ) from error
         self.branches: dict[tuple[str, str], Workspace] = {(one.repo_id, one.name): one for one in recovered}
         """By repo id and branch."""
         self._sweeping = threading.Lock()

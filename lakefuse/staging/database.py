@@ -11,6 +11,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import lmdb
@@ -121,11 +122,7 @@ class Database:
         """Call this before a change that takes space, so that a full disk refuses it whole."""
         if self._allocated - self._position < self._reserve:
             with self._lock:
-                self._allocate(self._position + self._reserve + _LEAST_RESERVE)
-
-    def _allocate(self, size: int) -> None:
-        self._resize_log(self._generation, size)
-        self._allocated = size
+                self._resize_log(self._generation, self._position + self._reserve + _LEAST_RESERVE)
 
     def _resize_log(self, generation: int, size: int) -> None:
         log, old_size = self._logs[generation % 2], self._log_size(generation)
@@ -138,6 +135,8 @@ class Database:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise NoSpace("the disk that holds the state directory is full") from None
             raise
+        if generation == self._generation:
+            self._allocated = size
 
     def write(self, batch: KeyUpdates) -> None:
         payload = _encode(batch)
@@ -149,7 +148,7 @@ class Database:
         frame = _FRAME.pack(len(payload), zlib.crc32(payload, self._generation)) + payload
         end = self._position + len(frame)
         if payload and end + _FRAME.size > self._allocated:
-            self._allocate(end + _LOG_SIZE)
+            self._resize_log(self._generation, end + _LOG_SIZE)
         write_all(self._logs[self._generation % 2], frame, self._position)
         self._position = end
 
@@ -183,7 +182,7 @@ class Database:
             self._resize_log(self._generation - 1, size)
             with self._lock:
                 if not self._reserve <= self._allocated - self._position <= 2 * size:
-                    self._allocate(self._position + size)
+                    self._resize_log(self._generation, self._position + size)
 
     def get(self, key: bytes) -> bytes | None:
         with self._lock:
@@ -202,10 +201,7 @@ class Database:
                 txn = reading.enter_context(self._map.reading())
             cursor = txn.cursor()
             if cursor.set_range(prefix):
-                for key, stored in cursor:
-                    if not key.startswith(prefix):
-                        break
-                    found[key] = stored
+                found.update(takewhile(lambda item: item[0].startswith(prefix), cursor))
         found.update((key, value) for key, value in recent.items() if key.startswith(prefix))
         return ((key, value) for key, value in sorted(found.items()) if value is not None)
 

@@ -151,13 +151,11 @@ class Layer:
             os.close(fd)
 
     def is_hole(self, start: int, end: int) -> bool:
-        fd = os.open(self.backing.path, os.O_RDONLY)
-        try:
-            return os.lseek(fd, start, os.SEEK_DATA) >= end
-        except OSError as error:
-            return error.errno == errno.ENXIO
-        finally:
-            os.close(fd)
+        with open(self.backing.path, "rb", buffering=0) as file:
+            try:
+                return file.seek(start, os.SEEK_DATA) >= end
+            except OSError as error:
+                return error.errno == errno.ENXIO
 
     def sync(self) -> None:
         with suppress(FileNotFoundError):  # A layer that was never written has no file.

@@ -7,7 +7,6 @@ from collections import defaultdict
 
 import msgspec
 
-from lakefuse.errors import Corrupt
 from lakefuse.names import show_path
 from lakefuse.staging import records
 from lakefuse.staging.database import KeyUpdates
@@ -21,25 +20,7 @@ _BACKING_NAME = re.compile("[0-9a-f]{24}")
 _decode_node = msgspec.msgpack.Decoder(records.NodeRecord).decode
 
 
-def _number(data: bytes) -> int:
-    return int.from_bytes(data, "big")
-
-
-def recover(shared: StagingContext) -> list[Workspace]:
-    try:
-        return _Recovery(shared).run()
-    except (msgspec.DecodeError, KeyError) as error:
-        raise damaged(error) from error
-
-
-def damaged(error: Exception) -> Corrupt:
-    return Corrupt(
-        f"the staging database is damaged: {error!r}",
-        hint="keep this state directory, as staging/files holds the staged bytes, and mount with another",
-    )
-
-
-class _Recovery:
+class Recovery:
     def __init__(self, shared: StagingContext) -> None:
         self._shared = shared
         self._layers: dict[bytes, Layer] = {}
@@ -49,7 +30,7 @@ class _Recovery:
     def run(self) -> list[Workspace]:
         database, files = self._shared.database, self._shared.files
         for key, end in database.scan(records.EXTENT):
-            self._extents[key[1:-8]].append((_number(key[-8:]), _number(end)))
+            self._extents[key[1:-8]].append((int.from_bytes(key[-8:]), int.from_bytes(end)))
         workspaces = [self._workspace(key[1:], value) for key, value in database.scan(records.WORKSPACE)]
         for node in self._cut_short:
             log.warning(
@@ -77,15 +58,15 @@ class _Recovery:
         workspace.made_on, workspace.intended = header.made_on, header.intended
         nodes: dict[int, Node] = {}
         for node_key, stored in self._shared.database.scan(records.NODE + key):
-            node_id, record = _number(node_key[-8:]), _decode_node(stored)
+            node_id, record = int.from_bytes(node_key[-8:]), _decode_node(stored)
             node = workspace.root if node_id == header.root else node_for(workspace, None, record.entry)
             node.id = node_id
             nodes[node_id] = self._shared.inodes[node_id] = node
             self._fill(node, record)
         for link_key, target in self._shared.database.scan(records.LINK + key):
-            directory = nodes[_number(link_key[9:17])]
+            directory = nodes[int.from_bytes(link_key[9:17])]
             assert isinstance(directory, Directory)
-            _link(directory, link_key[17:], nodes[_number(target)] if target else None)
+            _link(directory, link_key[17:], nodes[int.from_bytes(target)] if target else None)
         return workspace
 
     def _fill(self, node: Node, record: records.NodeRecord) -> None:

@@ -149,7 +149,7 @@ class Snapshot:
             file.content = file.identify() if wanted(file) else Content(os.urandom(32), file.layers[-1].size)
 
     def has_changes(self) -> bool:
-        return next(self._changes(), None) is not None
+        return any(self._changes())
 
     def changes(self) -> list[Change]:
         return list(self._changes())

@@ -102,8 +102,10 @@ def test_a_branch_at_a_commit_that_was_collected_a_moment_before_is_refused(shar
 def test_a_merge_whose_source_is_deleted_and_collected_meanwhile_is_refused(shared_store, noise, monkeypatch):
     writer, collector = shared_store.machine(), shared_store.machine()
     writer.commit("work", {"a": noise()})
-    interfere, real = once(lambda: (collector.delete("work"), collector.gc())), merges.checked
-    monkeypatch.setattr(merges, "checked", lambda *given, **named: (interfere(), real(*given, **named))[1])
+    interfere, real = once(lambda: (collector.delete("work"), collector.gc())), merges.Merging.checked
+    monkeypatch.setattr(
+        merges.Merging, "checked", lambda *given, **named: (interfere(), real(*given, **named))[1]
+    )
     with pytest.raises(ContentCollected):
         writer.run("merge", ref="main", source="work")
     assert shared_store.files("main") == {}
