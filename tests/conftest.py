@@ -8,6 +8,8 @@ pytest_plugins = [
     "tests.support.stores",
     "tests.support.machines",
     "tests.support.mounts",
+    "tests.support.slow",
+    "tests.support.lakes",
     "tests.support.users",
 ]
 

@@ -162,7 +162,12 @@ class Files:
 
         def opened(at: Found) -> OpenDirectory | Virtual:
             node = at.existing
-            return node if isinstance(node, Virtual) else self._fs.open_directory(node, self.caller)
+            if isinstance(node, Virtual):
+                return node
+            directory = self._fs.open_directory(node, self.caller)
+            with Reading(node.workspace) as workspace:
+                workspace.root.lookups += 1  # A read-only ref ends as soon as nobody holds its root.
+            return directory
 
         def page() -> tuple[Info, ...]:
             assert isinstance(directory, OpenDirectory)
@@ -186,6 +191,7 @@ class Files:
                     raise
             finally:
                 directory.close()
+                self._fs.forget(directory.node.workspace.root, 1)
         yield from self._list_virtual(directory, last)
 
     def _list_virtual(self, directory: Virtual, after: bytes) -> Iterator[Info]:

@@ -9,22 +9,7 @@ import pytest
 
 from lakefuse.errors import LakeError
 from tests.support.commands import lakefuse, lakefuse_json
-
-FILES = {"a.csv": b"id\n1\n", "empty": b"", "deep/er/b.bin": random.Random(1).randbytes(2_500_000)}
-
-
-def write(directory, files):
-    for name, content in files.items():
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_bytes(content)
-
-
-def under(prefix, files):
-    return {f"{prefix}/{name}": content for name, content in files.items()}
-
-
-def counts(answer):
-    return [answer[kind] for kind in ("added", "modified", "removed", "unchanged")]
+from tests.support.import_sources import FILES, counts, under, write
 
 
 def size_of(directory):
@@ -35,12 +20,6 @@ def errno_of(read):
     with pytest.raises(OSError) as failure:
         read()
     return failure.value.errno
-
-
-@pytest.fixture
-def source(tmp_path):
-    write(tmp_path / "source", FILES)
-    return tmp_path / "source"
 
 
 @pytest.fixture
@@ -69,72 +48,6 @@ def test_imported_files_read_branch_merge_and_blame_like_any_other(mount, repo, 
     assert size_of(mount.store) < 50_000
 
 
-def test_importing_again_stages_only_what_changed(repo, source, bring):
-    bring()
-    repo.commit_files("main", {"raw/notes.txt": "mine"})
-    assert counts(bring()) == [0, 0, 0, 3]
-    assert repo.status() == {}
-    (repo / "@main/raw/a.csv").read_bytes()
-    write(source, {"a.csv": b"id\n2\n", "new": b"n"})
-    shutil.rmtree(source / "deep")
-    assert counts(bring()) == [1, 1, 1, 1]
-    assert repo.status() == {"raw/a.csv": "modified", "raw/new": "added", "raw/deep/er/b.bin": "removed"}
-    assert sorted(os.listdir(repo / "@main/raw")) == ["a.csv", "empty", "new", "notes.txt"]
-    assert (repo / "@main/raw/a.csv").read_bytes() == b"id\n2\n"
-    repo.act("main", "reset", ".")
-    assert repo.status() == {}
-    assert sorted(os.listdir(repo / "@main/raw")) == ["a.csv", "deep", "empty", "notes.txt"]
-
-
-@pytest.mark.parametrize("is_committed", [False, True])
-def test_importing_again_brings_back_what_was_removed_here(repo, bring, is_committed):
-    bring()
-    if is_committed:
-        repo.commit("main")
-    for path in ("raw/deep/er/b.bin", "raw/deep", "raw"):
-        (shutil.rmtree if (repo / "@main" / path).is_dir() else os.unlink)(repo / "@main" / path)
-        bring()
-        assert repo.files() == under("raw", FILES)
-    assert repo.status() == ({} if is_committed else dict.fromkeys(under("raw", FILES), "added"))
-
-
-def test_staged_edits_are_never_overwritten(repo, source, bring):
-    bring()
-    repo.write("main", {"raw/a.csv": "edited"})
-    write(source, {"new": b"n"})
-    assert counts(bring()) == [1, 0, 0, 3]
-    before = repo.files()
-    assert before["raw/a.csv"] == b"edited"
-    write(source, {"a.csv": b"theirs", "newer": b"n"})
-    with pytest.raises(LakeError, match=r"in the way: raw/a\.csv") as refusal:
-        bring()
-    assert refusal.value.errno == errno.EBUSY
-    assert repo.files() == before
-
-
-def test_a_staged_import_survives_the_branch_moving(mounts, mount, repo, source, bring):
-    bring("@main")
-    mounts().repo().commit_files("main", {"other": "1"})
-    repo.head()
-    write(source, {"a.csv": b"again"})
-    assert counts(bring("@main")) == [0, 1, 0, 2]
-    repo.commit("main")
-    assert repo.files("main~0") == {**FILES, "a.csv": b"again", "other": b"1"}
-
-
-def test_files_and_directories_change_places(repo, source, bring):
-    bring()
-    repo.commit_files("main", {"raw/file": "mine", "raw/folder/x": "mine"})
-    shutil.rmtree(source / "deep")
-    (source / "a.csv").unlink()
-    write(source, {"deep": b"file", "a.csv/x": b"below", "file/x": b"", "folder": b""})
-    answer = bring()
-    assert counts(answer) == [2, 0, 2, 1]
-    assert [one["key"] for one in answer["skipped"]] == ["file/", "folder"]
-    expected = {"deep": b"file", "a.csv/x": b"below", "empty": b"", "file": b"mine", "folder/x": b"mine"}
-    assert repo.files() == under("raw", expected)
-
-
 def test_a_changed_source_gives_eio_and_a_log_line(mount, repo, source, bring):
     bring()
     repo.commit("main")
@@ -146,19 +59,6 @@ def test_a_changed_source_gives_eio_and_a_log_line(mount, repo, source, bring):
         assert errno_of((repo / "@main/raw" / name).read_bytes) == errno.EIO
     assert f"{source}/a.csv has changed since it was imported" in mount.log
     assert f"{source}/deep/er/b.bin is gone since it was imported" in mount.log
-
-
-def test_a_written_file_outlives_its_source(mount, repo, source, bring):
-    bring()
-    with open(repo / "@main/raw/deep/er/b.bin", "r+b") as file:
-        file.write(b"changed")
-    os.truncate(repo / "@main/raw/a.csv", 2)
-    assert {name: (source / name).read_bytes() for name in FILES} == FILES
-    shutil.rmtree(source)
-    repo.commit("main")
-    mount.remount(empty_state=True)
-    edits = {"a.csv": b"id", "deep/er/b.bin": b"changed" + FILES["deep/er/b.bin"][7:]}
-    assert repo.files() == under("raw", FILES | edits)
 
 
 def test_a_copy_needs_no_source_and_has_ordinary_ids(mount, repo, source, bring):
@@ -196,42 +96,6 @@ def test_copying_again_reads_only_what_changed(mount, repo, source, bring):
         for top in ("raw", "twin")
         for name, data in (FILES | {"a.csv": b"id\n2\n"}).items()
     }
-
-
-def test_copying_again_removes_what_left_the_source_and_nothing_else(mounts, repo, source, bring):
-    write(source, {"edited": b"1", "changed": b"2", "renamed": b"3", "swapped": b"4"})
-    bring(copy=True)
-    (repo / "@main/raw/renamed").rename(repo / "@main/raw/moved")
-    repo.commit_files("main", {"raw/edited": "mine", "raw/twin.csv": FILES["a.csv"]})
-    (repo / "@work").mkdir()
-    write(source, {"changed": b"since"})
-    bring("@work/raw", copy=True)
-    shutil.rmtree(source / "deep")
-    for name in ("edited", "changed", "renamed", "swapped"):
-        (source / name).unlink()
-    write(source, {"swapped/below": b"5"})
-
-    other = mounts()
-    answer = other.call("import", "hr/@main/raw", url=str(source), copy=True)
-
-    assert (counts(answer), answer["skipped"]) == ([1, 0, 3, 2], [])
-    own = {"edited": b"mine", "moved": b"3", "twin.csv": FILES["a.csv"]}
-    theirs = {"a.csv": FILES["a.csv"], "empty": b"", "swapped/below": b"5"}
-    assert other.repo().files() == under("raw", own | theirs)
-    assert not (other / "hr/@main/raw/deep").exists()
-
-
-def test_collection_never_touches_the_source(mount, repo, source, bring):
-    (repo / "@work").mkdir()
-    bring("@work")
-    repo.commit("work")
-    bring()
-    lakefuse("branch", "--delete", "--force", repo / "@work")
-    lakefuse("gc", repo, "--grace", "0s")
-    assert {name: (source / name).read_bytes() for name in FILES} == FILES
-    repo.commit("main")
-    mount.remount(empty_state=True)
-    assert repo.files() == under("raw", FILES)
 
 
 def test_a_mount_serves_only_sources_that_its_owner_allowed(mounts, repo, source, bring, tmp_path):

@@ -105,52 +105,6 @@ def test_a_file_open_for_writing_is_in_the_way_of_a_merge(hr):
     assert hr.files() == {"a": b"1"}
 
 
-def test_merging_twice_uses_the_first_merge_as_its_base(hr):
-    hr.commit_files("b", {"f": "1"})
-    own = hr.commit_files("main", {"own": "1"})
-    hr.merge("b")
-    changed = hr.commit_files("b", {"f": "2"})
-    hr.merge("b")
-    assert hr.files() == {"f": b"2", "own": b"1"}
-    assert {own, changed} < {one["commit"] for one in hr.query("main", "log")["commits"]}
-
-
-def test_blame_names_the_change_not_the_merges_that_carried_it(hr):
-    hr.commit_files("c", {"other": "1"})
-    made = hr.commit_files("b", {"d/f": "1"})
-    hr.merge("b")
-    hr.merge("main", into="c")
-    assert hr.blame("c", "d/f")["commit"] == hr.blame("c", "d")["commit"] == made
-
-
-def test_a_deletion_does_not_reach_back(hr):
-    old = hr.commit_files("main", {"d/f": "1"})
-    sh(f"rm -r {hr}/@main/d")
-    hr.commit("main")
-    assert (hr.files(old), hr.status(), os.listdir(hr / "@main")) == ({"d/f": b"1"}, {}, [])
-
-
-def test_collection_keeps_the_commits_of_a_merged_and_deleted_branch(mount, repo):
-    made = {repo.commit_files("b", {"f": text * 5000}): text * 5000 for text in (b"1", b"2", b"3")}
-    repo.merge("b")
-    (repo / "@b").rmdir()
-    sh(f"lakefuse gc {repo} --grace 0s; lakefuse gc {repo} --grace 0s")
-    mount.remount(empty_state=True)
-    assert {commit: repo.files(commit)["f"] for commit in made} == made
-
-
-def test_a_directory_that_one_side_removed_and_the_other_changed_is_a_conflict(hr):
-    hr.commit_files("main", {"d/f": "1"})
-    hr.write("work", {})
-    os.setxattr(hr / "@work/d", "user.owner", b"sales")
-    hr.commit("work")
-    sh(f"rm -r {hr}/@main/d")
-    hr.commit("main")
-    assert act("file", hr, "main", "merge", "work")["conflicts"] == ["d"]
-    hr.merge("work", strategy="source")
-    assert os.getxattr(hr / "@main/d", "user.owner") == b"sales"
-
-
 def test_xattrs_mode_and_content_merge_apart_and_empty_directories_arrive(hr):
     hr.commit_files("main", {"f": "0"})
     hr.write("work", {"f": "1"})

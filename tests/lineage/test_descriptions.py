@@ -1,6 +1,6 @@
-"""What each version is said to have changed, on a real mount."""
+"""What each version is said to have changed, and when that is worked out."""
 
-import os
+import io
 import sys
 from pathlib import Path
 
@@ -11,16 +11,16 @@ from tests.support.commands import sh
 
 
 def versions(repo, path, **arguments):
-    return session.call(session.locate(repo / "@main" / path), "lineage", {"wait": None, **arguments})[
-        "versions"
-    ]
+    path = repo / "@main" / path
+    place = session.locate(path) if isinstance(path, Path) else path.place
+    return session.call(place, "lineage", {"wait": None, **arguments})["versions"]
 
 
 def described(repo, path):
     return [(version["description"], *version["kinds"]) for version in versions(repo, path)]
 
 
-def test_changes_to_a_table(hr):
+def test_changes_to_a_table(lake_repo):
     for text in (
         "id,name,age\n1,Ann,30\n2,Bob,40\n",
         "id,name,age\n1,Ann,31\n2,Bo,41\n3,Cy,50\n4,Di,60\n",
@@ -32,8 +32,8 @@ def test_changes_to_a_table(hr):
         None,
         "id,name,age\n1,Ann,30\n2,Bob,40\n",
     ):
-        hr.commit_files("main", {"staff.csv": text})
-    assert described(hr, "staff.csv") == [
+        lake_repo.commit_files("main", {"staff.csv": text})
+    assert described(lake_repo, "staff.csv") == [
         ("3 columns, 2 rows",),
         ("2 rows added, 3 values changed", "data change"),
         ("dropped column age", "schema change"),
@@ -44,33 +44,33 @@ def test_changes_to_a_table(hr):
         ("deleted",),
         ("same as A.1; 3 columns, 2 rows",),
     ]
-    assert [one["label"] for one in versions(hr, "staff.csv", search="Schema Change")] == [
+    assert [one["label"] for one in versions(lake_repo, "staff.csv", search="Schema Change")] == [
         "A.3",
         "A.5",
         "A.6",
     ]
-    assert [one["label"] for one in versions(hr, "staff.csv", search="dropped column")] == ["A.3"]
+    assert [one["label"] for one in versions(lake_repo, "staff.csv", search="dropped column")] == ["A.3"]
 
 
-def test_a_workbook_is_not_called_unchanged_for_one_sheet_alone(hr):
+def test_a_workbook_is_not_called_unchanged_for_one_sheet_alone(lake_repo):
     book = openpyxl.Workbook()
     book.active.append(["id", "pay"])
     bonuses = book.create_sheet("Bonuses")
     for row in (["id", "bonus"], [1, 500]):
         bonuses.append(row)
-        book.save(hr / "@main/pay.xlsx")
-        hr.commit("main")
-    assert described(hr, "pay.xlsx")[1] == (
+        book.save(saved := io.BytesIO())
+        lake_repo.commit_files("main", {"pay.xlsx": saved.getvalue()})
+    assert described(lake_repo, "pay.xlsx")[1] == (
         "rewritten with the same rows and columns; only the sheet 'Sheet' was read, not 'Bonuses'",
     )
 
 
-def test_equal_files_that_move_together_keep_their_own_names(hr):
-    hr.commit_files("main", {"d/a": "same", "d/b": "same"})
-    (hr / "@main/d").rename(hr / "@main/e")
-    hr.commit("main")
-    assert described(hr, "e/b") == [("renamed from d/b; 4 B", "rename")]
-    assert described(hr, "d/b")[1] == ("renamed to e/b", "rename")
+def test_equal_files_that_move_together_keep_their_own_names(lake_repo):
+    lake_repo.commit_files("main", {"d/a": "same", "d/b": "same"})
+    (lake_repo / "@main/d").rename(lake_repo / "@main/e")
+    lake_repo.commit("main")
+    assert described(lake_repo, "e/b") == [("renamed from d/b; 4 B", "rename")]
+    assert described(lake_repo, "d/b")[1] == ("renamed to e/b", "rename")
 
 
 def test_renames_and_copies(hr):
@@ -103,52 +103,57 @@ def test_transformation_names_the_command_and_its_inputs(mount, tmp_path):
     assert described(hr, "mine.txt") == [("copied from elsewhere/rates.txt; 6 B", "copy")]
 
 
-def test_directories(hr):
-    hr.commit_files(
+def test_directories(lake_repo):
+    lake_repo.commit_files(
         "main", {"t/d=a/part-0.csv": "id,v\n1,x\n", "t/d=b/part-0.csv": "id,v\n2,y\n", "n/a": "1"}
     )
-    hr.commit_files("main", {"t/d=b/part-0.csv": "id,v\n2,z\n3,w\n", "n/a": "2", "n/b": "3", "n/c": "4"})
-    assert described(hr, "t") == [("3 columns, 2 rows",), ("1 row added, 1 value changed", "data change")]
-    assert described(hr, "n") == [("1 file",), ("2 files added, 1 file modified", "data change")]
-    assert [text for text, *_ in described(hr, "")] == [
+    lake_repo.commit_files(
+        "main", {"t/d=b/part-0.csv": "id,v\n2,z\n3,w\n", "n/a": "2", "n/b": "3", "n/c": "4"}
+    )
+    assert described(lake_repo, "t") == [
+        ("3 columns, 2 rows",),
+        ("1 row added, 1 value changed", "data change"),
+    ]
+    assert described(lake_repo, "n") == [("1 file",), ("2 files added, 1 file modified", "data change")]
+    assert [text for text, *_ in described(lake_repo, "")] == [
         "0 files",
         "3 files added",
         "2 files added, 2 files modified",
     ]
 
 
-def test_merges(hr):
-    hr.commit_files("main", {"d/a": "1"})
-    hr.commit_files("one", {"d/b": "2"})
-    hr.commit_files("two", {"d/b": "3", "d/c": "4"})
-    hr.merge("one")
-    hr.merge("two", strategy="dest")
-    assert described(hr, "d")[-1] == ("merged A.2 and B.1; 1 file added", "data change")
-    assert described(hr, "d/b")[-1] == ("chose A.1 over B.1",)
+def test_merges(lake_repo):
+    lake_repo.commit_files("main", {"d/a": "1"})
+    lake_repo.commit_files("one", {"d/b": "2"})
+    lake_repo.commit_files("two", {"d/b": "3", "d/c": "4"})
+    lake_repo.merge("one")
+    lake_repo.merge("two", strategy="dest")
+    assert described(lake_repo, "d")[-1] == ("merged A.2 and B.1; 1 file added", "data change")
+    assert described(lake_repo, "d/b")[-1] == ("chose A.1 over B.1",)
 
 
-def test_what_is_not_a_table(hr):
-    path = hr / "@main/x.csv"
-    hr.commit_files("main", {"x.csv": 'a,b\n1,"open\n'})
+def test_what_is_not_a_table(lake_repo):
+    path = lake_repo / "@main/x.csv"
+    lake_repo.commit_files("main", {"x.csv": 'a,b\n1,"open\n'})
     path.chmod(0o600)
-    os.setxattr(path, "user.note", b"1")
-    hr.commit("main")
+    path.set_xattr("user.note", b"1")
+    lake_repo.commit("main")
     path.unlink()
     path.symlink_to("y.csv")
-    hr.commit("main")
-    broken, attributes, link = versions(hr, "x.csv")
+    lake_repo.commit("main")
+    broken, attributes, link = versions(lake_repo, "x.csv")
     assert broken["description"].startswith("12 B; not read as a table: x.csv, line 2")
     assert attributes["description"] == "mode 644 changed to 600; extended attributes changed"
     assert link["description"] == "replaced by a symlink; points to y.csv"
-    assert link["content_id"] == session.call(session.locate(path), "content_id")["content_id"]
+    assert link["content_id"] == session.call(path.place, "content_id")["content_id"]
 
 
-def test_the_latest_version_is_described_first(hr, shared_mount):
+def test_the_latest_version_is_described_first(lake_repo, lake):
     for text in ("id,v\n1,a\n", "id,v\n1,b\n"):
-        hr.commit_files("main", {"a.csv": text})
-    before = set(shared_mount.state.glob("descriptions/*/*"))
-    assert described(hr, "a.csv") == [("2 columns, 1 row",), ("1 value changed", "data change")]
-    cached = set(shared_mount.state.glob("descriptions/*/*")) - before
+        lake_repo.commit_files("main", {"a.csv": text})
+    before = set(lake.state.glob("descriptions/*/*"))
+    assert described(lake_repo, "a.csv") == [("2 columns, 1 row",), ("1 value changed", "data change")]
+    cached = set(lake.state.glob("descriptions/*/*")) - before
     first, latest = sorted(cached, key=lambda file: b"changed" in file.read_bytes())
     assert latest.stat().st_mtime_ns <= first.stat().st_mtime_ns
 

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.import_sources import FILES, write
+
+
+@pytest.fixture
+def source(tmp_path):
+    write(tmp_path / "source", FILES)
+    return tmp_path / "source"
