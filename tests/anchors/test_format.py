@@ -13,10 +13,10 @@ def sha256(value):
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def test_a_second_reader_can_follow_the_file(mount, repo, file):
-    place = session.locate(repo / "@main/d/a")
+def test_a_second_reader_can_follow_the_file(lake, lake_repo, file):
+    place = (lake_repo / "@main/d/a").place
     for text in ("1", "2"):
-        repo.commit_files("main", {"d/a": text})
+        lake_repo.commit_files("main", {"d/a": text})
         integrity.anchor(place, file.address)
     tree = json.loads(session.call(place, "canonical")["canonical"])
     first, second = file.path.read_bytes().splitlines(keepends=True)
@@ -28,9 +28,9 @@ def test_a_second_reader_can_follow_the_file(mount, repo, file):
         "dataset": sha256(["lakefuse", "dataset", "hr", "d/a"]),
         "claim": {
             "tree": sha256(tree),
-            "journal": forgery.slots(mount.store)[-1].read_bytes()[:32].hex(),
+            "journal": forgery.slots(lake.store)[-1].read_bytes()[:32].hex(),
             "repo": sha256(["lakefuse", "repo", tree["repo_id"]]),
-            "store": sha256(["lakefuse", "store", str(mount.store.resolve())]),
+            "store": sha256(["lakefuse", "store", str(lake.store.resolve())]),
         },
         "marks": [hashlib.sha256(b"A.2").hexdigest()[:8] + sha256(tree["versions"][1])[:16]],
         "previous": hashlib.sha256(first).hexdigest(),

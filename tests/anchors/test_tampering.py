@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -14,15 +15,15 @@ from lakefuse.objects.packs import Kind
 from lakefuse.storage import open_storage
 from tests.support import forgery
 from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.lakes import OpenLake
 from tests.support.machines import Machine
-from tests.support.mounts import Mounts
 
 NOISE = random.Random(1).randbytes(600_000)
 """Many chunks, none of which compresses, so that a test can find their bytes in a pack."""
 
 
-def build(mount):
-    repo = mount.repo()
+def build(lake):
+    repo = lake.repo()
     for number, message in enumerate(("First", "Second", "Third")):
         content = NOISE[number * 200_000 :][:200_000]
         repo.commit_files("main", {"d/pay.bin": content}, message, author=f"author{number}")
@@ -34,13 +35,11 @@ def build(mount):
 def original(tmp_path_factory):
     directory = tmp_path_factory.mktemp("original")
     address = f"file:{directory}/anchors.jsonl"
-    with Mounts(directory) as mounts:
-        mount = mounts()
-        repo = build(mount)
+    with closing(OpenLake(directory, directory / "store", False, {}).start()) as lake:
+        repo = build(lake)
         for path in ("d/pay.bin", "d"):
-            integrity.anchor(session.locate(repo / "@main" / path), address)
-        mount.unmount()
-    return mount.store, address
+            integrity.anchor((repo / "@main" / path).place, address)
+    return lake.store, address
 
 
 @pytest.fixture
@@ -160,14 +159,11 @@ def test_lake_that_does_not_mount(store):
     assert done.returncode == 1 and "list of repos is damaged" in done.stdout
 
 
-def test_repo_replaced_by_a_lookalike(mounts):
-    mount = mounts()
-    place = session.locate(build(mount) / "@main/d")
-    integrity.anchor(place)
-    mount.unmount()
-    shutil.rmtree(mount.store)
-    build(mount.remount(empty_state=True))
-    report = integrity.verify(place)
+def test_repo_replaced_by_a_lookalike(lake):
+    integrity.anchor((build(lake) / "@main/d").place)
+    lake.close()
+    shutil.rmtree(lake.store)
+    report = integrity.verify((build(lake.reopen(empty_state=True)) / "@main/d").place)
     assert report.verdict == "tampered" and "replaced by another" in report.message
 
 
@@ -177,6 +173,7 @@ def test_store_that_is_away_could_not_be_checked(store, tmp_path):
     assert lakefuse("verify", tmp_path / "unmounted/hr/@main/d", check=False).returncode == 4
 
 
+@pytest.mark.slow
 def test_collecting_a_deleted_branch_is_not_tampering(store, mounts, tmp_path):
     repo, address = mounts(store=store).repo(), f"file:{tmp_path}/mine.jsonl"
     secret = random.Random(2).randbytes(300_000)

@@ -8,7 +8,6 @@ import shutil
 import pytest
 
 from tests.support.faulty_mounts import fails_with
-from tests.support.mounts import Repo
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
 
@@ -19,13 +18,18 @@ def flip(path, offset, bit=0):
         os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), offset)
 
 
+def fill(repo, noise):
+    files = {"big": noise(900_000), "text": b"1,2,3\n" * 50_000, "d/small": noise(2000), "d/tiny": b"x"}
+    repo.commit_files("main", {"big": files["big"]})
+    repo.commit_files("main", files)
+    return files
+
+
 @pytest.fixture
 def filled(faulty_mounts, noise):
     """An unmounted lake with a warm cache, and its files."""
-    files = {"big": noise(900_000), "text": b"1,2,3\n" * 50_000, "d/small": noise(2000), "d/tiny": b"x"}
     mount = faulty_mounts()
-    mount.repo().commit_files("main", {"big": files["big"]})
-    mount.repo().commit_files("main", files)
+    files = fill(mount.repo(), noise)
     mount.unmount()
     return mount, files
 
@@ -104,10 +108,10 @@ def test_bytes_that_a_damaged_pack_should_hold_are_stored_again(filled, faulty_m
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
-def test_a_damaged_cache_is_fetched_again(filled, harm):
-    mount, files = filled
-    mount.start()
-    cached = list((mount.state / "cache").iterdir())
+def test_a_damaged_cache_is_fetched_again(lake, noise, caplog, harm):
+    files = fill(lake.repo(), noise)
+    lake.reopen()
+    cached = list((lake.state / "cache").iterdir())
     assert len(cached) >= 4
     for path in cached:
         size = path.stat().st_size
@@ -116,48 +120,49 @@ def test_a_damaged_cache_is_fetched_again(filled, harm):
                 flip(path, offset)
         else:
             path.unlink() if harm == "remove" else os.truncate(path, size // 2)
-    assert mount.repo().files() == files
-    assert harm != "flip" or "the cached copy of object" in mount.log
+    assert lake.repo().files() == files
+    assert harm != "flip" or "the cached copy of object" in caplog.text
 
 
 @pytest.mark.parametrize("field", ["key", "pack", "offset", "length", "pages"])
-def test_a_damaged_index_is_rebuilt(filled, noise, field):
-    mount, files = filled
-    index = mount.state / "index/data.mdb"
+def test_a_damaged_index_is_rebuilt(lake, noise, field):
+    files = fill(lake.repo(), noise)
+    lake.close()
+    index = lake.state / "index/data.mdb"
     data = index.read_bytes()
     if field == "pages":
         index.write_bytes(data[:8192] + bytes(len(data) - 8192))
     # A row is 24 bytes of an object's id, its pack's id, an offset and a length.
     elif shift := {"key": -1, "pack": 1, "offset": 19, "length": 23}[field]:
-        for pack in mount.store.glob("repos/*/packs/*"):
+        for pack in lake.store.glob("repos/*/packs/*"):
             at = -1
             while (at := data.find(bytes.fromhex(pack.name), at + 1)) >= 0:
                 if data[at - 32 : at - 24].startswith(b"\x18\0\0\0"):
                     flip(index, at + shift)
     assert index.read_bytes() != data
-    repo = mount.start().repo()
+    repo = lake.start().repo()
     assert repo.files() == files
     repo.commit_files("main", more := {"copy": files["big"] + noise(10)})
-    assert mount.remount(empty_state=True).repo().files() == files | more
+    assert lake.reopen(empty_state=True).repo().files() == files | more
 
 
-def test_the_cache_keeps_to_its_size(faulty_mounts, noise):
-    def used(mount):
-        return sum(entry.stat().st_blocks * 512 for entry in os.scandir(mount.state / "cache"))
+def test_the_cache_keeps_to_its_size(lakes, noise):
+    def used(lake):
+        return sum(entry.stat().st_blocks * 512 for entry in os.scandir(lake.state / "cache"))
 
     limit, files = 6 << 20, {f"part-{number}": noise(1 << 20) for number in range(14)}
-    writer = faulty_mounts("--cache-size", limit)
+    writer = lakes(cache_size=limit)
     for name, content in files.items():
         writer.repo().commit_files("main", {name: content})
         assert 0 < used(writer) <= limit
-    reader = faulty_mounts("--cache-size", limit)
+    reader = lakes(cache_size=limit)
     for name, content in files.items():
         assert (reader / "hr/@main" / name).read_bytes() == content
         assert used(reader) <= limit
     assert used(reader) > limit // 2
 
     for smaller in (2 << 20, 0):
-        reader.flags = "--cache-size", smaller
-        assert used(reader.remount()) <= smaller
-        assert Repo(reader / "hr").files() == files
+        reader.options["cache_size"] = smaller
+        assert used(reader.reopen()) <= smaller
+        assert reader.repo().files() == files
         assert used(reader) <= smaller

@@ -121,11 +121,11 @@ class OpenLake:
 
     def __init__(self, directory, store, running, options, caller=None):
         self.store, self.state = store, directory / "state"
-        self._running, self._options, self._caller = running, options, caller
+        self._running, self.options, self._caller = running, options, caller
         self.opened = None
 
     def start(self):
-        options = Options(str(self.store), state=self.state, **self._options)
+        options = Options(str(self.store), state=self.state, **self.options)
         self.opened = open_lake(options) if self._running else Lake(options)
         self.session = InProcess(self.opened, self._caller)
         self.files = self.session.files
@@ -144,7 +144,7 @@ class OpenLake:
 
     def as_user(self, caller):
         """The same open lake, for a caller such as `Caller.named("ann", ["sales"])`."""
-        other = OpenLake(self.state.parent, self.store, self._running, self._options, caller)
+        other = OpenLake(self.state.parent, self.store, self._running, self.options, caller)
         other.opened, other.session = self.opened, InProcess(self.opened, caller)
         other.files = other.session.files
         return other
