@@ -32,6 +32,7 @@ def described(root):
     return found
 
 
+@pytest.mark.slow
 def test_what_went_in_through_a_mount_comes_out_the_same(mount, repo, tmp_path, noise):
     source = tmp_path / "source"
     (source / "deep/er").mkdir(parents=True)

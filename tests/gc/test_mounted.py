@@ -23,6 +23,7 @@ def force_delete(branch):
     session.call(session.locate(branch), "delete_branch", {"force": True})
 
 
+@pytest.mark.slow
 def test_gc_fsck_and_stats_from_the_command_line(mounts, noise, on_disk):
     mount, kept, junk = mounts("--provenance", "off"), noise(), noise(300_000)
     repo = mount.repo()
@@ -63,6 +64,7 @@ def test_gc_fsck_and_stats_from_the_command_line(mounts, noise, on_disk):
     assert os.listdir(mount) == []
 
 
+@pytest.mark.slow
 def test_repo_delete_asks_frees_the_name_and_leaves_the_data_to_gc(mounts, noise, on_disk):
     mount, other, data = mounts("--provenance", "off"), mounts("--read-only"), noise()
     repo = mount.repo()
@@ -93,6 +95,7 @@ def test_repo_delete_asks_frees_the_name_and_leaves_the_data_to_gc(mounts, noise
     assert mount.remount(empty_state=True).repo().files() == {"b": b"new"}
 
 
+@pytest.mark.slow
 def test_an_unmounted_machine_keeps_what_its_staged_changes_rest_on(mounts, noise, on_disk):
     away, here, data = mounts("--provenance", "off"), mounts(), noise(500_000)
     repo = away.repo()
@@ -115,6 +118,7 @@ def test_an_unmounted_machine_keeps_what_its_staged_changes_rest_on(mounts, nois
     assert not on_disk(away, data)
 
 
+@pytest.mark.slow
 def test_a_running_machine_leases_in_time(mounts, noise):
     writer, here, data = mounts(), mounts(), noise()
     repo = writer.repo()
@@ -132,6 +136,7 @@ def test_work_that_rests_on_main_needs_no_lease(mount, repo):
     assert lease_files(mount) == []
 
 
+@pytest.mark.slow
 def test_a_staged_import_outlasts_its_hold(mount, repo, shared_store, tmp_path, noise, later):
     (source := tmp_path / "source").mkdir()
     (source / "a").write_bytes(data := noise())
@@ -144,6 +149,7 @@ def test_a_staged_import_outlasts_its_hold(mount, repo, shared_store, tmp_path, 
     assert shared_store.files("main") == {"in/a": data}
 
 
+@pytest.mark.slow
 def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names_it(mounts, noise, on_disk):
     mount, collector, read, unread = mounts(), mounts(), noise(), noise()
     sales, report = mount.repo("sales"), mount.repo("report")
@@ -161,6 +167,7 @@ def test_an_input_stays_while_a_staged_or_committed_record_in_another_repo_names
     assert collector.call("fsck", "report", read_data=True)["ok"]
 
 
+@pytest.mark.slow
 def test_an_input_that_was_committed_after_its_output_stays(mount, shared_store, noise):
     sales, report, collector = mount.repo("sales"), mount.repo("report"), shared_store.machine()
     late = {"small": noise(), "large": noise(900_000)}
@@ -178,6 +185,7 @@ def test_an_input_that_was_committed_after_its_output_stays(mount, shared_store,
     assert {name: (sales / f"@{commit}" / name).read_bytes() for name in late} == late
 
 
+@pytest.mark.slow
 def test_a_pipeline_keeps_what_its_next_jobs_read_of_a_deleted_branch(mount, tmp_path, noise, on_disk):
     sales, rates, tables = mount.repo("sales"), mount.repo("rates"), [noise(), noise()]
     sales.commit_files("main", {"day": "1"})
@@ -204,6 +212,7 @@ def test_a_pipeline_keeps_what_its_next_jobs_read_of_a_deleted_branch(mount, tmp
     assert not on_disk(mount, unread)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
 def test_collectors_run_without_a_grace_while_a_mount_reuses_garbage(mounts, any_store, noise):
     writer, collector = (mounts("--provenance", "off", store=any_store) for _ in range(2))
@@ -226,6 +235,7 @@ def test_collectors_run_without_a_grace_while_a_mount_reuses_garbage(mounts, any
     assert collector.call("fsck", "hr", read_data=True)["ok"]
 
 
+@pytest.mark.slow
 def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, shared_store, noise):
     one, kept = shared_store.machine(), {f"f{number}": noise(200_000) for number in range(12)}
     junk = [noise() for _ in kept]
@@ -252,6 +262,7 @@ def test_a_daemon_killed_while_it_collects_loses_nothing(mounts, shared_store, n
     assert mount.repo().files() == kept
 
 
+@pytest.mark.slow
 def test_other_users_neither_collect_nor_learn_restricted_names(public_mounts, users, noise, on_disk):
     mount, admin, clerk, data = public_mounts("--allow-other"), users(), users(), noise()
     repo = mount.repo()

@@ -91,6 +91,7 @@ def test_only_what_differs_is_looked_for(shared_store, noise, monkeypatch):
     assert len(list(presence._new_chunks(repo.objects, *roots))) == 1
 
 
+@pytest.mark.slow
 def test_a_lease_lasts_90_days_and_then_a_commit_of_what_is_gone_is_refused(
     mounts, shared_store, noise, later, tmp_path
 ):

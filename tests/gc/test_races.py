@@ -204,6 +204,7 @@ class Crash:
         return request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lands", [False, True])
 def test_a_crash_at_any_write_loses_nothing_and_the_next_run_finishes(
     shared_store, noise, monkeypatch, lands

@@ -143,6 +143,7 @@ class History:
             self.check_questions(branch)
 
 
+@pytest.mark.slow
 def test_merges_conflicts_log_and_blame_agree_with_git(mount, tmp_path):
     require("git")
     seen = Counter()

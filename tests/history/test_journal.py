@@ -150,6 +150,7 @@ def damaged(chance, body):
     )
 
 
+@pytest.mark.slow
 def test_any_damage_to_an_entry_gives_a_clean_error_or_a_sound_state(bare):
     head = commit(bare)
     more = [

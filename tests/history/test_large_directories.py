@@ -2,6 +2,8 @@
 
 import stat
 
+import pytest
+
 from lakefuse.history import log
 from lakefuse.history.diff import diff
 from lakefuse.history.merge import Merge
@@ -37,6 +39,7 @@ class Counting:
         return self._reader.load(object_id, decode)
 
 
+@pytest.mark.slow
 def test_blame_sees_into_bulk_commits_and_skips_the_others_unread(bare):
     loaded = commit(bare, dict.fromkeys(NAMES, b"0"))
     bulk = commit(bare, dict.fromkeys(NAMES[::2], b"1"))

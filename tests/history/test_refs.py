@@ -96,6 +96,7 @@ PIECES += [
 ]
 
 
+@pytest.mark.slow
 def test_any_text_names_a_commit_or_gets_a_clean_error(bare):
     record(bare, commit_bytes(bare, "m"))
 

@@ -62,6 +62,7 @@ def test_keys_that_cannot_be_paths_are_reported(mounts, moto_server, moto_store)
         mount.call("import", "hr/@main", url=f"{moto_store.url}/ok")
 
 
+@pytest.mark.slow
 def test_an_import_reads_no_content_and_leaves_out_the_lake_itself(mounts, faulty):
     proxy, store = faulty
     store.open().put("data/a", b"1")

@@ -116,6 +116,7 @@ def test_copying_again_removes_what_left_the_source_and_nothing_else(lakes, lake
     assert not (other / "hr/@main/raw/deep").exists()
 
 
+@pytest.mark.slow
 def test_collection_never_touches_the_source(lake, lake_repo, source, bring):
     (lake_repo / "@work").mkdir()
     bring("@work")

@@ -27,6 +27,7 @@ def there(hr, other_mount):
     return other_mount.repo(hr.path.name)
 
 
+@pytest.mark.slow
 def test_commits_and_refs_show_on_other_mounts_but_staged_changes_do_not(hr, there):
     assert there.files() == hr.files()
     hr.commit_files("main", {"a": "longer", "d/b": None})
@@ -104,6 +105,7 @@ def test_a_repo_that_was_removed_as_empty_takes_no_commit(hr, other_mount):
     assert refusal.value.errno in (errno.ENOENT, errno.ESTALE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
 def test_four_mounts_race_on_one_branch(mounts, any_store):
     repos = [mounts(store=any_store).repo() for _ in range(4)]

@@ -1,5 +1,7 @@
 """What merges keep of history and of attributes."""
 
+import pytest
+
 
 def test_merging_twice_uses_the_first_merge_as_its_base(lake_repo):
     lake_repo.commit_files("b", {"f": "1"})
@@ -30,6 +32,7 @@ def test_a_deletion_does_not_reach_back(lake_repo):
     )
 
 
+@pytest.mark.slow
 def test_collection_keeps_the_commits_of_a_merged_and_deleted_branch(lake, lake_repo):
     made = {lake_repo.commit_files("b", {"f": text * 5000}): text * 5000 for text in (b"1", b"2", b"3")}
     lake_repo.merge("b")

@@ -19,6 +19,7 @@ def refusal(function, *arguments):
     return errno.errorcode[raised.value.errno]
 
 
+@pytest.mark.slow
 def test_a_repo_starts_with_an_empty_commit_and_can_be_removed_until_it_has_more(shared_mount, hr):
     assert sorted(os.listdir(hr)) == ["@main", "history"] and not os.listdir(hr / "@main")
     assert [one["parents"] for one in hr.query("main", "log")["commits"]] == [[]]

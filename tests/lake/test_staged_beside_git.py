@@ -4,6 +4,8 @@ import os
 import random
 from collections import Counter
 
+import pytest
+
 from tests.support.git import Git
 from tests.support.programs import require
 from tests.support.random_trees import (
@@ -124,6 +126,7 @@ class Staging:
         return self
 
 
+@pytest.mark.slow
 def test_staged_changes_come_through_every_action(mounts, tmp_path):
     require("git")
     mount, other, git, seen = mounts(), mounts(), Git(tmp_path / "git"), Counter()

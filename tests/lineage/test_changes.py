@@ -1,10 +1,13 @@
 from contextlib import closing
 
+import pytest
+
 from lakefuse.lineage import changes
 from lakefuse.tables.child_process import TableProcess
 from tests.support.stored_trees import open_writer, stored_entry
 
 
+@pytest.mark.slow
 def test_only_files_that_differ_count_towards_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(changes, "MAX_TABLE_BYTES", 100)
     table = tmp_path / "t"

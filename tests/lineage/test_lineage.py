@@ -18,6 +18,7 @@ def tree(mount, path="hr/@main/d"):
     return [(one["label"], one["parents"], one["branch"], one["activity"], one["commit"]) for one in found]
 
 
+@pytest.mark.slow
 def test_labels_agree_on_every_mount_and_never_change(mounts):
     first, second = mounts(), mounts()
     here = first.repo()

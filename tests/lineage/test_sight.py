@@ -11,6 +11,7 @@ def shared(public_mounts, tmp_path):
     return public_mounts("--allow-other", store=tmp_path / "private-store")
 
 
+@pytest.mark.slow
 def test_descriptions_tell_only_what_the_caller_may_read(shared, users, tmp_path):
     repo, guest = shared.repo(), users()
     main = repo / "@main"
@@ -40,6 +41,7 @@ def test_descriptions_tell_only_what_the_caller_may_read(shared, users, tmp_path
     assert guest.lakefuse("verify", main / "secret/pay.csv", check=False).returncode == 4
 
 
+@pytest.mark.slow
 def test_a_user_with_no_access_to_the_store_verifies_through_the_mount(shared, users):
     repo, auditor = shared.repo(), users()
     path = repo / "@main/a"
@@ -59,6 +61,7 @@ def test_a_user_with_no_access_to_the_store_verifies_through_the_mount(shared, u
     assert auditor.lakefuse_json("verify", path, check=False)["verdict"] == "tampered"
 
 
+@pytest.mark.slow
 def test_credentials_go_to_no_server_that_another_user_chose(public_mounts, users, minio_store):
     repo, auditor = (
         public_mounts("--allow-other", "--endpoint-url", minio_store.endpoint, store=minio_store).repo(),

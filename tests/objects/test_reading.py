@@ -3,6 +3,8 @@
 import random
 import threading
 
+import pytest
+
 from lakefuse.history.events import PacksAdded
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.files import FileReader
@@ -45,6 +47,7 @@ def test_small_files_go_up_together_and_come_down_together(open_repo):
     assert found == files
 
 
+@pytest.mark.slow
 def test_a_large_file_comes_in_large_ranges_and_only_once(open_repo):
     data = random.Random(0).randbytes(48 * MIB)
     [content] = store(open_repo(), data)
@@ -56,6 +59,7 @@ def test_a_large_file_comes_in_large_ranges_and_only_once(open_repo):
     assert counts["get"] < 100
 
 
+@pytest.mark.slow
 def test_reading_a_part_fetches_under_twice_that_part(open_repo):
     data = random.Random(0).randbytes(32 * MIB)
     [content] = store(open_repo(), data)

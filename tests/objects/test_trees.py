@@ -14,6 +14,7 @@ def build(memory, entries):
     return trees.update(memory, EMPTY_TREE, entries)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_edits_give_the_tree_that_a_fresh_build_does(memory, seed):
     rng = random.Random(seed)

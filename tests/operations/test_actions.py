@@ -183,6 +183,7 @@ FAILURES = [
 ]
 
 
+@pytest.mark.slow
 @every_spelling
 def test_a_failure_has_its_errno_and_a_sentence_and_changes_nothing(spelling, shared_mount, troubled):
     before = everything(shared_mount, troubled)
@@ -269,6 +270,7 @@ def test_a_commit_aimed_at_a_path_takes_only_that(hr):
     assert refusal.value.errno == errno.EINVAL
 
 
+@pytest.mark.slow
 def test_a_read_only_mount_refuses_every_action(shared_mounts, hr):
     hr.commit_files("work", {"a": "1"})
     repo = shared_mounts("--read-only").repo(hr.path.name)

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_private_branch_refuses_every_spelling_and_keeps_its_messages(public_mounts, users):
     repo, bob = public_mounts("--allow-other").repo(), users()
     repo.commit_files("private", {"a": "1"}, "A secret")

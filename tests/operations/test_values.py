@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from tests.support.spellings import act
 
 FIELDS = {
@@ -67,6 +69,7 @@ def random_value(chance, action):
     )
 
 
+@pytest.mark.slow
 def test_random_values(mount, repo):
     repo.commit_files("work", {"a/b": "1"})
     repo.commit_files("main", {"a": "2"})

@@ -74,6 +74,7 @@ def assert_denied(user, directory, *scripts):
         assert "hush" not in done.stdout, script
 
 
+@pytest.mark.slow
 def test_each_department_reads_its_own_partition_on_every_ref(repo, alice, bob):
     (repo / "@work").mkdir()
     link = max(os.listdir(repo / "history/main"))
@@ -91,6 +92,7 @@ def test_each_department_reads_its_own_partition_on_every_ref(repo, alice, bob):
     assert (repo / "@main" / OURS).read_text() == "id,pay\n7,2\n"
 
 
+@pytest.mark.slow
 def test_the_kernels_cache_does_not_give_away_a_files_size(repo, bob):
     ask = f"stat --cached=always -c %s {repo}/@main/top.csv"
     eventually(lambda: bob.sh(ask, check=False).returncode)
@@ -98,6 +100,7 @@ def test_the_kernels_cache_does_not_give_away_a_files_size(repo, bob):
     assert_denied(bob, repo, ask)
 
 
+@pytest.mark.slow
 def test_a_rule_from_another_mount_binds_this_one(public_mounts, repo, bob, configure):
     bob.sh(f"cat {repo}/@main/open")
     configure(public_mounts(), '[[access]]\npaths = "open"\nread = []')
@@ -105,6 +108,7 @@ def test_a_rule_from_another_mount_binds_this_one(public_mounts, repo, bob, conf
     assert_denied(bob, repo / "@main", "cat open", "stat open")
 
 
+@pytest.mark.slow
 def test_writes_renames_and_links_keep_to_the_rules(repo, alice, bob, users):
     main = repo / "@main"
     assert_denied(
@@ -119,6 +123,7 @@ def test_writes_renames_and_links_keep_to_the_rules(repo, alice, bob, users):
     assert repo.status().keys() == {"way", "top.csv", "staff/team=sales/top.csv", THEIRS}
 
 
+@pytest.mark.slow
 def test_a_replaced_file_cannot_be_opened_through_a_bare_handle(repo, bob):
     held = os.open(repo / "@main/top.csv", os.O_PATH)
     (repo / "@main/top.csv").unlink()
@@ -127,6 +132,7 @@ def test_a_replaced_file_cannot_be_opened_through_a_bare_handle(repo, bob):
     assert (done.stdout, "Permission denied" in done.stderr) == ("", True)
 
 
+@pytest.mark.slow
 def test_actions_change_only_what_the_caller_may_write(repo, alice, bob):
     main = repo / "@main"
     alice.sh(f"echo 3,3 >> {main}/{THEIRS}")
@@ -146,6 +152,7 @@ def test_actions_change_only_what_the_caller_may_write(repo, alice, bob):
     assert repo.blame("main", THEIRS)["message"] == "Theirs"
 
 
+@pytest.mark.slow
 def test_queries_tell_nothing_of_hidden_paths(repo, bob):
     main = repo / "@main"
     repo.write("main", {THEIRS: "id,pay\nhush,3\n", OURS: "id,pay\n7,3\n"})
@@ -174,6 +181,7 @@ for name in names:
 """
 
 
+@pytest.mark.slow
 def test_no_operation_in_the_table_tells_of_a_hidden_path(repo, alice, bob):
     """It covers operations that are yet to be written, if they can do without arguments."""
     main = repo / "@main"
@@ -193,6 +201,7 @@ def test_no_operation_in_the_table_tells_of_a_hidden_path(repo, alice, bob):
     assert (repo.files(), repo.head()) == before
 
 
+@pytest.mark.slow
 def test_commands_that_read_content_keep_to_the_rules(mount, repo, alice, bob):
     main, old = repo / "@main", repo / "@main~2"
     alice.sh(f"cd {main}; cat staff/team=sales/*.csv | wc -l > count; lakefuse commit -m Count")

@@ -1,4 +1,4 @@
-"""Each kind of check, on real mounts."""
+"""Each kind of check, behind real commits and merges."""
 
 import errno
 import json
@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lakefuse.errors import LakeError
 from tests.support.commands import lakefuse
 from tests.support.mounts import eventually
 
@@ -14,7 +15,7 @@ from tests.support.mounts import eventually
 def refusal(repo, ref, action, value):
     """The message of an action that a check refuses, and that must change nothing."""
     before = repo.head(ref), repo.status(ref), repo.files(ref)
-    with pytest.raises(OSError) as failure:
+    with pytest.raises((OSError, LakeError)) as failure:
         repo.act(ref, action, value)
     result = repo.query(ref, "result")
     assert (failure.value.errno, result["error"]) == (errno.ECANCELED, "check_refused"), result
@@ -31,10 +32,9 @@ def hooked(mounts):
     return mounts("--allow-hooks", env={"AWS_SECRET_ACCESS_KEY": "hush", "LAKEFUSE_ETHEREUM_KEY": "hush"})
 
 
-def test_table_checks_name_the_check_the_file_and_the_column_or_rows(mount, repo, configure):
-    repo.commit_files("main", {"t/staff.csv": "id,age\n1,30\n", "t/legacy.csv": "id,age\n1,\n1,\n"})
-    configure(
-        mount,
+def test_table_checks_name_the_check_the_file_and_the_column_or_rows(lake, lake_repo):
+    lake_repo.commit_files("main", {"t/staff.csv": "id,age\n1,30\n", "t/legacy.csv": "id,age\n1,\n1,\n"})
+    lake_repo.configure(
         '[[check]]\nname = "tidy"\non = "merge"\nbranches = ["main"]\npaths = "**/*.csv"\n'
         'schema = "compatible"\nunique = ["id"]\nnot_null = ["age"]',
     )
@@ -44,27 +44,27 @@ def test_table_checks_name_the_check_the_file_and_the_column_or_rows(mount, repo
         ("id,age\n1,30\n1,31\n", "column 'id' is not unique in row"),
         ("id,age\n1,30\n2,\n", "a value is missing in row 2"),
     ]:
-        repo.commit_files("work", {"t/staff.csv": table})
-        message = refusal(repo, "main", "merge", "work")
+        lake_repo.commit_files("work", {"t/staff.csv": table})
+        message = refusal(lake_repo, "main", "merge", "work")
         assert message.startswith("the check 'tidy' refused this merge: t/staff.csv: ")
         assert cause in message
 
     # legacy.csv breaks the rules, but did not change.
-    repo.commit_files("work", {"t/staff.csv": "id,age,name\n1,30,Ada\n"})
-    merged = repo.merge("work")
-    mount.remount(empty_state=True)
-    assert passed(repo) == ["tidy"]
-    assert "column 'name' was dropped" in refusal(repo, "main", "revert", merged)
+    lake_repo.commit_files("work", {"t/staff.csv": "id,age,name\n1,30,Ada\n"})
+    merged = lake_repo.merge("work")
+    lake.reopen(empty_state=True)
+    assert passed(lake_repo) == ["tidy"]
+    assert "column 'name' was dropped" in refusal(lake_repo, "main", "revert", merged)
 
 
-def test_a_partitioned_directory_is_checked_as_one_table(mount, repo, configure):
-    repo.commit_files("main", {"staff/team=a/0.csv": "id\n1\n"})
-    configure(mount, '[[check]]\npaths = "staff"\nunique = ["id"]')
-    repo.write("main", {"staff/team=b/0.csv": "id\n1\n"})
-    assert "team=b/0.csv" in refusal(repo, "main", "commit", "Add b")
-    repo.write("main", {"staff/team=b/0.csv": "id\n2\n"})
-    os.setxattr(repo / "@main", "user.lakefuse.commit", b"Add b")
-    assert passed(repo) == ["unique-1"]
+def test_a_partitioned_directory_is_checked_as_one_table(lake_repo):
+    lake_repo.commit_files("main", {"staff/team=a/0.csv": "id\n1\n"})
+    lake_repo.configure('[[check]]\npaths = "staff"\nunique = ["id"]')
+    lake_repo.write("main", {"staff/team=b/0.csv": "id\n1\n"})
+    assert "team=b/0.csv" in refusal(lake_repo, "main", "commit", "Add b")
+    lake_repo.write("main", {"staff/team=b/0.csv": "id\n2\n"})
+    (lake_repo / "@main").set_xattr("user.lakefuse.commit", b"Add b")
+    assert passed(lake_repo) == ["unique-1"]
 
 
 def test_metadata_can_be_required_and_no_file_switches_that_off(mount, repo, configure):
@@ -96,6 +96,7 @@ def test_a_command_sees_the_proposed_tree_read_only_and_no_secrets(hooked, confi
     assert refusal(repo, "main", "merge", "work").endswith("no good")
 
 
+@pytest.mark.slow
 def test_checks_run_again_when_the_branch_moves(mounts, hooked, configure, tmp_path):
     repo, elsewhere = hooked.repo(), mounts().repo()
     repo.commit_files("work", {"a": "1"})
@@ -112,6 +113,7 @@ def test_checks_run_again_when_the_branch_moves(mounts, hooked, configure, tmp_p
     assert repo.head() == moved
 
 
+@pytest.mark.slow
 def test_a_url_gets_a_json_post_and_its_status_decides(hooked, configure, service):
     repo = hooked.repo()
     url, received = service
@@ -128,6 +130,7 @@ def test_a_url_gets_a_json_post_and_its_status_decides(hooked, configure, servic
     assert "timed out" in refusal(repo, "main", "commit", {"message": "Again", "allow_empty": True})
 
 
+@pytest.mark.slow
 def test_a_check_that_cannot_run_refuses_the_action(mounts, hooked, configure, tmp_path):
     repo, plain = hooked.repo(), mounts().repo()
     repo.commit_files("work", {"a.parquet": "not a table"})

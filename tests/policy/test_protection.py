@@ -1,11 +1,11 @@
-"""`lakefuse config`, and protected branches, on real mounts."""
+"""`lakefuse config`, and protected branches."""
 
 import errno
 import os
 
 import pytest
 
-from lakefuse.errors import ProtectedBranch
+from lakefuse.errors import LakeError, ProtectedBranch
 from lakefuse.history.events import Configured
 from lakefuse.history.store import Store
 from lakefuse.storage import open_storage
@@ -16,11 +16,12 @@ PROTECTED = '# Production\nprotected = ["main", "release-*"]\n'
 
 
 def errno_of(attempt, *arguments):
-    with pytest.raises(OSError) as failure:
+    with pytest.raises((OSError, LakeError)) as failure:
         attempt(*arguments)
     return failure.value.errno
 
 
+@pytest.mark.slow
 def test_settings_are_printed_as_given_and_each_change_is_recorded(mount, repo, tmp_path):
     assert lakefuse("config", repo).stdout == ""
     (tmp_path / "settings.toml").write_text(PROTECTED)
@@ -32,6 +33,7 @@ def test_settings_are_printed_as_given_and_each_change_is_recorded(mount, repo, 
     assert [one["who"] for one in changes] == [repo.query("main", "log")["commits"][0]["committer"]]
 
 
+@pytest.mark.slow
 def test_a_file_with_a_mistake_is_refused_whole(mount, repo, configure, tmp_path):
     configure(mount, PROTECTED)
     for text, cause in [
@@ -47,21 +49,28 @@ def test_a_file_with_a_mistake_is_refused_whole(mount, repo, configure, tmp_path
     assert mount.call("config", "hr")["settings"] == PROTECTED
 
 
-def test_what_may_be_a_mistake_gets_a_warning(mount, repo, configure):
-    repo.commit_files("main", {"d/Sales/a": "1"})
-    answer = configure(mount, 'admins = ["user:root", "user:7", "group:slaes"]\n[[check]]\ncommand = "true"')
+def test_what_may_be_a_mistake_gets_a_warning(lake_repo):
+    lake_repo.commit_files("main", {"d/Sales/a": "1"})
+    answer = lake_repo.configure(
+        'admins = ["user:root", "user:7", "group:slaes"]\n[[check]]\ncommand = "true"'
+    )
     group, hook = answer["warnings"]
     assert "group:slaes" in group
     assert "--allow-hooks" in hook
-    (idle,) = configure(mount, '[[access]]\npaths = ["d/Sales/**", "d/sales/**", "**/a"]\nread = []')[
+    (idle,) = lake_repo.configure('[[access]]\npaths = ["d/Sales/**", "d/sales/**", "**/a"]\nread = []')[
         "warnings"
     ]
     assert "'d/sales/**' covers nothing" in idle
     misspelt = 'protected = ["main", "Main"]\n[[check]]\nbranches = "mian"\npaths = "*.cvs"\nunique = "id"'
-    assert [one.split("'")[-2] for one in configure(mount, misspelt)["warnings"]] == ["*.cvs", "Main", "mian"]
-    assert "nothing is protected" in configure(mount, "")["warnings"][0]
+    assert [one.split("'")[-2] for one in lake_repo.configure(misspelt)["warnings"]] == [
+        "*.cvs",
+        "Main",
+        "mian",
+    ]
+    assert "nothing is protected" in lake_repo.configure("")["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_protected_branch_refuses_every_change_on_every_mount(mounts, mount, repo, configure, tmp_path):
     head = repo.commit_files("main", {"d/a": "1"})
     other = mounts()
@@ -94,33 +103,36 @@ def test_a_protected_branch_refuses_every_change_on_every_mount(mounts, mount, r
     other.repo().commit_files("main", {"d/a": "2"})
 
 
-def test_it_changes_by_merge_revert_and_rollback_to_its_own_states(mount, repo, configure):
-    configure(mount, PROTECTED)
-    unchecked = repo.commit_files("work", {"a": "draft"})
-    repo.commit_files("work", {"a": "1"})
-    first = repo.merge("work")
-    repo.commit_files("work", {"a": "2"})
-    second = repo.merge("work")
-    repo.act("main", "revert", second)
-    assert repo.files() == {"a": b"1"}
-    repo.act("main", "rollback", second)
-    assert repo.files() == {"a": b"2"}
+def test_it_changes_by_merge_revert_and_rollback_to_its_own_states(lake_repo):
+    lake_repo.configure(PROTECTED)
+    unchecked = lake_repo.commit_files("work", {"a": "draft"})
+    lake_repo.commit_files("work", {"a": "1"})
+    first = lake_repo.merge("work")
+    lake_repo.commit_files("work", {"a": "2"})
+    second = lake_repo.merge("work")
+    lake_repo.act("main", "revert", second)
+    assert lake_repo.files() == {"a": b"1"}
+    lake_repo.act("main", "rollback", second)
+    assert lake_repo.files() == {"a": b"2"}
     # It is an ancestor, but main itself was never there.
-    assert errno_of(repo.act, "main", "rollback", unchecked) == errno.EROFS
-    assert repo.query("main", "result")["error"] == "protected_branch"
-    repo.act("main", "rollback", first)
-    assert repo.files() == {"a": b"1"}
+    assert errno_of(lake_repo.act, "main", "rollback", unchecked) == errno.EROFS
+    assert lake_repo.query("main", "result")["error"] == "protected_branch"
+    lake_repo.act("main", "rollback", first)
+    assert lake_repo.files() == {"a": b"1"}
 
 
-def test_changes_staged_before_protection_can_be_moved_aside(mount, repo, configure):
-    repo.write("main", {"a": "1"})
-    configure(mount, PROTECTED)
-    assert errno_of(repo.commit, "main") == errno.EROFS
-    assert errno_of(repo.act, "main", "branch", {"name": "release-2", "with_staged": True}) == errno.EROFS
-    repo.act("main", "branch", {"name": "work", "with_staged": True})
-    assert (repo.files("main"), repo.files("work")) == ({}, {"a": b"1"})
+def test_changes_staged_before_protection_can_be_moved_aside(lake_repo):
+    lake_repo.write("main", {"a": "1"})
+    lake_repo.configure(PROTECTED)
+    assert errno_of(lake_repo.commit, "main") == errno.EROFS
+    assert (
+        errno_of(lake_repo.act, "main", "branch", {"name": "release-2", "with_staged": True}) == errno.EROFS
+    )
+    lake_repo.act("main", "branch", {"name": "work", "with_staged": True})
+    assert (lake_repo.files("main"), lake_repo.files("work")) == ({}, {"a": b"1"})
 
 
+@pytest.mark.slow
 def test_settings_of_a_later_version_stop_writes_until_they_are_replaced(mount, repo, configure, tmp_path):
     repo.commit_files("main", {"a": "1"})
     with Store(open_storage(mount.store), tmp_path / "scratch") as store:

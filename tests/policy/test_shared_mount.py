@@ -21,12 +21,14 @@ def error_of(user, *arguments, **options):
     return user.lakefuse_json(*arguments, check=False, **options).get("error")
 
 
+@pytest.mark.slow
 def test_a_private_mount_admits_nobody_else(public_mounts, users):
     repo, alice = public_mounts().repo(), users()
     assert is_denied(alice, f"ls {repo}")
     assert alice.lakefuse("log", repo / "@main", check=False).returncode == 1
 
 
+@pytest.mark.slow
 def test_modes_and_owners_are_enforced_and_the_state_is_private(mount, repo, users):
     alice, bob = users([TEAM]), users()
     repo.commit_files("main", {"team": "1", "closed/a": "1", "unlisted/a": "1"})
@@ -47,6 +49,7 @@ def test_modes_and_owners_are_enforced_and_the_state_is_private(mount, repo, use
     assert error_of(bob, "log", main / "closed/a") == "access_denied"
 
 
+@pytest.mark.slow
 def test_the_store_is_no_way_around_the_mount(mount, repo, users, configure):
     repo.commit_files("main", {"a": "1"})
     rules = '[[access]]\npaths = "a"\nread = []'
@@ -56,6 +59,7 @@ def test_the_store_is_no_way_around_the_mount(mount, repo, users, configure):
     assert "anyone can read" in configure(mount, rules)["warnings"][0]
 
 
+@pytest.mark.slow
 def test_an_action_needs_write_permission_on_its_branch(mount, repo, users):
     alice, bob = users(), users()
     first = repo.commit_files("main", {"a": "1"})
@@ -80,6 +84,7 @@ def test_an_action_needs_write_permission_on_its_branch(mount, repo, users):
     assert is_denied(bob, f"echo {private} > {repo}/@bob/.lakefuse/merge")
 
 
+@pytest.mark.slow
 def test_only_the_owner_and_admins_configure_collect_and_force(mount, repo, users, configure):
     alice, bob = users([TEAM]), users()
     repo.path.chmod(0o777)
@@ -109,6 +114,7 @@ def test_only_mergers_change_a_protected_branch(mount, repo, users, configure):
     assert repo.files() == {"a": b"1"}
 
 
+@pytest.mark.slow
 def test_checks_have_the_rights_of_the_calling_user(mount, repo, users, configure):
     alice = users([TEAM])
     (repo / "@main").chmod(0o777)
@@ -126,6 +132,7 @@ def test_checks_have_the_rights_of_the_calling_user(mount, repo, users, configur
     assert "hush" not in refused
 
 
+@pytest.mark.slow
 def test_an_import_lets_nobody_read_what_they_could_not(public_mounts, public, users, configure):
     alice = users()
     for name in (

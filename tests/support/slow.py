@@ -12,7 +12,10 @@ FIXTURES = {"browser", "chain", *(f"{backend}_server" for backend in SERVED)}
 def pytest_collection_modifyitems(items):
     for item in items:
         chosen = item.callspec.params if hasattr(item, "callspec") else {}
-        # These two ask for their server only when they run.
-        is_served = chosen.get("any_store") in SERVED or chosen.get("either") == "contract"
+        # These ask for their server only when they run.
+        is_served = (
+            chosen.get("any_store", chosen.get("shared_store")) in SERVED
+            or chosen.get("either") == "contract"
+        )
         if is_served or not FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.slow)

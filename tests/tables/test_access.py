@@ -1,9 +1,12 @@
+import pytest
+
 from tests.support.commands import lakefuse
 
 SALES = 62001
 RULE = f'[[access]]\npaths = "t/d=Sales/**"\nread = ["group:{SALES}"]\n'
 
 
+@pytest.mark.slow
 def test_tables_are_read_as_the_caller(public_mounts, users, tmp_path):
     mount = public_mounts("--allow-other")
     repo = mount.repo()

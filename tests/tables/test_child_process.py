@@ -27,6 +27,7 @@ def children():
     return set(Path("/proc/thread-self/children").read_text().split())
 
 
+@pytest.mark.slow
 def test_a_child_that_is_killed_is_replaced(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush")
     before = children()

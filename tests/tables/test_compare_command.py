@@ -31,6 +31,7 @@ def on_a_terminal(*arguments, **variables):
     return shown.decode()
 
 
+@pytest.mark.slow
 def test_json_has_the_documented_form(pair):
     assert lakefuse_json("compare", *pair) == {
         "key": ["id"],
@@ -48,6 +49,7 @@ def test_json_has_the_documented_form(pair):
     }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_limit_shortens_the_lists_and_says_so(pair):
     assert lakefuse("compare", *pair, "--limit", 1).stdout.splitlines() == [
         "Key: id",
@@ -63,6 +65,7 @@ def test_a_limit_shortens_the_lists_and_says_so(pair):
     ]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_our_colours_and_none_of_the_tables(write):
     paths = write("a.csv", "id,v\n1,a\n"), write("b.csv", "id,v\n1,\x1b[2Jb\n")
     shown = on_a_terminal("compare", *paths)
@@ -71,6 +74,7 @@ def test_a_terminal_gets_our_colours_and_none_of_the_tables(write):
     assert "\x1b" not in on_a_terminal("compare", *paths, NO_COLOR="1")
 
 
+@pytest.mark.slow
 def test_values_that_look_alike_are_told_apart(write):
     old = write("a.jsonl", '{"id": 1, "a": "Zo\\u00eb", "b": null, "c": "x y"}\n')
     new = write("b.jsonl", '{"id": 1, "a": "Zoe\\u0308", "b": "null", "c": "x\\u00a0y"}\n')
@@ -89,6 +93,7 @@ def test_a_key_may_hold_a_comma_and_a_table_may_be_a_pipe(write):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -108,6 +113,7 @@ def test_mistakes_are_named(pair, write, tmp_path, arguments, status, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_partitions_with_equal_ids_are_not_read(repo):
     """Reading the malformed one would stop the command."""
     parts = {"t/d=a/p.csv": "id,v\n1,x\n", "t/d=b\udcff/p.csv": "id,v\n2\n"}
@@ -121,6 +127,7 @@ def test_partitions_with_equal_ids_are_not_read(repo):
     assert "line 2" in lakefuse("compare", repo / "@main/t", repo / "@work/t", check=False).stderr
 
 
+@pytest.mark.slow
 def test_links_are_compared_by_what_they_lead_to(repo):
     repo.write("main", {"data.csv": "id,v\n1,x\n", "t/q.csv": "id,v\n2,x\n"})
     (repo / "@main/t/p.csv").symlink_to("../data.csv")
@@ -129,6 +136,7 @@ def test_links_are_compared_by_what_they_lead_to(repo):
     assert counts(lakefuse_json("compare", repo / "@main/t", repo / "@work/t")) == (0, 0, 1)
 
 
+@pytest.mark.slow
 def test_versions_come_from_the_family_tree(repo):
     repo.commit_files("main", {"s.csv": "id,v\n1,first\n"})
     (repo / "@side").mkdir()
@@ -144,6 +152,7 @@ def test_versions_come_from_the_family_tree(repo):
     assert "no version 'C.1'" in lakefuse(*command, "A.1", "C.1", check=False).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "old", "new", "key", "expected"),
     [
@@ -159,6 +168,7 @@ def test_public_data_in_a_mount(repo, folder, old, new, key, expected):
     assert (found["key"], counts(found), len(found["cells"])) == (key, expected, expected[2])
 
 
+@pytest.mark.slow
 def test_an_import_that_this_mount_may_not_read_is_explained(mounts, write, tmp_path):
     importer, other = mounts(), mounts(env={"XDG_DATA_HOME": str(tmp_path / "other")})
     other.expects_errors = True

@@ -134,6 +134,7 @@ def test_a_pipe_is_read_once(tmp_path):
     assert tables.shape(pipe).rows == 3
 
 
+@pytest.mark.slow
 def test_random_text_is_read_as_pythons_csv_module_reads_it(write, find_rows):
     chance = random.Random(0)
     cells = [

@@ -138,6 +138,7 @@ def test_nested_values_match_between_parquet_and_json(write, parquet):
     )
 
 
+@pytest.mark.slow
 def test_each_public_parquet_file_equals_itself_and_its_csv():
     paths = sorted(shared_data("parquet-testing").glob("*.parquet"))
     assert len(paths) > 30

@@ -7,6 +7,7 @@ from lakefuse.session.tables import blame_row, log_row
 from tests.support.commands import lakefuse, lakefuse_json
 
 
+@pytest.mark.slow
 def test_an_auditor_sees_each_value_and_who_promoted_it(repo):
     first = repo.commit_files("main", {"s.csv": "id,name,pay\n1,Ada,10\n2,Bob,20\n"}, "Hire")
     rise = repo.commit_files(
@@ -41,16 +42,17 @@ def test_an_auditor_sees_each_value_and_who_promoted_it(repo):
     )
 
 
-def test_staged_changes_are_flagged_only_in_the_cell_that_has_them(repo):
-    commit = repo.commit_files("main", {"s.csv": "id,a,b\n1,x,y\n"})
-    repo.write("main", {"s.csv": "id,a,b\n1,x,z\n"})
-    place = locate(repo / "@main/s.csv")
+def test_staged_changes_are_flagged_only_in_the_cell_that_has_them(lake_repo):
+    commit = lake_repo.commit_files("main", {"s.csv": "id,a,b\n1,x,y\n"})
+    lake_repo.write("main", {"s.csv": "id,a,b\n1,x,z\n"})
+    place = (lake_repo / "@main/s.csv").place
     found = [blame_row(place, {"id": "1"}, column) for column in "ab"]
     assert [(one.commit, one.new, one.staged) for one in found] == [(commit, "x", False), (commit, "y", True)]
-    repo.write("main", {"s.csv": None})
+    lake_repo.write("main", {"s.csv": None})
     assert blame_row(place, {"id": "1"}, "a").staged
 
 
+@pytest.mark.slow
 def test_a_link_is_followed_and_mistakes_are_named(repo):
     repo.write("main", {"s.csv": "id,v\n1,x\n", "twice.csv": "id,v\n1,x\n1,y\n", "gone.csv": "id,v\n1,x\n"})
     (repo / "@main/latest.csv").symlink_to("s.csv")
@@ -71,12 +73,12 @@ def test_a_link_is_followed_and_mistakes_are_named(repo):
         assert (done.returncode, message in done.stderr) == (1, True), done.stderr
 
 
-def test_the_graph_leaves_out_commits_that_do_not_bear_on_the_table(mount, repo):
-    repo.commit_files("main", {"s.csv": "id,v\n1,x\n"})
+def test_the_graph_leaves_out_commits_that_do_not_bear_on_the_table(lake_repo):
+    lake_repo.commit_files("main", {"s.csv": "id,v\n1,x\n"})
     for number in range(3):
-        repo.commit_files(f"b{number}", {"other": str(number)})
-        repo.merge(f"b{number}")
-    assert len(mount.call("path_graph", "hr/@main/s.csv")["steps"]) == 2
+        lake_repo.commit_files(f"b{number}", {"other": str(number)})
+        lake_repo.merge(f"b{number}")
+    assert len(lake_repo.call("path_graph", "@main/s.csv")["steps"]) == 2
 
 
 class Model:
@@ -124,50 +126,51 @@ class Model:
             self.merge(branch, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
-def test_cells_are_followed_through_reordering_and_criss_cross_merges(repo, seed):
-    model = Model(repo, random.Random(seed))
+def test_cells_are_followed_through_reordering_and_criss_cross_merges(lake_repo, seed):
+    model = Model(lake_repo, random.Random(seed))
     for _ in range(16):
         model.step()
     busiest = sorted(model.cells["main"].items(), key=lambda item: -len(item[1]))[:4]
     assert any(edit[3] for _, edits in busiest for edit in edits)
-    place = locate(repo / "@main/t")
+    place = (lake_repo / "@main/t").place
     for (key, column), edits in busiest:
         found = log_row(place, {"id": key}, column).commits
         assert [(one.commit, one.old, one.new, one.merged_by) for one in found] == edits
         assert blame_row(place, {"id": key}, column).commit == edits[0][0]
 
 
-def test_a_row_is_followed_into_another_partition(repo):
-    first = repo.commit_files("main", {"t/d=a/p.csv": "id,v\n1,x\n2,y\n"})
-    move = repo.commit_files("main", {"t/d=a/p.csv": "id,v\n2,y\n", "t/d=b/p.csv": "id,v\n1,x\n"})
-    place = locate(repo / "@main/t")
+def test_a_row_is_followed_into_another_partition(lake_repo):
+    first = lake_repo.commit_files("main", {"t/d=a/p.csv": "id,v\n1,x\n2,y\n"})
+    move = lake_repo.commit_files("main", {"t/d=a/p.csv": "id,v\n2,y\n", "t/d=b/p.csv": "id,v\n1,x\n"})
+    place = (lake_repo / "@main/t").place
     assert blame_row(place, {"id": "1"}, "v").commit == first
     moved = blame_row(place, {"id": "1"}, "d")
     assert (moved.commit, moved.old, moved.new) == (move, "a", "b")
 
 
-def test_a_row_is_followed_through_renames(repo):
+def test_a_row_is_followed_through_renames(lake_repo):
     """`git blame` follows a whole file too."""
-    first = repo.commit_files("main", {"raw/a.csv": "id,v\n1,x\n2,y\n", "raw/0.csv": "id,v\n1,q\n"})
+    first = lake_repo.commit_files("main", {"raw/a.csv": "id,v\n1,x\n2,y\n", "raw/0.csv": "id,v\n1,q\n"})
     both = "id,v\n1,z\n2,y\n"
-    edit = repo.commit_files("main", {"raw/a.csv": both, "raw/0.csv": both})
-    (repo / "@move").mkdir()
-    (repo / "@move/raw").rename(repo / "@move/clean")
-    repo.commit("move")
-    late = repo.commit_files("move", {"clean/a.csv": "id,v\n1,z\n2,w\n"})
-    repo.commit_files("main", {"other": "1"})
-    merge = repo.merge("move")
-    (repo / "@main/clean/a.csv").rename(repo / "@main/b.csv")
-    repo.commit_files("main", {"raw/a.csv": "id,v\n1,unrelated\n"})
-    place = locate(repo / "@main/b.csv")
+    edit = lake_repo.commit_files("main", {"raw/a.csv": both, "raw/0.csv": both})
+    (lake_repo / "@move").mkdir()
+    (lake_repo / "@move/raw").rename(lake_repo / "@move/clean")
+    lake_repo.commit("move")
+    late = lake_repo.commit_files("move", {"clean/a.csv": "id,v\n1,z\n2,w\n"})
+    lake_repo.commit_files("main", {"other": "1"})
+    merge = lake_repo.merge("move")
+    (lake_repo / "@main/clean/a.csv").rename(lake_repo / "@main/b.csv")
+    lake_repo.commit_files("main", {"raw/a.csv": "id,v\n1,unrelated\n"})
+    place = (lake_repo / "@main/b.csv").place
     found = log_row(place, {"id": "1"}, "v")
     assert [(one.commit, one.old, one.new) for one in found.commits] == [(edit, "x", "z"), (first, None, "x")]
     assert found.notes == ["b.csv was renamed, and is followed into clean/a.csv, raw/a.csv"]
     blamed = blame_row(place, {"id": "2"})
     assert (blamed.commit, blamed.merged_by, blamed.path) == (late, merge, "b.csv")
 
-    gone = repo.commit_files("main", {"b.csv": None})
-    (repo / "@main/raw/a.csv").rename(repo / "@main/b.csv")
-    back = repo.commit("main")
+    gone = lake_repo.commit_files("main", {"b.csv": None})
+    (lake_repo / "@main/raw/a.csv").rename(lake_repo / "@main/b.csv")
+    back = lake_repo.commit("main")
     assert [one.commit for one in log_row(place, {"id": "1"}).commits][:2] == [back, gone]

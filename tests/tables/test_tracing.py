@@ -102,6 +102,7 @@ def test_a_row_or_column_that_never_was_is_an_error(graph):
         graph.log("twice")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_cell_blame_is_gits_answer_for_a_file_that_holds_only_that_cell(graph, tmp_path, seed):
     environment = os.environ | {"GIT_DIR": str(tmp_path / "git"), "GIT_CONFIG_GLOBAL": os.devnull}
