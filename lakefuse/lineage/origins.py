@@ -81,14 +81,11 @@ class DatasetOrigins:
             if not change.new or change.new.origin in (b"", change.old and change.old.origin):
                 continue
             record = records.record(change.new.origin)
-            for part in record.making.parts:
-                runs[record.sheet, part.run] = records.run(record.sheet, part.run)
-                for span in (
-                    fresh for whole in part.spans for fresh in coverage.unvisited(record.sheet, whole)
-                ):
-                    for found in records.inputs(record.sheet, span):
-                        if found.repo != self._repo.id or not is_within(found.path, self._path):
-                            inputs[found.repo, found.path] = found
+            run_table, parts = record.run_table, record.derivation.parts
+            runs.update({(run_table, part.run): records.run(run_table, part.run) for part in parts})
+            for found in records.unvisited_inputs(run_table, parts, coverage):
+                if found.repo != self._repo.id or not is_within(found.path, self._path):
+                    inputs[found.repo, found.path] = found
         return list(runs.values()), inputs
 
     def _naming(self, verb: str, places: list[RepoPath], kind: RemarkKind, discreet: str) -> Remark:

@@ -71,7 +71,7 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
     base = call.commit
     context, level = _begin(call)
     staged = _preview(call, context, staged_files(call.workspace)) if call.workspace else []
-    # A staged file must share its sheet with the job's other outputs, wherever they lie on the branch.
+    # A staged file must share its run table with the job's other outputs, wherever they lie on the branch.
     whole = {output.path: context.made(call.repo.id, output.origin) for output in staged}
     subjects = (
         made if version.commit else whole.get(version.path, made)
@@ -82,7 +82,7 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
 
 
 def _begin(call: Call) -> tuple[QueryContext, Level]:
-    context = QueryContext(call.lake.store, _sight(call), (call.repo.id, call.ref))
+    context = QueryContext(call.lake.store, _visibility(call), (call.repo.id, call.ref))
     if not call.ref:
         return context, "repo"
     call.require_sight(of_content=True)
@@ -106,7 +106,7 @@ def _may_read(call: Call, path: bytes) -> bool:
     return True
 
 
-def _sight(asker: Call) -> Callable[[FileVersion, str], bool]:
+def _visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
     lake = asker.lake
     if lake.guard.is_owner(asker.caller.uid):
         return lambda version, ref: True
@@ -185,7 +185,7 @@ def _declared_inputs(call: Call, context: QueryContext, commit: Recorded) -> lis
     ):
         return []
     manifest = context.records(call.repo.id).manifest(commit.commit.provenance)
-    named = () if manifest.sheet else manifest.commits
+    named = () if manifest.run_table else manifest.commits
     return [(repo, read) for repo, read in named if context.may_read(FileVersion(repo, read, b"", None), "")]
 
 

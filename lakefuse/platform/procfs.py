@@ -2,14 +2,14 @@
 
 `exec` holds a lock that `stat`, `cwd` and `fd` need while it flushes files to the mount, and `munmap`
 holds one that `cmdline` needs. A request handler that waited for either would wait for itself, so
-handlers read those files through a `ProcReader`. `status` and `comm` take neither lock. Links are only
+handlers read those files through `read_within`. `status` and `comm` take neither lock. Links are only
 ever read, never followed: following one could send a request to the mount.
 """
 
 import os
-import queue
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -171,38 +171,24 @@ def groups_of(pid: int) -> tuple[int, tuple[int, ...]] | None:
     return (int(gids[3]), tuple(map(int, _field(status, b"Groups")))) if gids else None
 
 
+def since_boot() -> int:
+    """Nanoseconds, on the clock of `Facts.start`."""
+    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
 def boot_id() -> bytes:
     return _read("/proc/sys/kernel/random/boot_id").strip()
 
 
-class ProcReader:
-    """Reads /proc on a thread of its own, and gives up if the answer depends on the asker."""
+def read_within(seconds: float, read: Callable[[], T], held: threading.Condition) -> T | None:
+    """None if the answer is late, as it is when it depends on the asker. `held` is let go meanwhile."""
+    answers: list[T] = []
 
-    def __init__(self) -> None:
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] | None = None
+    def answer() -> None:
+        found = read()
+        with held:
+            answers.append(found)
+            held.notify_all()
 
-    def ask(self, question: Callable[[], T], patience: float) -> T | None:
-        """None if there was no answer in time. For one asker at a time."""
-        answers: queue.SimpleQueue[T] = queue.SimpleQueue()
-        if self._errands is None:
-            self._errands = queue.SimpleQueue()
-            threading.Thread(
-                target=self._serve, args=(self._errands,), name="proc_reader", daemon=True
-            ).start()
-        self._errands.put(lambda: answers.put(question()))
-        try:
-            return answers.get(timeout=patience)
-        except queue.Empty:
-            self.close()
-            return None
-
-    def close(self) -> None:
-        """Lets the thread end once it is free. The next question starts another."""
-        if self._errands is not None:
-            self._errands.put(None)
-            self._errands = None
-
-    @staticmethod
-    def _serve(errands: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
-        while errand := errands.get():
-            errand()
+    threading.Thread(target=answer, name="read /proc", daemon=True).start()
+    return answers[0] if held.wait_for(lambda: answers, seconds) else None

@@ -1,12 +1,10 @@
 """The points at which provenance learns what programs do. This base class records nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lakefuse.history.state import Recorded
 from lakefuse.objects.model import Writer
-from lakefuse.staging import records
-from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
@@ -65,19 +63,3 @@ class Watcher:
 
     def close(self) -> None:
         pass
-
-
-class WatcherSpace:
-    """The watcher's own keys in the staging database. They are as durable as the staged files."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def get(self, key: bytes) -> bytes | None:
-        return self._database.get(records.WATCHER + key)
-
-    def write(self, batch: KeyUpdates) -> None:
-        self._database.write({records.WATCHER + key: value for key, value in batch.items()})
-
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return ((key[1:], value) for key, value in self._database.scan(records.WATCHER + prefix))

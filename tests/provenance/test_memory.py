@@ -13,13 +13,12 @@ from lakefuse.lake import commits
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
 from lakefuse.lake.requests import CommitRequest
-from lakefuse.provenance.recording.ledger import ReadList
+from lakefuse.provenance.recording.ledger import Ledger, ReadList
 from lakefuse.provenance.recording.pipes import Pipe
 from lakefuse.provenance.recording.process_tree import Job, Process
 from lakefuse.provenance.recording.recorder import Recorder
 from lakefuse.provenance.recording.runs import WritingProcess
 from lakefuse.staging import posix
-from lakefuse.staging.watcher import WatcherSpace
 
 
 @pytest.fixture
@@ -40,10 +39,11 @@ def test_ended_jobs_are_forgotten(tmp_path, no_cycle_collection):
     with Lake(Options(str(tmp_path / "store"), state=tmp_path / "state")) as lake:
         recorder = lake.watcher = Recorder(lake.store, lake.staging, b"/nowhere")
         branch = lake.branch(lake.store.create_repo("hr", "me", Access(0o755, 0, 0)), "main")
-        ledger = WatcherSpace(lake.staging.shared.database)
+        ledger = Ledger(lake.staging.shared.database)
         before = alive()
 
         def use(name, flags, pid):
+            recorder.before_request(pid)
             with branch.lock:
                 node = branch.find(name) or posix.create(branch.root, name, 0o100644, 0, 0)
                 recorder.released(recorder.opened(node, flags, bool(flags), pid, os.getuid()))

@@ -12,6 +12,7 @@ from tests.support.commands import environment, lakefuse, lakefuse_json, sh
 from tests.support.provenance import JobRepo, paused
 
 
+@pytest.mark.slow
 def test_records_survive_a_killed_daemon_and_read_the_same_elsewhere(mounts):
     mount = mounts()
     job_repo, other = JobRepo(mount, "hr"), JobRepo(mount, "sales")
@@ -57,6 +58,7 @@ def test_a_restart_in_mid_job_makes_the_record_incomplete(mount):
     assert (job_repo.inputs("idle").keys(), job_repo.inputs("after").keys()) == ({"b"}, {"c"})
 
 
+@pytest.mark.slow
 def test_a_process_that_the_daemon_cannot_see(mounts, tmp_path):
     if subprocess.run(["unshare", "-pf", "true"], capture_output=True).returncode:
         pytest.skip("this user cannot have a pid namespace")
@@ -110,11 +112,13 @@ def stored_records(mount, name):
         manifests = [one.commit.provenance for one in repo.state.order if one.commit.provenance]
         records, found = Records(get), set(manifests)
         for manifest in map(records.manifest, manifests):
-            found.update([manifest.sheet, *manifest.outputs], *records.sheet(manifest.sheet).lists)
+            lists = records.run_table(manifest.run_table).lists
+            found.update([manifest.run_table, *manifest.outputs], *lists)
             found.update(output.origin for output in records.outputs(manifest))
         return b"".join(map(get, found))
 
 
+@pytest.mark.slow
 def test_many_outputs_share_one_stored_list_of_reads(mount):
     job_repo = JobRepo(mount)
     job_repo.python("for n in range(1200): open(f'input-{n:04}', 'w').close()")
@@ -134,6 +138,7 @@ for n in range(1200):
     assert stored_records(mount, job_repo.name).count(b"input-0007") == 2
 
 
+@pytest.mark.slow
 def test_names_only_and_off(mounts):
     mount = mounts("--provenance", "names")
     job_repo = JobRepo(mount)

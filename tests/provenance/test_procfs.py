@@ -27,9 +27,9 @@ def test_a_name_with_brackets_and_spaces_does_not_shift_the_fields(tmp_path):
     assert procfs.facts(child.pid) is None
 
 
-def test_a_lookout_gives_up_on_a_blocked_read_and_answers_the_next():
-    proc_reader, unblocked = procfs.ProcReader(), threading.Event()
-    assert proc_reader.ask(unblocked.wait, patience=0.01) is None
-    assert proc_reader.ask(lambda: 7, patience=60) == 7
+def test_a_blocked_read_is_given_up_and_does_not_hold_up_the_next():
+    unblocked = threading.Event()
+    with (held := threading.Condition()):
+        assert procfs.read_within(0.01, unblocked.wait, held) is None
+        assert procfs.read_within(60, lambda: 7, held) == 7
     unblocked.set()
-    proc_reader.close()

@@ -36,8 +36,8 @@ def test_coverage_gives_each_position_once(stretches):
 def test_a_span_reads_across_blocks(start, stop):
     meta, read = Meta(), inputs(1300)
     records = Records(meta.__getitem__)
-    sheet = records.record(write_run(meta.put, Run(b"run"), read)).sheet
-    assert list(records.inputs(sheet, Span(0, start, stop))) == read[start:stop]
+    run_table = records.record(write_run(meta.put, Run(b"run"), read)).run_table
+    assert list(records.inputs(run_table, Span(0, start, stop))) == read[start:stop]
 
 
 def test_collection_learns_each_named_content_once():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from lakefuse.gc.marking import RecordedInput
 from lakefuse.history.repo import Repo
 from lakefuse.objects.packs import Kind
-from lakefuse.provenance.records.model import BLOCK_LENGTH, GetMeta, Span
+from lakefuse.provenance.records.model import GetMeta
 from lakefuse.provenance.records.reading import Records, named_content
 
 
@@ -32,18 +32,18 @@ class CheckedRecords:
         chain = []
         while origin not in self._sound:
             record = self._records.record(origin)
-            self._sheet(record.sheet)
+            self._run_table(record.run_table)
             chain.append(origin)
-            origin = record.making.previous
+            origin = record.derivation.previous
         self._sound.update(chain)
 
     def manifest(self, manifest: bytes) -> None:
         for output in self._records.outputs(self._records.manifest(manifest)):
             self.record(output.origin)
 
-    def _sheet(self, sheet: bytes) -> None:
-        if sheet not in self._sound:
-            for number, blocks in enumerate(self._records.sheet(sheet).lists):
-                for _ in self._records.inputs(sheet, Span(number, 0, len(blocks) * BLOCK_LENGTH)):
+    def _run_table(self, run_table: bytes) -> None:
+        if run_table not in self._sound:
+            for span in self._records.whole_lists(run_table):
+                for _ in self._records.inputs(run_table, span):
                     pass
-            self._sound.add(sheet)
+            self._sound.add(run_table)

@@ -23,15 +23,15 @@ from lakefuse.provenance.queries.answers import (
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
-from lakefuse.provenance.records.model import BLOCK_LENGTH, Derivation, Input, Output, Span
+from lakefuse.provenance.records.model import Derivation, Input, Output, Span
 from lakefuse.provenance.records.reading import Coverage
 
-StaleTest = Callable[[FileVersion, Input], bool | None]
+InputTest = Callable[[FileVersion, Input], bool | None]
 """None if an input is not one of those sought, or else whether it is stale."""
 
 
 class _Places:
-    """Positions in the lists of one sheet."""
+    """Positions in the lists of one run table."""
 
     def __init__(self) -> None:
         self._lists: defaultdict[int, list[int]] = defaultdict(list)
@@ -46,8 +46,8 @@ class _Places:
         positions = self._lists[span.list]
         return positions[bisect_left(positions, span.start) : bisect_left(positions, span.stop)]
 
-    def touch(self, making: Derivation) -> bool:
-        for span in (span for part in making.parts for span in part.spans):
+    def touch(self, derivation: Derivation) -> bool:
+        for span in (span for part in derivation.parts for span in part.spans):
             positions = self._lists[span.list]
             if bisect_left(positions, span.start) < bisect_left(positions, span.stop):
                 return True
@@ -55,11 +55,11 @@ class _Places:
 
 
 class _Batch:
-    """The outputs of one commit, or of one branch's staged files, that share a sheet."""
+    """The outputs of one commit, or of one branch's staged files, that share a run table."""
 
-    def __init__(self, context: QueryContext, repo: str, holder: bytes | str, sheet: bytes) -> None:
+    def __init__(self, context: QueryContext, repo: str, holder: bytes | str, run_table: bytes) -> None:
         """`holder` is the commit's id, or the branch's name."""
-        self.context, self.repo, self.sheet = context, repo, sheet
+        self.context, self.repo, self.run_table = context, repo, run_table
         self.commit = holder if isinstance(holder, bytes) else None
         self.branch = holder if isinstance(holder, str) else ""
         self.outputs: list[tuple[Output, Made]] = []
@@ -68,11 +68,9 @@ class _Batch:
     def inputs(self) -> dict[tuple[int, int], tuple[FileVersion, Input]]:
         records = self.context.records(self.repo)
         return {
-            (number, position): (self.context.version(self.repo, self.sheet, found), found)
-            for number, blocks in enumerate(records.sheet(self.sheet).lists)
-            for position, found in enumerate(
-                records.inputs(self.sheet, Span(number, 0, len(blocks) * BLOCK_LENGTH))
-            )
+            (span.list, position): (self.context.version(self.repo, self.run_table, found), found)
+            for span in records.whole_lists(self.run_table)
+            for position, found in enumerate(records.inputs(self.run_table, span))
         }
 
     def places(self, wanted: Callable[[FileVersion, Input], object]) -> _Places:
@@ -81,13 +79,13 @@ class _Batch:
         for place, (version, found) in self.inputs.items():
             if wanted(version, found):
                 places.add(place)
-            elif found.commit is None and found.making is not None:
-                passing[place] = found.making
+            elif found.commit is None and found.derivation is not None:
+                passing[place] = found.derivation
         count = -1
         while places and count != len(passing):
             count = len(passing)
-            for place, making in list(passing.items()):
-                if places.touch(making):
+            for place, derivation in list(passing.items()):
+                if places.touch(derivation):
                     places.add(place)
                     del passing[place]
         return places
@@ -153,7 +151,7 @@ class Downstream:
             or any(read in earliest for read, _ in commit.commit.inputs)
         )
 
-    def _round(self, may_hold: Callable[[str, Recorded], bool], verdict: StaleTest, depth: int) -> _Round:
+    def _round(self, may_hold: Callable[[str, Recorded], bool], verdict: InputTest, depth: int) -> _Round:
         context, found = self._context, _Round()
         for repo in sorted(context.store.names.values(), key=context.name):
             for commit in list(context.repo(repo).state.order):
@@ -171,8 +169,8 @@ class Downstream:
     def _has_inputs(self, repo: str, commit: Recorded) -> bool:
         """Spares reading the outputs of a bulk load from outside the lake."""
         records = self._context.records(repo)
-        sheet = records.manifest(commit.commit.provenance).sheet
-        return not sheet or any(records.sheet(sheet).lists)
+        run_table = records.manifest(commit.commit.provenance).run_table
+        return not run_table or any(records.run_table(run_table).lists)
 
     def _committed(self, repo: str, commit: Recorded) -> list[_Batch]:
         if commit not in self._batches:
@@ -185,22 +183,24 @@ class Downstream:
         batches: dict[bytes, _Batch] = {}
         for output in outputs:
             if made := self._context.made(repo, output.origin):
-                if made.sheet not in batches:
-                    batches[made.sheet] = _Batch(self._context, repo, holder, made.sheet)
-                batches[made.sheet].outputs.append((output, made))
+                if made.run_table not in batches:
+                    batches[made.run_table] = _Batch(self._context, repo, holder, made.run_table)
+                batches[made.run_table].outputs.append((output, made))
         return list(batches.values())
 
-    def _search(self, batch: _Batch, verdict: StaleTest, depth: int, found: _Round) -> bool:
+    def _search(self, batch: _Batch, verdict: InputTest, depth: int, found: _Round) -> bool:
         context = self._context
         places = batch.places(lambda version, read: verdict(version, read) is not None)
         stale_places = batch.places(verdict) if places else places
         reached, any_new = [], False
         for output, made in batch.outputs:
-            earlier = self._origins.get((batch.repo, made.making.previous))
-            if earlier is None and not places.touch(made.making):
+            earlier = self._origins.get((batch.repo, made.derivation.previous))
+            if earlier is None and not places.touch(made.derivation):
                 continue
             version = FileVersion(batch.repo, batch.commit, output.path, output.content)
-            stale = bool(earlier) or stale_places.touch(made.making) or batch.changed.touch(made.making)
+            stale = (
+                bool(earlier) or stale_places.touch(made.derivation) or batch.changed.touch(made.derivation)
+            )
             known, visible = self._found.get(version), context.may_read(version, batch.branch)
             if visible:
                 reached.append((version, made))
@@ -236,14 +236,14 @@ class Downstream:
         inputs: defaultdict[int, dict[FileVersion, InputFile]] = defaultdict(dict)
         outputs: defaultdict[int, dict[FileAnswer, None]] = defaultdict(dict)
         runs: defaultdict[int, dict[int, None]] = defaultdict(dict)
-        steps = context.steps_of(batch.repo, batch.sheet)
+        steps = context.steps_of(batch.repo, batch.run_table)
         writers: defaultdict[int, set[int]] = defaultdict(set)
-        for part in (part for _, made in reached for part in made.making.parts):
+        for part in (part for _, made in reached for part in made.derivation.parts):
             writers[steps[part.run]].update(part.writers)
-        waiting = [(version, made.making) for version, made in reached]
-        for version, making in waiting:
+        waiting = [(version, made.derivation) for version, made in reached]
+        for version, derivation in waiting:
             stale = version in self._found and self._found[version].stale
-            for part in (part for part in making.parts if places.touch(Derivation((part,)))):
+            for part in (part for part in derivation.parts if places.touch(Derivation((part,)))):
                 step = steps[part.run]
                 outputs[step][context.file(version, stale)] = runs[step][part.run] = None
                 writers[step].update(part.writers)
@@ -252,12 +252,14 @@ class Downstream:
                     if read not in inputs[step] and context.may_read(read, found.ref):
                         via: Via = "process" if found.reader in writers[step] else "job"
                         inputs[step][read] = context.input_file(read, found.ref, via, 1)
-                        if found.commit is None and found.making is not None:
-                            waiting.append((read, found.making))
+                        if found.commit is None and found.derivation is not None:
+                            waiting.append((read, found.derivation))
         hides = not all(context.may_read(version, found.ref) for version, found in batch.inputs.values())
         records = context.records(batch.repo)
         for step, files in outputs.items():
-            answers = (RunAnswer.of(records.run(batch.sheet, run), program_only=hides) for run in runs[step])
+            answers = (
+                RunAnswer.of(records.run(batch.run_table, run), program_only=hides) for run in runs[step]
+            )
             yield Step(tuple(answers), tuple(inputs[step].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:

@@ -36,11 +36,11 @@ class FileVersion(NamedTuple):
 
 
 class Made(NamedTuple):
-    """How a file of `repo` was made, according to a sheet that `holder` stores."""
+    """How a file of `repo` was made, according to a run table that `holder` stores."""
 
     holder: str
-    sheet: bytes
-    making: Derivation
+    run_table: bytes
+    derivation: Derivation
     repo: str
 
 
@@ -80,24 +80,24 @@ class QueryContext:
     def _history(self, head: Recorded) -> frozenset[bytes]:
         return frozenset(commit.id for commit in graph.walk([head]))
 
-    def _commit_of(self, repo_id: str, sheet: bytes) -> Recorded | None:
-        """The commit that wrote a sheet."""
-        if sheet in self._scratch:
+    def _commit_of(self, repo_id: str, run_table: bytes) -> Recorded | None:
+        """The commit that wrote a run table."""
+        if run_table in self._scratch:
             return None
         records, state = self.records(repo_id), self.repo(repo_id).state
-        base = state.commits.get(records.sheet(sheet).base)
+        base = state.commits.get(records.run_table(run_table).base)
         for commit in state.order[base.number :] if base else ():
-            if commit.commit.provenance and records.manifest(commit.commit.provenance).sheet == sheet:
+            if commit.commit.provenance and records.manifest(commit.commit.provenance).run_table == run_table:
                 return commit
         return None
 
-    def _steps_of(self, repo_id: str, sheet: bytes) -> list[int]:
-        """For each run of a sheet, a number that the runs of one step share.
+    def _steps_of(self, repo_id: str, run_table: bytes) -> list[int]:
+        """For each run of a run table, a number that the runs of one step share.
 
         In a loop that starts a program for each file, every run has the reads of all before it. So a
         job with many runs is one step, or its graph would grow with their square.
         """
-        runs = self.records(repo_id).sheet(sheet).runs
+        runs = self.records(repo_id).run_table(run_table).runs
         counts = Counter(run.job for run in runs if run.job)
         firsts: dict[bytes, int] = {}
         return [
@@ -137,31 +137,33 @@ class QueryContext:
         if not origin or self.is_deleted(repo_id):
             return None
         record = self.records(repo_id).record(origin)
-        return Made(repo_id, record.sheet, record.making, repo_id)
+        return Made(repo_id, record.run_table, record.derivation, repo_id)
 
     def made_input(self, by: Made, found: Input) -> Made | None:
-        if found.making is not None:
-            return Made(by.holder, by.sheet, found.making, found.repo)
+        if found.derivation is not None:
+            return Made(by.holder, by.run_table, found.derivation, found.repo)
         return self.made(found.repo, found.origin)
 
     def with_previous(self, made: Made | None) -> Iterator[Made]:
         while made is not None:
             yield made
-            made = self.made(made.repo, made.making.previous)
+            made = self.made(made.repo, made.derivation.previous)
 
-    def version(self, holder: str, sheet: bytes, found: Input) -> FileVersion:
+    def version(self, holder: str, run_table: bytes, found: Input) -> FileVersion:
         commit = found.commit
         if commit == SAME_COMMIT:
-            commit = own.id if (own := self.commit_of(holder, sheet)) else None
+            commit = own.id if (own := self.commit_of(holder, run_table)) else None
         version = FileVersion(found.repo, commit, found.path, found.content)
         if found.commit is None and found.content is not None:
-            return self._committed_later(holder, sheet, version, found.ref)
+            return self._committed_later(holder, run_table, version, found.ref)
         return version
 
-    def _committed_later(self, holder: str, sheet: bytes, staged: FileVersion, branch: str) -> FileVersion:
+    def _committed_later(
+        self, holder: str, run_table: bytes, staged: FileVersion, branch: str
+    ) -> FileVersion:
         """For bytes that were still staged when the record was committed: the commit that took them."""
         query = PathQuery(staged.path)
-        for commit in self._next_commits(holder, sheet, staged.repo, branch):
+        for commit in self._next_commits(holder, run_table, staged.repo, branch):
             with suppress(ContentCollected):
                 if (
                     query.may_have_changed(commit.event.touched, commit.event.opaque)
@@ -171,9 +173,9 @@ class QueryContext:
                     return version
         return staged
 
-    def _find_next_commits(self, holder: str, sheet: bytes, repo_id: str, branch: str) -> list[Recorded]:
-        """A branch's commits that may have followed the one which wrote a sheet."""
-        own = self.commit_of(holder, sheet)
+    def _find_next_commits(self, holder: str, run_table: bytes, repo_id: str, branch: str) -> list[Recorded]:
+        """A branch's commits that may have followed the one which wrote a run table."""
+        own = self.commit_of(holder, run_table)
         if own is None or self.is_deleted(repo_id):
             return []
         state = self.repo(repo_id).state

@@ -98,27 +98,27 @@ class Upstream:
         parts: list[tuple[_Step, Made, Part]] = []
         for version, newest in subjects:
             for made in context.with_previous(newest):
-                self._gaps.update(made.making.gaps)
+                self._gaps.update(made.derivation.gaps)
                 records = context.records(made.holder)
-                for part in reversed(made.making.parts):
-                    run = records.run(made.sheet, part.run)
-                    key = made.sheet, context.steps_of(made.holder, made.sheet)[part.run]
+                for part in reversed(made.derivation.parts):
+                    run = records.run(made.run_table, part.run)
+                    key = made.run_table, context.steps_of(made.holder, made.run_table)[part.run]
                     step = steps.get(key) or steps.setdefault(key, _Step())
                     step.runs[part.run], step.outputs[version] = run, None
                     step.writers.update(part.writers)
                     parts.append((step, made, part))
         met: list[Subject] = []
         for step, made, part in parts:
-            for fresh in (fresh for span in part.spans for fresh in coverage.unvisited(step, span)):
-                for found in context.records(made.holder).inputs(made.sheet, fresh):
-                    met += self._add(step, made, found, depth, passed_on)
+            records = context.records(made.holder)
+            for found in records.unvisited_inputs(made.run_table, [part], coverage, step):
+                met += self._add(step, made, found, depth, passed_on)
         self._steps += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
 
     def _add(self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool) -> list[Subject]:
         """Returns the input if it is to be followed."""
         context = self._context
-        version = context.version(by.holder, by.sheet, found)
+        version = context.version(by.holder, by.run_table, found)
         if version.commit is None:
             self._gaps.add(Gap.UNCOMMITTED)
         known = self._inputs.get(version)

@@ -14,7 +14,7 @@ from lakefuse.errors import as_lake_error
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 20.0
+_TIMEOUT = 20.0
 
 Exists = Callable[[bytes], bool]
 
@@ -86,7 +86,7 @@ def _git(directory: bytes, rights: Rights, *arguments: bytes) -> bytes | None:
             [git, "--no-optional-locks", "-C", directory, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
             env={"HOME": home, "PATH": os.defpath, "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"},
             start_new_session=True,
             user=rights.uid if drop else None,
@@ -109,7 +109,7 @@ class GitQuery:
 
 
 class GitReader:
-    """Answers inquiries one after another on a thread, and reports each to `on_answer`."""
+    """Answers queries one after another on a thread, and reports each to `on_answer`."""
 
     def __init__(self, on_answer: Callable[[GitQuery], None], exists: Exists) -> None:
         self._on_answer = on_answer
@@ -117,8 +117,8 @@ class GitReader:
         self._waiting: queue.SimpleQueue[GitQuery | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def ask(self, inquiry: GitQuery) -> None:
-        self._waiting.put(inquiry)
+    def ask(self, query: GitQuery) -> None:
+        self._waiting.put(query)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="code version", daemon=True)
             self._thread.start()
@@ -127,11 +127,11 @@ class GitReader:
         self._waiting.put(None)
 
     def _serve(self) -> None:
-        while inquiry := self._waiting.get():
+        while query := self._waiting.get():
             try:
                 try:
-                    inquiry.version = code_version(inquiry.directories, inquiry.rights, self._exists)
+                    query.version = code_version(query.directories, query.rights, self._exists)
                 finally:
-                    self._on_answer(inquiry)
+                    self._on_answer(query)
             except Exception as error:
                 log.warning("a job's code version was not recorded: %s", as_lake_error(error))

@@ -39,7 +39,6 @@ class Describer:
 
     def describe(self, run_id: bytes, process: Process, uid: int) -> Run:
         view, start = process.view, process.facts.start
-        since_boot = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         stages, obstacle = self._stages(process)
         script = b" | ".join(self._spell(stage) for stage in stages)
         if os.fsencode(REDACTED) in script:
@@ -51,7 +50,7 @@ class Describer:
             user=self.unknown(run_id, uid).user,
             host=self._host,
             directory=b"" if names_only else view.directory,
-            started=time.time_ns() - (since_boot - start if start else 0),
+            started=time.time_ns() - (procfs.since_boot() - start if start else 0),
             job=process.job.id.to_bytes(8),
             script=b"" if names_only else script,
             script_directory=stages[0].directory if stages and not names_only else b"",
@@ -65,7 +64,7 @@ class Describer:
             return [], Obstacle.TYPED
         if any(_KERNEL.search(word) for p in (writer, *writer.ancestors()) for word in p.view.argv[:8]):
             return [], Obstacle.KERNEL
-        stages = _in_order(job.stages.values()) if job.typed_in else _with_feeder(self._root(writer))
+        stages = _in_order(job.stages.values()) if job.typed_in else _with_previous_stage(self._root(writer))
         if not stages or any(stage.forked or stage.cut_short or not stage.argv for stage in stages):
             return [], Obstacle.UNSEEN
         if any(map(names_a_substitution, stages)):
@@ -104,7 +103,7 @@ def code_directories(view: ProcessView) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(posixpath.normpath(place) for place in places if place.startswith(b"/")))
 
 
-def _with_feeder(root: Process) -> list[ProcessView]:
+def _with_previous_stage(root: Process) -> list[ProcessView]:
     """The command, after the one that is piped into it. None of them, if that one is not known whole."""
     view, parent = root.first_view, root.parent
     pipes = [pipe for pipe in root.input_pipes if parent is None or pipe not in parent.input_pipes]
@@ -113,8 +112,8 @@ def _with_feeder(root: Process) -> list[ProcessView]:
     if pipes[0].source is None:
         # A program that starts another often leaves it a pipe that carries nothing.
         return [] if parent is not None and parent.facts.name in SHELLS else [view]
-    feeder = pipes[0].source[1]
-    return [] if feeder.streams[0].startswith(b"pipe:") else [feeder, view]
+    previous = pipes[0].source[1]
+    return [] if previous.streams[0].startswith(b"pipe:") else [previous, view]
 
 
 @lru_cache(maxsize=16)

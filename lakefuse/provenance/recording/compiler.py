@@ -27,7 +27,7 @@ from lakefuse.provenance.records.model import (
 )
 
 
-class Landing(msgspec.Struct, frozen=True, array_like=True):
+class CommittedAs(msgspec.Struct, frozen=True, array_like=True):
     """Where bytes that were read while staged have been committed, if anywhere."""
 
     commit: bytes | None
@@ -49,12 +49,15 @@ class Compiler:
     """For one commit. `locate` says what has become of the bytes of a source that was staged, or unsure."""
 
     def __init__(
-        self, ledger: Ledger, find_run: Callable[[int], Run | None], locate: Callable[[OpenedFile], Landing]
+        self,
+        ledger: Ledger,
+        find_run: Callable[[int], Run | None],
+        locate: Callable[[OpenedFile], CommittedAs],
     ) -> None:
         self._ledger = ledger
         self._find_run = find_run
         self._locate = cache(locate)
-        self._makings: dict[bytes, Derivation] = {}
+        self._derivations: dict[bytes, Derivation] = {}
         self._run_places: dict[int, int] = {}
         self._runs: list[Run] = []
         self._lists: dict[int, _List] = {}
@@ -68,18 +71,19 @@ class Compiler:
         directories: tuple[tuple[bytes, bytes], ...],
         put_meta: PutMeta,
     ) -> tuple[bytes, dict[bytes, bytes]]:
-        """Stores everything, and returns the sheet's id and the origin for each of the notes."""
-        makings = {notes: self._making(notes) for notes in all_notes}
+        """Stores everything, and returns the run table's id and the origin for each of the notes."""
+        derivations = {notes: self._derivation(notes) for notes in all_notes}
         # An intermediate file brings a draft of its own, which may reach further into any list.
         while self._unfinished:
             stored = self._unfinished.pop()
             stored.inputs += [self.resolve(read) for read in stored.reads[len(stored.inputs) : stored.stop]]
         lists = tuple(put_blocks(put_meta, stored.inputs) for stored in self._lists.values())
-        sheet = put_meta(encode(RunTable(FORMAT, tuple(self._runs), lists, base, directories)))
+        run_table = put_meta(encode(RunTable(FORMAT, tuple(self._runs), lists, base, directories)))
         origins = {
-            making: put_meta(encode(Record(FORMAT, sheet, making))) for making in set(makings.values())
+            derivation: put_meta(encode(Record(FORMAT, run_table, derivation)))
+            for derivation in set(derivations.values())
         }
-        return sheet, {notes: origins[making] for notes, making in makings.items()}
+        return run_table, {notes: origins[derivation] for notes, derivation in derivations.items()}
 
     def input_commits(self) -> list[tuple[str, bytes]]:
         """After `write`: the repos and commits that were read, or that uncommitted inputs were staged on."""
@@ -88,22 +92,22 @@ class Compiler:
 
     def resolve(self, read: Read) -> Input:
         source, reader = read
-        if not source.landing and not source.unsure:
+        if not source.staged_key and not source.unsure:
             return Input(
                 source.repo, source.commit, source.path, source.content, source.origin, source.ref, reader
             )
         place = self._locate(source)
-        making = self._making(source.notes) if source.notes and not place.origin else None
+        derivation = self._derivation(source.notes) if source.notes and not place.origin else None
         if place.commit is None and source.commit:
             self._beneath.add((source.repo, source.commit))
         opened_as = source.opened_as or source.path
         return Input(
-            source.repo, place.commit, place.path, place.content, place.origin, source.ref, reader, making,
-            b"" if opened_as == place.path else opened_as,
+            source.repo, place.commit, place.path, place.content, place.origin, source.ref, reader,
+            derivation, b"" if opened_as == place.path else opened_as,
         )  # fmt: skip
 
-    def _making(self, notes: bytes) -> Derivation:
-        if notes not in self._makings:
+    def _derivation(self, notes: bytes) -> Derivation:
+        if notes not in self._derivations:
             drafts = list(with_earlier(decode_draft(notes), self._ledger))
             gaps: set[str] = {Gap.FORGOTTEN} if drafts[-1].earlier else set()
             gaps.update(gap for draft in drafts for gap in draft.gaps)
@@ -112,8 +116,8 @@ class Compiler:
                 gaps.update(part.gaps)
                 spans = tuple(self._span(span, gaps) for span in part.spans)
                 parts.append(Part(self._run(part.run, part.time), spans, part.writers, part.ref))
-            self._makings[notes] = Derivation(tuple(parts), tuple(sorted(gaps)), drafts[0].previous)
-        return self._makings[notes]
+            self._derivations[notes] = Derivation(tuple(parts), tuple(sorted(gaps)), drafts[0].previous)
+        return self._derivations[notes]
 
     def _span(self, span: Span, gaps: set[str]) -> Span:
         stored = self._lists.get(span.list)

@@ -1,10 +1,11 @@
 """Open files, and which lists of reads count for those that are being written."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from lakefuse.platform import procfs
 from lakefuse.provenance.recording.drafts import DraftPart, merged_spans
-from lakefuse.provenance.recording.ledger import OpenedFile, ReadList, landing_key
+from lakefuse.provenance.recording.ledger import OpenedFile, ReadList, staged_key
 from lakefuse.provenance.recording.process_tree import Job, Process
 from lakefuse.provenance.recording.runs import WritingProcess
 from lakefuse.provenance.records.model import Gap, Span
@@ -15,8 +16,8 @@ def source_of(node: Node) -> OpenedFile:
     workspace = node.workspace
     repo, ref = workspace.repo_id, workspace.name
     if node.layers:
-        landing = landing_key(node.layers, node.version)
-        return OpenedFile(repo, ref, workspace.base, node.path(), None, b"", False, landing, node.extra.notes)
+        key = staged_key(node.layers, node.version)
+        return OpenedFile(repo, ref, workspace.base, node.path(), None, b"", False, key, node.extra.notes)
     base, path = workspace.base, node.committed_path()
     if not base:
         # A tree that is shown to a check has no commit, and its records may never land.
@@ -27,47 +28,30 @@ def source_of(node: Node) -> OpenedFile:
     return OpenedFile(repo, ref, base, path, node.content, node.entry.origin, True, opened_as=renamed)
 
 
+@dataclass(slots=True, eq=False)
 class Handle:
     """One open file. `source` is set if it can be read, and `writer` if it can be written."""
 
-    __slots__ = (
-        "before",
-        "changed",
-        "handed_on",
-        "held",
-        "layer",
-        "node",
-        "notes",
-        "process",
-        "sharing",
-        "source",
-        "stamp",
-        "unrecorded",
-        "writer",
-        "written",
-    )
-
-    def __init__(self, node: Node, process: Process | None) -> None:
-        self.node = node
-        self.process = process
-        self.source: OpenedFile | None = None
-        self.held: ReadList | None = None
-        """Where the read waits, if an interactive shell opened it, until it is known whose it is."""
-        self.handed_on = False
-        self.writer: WritingProcess | None = None
-        self.sharing: Sharing | None = None
-        self.changed = False
-        """It has created, truncated or written the file."""
-        self.written = False
-        self.layer = b""
-        """The layer that took its last write. Each commit seals the file's top layer."""
-        self.unrecorded = False
-        """When it was opened, the file had bytes of which there is no record."""
-        self.before = b""
-        """The file's notes without this handle's part."""
-        self.notes = b""
-        self.stamp: tuple[int, int, str] | None = None
-        """When `notes` were made: by the jobs' clock, by the time, and for which ref."""
+    node: Node
+    process: Process | None
+    source: OpenedFile | None = None
+    held: ReadList | None = None
+    """Where the read waits, if an interactive shell opened it, until it is known whose it is."""
+    handed_on: bool = False
+    writer: WritingProcess | None = None
+    sharing: "Sharing | None" = None
+    changed: bool = False
+    """It has created, truncated or written the file."""
+    written: bool = False
+    layer: bytes = b""
+    """The layer that took its last write. Each commit seals the file's top layer."""
+    unrecorded: bool = False
+    """When it was opened, the file had bytes of which there is no record."""
+    before: bytes = b""
+    """The file's notes without this handle's part."""
+    notes: bytes = b""
+    stamp: tuple[int, int, str] | None = None
+    """When `notes` were made: by the jobs' clock, by the time, and for which ref."""
 
     def lies_at(self, location: bytes) -> bool:
         """`location` is below the mount point. Its ref is ignored, since a rerun gives refs other names."""
@@ -90,9 +74,9 @@ class Handle:
                 yield job.reads, 0
                 yield from ((reads, 0) for reads in job.relatives_lists())
         if sharing is not None:
-            yield from sharing.guests.items()
-            for heir in sharing.heirs:
-                yield from ((reads, 0) for reads in (heir.reads, *heir.relatives_lists()))
+            yield from sharing.typed_commands.items()
+            for receiver in sharing.receivers:
+                yield from ((reads, 0) for reads in (receiver.reads, *receiver.relatives_lists()))
 
     def part(self, writer: WritingProcess, now: int) -> DraftPart:
         gaps: set[str] = {Gap.UNKNOWN_PROCESS} if self.process is None else set()
@@ -114,9 +98,9 @@ class Sharing:
     """For an output that is open in a shell, or has been passed to another process."""
 
     def __init__(self) -> None:
-        self.heirs: set[Job] = set()
+        self.receivers: set[Job] = set()
         """Jobs that have it as a standard stream."""
-        self.guests: dict[ReadList, int] = {}
+        self.typed_commands: dict[ReadList, int] = {}
         """The lists of commands typed while it was open, and their lengths before that."""
         self.writers: list[int] = []
         self.step = 0

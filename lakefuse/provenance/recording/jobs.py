@@ -1,37 +1,43 @@
 """Which job a caller belongs to, and how jobs are related. docs/provenance.md gives the rule.
 
-Nothing here is thread-safe: the recorder's lock covers it.
+Hold the recorder's lock for every use. `meet`, `look_again` and the two `find_` methods may wait for /proc.
+They let go of the lock while they do, and on a loop they raise `WouldBlock` before they change anything.
 """
 
 import itertools
 import os
+import threading
 from collections.abc import Callable
+from typing import TypeVar
 
+from lakefuse.blocking import before_waiting
 from lakefuse.platform import procfs
 from lakefuse.platform.procfs import Facts, ProcessView
 from lakefuse.provenance.recording import supervisor, terminals
-from lakefuse.provenance.recording.blind_spots import lost_a_stage, lost_its_parent
 from lakefuse.provenance.recording.ledger import Ledger, ReadList
 from lakefuse.provenance.recording.marks import JobMarks
+from lakefuse.provenance.recording.missed_reads import lost_a_stage, lost_its_parent
 from lakefuse.provenance.recording.pipes import Pipe, Pipes, with_upstream
-from lakefuse.provenance.recording.process_tree import Job, Process, Sighting
+from lakefuse.provenance.recording.process_tree import Job, Process, ProcessState
 from lakefuse.provenance.records.model import Gap
+
+T = TypeVar("T")
 
 INHERITED_LIMIT = 1_000_000
 """How many reads of ended jobs are kept for a job above them, such as sshd, that may never write."""
-_PATIENCE = 1.0
-_PATIENCE_WITH_SIBLINGS = 0.25
+_TIMEOUT = 1.0
+_SIBLINGS_TIMEOUT = 0.25
 _SIBLINGS = 32
 _DESCENDANTS = 8
 
 
 class Jobs:
-    def __init__(self, ledger: Ledger, on_sighting: Callable[[Process], None]) -> None:
-        """`on_sighting` hears of each process when it is first seen, and when it starts another program."""
+    def __init__(self, ledger: Ledger, lock: threading.RLock, on_seen: Callable[[Process], None]) -> None:
+        """`on_seen` hears of each process when it is first seen, and when it starts another program."""
         self._ledger = ledger
-        self._on_sighting = on_sighting
+        self._on_seen = on_seen
         self._numbers = itertools.count(1)
-        self._proc_reader = procfs.ProcReader()
+        self._lock = threading.Condition(lock)
         self._daemon = os.getpid()
         self._threads: dict[int, Process] = {}
         self._held: set[Pipe] = set()
@@ -42,35 +48,35 @@ class Jobs:
         self.clock = 0
         """Rises whenever some output's inputs may have changed."""
 
-    def close(self) -> None:
-        self._proc_reader.close()
+    def _read_proc(self, read: Callable[[], T], seconds: float = _TIMEOUT) -> T | None:
+        before_waiting(read)
+        return procfs.read_within(seconds, read, self._lock)
 
     def identify(self, thread: int) -> Process | None:
-        """None for a caller in another pid namespace, or one that /proc hides."""
+        """After `meet`. None for a caller in another pid namespace, or one that /proc hides."""
+        return self._threads.get(thread) or self.processes.get(procfs.process_of(thread))
+
+    def meet(self, thread: int) -> None:
         process = self._threads.get(thread)
         # The cache is emptied every second, and no pid is reused that soon within one group.
         if process is not None and procfs.group_of(thread) == process.facts.group:
             if process.looks_left > 0:
                 self.look_again(process)
-            return process
-        pid = procfs.process_of(thread) if thread else 0
-        process = self._meet(pid) if pid else None
-        if process is not None:
+        elif (pid := procfs.process_of(thread)) and (process := self._meet(pid)):
             self._threads[thread] = process
-        return process
 
     def look_again(self, process: Process) -> None:
         """A redirection is opened while the process still runs the shell, and so are its first reads."""
-        process.looks_left -= 1
         pid = process.facts.pid
         if procfs.name_of(pid) not in (process.facts.name, b""):
             self._meet(pid)
         elif process.facts.forked:
-            facts = self._proc_reader.ask(lambda: procfs.facts(pid), _PATIENCE)
+            facts = self._read_proc(lambda: procfs.facts(pid))
             if facts is not None and not facts.forked:
                 self._meet(pid)
+        process.looks_left -= 1
 
-    def look_below(self, process: Process) -> None:
+    def find_descendants(self, process: Process) -> None:
         """Meets its newest descendants, which may use its redirections and never open a file themselves."""
         waiting = procfs.children(process.facts.pid)[-_DESCENDANTS:]
         for _ in range(_DESCENDANTS):
@@ -106,29 +112,32 @@ class Jobs:
         self.note_read(job)
 
     def _meet(self, pid: int) -> Process | None:
-        chain = self._proc_reader.ask(lambda: self._climb(pid, careful=False), _PATIENCE)
-        blind = chain is None
+        asked_at = next(self._numbers)
+        chain = self._read_proc(lambda: self._read_ancestry(pid, without_waiting=False))
+        timed_out = chain is None
         process = None
-        for sighting in reversed(self._climb(pid, careful=True) if chain is None else chain):
-            process = self._place(sighting, process)
-        if process is not None and (blind or lost_its_parent(process)):
+        for state in reversed(self._read_ancestry(pid, without_waiting=True) if chain is None else chain):
+            process = self._place(state, process, asked_at)
+        if process is not None and (timed_out or lost_its_parent(process)):
             self._note_unseen(process.job)
         elif process is not None:
-            self.look_around(process)
+            self.find_stages(process)
         return process
 
-    def _climb(self, pid: int, careful: bool) -> list[Sighting]:
+    def _read_ancestry(self, pid: int, without_waiting: bool) -> list[ProcessState]:
         """The process and its ancestors, up to one that is known."""
-        chain: list[Sighting] = []
-        while pid and (facts := procfs.plain_facts(pid) if careful else procfs.facts(pid)):
-            known = self.processes.get(pid)
-            if known is not None and not known.is_same(facts):
-                known = None
+        chain: list[ProcessState] = []
+        while pid and (facts := procfs.plain_facts(pid) if without_waiting else procfs.facts(pid)):
+            known = self._known(facts)
             unchanged = known and known.facts.name == facts.name and not known.facts.forked
             chain.append(
                 (
                     facts,
-                    known.view if known and unchanged else ProcessView() if careful else procfs.view(facts),
+                    known.view
+                    if known and unchanged
+                    else ProcessView()
+                    if without_waiting
+                    else procfs.view(facts),
                 )
             )
             # What the daemon starts (git, hooks) is no part of the job that started the daemon.
@@ -137,15 +146,23 @@ class Jobs:
             pid = 0 if facts.name == supervisor.NAME else facts.parent
         return chain
 
-    def _place(self, sighting: Sighting, parent: Process | None) -> Process:
-        facts, view = sighting
+    def _known(self, facts: Facts) -> Process | None:
         process = self.processes.get(facts.pid)
-        if process is None or not process.is_same(facts):
-            process = Process(next(self._numbers), sighting, parent, self._job_for(facts, view, parent))
-            self.processes[facts.pid] = process
+        return process if process is not None and process.is_same(facts) else None
+
+    def _place(self, state: ProcessState, parent: Process | None, asked_at: int) -> Process:
+        facts, view = state
+        known = self._known(facts)
+        job = known.job if known else self._job_for(facts, view, parent)
+        # Another request may have placed it while this one waited.
+        process = self._known(facts)
+        if process is None:
+            process = self.processes[facts.pid] = Process(next(self._numbers), state, parent, job, asked_at)
+        elif process.asked_at > asked_at:
+            return process
         else:
             moved = process.facts.group != facts.group and process.job.key >= 0
-            process.facts = facts
+            process.facts, process.asked_at = facts, asked_at
             if moved:
                 left, process.job = process.job, self._job_for(facts, view, process.parent)
                 self._link(left, process.job)
@@ -156,7 +173,7 @@ class Jobs:
                 process.first_view = view
             process.view = view
         self._relate(process)
-        self._on_sighting(process)
+        self._on_seen(process)
         return process
 
     def _job_for(self, facts: Facts, view: ProcessView, parent: Process | None) -> Job:
@@ -187,7 +204,7 @@ class Jobs:
             return shell.foreground
         if facts.group != shell.group:
             return facts.group
-        if group := self._proc_reader.ask(lambda: terminals.served_by(facts, view, shell), _PATIENCE):
+        if group := self._read_proc(lambda: terminals.served_by(facts, view, shell)):
             return group
         # The command that fed a `>(...)` may have exited already. It is the one that was started next.
         later = [job.key for job in parent.job.below if job.typed_in == shell.pid and job.key > facts.pid]
@@ -208,7 +225,7 @@ class Jobs:
                 _note_stage(job, process.facts.pid, process.first_view)
         job.input_pipes.update(process.input_pipes)
         for pipe in process.output_pipes:
-            pipe.feeders.add(job.reads)
+            pipe.writers.add(job.reads)
         self.clock += 1
 
     def _link(self, upper: Job, lower: Job) -> None:
@@ -219,7 +236,7 @@ class Jobs:
                 lower.above.add(job)
                 job.below.add(lower)
 
-    def look_around(self, process: Process) -> None:
+    def find_stages(self, process: Process) -> None:
         """Finds the other stages of a pipeline, which may never open a file themselves."""
         job = process.job
         top = process
@@ -230,7 +247,7 @@ class Jobs:
         if top is not process and not job.typed_in and job.has_read:
             return
         starter, typed = top.parent.facts.pid, bool(job.typed_in)
-        siblings = self._proc_reader.ask(lambda: _siblings(starter), _PATIENCE_WITH_SIBLINGS) or []
+        siblings = self._read_proc(lambda: _siblings(starter), _SIBLINGS_TIMEOUT) or []
         for facts, view in siblings:
             if facts.group == job.key and typed:
                 _note_stage(job, facts.pid, view)
@@ -240,7 +257,7 @@ class Jobs:
             self._note_unseen(job)
         self.clock += 1
 
-    def reap(self, streams: list[tuple[bytes, bytes]] | None, foregrounds: set[int]) -> None:
+    def forget_ended(self, streams: list[tuple[bytes, bytes]] | None, foregrounds: set[int]) -> None:
         """Forgets what has been gone since the last call. `streams` are all processes' stdin and stdout.
 
         The delay lets the last `release` of a job's files arrive, and the next stage of its pipeline start.
@@ -248,37 +265,41 @@ class Jobs:
         """
         self._threads.clear()
         if streams is not None:
-            self._held = with_upstream([pipe for pair in streams for pipe in self._drunk(*pair)])
+            self._held = with_upstream([pipe for pair in streams for pipe in self._pipes_of_reader(*pair)])
         ended = []
-        inhabited = {p.job for pid, p in self.processes.items() if procfs.group_of(pid) == p.facts.group}
+        occupied = {p.job for pid, p in self.processes.items() if procfs.group_of(pid) == p.facts.group}
         for job in list(self.live.values()):
-            if job in inhabited or job.key in foregrounds or procfs.job_lives(job.key):
-                job.dying = False
+            if job in occupied or job.key in foregrounds or procfs.job_lives(job.key):
+                job.was_gone = False
                 if streams is not None:
                     job.input_pipes = {
-                        pipe for pipe in job.input_pipes if pipe in self._held or _fed_by_others(pipe, job)
+                        pipe
+                        for pipe in job.input_pipes
+                        if pipe in self._held or _written_by_others(pipe, job)
                     }
-            elif job.dying:
+            elif job.was_gone:
                 ended.append(job)
             else:
-                job.dying = True
+                job.was_gone = True
         for job in ended:
             job.ended = True
         wanted = with_upstream([*self._held, *(p for job in self.live.values() for p in job.input_pipes)])
         for job in ended:
             self._release(job, wanted)
         if streams is not None:
-            self._held = {pipe for pipe in self._held if _fed_by_others(pipe, None)}
+            self._held = {pipe for pipe in self._held if _written_by_others(pipe, None)}
         for pid, process in list(self.processes.items()):
-            if process.dying or process.job.ended:
+            if process.was_gone or process.job.ended:
                 del self.processes[pid]
-            process.dying = procfs.group_of(pid) < 0
+            process.was_gone = procfs.group_of(pid) < 0
         self.marks.drop_ended(self.live)
 
-    def has_departures(self) -> bool:
-        return any(job.dying for job in self.live.values()) or any(p.dying for p in self.processes.values())
+    def has_exits(self) -> bool:
+        return any(job.was_gone for job in self.live.values()) or any(
+            p.was_gone for p in self.processes.values()
+        )
 
-    def _drunk(self, stdin: bytes, stdout: bytes) -> tuple[Pipe, ...]:
+    def _pipes_of_reader(self, stdin: bytes, stdout: bytes) -> tuple[Pipe, ...]:
         source, sink = self.pipes.connect(stdin, stdout)
         return source + sink if source else ()
 
@@ -288,23 +309,23 @@ class Jobs:
         for higher in job.above:
             higher.below.discard(job)
             if not higher.interactive and not higher.ended:
-                higher.inherited = self._bequeath(job.reads, higher.inherited)
+                higher.inherited = self._extended(job.reads, higher.inherited)
         for pipe in self.pipes:
-            if job.reads in pipe.feeders:
-                pipe.feeders.remove(job.reads)
+            if job.reads in pipe.writers:
+                pipe.writers.remove(job.reads)
                 if pipe in wanted:
-                    pipe.ended = self._bequeath(job.reads, pipe.ended)
+                    pipe.ended = self._extended(job.reads, pipe.ended)
         self.clock += 1
 
-    def _bequeath(self, reads: ReadList, heir: ReadList) -> ReadList:
-        if heir.length > INHERITED_LIMIT:
-            heir = ReadList(self._ledger)
-            heir.gaps.add(Gap.FORGOTTEN)
-        heir.borrow(reads)
-        return heir
+    def _extended(self, reads: ReadList, receiver: ReadList) -> ReadList:
+        if receiver.length > INHERITED_LIMIT:
+            receiver = ReadList(self._ledger)
+            receiver.gaps.add(Gap.FORGOTTEN)
+        receiver.extend(reads)
+        return receiver
 
 
-def _siblings(parent: int) -> list[Sighting]:
+def _siblings(parent: int) -> list[ProcessState]:
     found = (procfs.facts(pid) for pid in procfs.children(parent)[-_SIBLINGS:])
     return [(facts, procfs.view(facts)) for facts in found if facts is not None]
 
@@ -316,6 +337,6 @@ def _note_stage(job: Job, pid: int, view: ProcessView) -> None:
         job.revision += 1
 
 
-def _fed_by_others(pipe: Pipe, job: Job | None) -> bool:
+def _written_by_others(pipe: Pipe, job: Job | None) -> bool:
     own = {job.reads} if job else set()
-    return any(p.ended.length or p.ended.gaps or p.feeders - own for p in with_upstream([pipe]))
+    return any(p.ended.length or p.ended.gaps or p.writers - own for p in with_upstream([pipe]))

@@ -11,29 +11,35 @@ from lakefuse.objects.model import Content
 from lakefuse.provenance.records.model import Gap, encode
 from lakefuse.staging.database import Database
 from lakefuse.staging.layers import Layer
-from lakefuse.staging.watcher import WatcherSpace
+from lakefuse.staging.records import WATCHER
 
 # Past this length a list stops telling readers apart, so that a new pool of workers for each pass over
 # the same files adds nothing.
 _LONG = 200_000
 _UNSAVED_LIMIT = 2048
 
-LISTS, RUNS, MARKS, LANDINGS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
+LISTS, RUNS, MARKS, COMMITTED_AS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
 
 
 class Ledger:
+    """Provenance's own keys in the staging database. They are as durable as the staged files."""
+
     def __init__(self, database: Database) -> None:
-        self._space = WatcherSpace(database)
-        self.get = self._space.get
-        self.scan = self._space.scan
+        self._database = database
         self.is_swept = False
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._database.get(WATCHER + key)
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return ((key[1:], value) for key, value in self._database.scan(WATCHER + prefix))
 
     def put(self, key: bytes, value: bytes) -> None:
         self.is_swept = False
-        self._space.write({key: value})
+        self._database.write({WATCHER + key: value})
 
     def delete(self, *keys: bytes) -> None:
-        self._space.write(dict.fromkeys(keys))
+        self._database.write({WATCHER + key: None for key in keys})
 
 
 class OpenedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -47,7 +53,7 @@ class OpenedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     origin: bytes
     unsure: bool = False
     """The branch had staged changes, so the file may be a staged import that `commit` does not hold."""
-    landing: bytes = b""
+    staged_key: bytes = b""
     """For staged bytes: the key that says where they were committed, once they have been."""
     notes: bytes = b""
     opened_as: bytes = b""
@@ -58,14 +64,14 @@ Read = tuple[OpenedFile, int]
 """A source, and the number of the process that read it."""
 
 
-class Loan(msgspec.Struct, frozen=True):
+class ListReference(msgspec.Struct, frozen=True):
     """A block that stands for the whole list of a job that has ended."""
 
     list: int
     length: int
 
 
-_decode_block = msgspec.msgpack.Decoder(list[Read] | Loan).decode
+_decode_block = msgspec.msgpack.Decoder(list[Read] | ListReference).decode
 
 
 def new_id() -> int:
@@ -76,9 +82,9 @@ def key_of(space: bytes, number: int) -> bytes:
     return space + number.to_bytes(8)
 
 
-def landing_key(layers: Sequence[Layer], version: int) -> bytes:
+def staged_key(layers: Sequence[Layer], version: int) -> bytes:
     """Names one state of a staged file. Inode numbers will not do, since they follow from paths."""
-    return LANDINGS + layers[-1].backing.id + version.to_bytes(8)
+    return COMMITTED_AS + layers[-1].backing.id + version.to_bytes(8)
 
 
 class ReadList:
@@ -118,13 +124,13 @@ class ReadList:
         self._seen.clear()
         self._pairs.clear()
 
-    def borrow(self, other: "ReadList") -> None:
+    def extend(self, other: "ReadList") -> None:
         self.gaps |= other.gaps
         if not other.length:
             return
         try:
             other.save()
-            self._ledger.put(_block_key(self.id, self.length), encode(Loan(other.id, other.length)))
+            self._ledger.put(_block_key(self.id, self.length), encode(ListReference(other.id, other.length)))
         except NoSpace:
             self.gaps.add(Gap.FAULT)
         else:
@@ -143,16 +149,16 @@ def _block_key(list_id: int, position: int) -> bytes:
     return key_of(LISTS, list_id) + position.to_bytes(8)
 
 
-def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | Loan]:
+def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | ListReference]:
     position = 0
     while stored := ledger.get(_block_key(list_id, position)):
-        block: list[Read] | Loan = _decode_block(stored)
-        position += block.length if isinstance(block, Loan) else len(block)
+        block: list[Read] | ListReference = _decode_block(stored)
+        position += block.length if isinstance(block, ListReference) else len(block)
         yield block
 
 
 def load(ledger: Ledger, list_id: int) -> list[Read]:
     reads: list[Read] = []
     for block in blocks(ledger, list_id):
-        reads += load(ledger, block.list)[: block.length] if isinstance(block, Loan) else block
+        reads += load(ledger, block.list)[: block.length] if isinstance(block, ListReference) else block
     return reads

@@ -7,8 +7,8 @@ from lakefuse.errors import ContentCollected, Corrupt, NotFound
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry
-from lakefuse.provenance.recording.compiler import Landing
-from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, landing_key
+from lakefuse.provenance.recording.compiler import CommittedAs
+from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, staged_key
 from lakefuse.provenance.records.model import SAME_COMMIT, decode
 from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
@@ -32,32 +32,32 @@ class ReadLocator:
         self._ledger = ledger
         self._branches = branches
         self._committing = committing
-        self._siblings = {landing_key(file.layers, file.version): file for file in files}
+        self._siblings = {staged_key(file.layers, file.version): file for file in files}
         self._budget = _HASHING_BUDGET
         self._staged: dict[Workspace, dict[bytes, StagedFile]] = {}
 
-    def __call__(self, source: OpenedFile) -> Landing:
+    def __call__(self, source: OpenedFile) -> CommittedAs:
         try:
             return self._locate(source)
         except (Corrupt, NotFound, ContentCollected):
             # Damage to an input's repo must not keep the output from being committed.
-            return Landing(None, source.path, source.content)
+            return CommittedAs(None, source.path, source.content)
 
-    def _locate(self, source: OpenedFile) -> Landing:
-        if not source.landing:
+    def _locate(self, source: OpenedFile) -> CommittedAs:
+        if not source.staged_key:
             return self._confirm(source)
-        if sibling := self._siblings.get(source.landing):
-            return Landing(SAME_COMMIT, sibling.path, sibling.content)
-        if stored := self._ledger.get(source.landing):
-            return decode(stored, Landing)
+        if sibling := self._siblings.get(source.staged_key):
+            return CommittedAs(SAME_COMMIT, sibling.path, sibling.content)
+        if stored := self._ledger.get(source.staged_key):
+            return decode(stored, CommittedAs)
         workspace = self._branches.get((source.repo, source.ref))
-        file = self._staged_files(workspace).get(source.landing) if workspace else None
+        file = self._staged_files(workspace).get(source.staged_key) if workspace else None
         if workspace is None or file is None:
-            return Landing(None, source.path, None)
+            return CommittedAs(None, source.path, None)
         base = workspace.base
         content, entry = self.identify(file), self._entry(source.repo, base, file.path)
         # Rewriting the same bytes is no change, so no commit need ever take them.
-        return Landing(base if entry and content and entry.data == content else None, file.path, content)
+        return CommittedAs(base if entry and content and entry.data == content else None, file.path, content)
 
     def identify(self, file: StagedFile) -> Content | None:
         size, hashed = file.layers[-1].size, file.node.extra.hashed
@@ -71,10 +71,10 @@ class ReadLocator:
         if workspace not in self._staged:
             # One that was recovered after a restart has no repo until somebody looks at it.
             workspace.repo = self._store.repo_by_id(workspace.repo_id)
-            self._staged[workspace] = {landing_key(f.layers, f.version): f for f in staged_files(workspace)}
+            self._staged[workspace] = {staged_key(f.layers, f.version): f for f in staged_files(workspace)}
         return self._staged[workspace]
 
-    def _confirm(self, source: OpenedFile) -> Landing:
+    def _confirm(self, source: OpenedFile) -> CommittedAs:
         workspace = self._branches.get((source.repo, source.ref))
         commit = None
         for candidate in (source.commit, workspace.base if workspace else None):
@@ -85,7 +85,7 @@ class ReadLocator:
         else:
             if workspace is not None and workspace is self._committing and _shows(workspace, source):
                 commit = SAME_COMMIT
-        return Landing(commit, source.path, source.content, source.origin)
+        return CommittedAs(commit, source.path, source.content, source.origin)
 
     def _entry(self, repo_id: str, commit: bytes, path: bytes) -> Entry | None:
         repo = self._store.repo_by_id(repo_id)

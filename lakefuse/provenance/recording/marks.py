@@ -1,7 +1,6 @@
 """Which jobs have read something, so that the next daemon knows whose reads it has missed."""
 
 import os
-import time
 from collections.abc import Container
 from contextlib import suppress
 
@@ -65,7 +64,7 @@ class JobMarks:
 
     def _save(self) -> None:
         """What a full disk refuses is tried again at each `drop_ended`."""
-        now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        now = procfs.since_boot()
         with suppress(NoSpace):
             for job, own in list(self._unsaved):
                 self._ledger.put(_key(job, own), encode(_Mark(job, own, self._boot, now)))

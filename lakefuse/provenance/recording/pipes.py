@@ -12,10 +12,10 @@ from lakefuse.provenance.recording.ledger import Ledger, ReadList
 
 
 class Pipe:
-    __slots__ = ("__weakref__", "ended", "feeders", "source", "upstream")
+    __slots__ = ("__weakref__", "ended", "source", "upstream", "writers")
 
     def __init__(self, ledger: Ledger) -> None:
-        self.feeders: set[ReadList] = set()
+        self.writers: set[ReadList] = set()
         """The lists of live jobs that write to it."""
         self.ended = ReadList(ledger)
         self.upstream: set[Pipe] = set()

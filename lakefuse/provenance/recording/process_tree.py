@@ -6,7 +6,7 @@ from lakefuse.platform.procfs import Facts, ProcessView
 from lakefuse.provenance.recording.ledger import Ledger, ReadList, new_id
 from lakefuse.provenance.recording.pipes import Pipe, with_upstream
 
-Sighting = tuple[Facts, ProcessView]
+ProcessState = tuple[Facts, ProcessView]
 
 
 class Job:
@@ -30,7 +30,7 @@ class Job:
         self.revision = 0
         """Rises when more is learned about its stages."""
         self.has_read = False
-        self.dying = False
+        self.was_gone = False
         self.ended = False
 
     def relatives_lists(self) -> Iterator[ReadList]:
@@ -45,13 +45,17 @@ class Job:
                 yield job.reads
         for pipe in with_upstream(self.input_pipes):
             yield pipe.ended
-            yield from pipe.feeders
+            yield from pipe.writers
 
 
 class Process:
-    def __init__(self, number: int, sighting: Sighting, parent: "Process | None", job: Job) -> None:
+    def __init__(
+        self, number: int, state: ProcessState, parent: "Process | None", job: Job, asked_at: int
+    ) -> None:
         self.number = number
-        self.facts, self.view = sighting
+        self.asked_at = asked_at
+        """Orders the readings of /proc, since an earlier one can be answered later."""
+        self.facts, self.view = state
         self.first_view = self.view
         """Its first program of its own: bash replaces itself with the last command of a script."""
         self.parent = parent
@@ -59,7 +63,7 @@ class Process:
         self.output_pipes: tuple[Pipe, ...] = ()
         self.input_pipes: tuple[Pipe, ...] = ()
         self.looks_left = 16
-        self.dying = False
+        self.was_gone = False
 
     def is_same(self, facts: Facts) -> bool:
         return self.facts.start == facts.start or not (facts.start and self.facts.start)

@@ -3,22 +3,22 @@
 import logging
 import os
 import time
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
-from lakefuse.blocking import run_locked
+from lakefuse.blocking import WouldBlock, run_locked
 from lakefuse.errors import LakeError, NoSpace
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.objects.model import Writer
-from lakefuse.provenance.recording.compiler import Compiler, Landing
+from lakefuse.provenance.recording.compiler import CommittedAs, Compiler
 from lakefuse.provenance.recording.drafts import with_gap
 from lakefuse.provenance.recording.handles import Handle
-from lakefuse.provenance.recording.ledger import LANDINGS, Ledger, landing_key, load
+from lakefuse.provenance.recording.ledger import COMMITTED_AS, Ledger, load, staged_key
 from lakefuse.provenance.recording.locating import ReadLocator
-from lakefuse.provenance.recording.sweeping import Reach, Roots, Sweeper
+from lakefuse.provenance.recording.sweeping import Reachable, Roots, Sweeper
 from lakefuse.provenance.recording.tracker import Tracker
 from lakefuse.provenance.records.model import (
     FORMAT,
@@ -38,9 +38,11 @@ from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+S = TypeVar("S", int, Handle)
+
 _WAIT_FOR_GIT = 5.0
 _WRITES = os.O_ACCMODE | os.O_TRUNC
-_COMPLAINT_PAUSE = 60.0
+_LOG_PAUSE = 60.0
 
 
 class Recorder(Watcher):
@@ -60,6 +62,33 @@ class Recorder(Watcher):
         self._sweeper = Sweeper(self._ledger)
         self._recovered = False
         self._quiet_until = 0.0
+        self._prepared: set[int | Handle] = set()
+        """Callers and files that a thread has read /proc for, so that their request can start again."""
+
+    def before_request(self, pid: int) -> None:
+        if not self._is_off:
+            self._prepare(pid, pid, self._tracker.jobs.meet)
+
+    def before_write(self, token: object) -> None:
+        if isinstance(token, Handle) and not token.written and token.process is not None:
+            self._prepare(token, token.process.facts.pid, self._tracker.before_first_write)
+
+    def _prepare(self, subject: S, pid: int, step: Callable[[S], None]) -> None:
+        def on_a_thread() -> None:
+            self._prepare(subject, pid, step)
+            self._prepared.add(subject)
+
+        with self._lock:
+            try:
+                if subject in self._prepared:
+                    self._prepared.remove(subject)
+                else:
+                    step(subject)
+            except WouldBlock:
+                raise WouldBlock(on_a_thread) from None
+            except Exception as error:
+                self._log_fault(error)
+                self._tracker.jobs.note_fault(pid)
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
         if self._is_off:
@@ -71,11 +100,11 @@ class Recorder(Watcher):
             try:
                 return self._tracker.open(node, flags, created, pid, uid)
             except Exception as error:
-                self._complain(error)
+                self._log_fault(error)
                 if flags & os.O_ACCMODE != os.O_WRONLY and not created:
                     self._tracker.jobs.note_fault(pid)
                 if created or flags & os.O_TRUNC:
-                    _spoil(node, anew=True)
+                    _mark_failed(node, anew=True)
                 return node if flags & _WRITES else None
 
     def wrote(self, token: object) -> None:
@@ -86,10 +115,10 @@ class Recorder(Watcher):
                 try:
                     self._tracker.write(token)
                 except Exception as error:
-                    self._complain(error)
-                    _spoil(token.node)
+                    self._log_fault(error)
+                    _mark_failed(token.node)
         else:
-            _spoil(cast(Node, token))
+            _mark_failed(cast(Node, token))
 
     def released(self, token: object) -> None:
         if self._is_off:
@@ -97,12 +126,13 @@ class Recorder(Watcher):
                 _forget(cast(Node, token))
         elif isinstance(token, Handle):
             with self._lock:
+                self._prepared.discard(token)
                 try:
                     self._tracker.release(token)
                 except Exception as error:
-                    self._complain(error)
+                    self._log_fault(error)
                     if token.changed and token.node.layers:
-                        _spoil(token.node)
+                        _mark_failed(token.node)
 
     def truncated(self, node: Node, size: int, pid: int, uid: int) -> None:
         if self._is_off:
@@ -112,8 +142,8 @@ class Recorder(Watcher):
             try:
                 self._tracker.truncate(node, size, pid, uid)
             except Exception as error:
-                self._complain(error)
-                _spoil(node, anew=not size)
+                self._log_fault(error)
+                _mark_failed(node, anew=not size)
 
     def made_directory(self, node: Node, pid: int) -> None:
         if self._is_off:
@@ -123,11 +153,11 @@ class Recorder(Watcher):
                 if process := self._tracker.jobs.identify(pid):
                     node.own_extra().notes = process.job.id.to_bytes(8)
             except Exception as error:
-                self._complain(error)
+                self._log_fault(error)
 
-    def _complain(self, error: Exception) -> None:
+    def _log_fault(self, error: Exception) -> None:
         if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAINT_PAUSE
+            self._quiet_until = time.monotonic() + _LOG_PAUSE
             if isinstance(error, LakeError):
                 log.warning("provenance is incomplete: %s", error)
             else:
@@ -175,7 +205,7 @@ class Recorder(Watcher):
         return roots
 
     def needed_commits(self) -> set[tuple[str, bytes]]:
-        return Reach(self._ledger, Roots(notes=self._roots().notes)).commits
+        return Reachable(self._ledger, Roots(notes=self._roots().notes)).commits
 
     def inputs_of(self, supervisor: int) -> tuple[list[Input], set[str]] | None:
         """What the job below this living supervisor has read, and the gaps. None if nothing is recorded."""
@@ -188,62 +218,71 @@ class Recorder(Watcher):
             unsaved, gaps = job.reads.unsaved(), {str(gap) for gap in job.reads.gaps}
             saved = job.reads.length - len(unsaved)
         sources = dict.fromkeys(source for source, _ in [*load(self._ledger, job.reads.id)[:saved], *unsaved])
-        compiler = self._compiler(ReadLocator(self._store, self._ledger, self._area.branches))
-        return list(dict.fromkeys(replace(compiler.resolve((one, 0)), making=None) for one in sources)), gaps
+        compiler = self._compiler(self._locator())
+        return list(
+            dict.fromkeys(replace(compiler.resolve((one, 0)), derivation=None) for one in sources)
+        ), gaps
 
     def originate(self, workspace: Workspace, files: Sequence[StagedFile], writer: Writer) -> Origins:
         noted = [file for file in files if file.notes]
         if not noted:
             return Origins()
-        locator = ReadLocator(self._store, self._ledger, self._area.branches, workspace, files)
+        locator = self._locator(workspace, files)
         compiler, all_notes = self._compiler(locator), [file.notes for file in noted]
         try:
-            sheet, origins = compiler.write(all_notes, workspace.base, _directories(noted), writer.put_meta)
+            run_table, origins = compiler.write(
+                all_notes, workspace.base, _directories(noted), writer.put_meta
+            )
         except (LakeError, OSError):
             raise
         except Exception as error:
             # The bytes matter more than their record.
-            self._complain(error)
-            compiler, spoiled = self._compiler(locator), with_gap(b"", Gap.FAULT)
-            sheet, origins = compiler.write([spoiled], workspace.base, (), writer.put_meta)
-            origins = dict.fromkeys(all_notes, origins[spoiled])
+            self._log_fault(error)
+            compiler, failed = self._compiler(locator), with_gap(b"", Gap.FAULT)
+            run_table, origins = compiler.write([failed], workspace.base, (), writer.put_meta)
+            origins = dict.fromkeys(all_notes, origins[failed])
         for file in noted:
             file.origin = origins[file.notes]
         outputs = [
             Output(file.path, file.content, file.origin) for file in sorted(noted, key=lambda f: f.path)
         ]
         commits = tuple(compiler.input_commits())
-        manifest = Manifest(FORMAT, put_blocks(writer.put_meta, outputs), commits, sheet)
+        manifest = Manifest(FORMAT, put_blocks(writer.put_meta, outputs), commits, run_table)
         return Origins(writer.put_meta(encode(manifest)), commits)
 
     def committed(self, workspace: Workspace, files: Sequence[StagedFile], commit: Recorded) -> None:
         try:
-            self._note_landings(files, commit)
+            self._note_committed(files, commit)
         except Exception as error:
             # Whoever read these files will name them as uncommitted.
-            self._complain(error)
+            self._log_fault(error)
 
-    def _note_landings(self, files: Sequence[StagedFile], commit: Recorded) -> None:
+    def _note_committed(self, files: Sequence[StagedFile], commit: Recorded) -> None:
         self._ledger.is_swept = False
         recovered: set[bytes] = set()
         if not self._recovered:
             # An earlier daemon's jobs may have read these files too.
-            recovered = {key for key in Reach(self._ledger, self._roots()).keys if key.startswith(LANDINGS)}
+            recovered = {
+                key for key in Reachable(self._ledger, self._roots()).keys if key.startswith(COMMITTED_AS)
+            }
         with self._lock:
             self._recovered = True
             self._tracker.awaited |= recovered
         for file in files if self._tracker.awaited else ():
-            key = landing_key(file.layers, file.version)
+            key = staged_key(file.layers, file.version)
             if key in self._tracker.awaited:
-                self._ledger.put(key, encode(Landing(commit.id, file.path, file.content, file.origin)))
+                self._ledger.put(key, encode(CommittedAs(commit.id, file.path, file.content, file.origin)))
 
     def preview(self, files: Sequence[StagedFile], put_meta: PutMeta) -> list[Output]:
         """Staged files with the records that they have so far, for a query."""
-        locator = ReadLocator(self._store, self._ledger, self._area.branches)
+        locator = self._locator()
         _, origins = self._compiler(locator).write(
             (file.notes for file in files if file.notes), b"", _directories(files), put_meta
         )
         return [Output(file.path, locator.identify(file), origins.get(file.notes, b"")) for file in files]
+
+    def _locator(self, committing: Workspace | None = None, files: Sequence[StagedFile] = ()) -> ReadLocator:
+        return ReadLocator(self._store, self._ledger, self._area.branches, committing, files)
 
     def _compiler(self, locator: ReadLocator) -> Compiler:
         deadline = time.monotonic() + _WAIT_FOR_GIT
@@ -251,7 +290,6 @@ class Recorder(Watcher):
 
     def close(self) -> None:
         with self._lock:
-            self._tracker.jobs.close()
             self._tracker.runs.close()
 
 
@@ -266,7 +304,7 @@ def _directories(files: Sequence[StagedFile]) -> tuple[tuple[bytes, bytes], ...]
     return tuple(sorted((one.path(), one.extra.notes) for one in above if one.extra.notes))
 
 
-def _spoil(node: Node, *, anew: bool = False) -> None:
+def _mark_failed(node: Node, *, anew: bool = False) -> None:
     node.own_extra().notes = with_gap(b"" if anew else node.extra.notes, Gap.FAULT)
     node.workspace.stage(node)
 

@@ -33,13 +33,13 @@ class Runs:
         self._ledger = ledger
         self._describer = describer
         self._lock = lock
-        self._inquirer = GitReader(self._answered, exists)
+        self._git = GitReader(self._answered, exists)
         self._recent: dict[tuple[int, int, tuple[bytes, ...]], GitQuery] = {}
         self._waiting: dict[int, GitQuery] = {}
 
     def close(self) -> None:
         self._waiting.clear()
-        self._inquirer.close()
+        self._git.close()
 
     def tick(self) -> None:
         self._recent = {key: asked for key, asked in self._recent.items() if not asked.answered.is_set()}
@@ -61,25 +61,25 @@ class Runs:
             self._put(writer.run, self._describer.unknown(run_id, writer.uid))
             return
         run = self._describer.describe(run_id, process, writer.uid)
-        inquiry = self._inquire(process, writer.uid)
-        if inquiry is None:
+        query = self._ask_git(process, writer.uid)
+        if query is None:
             earlier = self._get(writer.run) or run
             run = replace(run, code_version=earlier.code_version, code_dirty=earlier.code_dirty)
-        elif inquiry.answered.is_set():
-            run = _with_code(run, inquiry)
+        elif query.answered.is_set():
+            run = _with_code(run, query)
         else:
-            self._waiting[writer.run] = inquiry
+            self._waiting[writer.run] = query
         self._put(writer.run, run)
 
     def finished(self, run: int, deadline: float) -> Run | None:
         """The run, once git has answered or `time.monotonic` has reached the deadline."""
-        inquiry = self._waiting.get(run)
-        if inquiry is not None:
-            inquiry.answered.wait(max(0, deadline - time.monotonic()))
+        query = self._waiting.get(run)
+        if query is not None:
+            query.answered.wait(max(0, deadline - time.monotonic()))
         found = self._get(run)
-        return _with_code(found, inquiry) if found and inquiry else found
+        return _with_code(found, query) if found and query else found
 
-    def _inquire(self, process: Process, uid: int) -> GitQuery | None:
+    def _ask_git(self, process: Process, uid: int) -> GitQuery | None:
         directories = code_directories(process.view)
         key = (process.job.id, uid, directories)
         if key not in self._recent:
@@ -87,15 +87,15 @@ class Runs:
             if groups is None or not directories:
                 return None
             self._recent[key] = GitQuery(directories, Rights(uid, *groups))
-            self._inquirer.ask(self._recent[key])
+            self._git.ask(self._recent[key])
         return self._recent[key]
 
-    def _answered(self, inquiry: GitQuery) -> None:
+    def _answered(self, query: GitQuery) -> None:
         with self._lock:
-            inquiry.answered.set()
-            for number in [number for number, asked in self._waiting.items() if asked is inquiry]:
-                if inquiry.version and (run := self._get(number)):
-                    self._put(number, _with_code(run, inquiry))
+            query.answered.set()
+            for number in [number for number, asked in self._waiting.items() if asked is query]:
+                if query.version and (run := self._get(number)):
+                    self._put(number, _with_code(run, query))
                 del self._waiting[number]
 
     def _get(self, number: int) -> Run | None:
@@ -106,6 +106,6 @@ class Runs:
         self._ledger.put(key_of(RUNS, number), encode(run))
 
 
-def _with_code(run: Run, inquiry: GitQuery) -> Run:
-    version = inquiry.version
+def _with_code(run: Run, query: GitQuery) -> Run:
+    version = query.version
     return replace(run, code_version=version.commit, code_dirty=version.dirty) if version else run

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from lakefuse.provenance.recording.compiler import Landing
+from lakefuse.provenance.recording.compiler import CommittedAs
 from lakefuse.provenance.recording.drafts import decode_draft
 from lakefuse.provenance.recording.ledger import (
+    COMMITTED_AS,
     DRAFTS,
-    LANDINGS,
     LISTS,
     RUNS,
     Ledger,
-    Loan,
+    ListReference,
     Read,
     blocks,
     key_of,
@@ -32,7 +32,7 @@ class Roots:
     reads: list[Read] = field(default_factory=list)
 
 
-class Reach:
+class Reachable:
     """The keys, and the commits, that some roots lead to."""
 
     def __init__(self, ledger: Ledger, roots: Roots) -> None:
@@ -62,7 +62,7 @@ class Reach:
         if key_of(LISTS, list_id) not in self.keys:
             self.keys.add(key_of(LISTS, list_id))
             for block in blocks(self._ledger, list_id):
-                if isinstance(block, Loan):
+                if isinstance(block, ListReference):
                     self._lists.append(block.list)
                 else:
                     self._visit_reads(block)
@@ -70,11 +70,11 @@ class Reach:
     def _visit_reads(self, reads: Iterable[Read]) -> None:
         for source, _ in reads:
             commit = source.commit
-            if source.landing:
-                self.keys.add(source.landing)
+            if source.staged_key:
+                self.keys.add(source.staged_key)
                 self._notes.append(source.notes)
-                if stored := self._ledger.get(source.landing):
-                    commit = decode(stored, Landing).commit
+                if stored := self._ledger.get(source.staged_key):
+                    commit = decode(stored, CommittedAs).commit
             if commit:
                 self.commits.add((source.repo, commit))
 
@@ -91,12 +91,12 @@ class Sweeper:
         return time.monotonic() >= self._due and (bool(self._missed) or not self._ledger.is_swept)
 
     def sweep(self, roots: Roots, awaited: set[bytes]) -> set[bytes]:
-        """Returns those of the `awaited` landing keys that nothing waits for any more."""
+        """Returns those of the `awaited` staged keys that nothing waits for any more."""
         start = time.monotonic()
         self._ledger.is_swept = True
-        kept = Reach(self._ledger, roots).keys
+        kept = Reachable(self._ledger, roots).keys
         keys = awaited | {
-            key for space in (LISTS, RUNS, DRAFTS, LANDINGS) for key, _ in self._ledger.scan(space)
+            key for space in (LISTS, RUNS, DRAFTS, COMMITTED_AS) for key, _ in self._ledger.scan(space)
         }
         missed = {key for key in keys if (key[:_LIST_KEY] if key.startswith(LISTS) else key) not in kept}
         gone, self._missed = missed & self._missed, missed - self._missed

@@ -27,12 +27,12 @@ class Tracker:
 
     def __init__(self, ledger: Ledger, mountpoint: bytes, names_only: bool, exists: Exists) -> None:
         self.lock = threading.RLock()
-        self.jobs = Jobs(ledger, self._sighted)
+        self.jobs = Jobs(ledger, self.lock, self._note_streams)
         self.runs = Runs(ledger, Describer(mountpoint, names_only), self.lock, exists)
         self.writers: dict[Process, WritingProcess] = {}
         self.handles: dict[Node, list[Handle]] = {}
         self.awaited: set[bytes] = set()
-        """The landing keys of staged bytes that some job has read."""
+        """The staged keys of staged bytes that some job has read."""
         self._ledger = ledger
         self._mountpoint = mountpoint
         self._daemon = os.getpid()
@@ -62,8 +62,8 @@ class Tracker:
         handle.held.add(source, shell.number)
         shell.job.holding.add(handle.held)
         self.jobs.note_read(shell.job)
-        if source.landing:
-            self.awaited.add(source.landing)
+        if source.staged_key:
+            self.awaited.add(source.staged_key)
 
     def _open_output(self, handle: Handle, uid: int) -> None:
         process, node = handle.process, handle.node
@@ -89,24 +89,31 @@ class Tracker:
     def _read(self, process: Process, source: OpenedFile) -> None:
         job = process.job
         for handle in self._in_shells:
-            guests = handle.shared().guests
-            if handle.process and handle.process.job in job.above and job.reads not in guests:
-                guests[job.reads] = job.reads.length
+            typed_commands = handle.shared().typed_commands
+            if handle.process and handle.process.job in job.above and job.reads not in typed_commands:
+                typed_commands[job.reads] = job.reads.length
                 job.reads.allow_repeats()
         if job.reads.add(source, process.number):
             self.jobs.note_read(job)
-            if source.landing:
-                self.awaited.add(source.landing)
+            if source.staged_key:
+                self.awaited.add(source.staged_key)
+
+    def before_first_write(self, handle: Handle) -> None:
+        """By now the command that a shell opened the file for has started. This may wait for /proc."""
+        if handle.sharing is not None and handle.process is not None:
+            self.jobs.find_descendants(handle.process)
+        writer = handle.writer
+        if writer is not None and writer.process is not None and writer.looks < _LOOKS_AT_WRITES:
+            self.jobs.look_again(writer.process)
+            if writer.process.job.typed_in:
+                self.jobs.find_stages(writer.process)
+            writer.looks += 1
+            self.jobs.clock += 1
 
     def write(self, handle: Handle) -> None:
         if handle.writer is None:
             return
-        first = not handle.written
-        if first and handle.sharing is not None and handle.process is not None:
-            self.jobs.look_below(handle.process)
         handle.written = True
-        if first:
-            self._look_at(handle.writer)
         if handle.sharing is not None and handle.sharing.end_step_if_over():
             handle.stamp = None
         self._record(handle, anew=not handle.node.size)
@@ -120,14 +127,6 @@ class Tracker:
         self._open_output(handle, uid)
         self._in_shells.discard(handle)
         self._record(handle, anew=not size)
-
-    def _look_at(self, writer: WritingProcess) -> None:
-        if writer.process is not None and writer.looks < _LOOKS_AT_WRITES:
-            writer.looks += 1
-            self.jobs.look_again(writer.process)
-            if writer.process.job.typed_in:
-                self.jobs.look_around(writer.process)
-            self.jobs.clock += 1
 
     def release(self, handle: Handle) -> None:
         node = handle.node
@@ -183,7 +182,7 @@ class Tracker:
         node.own_extra().notes = notes
         node.workspace.stage(node)
 
-    def _sighted(self, process: Process) -> None:
+    def _note_streams(self, process: Process) -> None:
         """A process can read and write files that another opened for it: see whose streams it holds."""
         inside = self._mountpoint + b"/"
         for number, link in enumerate(process.view.streams):
@@ -198,26 +197,29 @@ class Tracker:
                             handle.process is not None and handle.process.job is not process.job
                         )
                     elif number and handle.writer is not None:
-                        self._inherit(handle, handle.writer, process)
+                        self._pass_on(handle, handle.writer, process)
 
-    def _inherit(self, handle: Handle, writer: WritingProcess, heir: Process) -> None:
-        opener, job = handle.process, heir.job
-        if opener is None or heir in opener.ancestors():
+    def _pass_on(self, handle: Handle, writer: WritingProcess, receiver: Process) -> None:
+        opener, job = handle.process, receiver.job
+        if opener is None or receiver in opener.ancestors():
             return
         sharing = handle.shared()
         if job is not opener.job and opener.job not in job.above:
-            sharing.heirs.add(job)
+            sharing.receivers.add(job)
         is_step = (
-            job.key < 0 and job is not opener.job and heir.parent is not None and heir.parent.parent is None
+            job.key < 0
+            and job is not opener.job
+            and receiver.parent is not None
+            and receiver.parent.parent is None
         )
-        if is_step and heir.parent is not None and not handle.written:
-            sharing.step = heir.parent.facts.parent
+        if is_step and receiver.parent is not None and not handle.written:
+            sharing.step = receiver.parent.facts.parent
         # dash opens a redirection itself, and then starts the command that writes to it.
-        by_shell = heir.parent is opener and opener.facts.name in _STARTERS
-        if (is_step or by_shell) and heir.number not in sharing.writers:
+        by_shell = receiver.parent is opener and opener.facts.name in _STARTERS
+        if (is_step or by_shell) and receiver.number not in sharing.writers:
             alone = not sharing.writers and not handle.written
-            handle.writer = self._writer(heir if alone else opener, writer.uid)
-            sharing.writers.append(heir.number)
+            handle.writer = self._writer(receiver if alone else opener, writer.uid)
+            sharing.writers.append(receiver.number)
         handle.stamp = None
 
     def lists_in_use(self) -> set[ReadList]:
@@ -229,14 +231,16 @@ class Tracker:
     def tick(self) -> None:
         """Call this without the lock: it reads /proc files that may have to wait for a request."""
         with self.lock:
-            survey = bool(self.jobs.pipes) and self.jobs.has_departures()
+            reads_streams = bool(self.jobs.pipes) and self.jobs.has_exits()
             shells = {job.typed_in for job in self.jobs.live.values() if job.typed_in}
         foregrounds = {
             facts.foreground for facts in map(procfs.facts, shells) if facts and facts.foreground > 0
         }
-        streams = [(procfs.stream(p, 0), procfs.stream(p, 1)) for p in procfs.everyone()] if survey else None
+        streams = (
+            [(procfs.stream(p, 0), procfs.stream(p, 1)) for p in procfs.everyone()] if reads_streams else None
+        )
         with self.lock:
-            self.jobs.reap(streams, foregrounds)
+            self.jobs.forget_ended(streams, foregrounds)
             self.runs.tick()
             known = self.jobs.processes
             self.writers = {p: writer for p, writer in self.writers.items() if known.get(p.facts.pid) is p}

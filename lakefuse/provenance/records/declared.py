@@ -27,9 +27,9 @@ def write_run(put_meta: PutMeta, run: Run, inputs: Sequence[Input], gaps: Sequen
     """Returns the origin for each of the run's outputs. An input with `reader` 0 is shown `via` process."""
     if not run.script and not run.obstacle:
         run = replace(run, obstacle=Obstacle.PIPELINE)
-    sheet = put_meta(encode(RunTable(FORMAT, (run,), (put_blocks(put_meta, inputs),))))
+    run_table = put_meta(encode(RunTable(FORMAT, (run,), (put_blocks(put_meta, inputs),))))
     part = Part(0, (Span(0, 0, len(inputs)),), writers=(0,))
-    return put_meta(encode(Record(FORMAT, sheet, Derivation((part,), tuple(gaps)))))
+    return put_meta(encode(Record(FORMAT, run_table, Derivation((part,), tuple(gaps)))))
 
 
 def write_manifest(

@@ -104,16 +104,16 @@ class Input(msgspec.Struct, frozen=True, array_like=True):
     ref: str = ""
     """The ref through which it was read."""
     reader: int = 0
-    making: Derivation | None = None
-    """Takes the place of `origin` for bytes that no earlier commit holds. It points into the same sheet."""
+    derivation: Derivation | None = None
+    """Takes the place of `origin` for bytes that no earlier commit holds. It shares the run table."""
     opened_as: bytes = b""
     """The path by which it was read, if a rename has made that differ from `path`."""
 
 
 class Record(msgspec.Struct, frozen=True, tag="record", tag_field="kind"):
     format: int
-    sheet: bytes
-    making: Derivation
+    run_table: bytes = msgspec.field(name="sheet")
+    derivation: Derivation = msgspec.field(name="making")
 
 
 class RunTable(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
@@ -122,7 +122,7 @@ class RunTable(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
     lists: tuple[tuple[bytes, ...], ...]
     """Each list is the ids of its blocks, and each block but the last has `BLOCK_LENGTH` inputs."""
     base: bytes = b""
-    """The commit that the files were staged on. The one that holds this sheet comes after it."""
+    """The commit that the files were staged on. The one that holds this run table comes after it."""
     directories: tuple[tuple[bytes, bytes], ...] = ()
     """New directories that hold outputs, each with the job that made it."""
 
@@ -138,7 +138,7 @@ class Manifest(msgspec.Struct, frozen=True, tag="manifest", tag_field="kind"):
     outputs: tuple[bytes, ...]
     """The ids of blocks of `Output`."""
     commits: tuple[tuple[str, bytes], ...]
-    sheet: bytes = b""
+    run_table: bytes = msgspec.field(default=b"", name="sheet")
     run: Run | None = None
     """For a pipeline's commit: the job as a whole."""
 

@@ -13,6 +13,7 @@ from lakefuse.provenance.records.model import (
     Input,
     Manifest,
     Output,
+    Part,
     Record,
     Run,
     RunTable,
@@ -27,7 +28,7 @@ class Records:
     def __init__(self, get_meta: GetMeta) -> None:
         self._get_meta = get_meta
         self.record: Callable[[bytes], Record] = lru_cache(4096)(lambda id: decode(get_meta(id), Record))
-        self.sheet: Callable[[bytes], RunTable] = lru_cache(64)(lambda id: decode(get_meta(id), RunTable))
+        self.run_table: Callable[[bytes], RunTable] = lru_cache(64)(lambda id: decode(get_meta(id), RunTable))
         self._block: Callable[[bytes], list[Input]] = lru_cache(512)(
             lambda id: decode(get_meta(id), list[Input])
         )
@@ -39,18 +40,30 @@ class Records:
         for block in manifest.outputs:
             yield from decode(self._get_meta(block), list[Output])
 
-    def run(self, sheet: bytes, place: int) -> Run:
+    def run(self, run_table: bytes, place: int) -> Run:
         try:
-            return self.sheet(sheet).runs[place]
+            return self.run_table(run_table).runs[place]
         except IndexError:
-            raise Corrupt("a provenance record names a run that its sheet lacks") from None
+            raise Corrupt("a provenance record names a run that its run table lacks") from None
 
-    def inputs(self, sheet: bytes, span: Span) -> Iterator[Input]:
+    def whole_lists(self, run_table: bytes) -> Iterator[Span]:
+        for number, blocks in enumerate(self.run_table(run_table).lists):
+            yield Span(number, 0, len(blocks) * BLOCK_LENGTH)
+
+    def unvisited_inputs(
+        self, run_table: bytes, parts: Iterable[Part], coverage: "Coverage", scope: object = None
+    ) -> Iterator[Input]:
+        """The parts' inputs, without those already visited in this scope, or else in this run table."""
+        for span in (span for part in parts for span in part.spans):
+            for fresh in coverage.unvisited(scope or run_table, span):
+                yield from self.inputs(run_table, fresh)
+
+    def inputs(self, run_table: bytes, span: Span) -> Iterator[Input]:
         for number in range(span.start // BLOCK_LENGTH, -(-span.stop // BLOCK_LENGTH)):
             try:
-                block = self.sheet(sheet).lists[span.list][number]
+                block = self.run_table(run_table).lists[span.list][number]
             except IndexError:
-                raise Corrupt("a provenance record names inputs that its sheet lacks") from None
+                raise Corrupt("a provenance record names inputs that its run table lacks") from None
             offset = number * BLOCK_LENGTH
             yield from self._block(block)[max(0, span.start - offset) : span.stop - offset]
 
@@ -95,18 +108,16 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
     records, coverage = Records(get_meta), Coverage()
     named: set[NamedContent] = set()
     for record in _with_previous(records, origins).values():
-        waiting: list[Derivation] = [record.making]
+        waiting: list[Derivation] = [record.derivation]
         while waiting:
-            spans = [span for part in waiting.pop().parts for span in part.spans]
-            for span in (fresh for whole in spans for fresh in coverage.unvisited(record.sheet, whole)):
-                for found in records.inputs(record.sheet, span):
-                    if found.making:
-                        waiting.append(found.making)
-                    origin = found.making.previous if found.making else found.origin
-                    item = NamedContent(found.repo, found.content, origin, found.commit is None)
-                    if (item.content or item.origin) and item not in named:
-                        named.add(item)
-                        yield item
+            for found in records.unvisited_inputs(record.run_table, waiting.pop().parts, coverage):
+                if found.derivation:
+                    waiting.append(found.derivation)
+                origin = found.derivation.previous if found.derivation else found.origin
+                item = NamedContent(found.repo, found.content, origin, found.commit is None)
+                if (item.content or item.origin) and item not in named:
+                    named.add(item)
+                    yield item
 
 
 def _with_previous(records: Records, origins: Iterable[bytes]) -> dict[bytes, Record]:
@@ -114,5 +125,5 @@ def _with_previous(records: Records, origins: Iterable[bytes]) -> dict[bytes, Re
     for origin in origins:
         while origin and origin not in reached:
             reached[origin] = records.record(origin)
-            origin = reached[origin].making.previous
+            origin = reached[origin].derivation.previous
     return reached

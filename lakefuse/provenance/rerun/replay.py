@@ -101,15 +101,17 @@ class ReplayPlanner:
         if not self._runs:
             raise CannotReplay("no recorded command made this", hint="`lakefuse provenance` says why")
         self._jobs = {run.job or run.id for run in self._runs.values()}
-        for sheet in {made.sheet for made in subjects}:
-            self._add_outputs(sheet)
+        for run_table in {made.run_table for made in subjects}:
+            self._add_outputs(run_table)
         if stored_command:
             self._require_commands()
         views = tuple(self._view(*key, needs) for key, needs in self._needs.items())
         return Replay(self._commands(), views, self._outputs, tuple(map(Reason.of, sorted(self._gaps))))
 
     def _runs_of(self, made: Made) -> list[Run]:
-        return [self._context.records(made.holder).run(made.sheet, part.run) for part in made.making.parts]
+        return [
+            self._context.records(made.holder).run(made.run_table, part.run) for part in made.derivation.parts
+        ]
 
     def _is_ours(self, made: Made | None) -> bool:
         return made is not None and any((run.job or run.id) in self._jobs for run in self._runs_of(made))
@@ -131,10 +133,10 @@ class ReplayPlanner:
             commands.setdefault((run.job, run.script), command)
         return tuple(commands.values())
 
-    def _add_outputs(self, sheet: bytes) -> None:
+    def _add_outputs(self, run_table: bytes) -> None:
         """All that the jobs wrote beside the subject, since a rerun writes that too."""
         context, records = self._context, self._context.records(self._repo)
-        commit, stored = context.commit_of(self._repo, sheet), records.sheet(sheet)
+        commit, stored = context.commit_of(self._repo, run_table), records.run_table(run_table)
         if any(run.obstacle == Obstacle.PIPELINE for run in stored.runs):
             raise CannotReplay("a pipeline made this", hint="apply the pipeline again with its mended code")
         if commit is not None and "rerun_of" in commit.commit.metadata:
@@ -149,12 +151,14 @@ class ReplayPlanner:
             if made is None or not self._is_ours(made) or not self._may_see(output.path):
                 continue
             self._outputs[path_to_json(output.path)] = output.content.content_id if output.content else None
-            for part in made.making.parts:
+            for part in made.derivation.parts:
                 needs = self._needs.setdefault((self._repo, part.ref), _Needs())
                 needs.writable = True
                 needs.commits.add(base)
                 needs.directories.update(set(_ancestors(output.path)) - made_by_jobs)
-                if made.making.previous and (earlier := context.content_at(self._repo, base, output.path)):
+                if made.derivation.previous and (
+                    earlier := context.content_at(self._repo, base, output.path)
+                ):
                     needs.files.setdefault(
                         output.path, FileVersion(self._repo, base.id, output.path, earlier)
                     )
@@ -164,17 +168,15 @@ class ReplayPlanner:
         waiting = [subject]
         while waiting:
             made = waiting.pop()
-            self._gaps.update(made.making.gaps)
+            self._gaps.update(made.derivation.gaps)
             records = self._context.records(made.holder)
-            spans = [span for part in made.making.parts for span in part.spans]
-            for span in (fresh for whole in spans for fresh in self._coverage.unvisited(made.sheet, whole)):
-                for found in records.inputs(made.sheet, span):
-                    waiting += self._add_input(made, found)
+            for found in records.unvisited_inputs(made.run_table, made.derivation.parts, self._coverage):
+                waiting += self._add_input(made, found)
 
     def _add_input(self, by: Made, found: Input) -> list[Made]:
         """Returns the input's own record if the jobs made it, and so will make it again."""
         context = self._context
-        version = context.version(by.holder, by.sheet, found)
+        version = context.version(by.holder, by.run_table, found)
         if not context.may_read(version, found.ref):
             raise AccessDenied("access rules hide some of the inputs from you", hint="ask the repo's admins")
         name = f"{context.name(found.repo)}/{show_path(found.path)}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lakefuse.provenance.recording.commands import SHELLS
 from lakefuse.provenance.recording.pipes import with_upstream
-from lakefuse.provenance.recording.process_tree import Process, Sighting
+from lakefuse.provenance.recording.process_tree import Process, ProcessState
 
 
 def lost_its_parent(process: Process) -> bool:
@@ -24,7 +24,7 @@ def lost_its_parent(process: Process) -> bool:
     return False
 
 
-def lost_a_stage(process: Process, siblings: Sequence[Sighting], known: Mapping[int, Process]) -> bool:
+def lost_a_stage(process: Process, siblings: Sequence[ProcessState], known: Mapping[int, Process]) -> bool:
     """True if what is piped into it may come from another job's reads, through a stage that has exited.
 
     `siblings` are its parent's children, oldest first. One that has not been waited for is still among
