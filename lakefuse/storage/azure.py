@@ -1,6 +1,7 @@
 """Azure Blob Storage. The address is `az://CONTAINER/PREFIX`, and the environment names the account."""
 
 import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import requests
@@ -31,7 +32,7 @@ class AzureStorage(remote.RemoteStorage):
     def __init__(self, url: str, endpoint_url: str | None = None) -> None:
         super().__init__(url)
         try:
-            self._container = _connect(self._bucket, endpoint_url)
+            self._container = _connect(self._bucket, endpoint_url, self._saw_reply)
         except ValueError as error:
             raise BadCredentials(f"cannot sign in to {url}: {error}", hint=_CREDENTIALS_HINT) from error
 
@@ -85,8 +86,11 @@ class AzureStorage(remote.RemoteStorage):
         return self._by_status(status, detail, where)
 
 
-def _connect(container: str, endpoint_url: str | None) -> ContainerClient:
+def _connect(
+    container: str, endpoint_url: str | None, on_reply: Callable[[Mapping[str, str]], None]
+) -> ContainerClient:
     session = requests.Session()
+    session.hooks["response"].append(lambda reply, **_: on_reply(reply.headers))
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=remote.CONNECTIONS))
     options: dict[str, Any] = {

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,11 @@ class MissingKey(StoreError):
 
 
 _counting = threading.Lock()
+
+
+_CLOCK_PRECISION = 2 * 10**9
+"""A `Date` header drops the fraction of a second, and takes a while to arrive."""
+_CLOCK_REFRESH = 30 * 10**9
 
 
 class Listed(NamedTuple):
@@ -39,6 +45,9 @@ class Storage(ABC):
 
     counts: Counter[str]
     """Requests by kind (`get`, `put`, `list`, `delete`), and `bytes_read` and `bytes_written`."""
+
+    _clock: tuple[int, int] | None = None
+    """A time that the store gave, and this machine's monotonic clock when it arrived."""
 
     @abstractmethod
     def get(
@@ -78,6 +87,32 @@ class Storage(ABC):
         """The names below `directory` that match. A stranger's objects there are passed over."""
         found = (re.fullmatch(pattern, item.key[len(directory) :], re.ASCII) for item in self.list(directory))
         return [name for name in found if name]
+
+    def now_ns(self) -> int:
+        """The time by the store's clock, on which `Listed.mtime_ns` is too. It sends no request.
+
+        This machine's clock only refines it, or stands in until the store has given a time.
+        """
+        own = time.time_ns()
+        if (clock := self._clock) is None:
+            return own
+        earliest = clock[0] + time.monotonic_ns() - clock[1]
+        return min(max(own, earliest), earliest + _CLOCK_PRECISION)
+
+    @property
+    def knows_time(self) -> bool:
+        return self._clock is not None
+
+    def read_clock(self) -> None:
+        """For a writer, where reading from the store does not tell its time."""
+        return
+
+    def _saw_time(self, store_ns: int) -> None:
+        now = time.monotonic_ns()
+        known, at = self._clock or (0, now)
+        # Every reading is a little late, so one that is slightly behind what is known adds nothing.
+        if now - at > _CLOCK_REFRESH or not 0 <= known + now - at - store_ns < _CLOCK_REFRESH:
+            self._clock = store_ns, now
 
     def _count(self, request: str, *, read: int = 0, written: int = 0) -> None:
         with _counting:

@@ -45,6 +45,7 @@ class GoogleStorage(remote.RemoteStorage):
             ) from error
         except ValueError as error:
             raise MissingBucket(f"there is no bucket '{self._bucket}': {error}") from error
+        client._http.hooks["response"].append(lambda reply, **_: self._saw_reply(reply.headers))
         if not client._http.is_mtls:
             for scheme in ("http://", "https://"):
                 client._http.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=remote.CONNECTIONS))

@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import stat
+import time
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -36,6 +37,7 @@ class LocalStorage(Storage):
         self.counts = Counter()
         self._root_seen = False
         self._durable: set[tuple[str, ...]] = set()
+        self._clock_setting = 0
 
     def get(
         self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None
@@ -135,6 +137,19 @@ class LocalStorage(Storage):
         except OSError as error:
             if not self._absent(error):
                 raise self._failure("delete", key, error) from error
+
+    def read_clock(self) -> None:
+        """A new file's time is that of the file server, if there is one."""
+        self._clock_setting = _clock_setting()
+        # A full or read-only disk must still be readable.
+        with suppress(OSError), self._directory(()) as directory, _new_file(directory) as (file, _):
+            self._clock = os.fstat(file).st_mtime_ns, time.monotonic_ns()
+
+    def now_ns(self) -> int:
+        # On a local disk, the store's clock moves along when this machine's is set, or wakes from sleep.
+        if self.knows_time and abs(_clock_setting() - self._clock_setting) > 10**9:
+            self.read_clock()
+        return super().now_ns()
 
     @contextmanager
     def _directory(self, names: Sequence[str], *, create: bool = False) -> Iterator[int]:
@@ -236,20 +251,32 @@ def _temporary_name() -> str:
     return f".lakefuse-{os.urandom(16).hex()}.tmp"
 
 
+def _clock_setting() -> int:
+    """It changes only when this machine's clock jumps."""
+    return time.time_ns() - time.monotonic_ns()
+
+
 @contextmanager
 def _written(directory: int, data: bytes) -> Iterator[str]:
     """A path to a synced file that holds `data`, valid inside the block."""
+    with _new_file(directory) as (file, source):
+        remaining = memoryview(data)
+        while remaining:
+            remaining = remaining[os.write(file, remaining) :]
+        disk.sync(file)
+        yield source
+
+
+@contextmanager
+def _new_file(directory: int) -> Iterator[tuple[int, str]]:
+    """A descriptor and a path. The file is gone after the block, unless it has been given a name."""
     if unnamed := disk.create_unnamed(directory):
         file, source = unnamed
     else:
         source = _temporary_name()
         file = os.open(source, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory)
     try:
-        remaining = memoryview(data)
-        while remaining:
-            remaining = remaining[os.write(file, remaining) :]
-        disk.sync(file)
-        yield source
+        yield file, source
     finally:
         os.close(file)
         if _TEMPORARY.fullmatch(source):

@@ -7,10 +7,11 @@ import random
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple, TypeVar
 
 from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError
@@ -162,6 +163,13 @@ class RemoteStorage(Storage):
         self._count("delete")
         with suppress(MissingKey):
             self._persist(key, lambda: self._remove(name))
+
+    def _saw_reply(self, headers: Mapping[str, str]) -> None:
+        """A backend passes on the headers of every reply."""
+        # A cache on the way repeats the date of the reply that it kept.
+        if "Age" not in headers:
+            with suppress(ValueError):
+                self._saw_time(nanoseconds(parsedate_to_datetime(headers.get("Date", ""))))
 
     def _name(self, key: str) -> str:
         name = self._prefix + key

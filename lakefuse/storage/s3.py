@@ -63,6 +63,9 @@ class S3Storage(remote.RemoteStorage):
             ) from error
         self._client.meta.events.register_last("before-call.s3.PutObject", _tune_write)
         self._client.meta.events.register("before-parse.s3.ListObjectsV2", _keep_listing_raw)
+        self._client.meta.events.register(
+            "after-call.s3", lambda http_response, **_: self._saw_reply(http_response.headers)
+        )
 
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
         options = {}
