@@ -1,12 +1,13 @@
 """An anchor in our contract on an Ethereum chain, reached over JSON-RPC."""
 
 import time
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -14,7 +15,7 @@ from eth_account.signers.local import LocalAccount
 from eth_typing import ChecksumAddress
 from web3 import HTTPProvider, Web3
 from web3.contract.contract import Contract, ContractConstructor, ContractFunction
-from web3.exceptions import ContractLogicError, TimeExhausted, Web3RPCError
+from web3.exceptions import ContractLogicError, TransactionNotFound, Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware
 from web3.types import TxParams, TxReceipt
 
@@ -33,6 +34,9 @@ from lakefuse.storage import is_web_address
 REQUEST_SECONDS = 20
 MINING_SECONDS = 300
 SEND_ATTEMPTS = 6
+_POLL_SECONDS = 0.25
+
+T = TypeVar("T")
 
 # Made by `vyper -f abi,bytecode,bytecode_runtime contract.vy`. Deployed contracts are recognised by their
 # code, so a changed contract must be added beside this one, never put in its place.
@@ -75,17 +79,24 @@ class EthereumAnchor(Anchor):
         return found
 
     def marks(self, dataset: str, record: AnchorRecord) -> list[str]:
-        # Nodes may forget old logs, and the verdict does not rest on them.
-        with suppress(AnchorUnavailable), self._node.reporting():
-            wanted = {"dataset": bytes.fromhex(dataset), "tree": bytes.fromhex(record.claim.tree)}
-            for event in self._contract.events.Anchored().get_logs(wanted, record.position, record.position):
-                packed = event["args"]["marks"]
-                return [packed[at : at + MARK_BYTES].hex() for at in range(0, len(packed), MARK_BYTES)]
+        wanted = {"dataset": bytes.fromhex(dataset), "tree": bytes.fromhex(record.claim.tree)}
+        seconds = int(datetime.fromisoformat(record.time).timestamp())
+        # On Arbitrum a contract is told the block number of the parent chain, but the time of its own.
+        for by_time in (False, True):
+            # Nodes may forget old logs, and the verdict does not rest on them.
+            with suppress(AnchorUnavailable), self._node.reporting():
+                blocks = self._node.blocks_at(seconds) if by_time else (record.position, record.position)
+                for event in self._contract.events.Anchored().get_logs(wanted, *blocks):
+                    packed = event["args"]["marks"]
+                    return [packed[at : at + MARK_BYTES].hex() for at in range(0, len(packed), MARK_BYTES)]
         return []
 
     def append(self, dataset: str, claim: AnchoredHashes, marks: Sequence[str]) -> None:
         hashes = tuple(map(bytes.fromhex, (claim.tree, claim.journal, claim.repo, claim.store)))
         with self._node.reporting():
+            # An attempt that gave up waiting may have left this very record on its way.
+            if self._node.await_pending() and any(one.claim == claim for one in self.records(dataset)):
+                return
             call = self._contract.functions.append(
                 bytes.fromhex(dataset), hashes, bytes.fromhex("".join(marks))
             )
@@ -122,6 +133,41 @@ class _RpcClient:
     def _account(self) -> LocalAccount:
         return signing_account()
 
+    def blocks_at(self, seconds: int) -> tuple[int, int]:
+        """The first and the last block with this time."""
+        eth = self.web3.eth
+        numbers = range(eth.block_number + 1)
+        first, after = (
+            bisect_left(numbers, one, key=lambda number: eth.get_block(number)["timestamp"])
+            for one in (seconds, seconds + 1)
+        )
+        return first, after - 1
+
+    def await_pending(self) -> bool:
+        """Wait until the transactions that this account has sent are mined. False if all were."""
+        count = partial(self.web3.eth.get_transaction_count, self._account.address)
+        if (sent := count("pending")) <= count("latest"):
+            return False
+        earlier = f"an earlier transaction from {self._account.address}"
+        return self._await(earlier, lambda: count("latest") >= sent)
+
+    def _await(self, transaction: str, ask: Callable[[], T | None]) -> T:
+        """The fee may be paid by now, so a node that fails is asked again."""
+        deadline, pause = time.monotonic() + MINING_SECONDS, _POLL_SECONDS
+        while True:
+            try:
+                with self.reporting():
+                    if found := ask():
+                        return found
+                problem = f"was not mined in {MINING_SECONDS} seconds"
+            except AnchorUnavailable as error:
+                problem, pause = f"may have been mined, but {error.message}", min(2 * pause, 8)
+            if time.monotonic() > deadline:
+                raise AnchorUnavailable(
+                    f"{transaction} {problem}", hint="it may yet succeed: look it up before you try again"
+                )
+            time.sleep(pause)
+
     def send(self, call: ContractFunction | ContractConstructor) -> TxReceipt:
         """Sign here, so that the node never sees the key, and wait for the transaction to be mined."""
         eth, sender = self.web3.eth, self._account.address
@@ -131,7 +177,11 @@ class _RpcClient:
                 fields["gasPrice"] = eth.gas_price
             try:
                 transaction: Any = call.build_transaction(fields)
-                sent = eth.send_raw_transaction(self._account.sign_transaction(transaction).raw_transaction)
+                signed = self._account.sign_transaction(transaction)
+                # With no reply, the node may have it or not. The same bytes can be mined only once.
+                is_received = False
+                with suppress(requests.RequestException):
+                    is_received = bool(eth.send_raw_transaction(signed.raw_transaction))
                 break
             except Web3RPCError as error:
                 # Another process that signs with the same key may have taken the nonce.
@@ -143,15 +193,18 @@ class _RpcClient:
                         f"{self} refused a transaction from {sender}: {_said(error)}"
                     ) from None
                 time.sleep(0.1 * attempt)
-        try:
-            receipt = eth.wait_for_transaction_receipt(sent, MINING_SECONDS, poll_latency=0.25)
-        except TimeExhausted:
-            raise AnchorUnavailable(
-                f"transaction {sent.to_0x_hex()} was not mined in {MINING_SECONDS} seconds",
-                hint="it may still be: look it up before you try again",
-            ) from None
+
+        def mined() -> TxReceipt | None:
+            nonlocal is_received
+            with suppress(TransactionNotFound):
+                return eth.get_transaction_receipt(signed.hash)
+            with suppress(Web3RPCError):
+                is_received = is_received or bool(eth.send_raw_transaction(signed.raw_transaction))
+            return None
+
+        receipt = self._await(name := f"transaction {signed.hash.to_0x_hex()}", mined)
         if not receipt["status"]:
-            raise AnchorRefused(f"transaction {sent.to_0x_hex()} was mined, but failed")
+            raise AnchorRefused(f"{name} was mined, but failed")
         return receipt
 
     @contextmanager
