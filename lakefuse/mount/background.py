@@ -51,6 +51,8 @@ class _Detached(Attached):
             sys.stderr.write(self._early.getvalue())
 
     def ready(self) -> None:
+        # Not sooner: until the mount is up, autofs lets only the automounter's process group at its path.
+        os.setsid()
         self._tell({})
 
     def failed(self, error: LakeError) -> None:
@@ -86,7 +88,6 @@ def start(serve: Callable[[Attached], None]) -> None:
 def _become_daemon(serve: Callable[[Attached], None], pipe: int) -> NoReturn:
     status = 1
     try:
-        os.setsid()
         os.chdir("/")
         pipe = fcntl.fcntl(pipe, fcntl.F_DUPFD_CLOEXEC, 3)  # It has a stream's number if that one was closed.
         # Whoever reads the command's output would otherwise wait for the daemon too.

@@ -14,6 +14,7 @@ import pytest
 
 from lakefuse import session
 from lakefuse.errors import LakeError
+from lakefuse.mount import background
 from tests.support.commands import environment
 from tests.support.faulty_mounts import fails_with
 from tests.support.mounts import Repo, eventually, require_fuse
@@ -47,9 +48,10 @@ def service(tmp_path):
         listener.settimeout(60)
         variables = environment(
             NOTIFY_SOCKET=address, JOURNAL_STREAM="1:1", STORE=f"{tmp_path}/store",
-            MOUNTPOINT=f"{tmp_path}/mnt", STATE_DIRECTORY=f"{tmp_path}/state", OPTIONS="--cache-size 1G",
+            MOUNTPOINT=f"{tmp_path}/mnt", OPTIONS="--cache-size 1G",
         )  # fmt: skip
         (line,) = re.findall("^ExecStart=(.*)", (UNITS / unit).read_text(), re.MULTILINE)
+        line = line.replace("%S", str(tmp_path)).replace("%i", "data")
         command = shlex.split(re.sub(r"\$\{?(\w+)\}?", lambda name: variables[name[1]], line))
         process = started.enter_context(
             subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
@@ -126,3 +128,34 @@ def test_sigterm_lets_a_commit_end_whole_or_not_at_all(faulty_mounts, tmp_path, 
         assert isinstance(answer.exception(), LakeError) and repo.status() == {"a": "added"}
     else:
         assert answer.exception() is None and repo.status() == {}
+
+
+def test_the_system_units_user_can_import_and_anchor(public, users):
+    """By systemd.exec(5), the directories that a unit lists go to its user, and their parents to root."""
+    user, unit = users(), (UNITS / "lakefuse@.service").read_text().replace("%i", "data")
+    home = re.search(r"--home-dir /(\S+)", (CHECKOUT / "docs/service.md").read_text())[1]
+    for directory in re.search("^StateDirectory=(.*)", unit, re.MULTILINE)[1].split():
+        (public / "var/lib" / directory).mkdir(parents=True)
+        os.chown(public / "var/lib" / directory, user.uid, user.uid)
+    program = """if True:
+        from lakefuse.anchors.address import open_anchor
+        from lakefuse.anchors.base import AnchoredHashes
+        from lakefuse.imports.sources import Sources
+
+        Sources("store").remember("/srv/data")
+        open_anchor().append("0" * 64, AnchoredHashes(*["0" * 64] * 4), [])
+    """
+    user.python(program, env={"HOME": str(public / home), "XDG_DATA_HOME": ""})
+    assert sorted(os.listdir(public / home / ".local/share/lakefuse")) == ["allowed-sources", "anchors.jsonl"]
+
+
+def test_a_daemon_stays_in_the_automounters_process_group_until_it_has_mounted(tmp_path):
+    def serve(parent):
+        mounting = os.getpgrp()
+        parent.ready()
+        (tmp_path / "draft").write_text(f"{mounting} {os.getsid(0) == os.getpid()}")
+        (tmp_path / "draft").rename(tmp_path / "groups")
+
+    background.start(serve)
+    eventually((tmp_path / "groups").exists)
+    assert (tmp_path / "groups").read_text() == f"{os.getpgrp()} True"
