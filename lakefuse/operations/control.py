@@ -10,7 +10,7 @@ import msgspec
 
 from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
-from lakefuse.errors import FileError, InvalidValue
+from lakefuse.errors import FileError, InvalidValue, LakeError
 from lakefuse.fs.locking import Reading, require_current
 from lakefuse.fs.virtual import Controls, Inode, OpenFile, Virtual
 from lakefuse.history.events import Access
@@ -105,14 +105,19 @@ class _Action(OpenFile):
         self._runner = runner
         self._call = call
         self._operation = operation
-        self._is_spent = False
+        self._refusal = 0
 
     def write(self, offset: int, data: bytes) -> None:
-        if self._is_spent:
-            raise FileError(errno.EINVAL)
+        if self._refusal:
+            raise FileError(self._refusal)
         on_a_thread()
-        self._is_spent = True
-        self._runner.run(self._call, self._operation, lambda: self._operation.parse_write(data))
+        self._refusal = errno.EINVAL
+        try:
+            self._runner.run(self._call, self._operation, lambda: self._operation.parse_write(data))
+        except LakeError as error:
+            # Python repeats a failed write as it closes the file, and reports only the second failure.
+            self._refusal = error.errno
+            raise
 
 
 class OperationControls(Controls):

@@ -1,10 +1,13 @@
 """Real programs, unchanged, on a branch."""
 
+import errno
 import os
 import sys
+from contextlib import suppress
 
 import pytest
 
+from lakefuse.errors import NothingToCommit
 from tests.support.commands import sh
 from tests.support.disks import Disk
 from tests.support.programs import require
@@ -148,3 +151,27 @@ def test_mv_copies_between_branches_and_repos(shared_mount, own_repo, main, sour
     sh(f"mv @main/s @work/; mv @work/s '{other}/@main/'", cwd=own_repo.path)
     assert picture(other / "@main/s") == before
     assert os.listdir(main) == os.listdir(own_repo / "@work") == []
+
+
+def test_python_gets_the_errno_of_an_action_that_runs_once(own_repo, main):
+    with pytest.raises(OSError) as refused:
+        (main / ".lakefuse/commit").write_text("Nothing")
+    assert refused.value.errno == NothingToCommit.errno != errno.EINVAL
+    with suppress(OSError), open(main / ".lakefuse/commit", "wb") as control:
+        control.write(b"Nothing yet")
+        with suppress(OSError):
+            control.flush()
+        (main / "a").write_text("1")
+    assert own_repo.status() == {"a": "added"}
+
+
+@pytest.mark.parametrize(
+    ("copy", "status"),
+    [("cp -a", 1), ("rsync -aA", 23), ("cp -dR --preserve=timestamps,ownership", 0), ("rsync -a", 0)],
+)
+def test_a_copy_is_told_that_its_acl_is_not_kept_unless_it_asks_for_none(main, tmp_path, copy, status):
+    require("setfacl"), require("rsync")
+    sh("mkdir d; echo 1 > d/a; chmod 750 d/a; setfacl -m u:4242:r d/a; touch -d @1000 d/a", cwd=tmp_path)
+    assert sh(f"{copy} d {main}/", cwd=tmp_path, check=False).returncode == status
+    assert ((main / "d/a").read_text(), (main / "d/a").stat().st_mtime) == ("1\n", 1000)
+    assert status or (main / "d/a").stat().st_mode & 0o777 == 0o750
