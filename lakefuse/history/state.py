@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from lakefuse.errors import Corrupt, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
+from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import PackList
 
-FEATURES: frozenset[str] = frozenset()
+FEATURES = frozenset([SHARING])
 """The optional features of the format that this version understands."""
 
 _decode_commit = decoder(Commit, "a commit")
+_decode_summary = decoder(Summary, "a summary of shared changes")
 
 
 def decode_commit(stored: bytes) -> Commit:
@@ -88,6 +90,13 @@ class RepoState:
         self.reserved: dict[str, str] = {}
         self.notes: defaultdict[str, list[tuple[JournalEntry, bytes]]] = defaultdict(list)
         self.requirements = Requirements()
+        self.is_shared = False
+        """Shared changes or transactions have been used here."""
+        self.summaries: dict[str, Summary] = {}
+        """The latest, for each branch that has a shared log."""
+        self.logs: defaultdict[bytes, list[tuple[int, Summary]]] = defaultdict(list)
+        """For each log that has ever been, its summaries and their times."""
+        self.shares: set[bytes] = set()
         self.is_closed = False
         self.refs_deleted = 0
 
@@ -113,6 +122,7 @@ class RepoState:
                 )
             case events.RefDeleted():
                 del self.refs[event.name]
+                self.summaries.pop(event.name, None)
                 self.refs_deleted += 1
                 self.moves[event.name].append((entry.time_ns, None))
             case events.AccessChanged(name=""):
@@ -126,10 +136,16 @@ class RepoState:
                     self.packs.remove(pack_id)
             case events.Configured():
                 self.settings = event.settings
+            case events.Noted() if event.topic == SHARING:
+                summary = _decode_summary(event.body)
+                self.logs[summary.log].append((entry.time_ns, summary))
+                self.shares.update(filter(None, [summary.share]))
+                self.summaries[self.refs[summary.branch].name] = summary
             case events.Noted():
                 self.notes[event.topic].append((entry, event.body))
             case events.Required():
                 self.requirements.add(event)
+                self.is_shared |= SHARING in event.write
             case events.RepoDeleted():
                 self.is_closed = True
 

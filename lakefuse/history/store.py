@@ -78,6 +78,7 @@ class Store:
         directory: Path,
         *,
         cache_size: int = DEFAULT_CACHE_SIZE,
+        cache: Path | None = None,
         read_only: bool = False,
         create: bool = False,
         accept: Callable[[str], object] = lambda lake_id: None,
@@ -101,7 +102,7 @@ class Store:
         self.opened: dict[str, Repo] = {}
         self._opening: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._probed = False
-        self.local = Local(directory, cache_size)
+        self.local = Local(directory, cache_size, cache)
         self.journal = Journal(storage, "", self.local.requests, self._apply)
         try:
             self.journal.load()

@@ -2,11 +2,13 @@
 
 import errno
 import os
+from collections.abc import Callable
 
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, StagedChanges, UnknownRef
 from lakefuse.gc.presence import require_content
 from lakefuse.history import events, refs
+from lakefuse.history.diff import diff
 from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
@@ -15,6 +17,7 @@ from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
 from lakefuse.names import check_name
+from lakefuse.sharing.log import View
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 
@@ -84,12 +87,15 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
     repo.require_writable()
     with workspace.acting:
         repo.refresh()
+        if workspace.name in repo.state.summaries:
+            # What moves may rest on shared content, which this branch's log alone would hold.
+            lake.sharing.log(repo, workspace.name).summarised(caller.committer)
         lake.catch_up(workspace)
         if workspace.root.stale:
             raise UnknownRef(f"the branch {workspace.name} has been deleted")
         require_movable()
         lake.guard.require_writes(
-            repo, caller, (change.path for change in snapshot.take(workspace).changes())
+            repo, caller, (change.path for change in snapshot.take(workspace).changes(own=True))
         )
         if refusal := write_refusal(repo, name):
             raise refusal
@@ -105,7 +111,7 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
             except Busy:
                 delete_ref(lake, repo, caller, name, is_tag=False)
                 raise
-            transitions.follow(target, start)
+            transitions.follow(target, View(start, start.root))
             transitions.forget_conflicts(target)
     lake.staging.sync()
     return Outcome(f"moved the staged changes to the new branch {name}, at {start.hex[:8]}", start)
@@ -144,8 +150,10 @@ def delete_ref(
             )
 
     head = ref.head if (ref := repo.state.refs.get(name)) else None
-    if workspace is None or (ref is not None and not ref.is_tag):
+    if workspace is None:
         refs.delete_ref(repo, caller.committer, name, allow)
+    elif ref is not None and not ref.is_tag:
+        _delete_branch(lake, repo, caller, name, allow, force)
     else:
         require_nothing_staged()
     with outcome_stands(f"show that {name} has gone yet"):
@@ -157,22 +165,65 @@ def delete_ref(
     return Outcome(f"deleted the {kind} {name}" + (f", which was at {head.hex[:8]}" if head else ""), head)
 
 
+def _delete_branch(
+    lake: Lake, repo: Repo, caller: Caller, name: str, allow: Callable[[RefState], None], force: bool
+) -> None:
+    log = lake.sharing.log(repo, name)
+
+    def require_unshared(view: View) -> None:
+        allow(repo.branch(name))
+        if not force and _has_shared_content(repo, view):
+            raise StagedChanges(
+                f"{name} has shared changes",
+                hint="commit them, or use `lakefuse reset --shared` or `lakefuse branch --delete --force`",
+            )
+
+    def deletion(*_: object) -> list[events.Event]:
+        allow(repo.branch(name))
+        return [events.RefDeleted(name)]
+
+    while True:
+        view = log.barred(require_unshared)
+        if view.summary is not None:
+            is_deleted = log.summarise(caller.committer, view, deletion)
+        else:
+            is_deleted = bool(
+                repo.append(caller.committer, lambda _: [] if name in repo.state.summaries else deletion())
+            )
+        if is_deleted:
+            return
+
+
+def _has_shared_content(repo: Repo, view: View) -> bool:
+    """Removals are no loss."""
+    return any(change.new is not None for change in diff(repo.objects, view.head.root, view.root))
+
+
 def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
     lake.store.require_writable()
     repo.refresh()
     if caller.uid != repo.state.access.uid:
         lake.guard.require_admin(repo, caller, "remove this repo")
 
-    def decide(_: int) -> list[events.Event]:
+    def require_empty(view: View | None = None) -> None:
+        if view is not None and _has_shared_content(repo, view):
+            raise FileError(errno.ENOTEMPTY)
         workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
         if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
             raise FileError(errno.ENOTEMPTY)
         if refusal := write_refusal(repo, "main"):
             raise refusal
-        return [events.RepoDeleted(repo.id)]
+
+    def decide(_: int) -> list[events.Event]:
+        require_empty()
+        is_barred = repo.state.summaries == {name: view.summary for name, view in barred.items()}
+        return [events.RepoDeleted(repo.id)] if is_barred else []
 
     # In its own journal first, so that another machine's commit lands before the test or not at all.
-    if not repo.state.is_closed:
+    while not repo.state.is_closed:
+        barred = {
+            name: lake.sharing.log(repo, name).barred(require_empty) for name in list(repo.state.summaries)
+        }
         repo.append(caller.committer, decide)
     lake.store.delete_repo(repo.id, caller.committer)
     lake.show_changes(repo)

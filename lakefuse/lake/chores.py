@@ -10,6 +10,7 @@ from lakefuse.errors import LakeError
 from lakefuse.gc.leases import LeaseKeeper
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
+from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,10 @@ class Chores:
         self.every(POLL_SECONDS, "following the store", self._poll)
         self.every(0.5, "tidying staging", self._tidy_staging)
         self.every(0.5, "writing checkpoints", self._checkpoint)
+        self.every(0.5, "storing transactions' parts", lake.sharing.flush)
         self.every(0.5, "watching jobs", lambda: lake.watcher.tick())
         self._leases: LeaseKeeper | None = None
-        if lake.state.marker is not None and not lake.options.read_only:
+        if lake.state.marker is not None and not (lake.options.read_only or lake.options.is_temporary):
             directory = lake.state.path / "leases"
             leases = self._leases = LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, directory)
             self.every(0.5, "renewing leases", lambda: leases.renew_if_due(lake.watcher))
@@ -59,6 +61,11 @@ class Chores:
     def _poll(self) -> None:
         store = self._lake.store
         polls = [self._pollers.submit(self._follow, repo) for repo in list(store.opened.values())]
+        polls += [
+            self._pollers.submit(self._follow_log, workspace)
+            for workspace in list(self._lake.staging.branches.values())
+            if workspace.is_current and workspace.name in workspace.repo.state.summaries
+        ]
         store.refresh()
         for poll in polls:
             poll.result()
@@ -67,6 +74,11 @@ class Chores:
         if not repo.deleted:
             repo.refresh()
         self._lake.show_changes(repo)
+
+    def _follow_log(self, workspace: Workspace) -> None:
+        if not workspace.repo.deleted:
+            self._lake.sharing.log(workspace.repo, workspace.name).read_new()
+            self._lake.catch_up(workspace, 0)
 
     def _tidy_staging(self) -> None:
         staging = self._lake.staging

@@ -15,18 +15,22 @@ from lakefuse.history import refs
 from lakefuse.history.events import Access, AccessChanged, RefCreated
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
-from lakefuse.history.store import FORMAT_KEY, Store
+from lakefuse.history.summary import SHARING
 from lakefuse.imports.sources import Sources
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
 from lakefuse.objects.model import Entry, is_directory
+from lakefuse.provenance.recording.direct import Job
+from lakefuse.sharing.log import View
+from lakefuse.sharing.registry import Sharing
+from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.rebase import retire_node
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
-from lakefuse.storage import MissingKey, Storage, open_storage
+from lakefuse.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +45,19 @@ class Lake(ExitStack[None]):
         self.options = options
         self.guard = Guard()
         self.watcher = Watcher()
+        self.job: Job | None = None
+        """The job that makes this process's shared writes, if they are recorded."""
+        self.sharing = Sharing()
         self.auto_anchor: AutoAnchor | None = None
         self._lock = threading.Lock()
         self._views: dict[tuple[str, str], Workspace] = {}
         self._settings_seen: dict[str, str] = {}
         storage = storage or open_storage(options.store, endpoint_url=options.endpoint_url)
         with ExitStack() as opened:
-            self.state = StateDirectory(options.state_directory)
+            self.state = StateDirectory(options.state_directory, options.is_temporary)
             opened.callback(self.state.close)
-            self.store = opened.enter_context(self._open_store(storage))
-            self.staging = StagingArea(self.state.path / "staging")
+            self.store = opened.enter_context(self.state.open_store(storage, options))
+            self.staging = StagingArea(self.state.path / "staging", self.store.local.loose)
             opened.callback(self.staging.close)
             self.sources = Sources(
                 options.store, allowed=options.allow_sources, endpoint_url=options.endpoint_url,
@@ -59,22 +66,6 @@ class Lake(ExitStack[None]):
             self.store.local.imported.read_source = self.sources.read
             opened.callback(lambda: self.watcher.close())
             self.push(opened.pop_all())
-
-    def _open_store(self, storage: Storage) -> Store:
-        if self.state.marker is not None:
-            # A state directory that has been used never starts a lake: its store may only be unplugged.
-            try:
-                storage.get(FORMAT_KEY)
-            except MissingKey:
-                raise self.state.made_for_another() from None
-        elif self.options.allow_other and not self.options.read_only and storage.url.startswith("/"):
-            # Or the mount's users could read the packs, whatever the rules say. The store reports a failure.
-            with suppress(OSError):
-                Path(storage.url).mkdir(0o700, parents=True)
-        return Store(
-            storage, self.state.path, cache_size=self.options.cache_size, read_only=self.options.read_only,
-            create=True, accept=lambda lake: self.state.claim(lake, storage.url),
-        )  # fmt: skip
 
     def kept_repos(self) -> dict[str, str]:
         """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""
@@ -108,19 +99,19 @@ class Lake(ExitStack[None]):
             if ref is None or ref.is_tag:
                 return None
             with self._lock:
-                if (repo.id, name) not in self.staging.branches:
+                workspace = self.staging.branches.get((repo.id, name))
+                if workspace is None:
                     workspace = Workspace(self.staging.shared, repo.id, name, ref.head.id, ref.head.root)
                     workspace.repo = repo
                     self._apply_policy(workspace)
+                    workspace.is_current = name not in repo.state.summaries
                     self.staging.branches[repo.id, name] = workspace
-        elif not workspace.is_current:
+        if not workspace.is_current:
             before_waiting(lambda: self.branch(repo, name))
             workspace.repo = repo
             self.catch_up(workspace)
-        found = self.staging.branches.get((repo.id, name))
-        if found is not None:
-            found.is_current = True
-        return found
+            workspace.is_current = True
+        return self.staging.branches.get((repo.id, name))
 
     def resolve(self, repo: Repo, expression: str) -> Recorded:
         """An unknown name may be new in the store, so look there before giving up."""
@@ -145,6 +136,8 @@ class Lake(ExitStack[None]):
         """What `REPO/@expression` shows. Each spelling has nodes of its own."""
         if expression.startswith(_PROPOSED) and (proposed := self._views.get((repo.id, expression))):
             return proposed
+        if expression.startswith(REF_PREFIX):
+            return self._transaction_view(repo, expression)
         if workspace := self.branch(repo, expression):
             return workspace
         commit = self.resolve(repo, expression)
@@ -155,6 +148,18 @@ class Lake(ExitStack[None]):
             if workspace is None or workspace.base != commit.id:
                 access = self.access_to(repo, expression, commit)
                 workspace = self._add_view(repo, expression, commit.id, commit.root, access)
+            return workspace
+
+    def _transaction_view(self, repo: Repo, ref: str) -> Workspace:
+        transaction = self.sharing.transaction(repo, ref)
+        view = transaction.view()
+        with self._lock:
+            workspace = self._views.get((repo.id, ref))
+            if workspace is None or workspace.base_root != view.root:
+                access = self.access_to(repo, transaction.branch, view.head)
+                workspace = self._add_view(repo, ref, view.head.id, view.root, access)
+                workspace.ref = transaction.branch
+                transitions.lie_on(workspace, view)
             return workspace
 
     def access_to(self, repo: Repo, expression: str, commit: Recorded) -> Access:
@@ -197,37 +202,50 @@ class Lake(ExitStack[None]):
             self.drop(view)
 
     def has_staged_content(self, workspace: Workspace) -> bool:
-        """Whether dropping it would lose anything. Removals are no loss."""
+        """Whether dropping it would lose anything of this machine's. Removals are no loss."""
         if not workspace.root.staged:
             return False
         taken = snapshot.take(workspace)
-        return bool(taken.open_files) or any(change.new is not None for change in taken.changes())
+        return bool(taken.open_files) or any(change.new is not None for change in taken.changes(own=True))
 
     def catch_up(self, workspace: Workspace, patience: float = -1) -> None:
         """Bring a workspace to what is known of its branch, unless an action outlasts `patience`."""
-        repo = workspace.repo
         if not workspace.acting.acquire(timeout=patience):
             return
         try:
             if workspace.root.stale:
                 return
-            # Under the journal's lock, or a commit could be seen at the head but not as the intended one.
-            with repo.journal.lock:
-                ref, has_landed = (
-                    repo.state.refs.get(workspace.name),
-                    workspace.intended in repo.state.commits,
-                )
-            if has_landed:
+            # Asked twice, or a commit could be seen at the head but not as the intended one.
+            had_landed, view = _has_landed(workspace), self._shared_view(workspace)
+            if _has_landed(workspace):
+                view = view if had_landed else self._shared_view(workspace)
                 transitions.land(workspace)
-            if ref is None or ref.is_tag or repo.deleted:
+            if view is None:
                 run_locked(workspace.lock, lambda: self._drop_if_empty(workspace))
-            elif (workspace.base, workspace.base_root) != (ref.head.id, ref.head.root):
-                transitions.follow(workspace, ref.head)
+            elif (workspace.base, workspace.base_root, workspace.committed_root) != view.roots:
+                if view.nodes:
+                    self.state.require(SHARING)
+                transitions.follow(workspace, view)
             if workspace.only_open and not workspace.root.stale:
                 transitions.follow_closed_files(workspace)
             self._apply_policy(workspace)
         finally:
             workspace.acting.release()
+
+    def _shared_view(self, workspace: Workspace) -> View | None:
+        """None if its branch has gone."""
+        with suppress(UnknownRef):
+            return None if workspace.repo.deleted else self.sharing.log(workspace.repo, workspace.name).view()
+        return None
+
+    def refresh(self, workspace: Workspace) -> None:
+        """Ask the store what is new for a branch or a transaction. A transaction then has a new view."""
+        repo = workspace.repo
+        if workspace.name.startswith(REF_PREFIX):
+            self.sharing.transaction(repo, workspace.name).refresh()
+        elif self.is_branch(workspace):
+            self.sharing.log(repo, workspace.name).refresh()
+            self.show_latest(workspace)
 
     def _drop_if_empty(self, workspace: Workspace) -> None:
         """Under its lock, or a write could come between the test and the drop."""
@@ -236,8 +254,8 @@ class Lake(ExitStack[None]):
 
     def show_latest(self, workspace: Workspace) -> None:
         """Catch up, but do not wait out a long action: the caller may be one of its checks."""
-        ref = workspace.repo.state.refs.get(workspace.name)
-        if ref is None or ref.head.id != workspace.base:
+        view = self._shared_view(workspace)
+        if view is None or (view.head.id, view.root) != (workspace.base, workspace.base_root):
             self.catch_up(workspace, _BRIEFLY)
         if workspace.root.stale:
             raise UnknownRef(f"the branch {workspace.name} has been deleted")
@@ -274,6 +292,12 @@ class Lake(ExitStack[None]):
                     self.staging.shared.kernel.node_changed(node.id)
                     for parent, name in () if is_directory(node.entry) else node.links:
                         self.staging.shared.kernel.name_changed(parent.id, name)
+
+
+def _has_landed(workspace: Workspace) -> bool:
+    state = workspace.repo.state
+    with workspace.repo.journal.lock:
+        return workspace.intended in state.commits or workspace.intended in state.shares
 
 
 def _start_of(expression: str) -> str:

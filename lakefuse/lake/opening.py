@@ -8,6 +8,7 @@ from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
 from lakefuse.lake.chores import Chores
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
+from lakefuse.provenance.recording.direct import OwnReads
 from lakefuse.provenance.recording.recorder import Recorder
 from lakefuse.storage import Storage
 
@@ -22,8 +23,12 @@ def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
     anchor = open_anchor() if datasets else None
     with ExitStack() as on_failure:
         lake = on_failure.enter_context(RunningLake(options, storage))
-        mountpoint = os.fsencode(options.mountpoint or "lakefuse:")
-        lake.watcher = Recorder(lake.store, lake.staging, mountpoint, options.provenance)
+        if not options.is_temporary:
+            mountpoint = os.fsencode(options.mountpoint or "lakefuse:")
+            lake.watcher = Recorder(lake.store, lake.staging, mountpoint, options.provenance)
+        elif options.provenance != "off":
+            lake.watcher = reads = OwnReads()
+            lake.job = reads.job
         if anchor is not None:
             lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
             lake.callback(lake.auto_anchor.stop)

@@ -13,6 +13,10 @@ def _home(variable: str, fallback: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / fallback, "lakefuse")
 
 
+def cache_home() -> Path:
+    return _home("XDG_CACHE_HOME", ".cache")
+
+
 def default_store() -> str:
     return str(_home("XDG_DATA_HOME", ".local/share") / "store")
 
@@ -30,6 +34,10 @@ class Options:
     allow_sources: tuple[str, ...] = ()
     provenance: str = "full"
     auto_anchor: tuple[str, ...] = ()
+    cache: Path | None = None
+    """A directory that other processes may use too, in place of the state directory's own."""
+    is_temporary: bool = False
+    """The state directory goes when the lake is closed."""
 
     @property
     def state_directory(self) -> Path:

@@ -1,14 +1,19 @@
 """The directory that holds one machine's staged changes, index and cache for one lake."""
 
 import os
+import shutil
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from lakefuse.errors import Corrupt, MountError, UnsupportedFormat
+from lakefuse.errors import Corrupt, MountError, NotFound, UnsupportedFormat
 from lakefuse.history.state import FEATURES
+from lakefuse.history.store import FORMAT_KEY, Store
+from lakefuse.lake.options import Options
 from lakefuse.platform.disk import lock, sync_path
+from lakefuse.storage import Storage
 
 STATE_VERSION = 1
 _MARKER = "state.json"
@@ -37,8 +42,10 @@ def last_holder(path: Path) -> int | None:
 class StateDirectory:
     """Locked for as long as this object lives."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_temporary: bool = False) -> None:
         self.path = path
+        self._is_temporary = is_temporary
+        self._marking = threading.Lock()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             names = set(os.listdir(path))
@@ -86,21 +93,55 @@ class StateDirectory:
             )
         return marker
 
+    def open_store(self, storage: Storage, options: Options) -> Store:
+        if self.marker is not None:
+            # A state directory that has been used never starts a lake: its store may only be unplugged.
+            if storage.get_if_present(FORMAT_KEY) is None:
+                raise self.made_for_another()
+        elif options.allow_other and not options.read_only and storage.url.startswith("/"):
+            # Or the mount's users could read the packs, whatever the rules say. The store reports a failure.
+            with suppress(OSError):
+                Path(storage.url).mkdir(0o700, parents=True)
+        try:
+            return Store(
+                storage, self.path, cache_size=options.cache_size, cache=options.cache,
+                read_only=options.read_only, create=not self._is_temporary,
+                accept=lambda lake: self.claim(lake, storage.url),
+            )  # fmt: skip
+        except MountError as error:
+            if not self._is_temporary:
+                raise
+            hint = (
+                "name the store with --store or $LAKEFUSE_STORE; `lakefuse mkdir lakefuse://REPO` starts one"
+            )
+            raise NotFound(error.message, hint=hint) from None
+
     def claim(self, lake: str, store: str) -> Marker:
         """Bind a new state directory to its lake, or check that an old one belongs to it."""
         if self.marker is None:
-            self.marker = Marker(STATE_VERSION, lake, store, os.urandom(16).hex())
+            self._mark(Marker(STATE_VERSION, lake, store, os.urandom(16).hex()))
+        assert self.marker is not None
+        if self.marker.lake != lake:
+            raise self.made_for_another()
+        return self.marker
+
+    def require(self, feature: str) -> None:
+        """Keep out versions that lack a feature, before staging comes to depend on it."""
+        with self._marking:
+            if self.marker is not None and feature not in self.marker.requires:
+                self._mark(msgspec.structs.replace(self.marker, requires=(*self.marker.requires, feature)))
+
+    def _mark(self, marker: Marker) -> None:
+        if not self._is_temporary:
             draft = self.path / f"{_MARKER}.new"
-            draft.write_bytes(msgspec.json.encode(self.marker) + b"\n")
+            draft.write_bytes(msgspec.json.encode(marker) + b"\n")
             sync_path(draft)
             draft.rename(self.path / _MARKER)
             # Its parents may be as new as it is, and an fsynced file is only as safe as the way to it.
             for directory in (self.path, *self.path.parents):
                 with suppress(OSError):
                     sync_path(directory)
-        if self.marker.lake != lake:
-            raise self.made_for_another()
-        return self.marker
+        self.marker = marker
 
     def made_for_another(self) -> MountError:
         assert self.marker is not None
@@ -110,4 +151,6 @@ class StateDirectory:
         )
 
     def close(self) -> None:
+        if self._is_temporary:
+            shutil.rmtree(self.path, ignore_errors=True)
         os.close(self._lock)

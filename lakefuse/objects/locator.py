@@ -38,6 +38,8 @@ class Locator:
         self.packs = packs
         self.unpublished: dict[bytes, Pack] = {}
         """Uploaded by a writer here, whose journal entry is still to come."""
+        self.staged: dict[bytes, Pack] = {}
+        """Named by shared changes, but not yet by the journal."""
         self.segments = Segments(storage, prefix)
         self.directory = f"{prefix}packs/"
         self._storage = storage
@@ -54,7 +56,7 @@ class Locator:
         """The copies that the local index knows of."""
         found = []
         for pack_id, offset, length in self._index.places(object_id):
-            pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id)
+            pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id) or self.staged.get(pack_id)
             if pack is not None and pack.kind is kind:
                 found.append(Location(pack, offset, length))
         return found
@@ -84,6 +86,7 @@ class Locator:
 
     def _likely(self, object_id: bytes, kind: Kind) -> Iterator[list[Pack]]:
         recorded = self.packs.recorded
+        yield [pack for pack in reversed(list(self.staged.values())) if pack.kind is kind]
         if not deserve_a_segment(recorded):
             yield self._live(kind)
             return

@@ -16,6 +16,7 @@ from lakefuse.objects.fetcher import Fetcher
 from lakefuse.objects.imported import ImportedFiles
 from lakefuse.objects.index import Index
 from lakefuse.objects.locator import Locator
+from lakefuse.objects.loose import LooseObjects
 from lakefuse.objects.packs import Kind, PackList, decode_object
 from lakefuse.objects.reuse import DamagedPacks
 from lakefuse.storage.base import MissingKey, Storage
@@ -64,11 +65,12 @@ class DecodedCache:
 class Local:
     """What all repos share on this machine: the index, the caches and the threads that fill them."""
 
-    def __init__(self, directory: Path, cache_size: int) -> None:
+    def __init__(self, directory: Path, cache_size: int, cache: Path | None = None) -> None:
         self.index = Index(directory / "index")
-        self.cache = Cache(directory / "cache", cache_size)
+        self.cache = Cache(cache or directory / "cache", cache_size)
         self.damaged = DamagedPacks(directory / "damaged")
         self.decoded = DecodedCache(_DECODED_LIMIT)
+        self.loose = LooseObjects()
         self.ahead = DecodedCache(_AHEAD_LIMIT)
         """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
         self.requests = ThreadPoolExecutor(24, "request")
@@ -121,6 +123,8 @@ class Objects:
     def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:
         if (ready := self.local.ahead.take((object_id, kind))) is not None:
             return cast(bytes | memoryview, ready)
+        if (loose := self.local.loose.get(object_id)) is not None:
+            return loose.data
         cache = self.local.cache
         for pack, offset, length in self.locator.known(object_id, kind):
             if (stored := cache.get(pack.id, offset, length)) is not None:

@@ -66,16 +66,20 @@ class PackWriter:
         return self._put(Kind.META, meta_id(data), data)
 
     def _put(self, kind: Kind, object_id: bytes, data: bytes | memoryview) -> bytes:
-        if self._held(kind, object_id) is not None:
-            return object_id
+        if self._held(kind, object_id) is None:
+            if pack := self._stored_in(kind, object_id):
+                self.reused.add(pack.id)
+            else:
+                self.put_stored(kind, object_id, encode_object(data))
+        return object_id
+
+    def _stored_in(self, kind: Kind, object_id: bytes) -> Pack | None:
         locator = self.objects.locator
         for pack, _, _ in locator.known(object_id, kind):
             # Another writer's unpublished pack may never land.
             if (pack.id in locator.packs.live and pack in self._reusable) or pack in self.packs:
-                self.reused.add(pack.id)
-                return object_id
-        self.put_stored(kind, object_id, encode_object(data))
-        return object_id
+                return pack
+        return None
 
     def put_stored(self, kind: Kind, object_id: bytes, stored: bytes) -> None:
         """Add an object in its encoded form, even if the repo has it already."""

@@ -87,7 +87,7 @@ def browse(call: Call, arguments: BrowseArguments) -> Listing:
         visible = (one for one, path in named if call.may_see(path) and committed.may_see(path))
         found = islice(visible, offset, None)
     children = [Item.of(join_path(call.path, one.name), one) for one in islice(found, arguments.limit)]
-    staged = call.workspace is not None and call.workspace.root.staged
+    staged = call.workspace is not None and call.workspace.has_staged
     more = next(found, None) is not None
     return Listing(commit.hex, staged, Item.of(call.path, entry), children, more, total)
 

@@ -193,7 +193,7 @@ def _files(call: Call, context: QueryContext) -> tuple[bytes | None, list[tuple[
     """The files at or below the path, each with a commit that holds it unless it is staged."""
     writer = ScratchWriter(call.repo.objects)
     staged: dict[bytes, Output] = {}
-    if call.workspace is not None and call.workspace.root.staged:
+    if call.workspace is not None and call.workspace.has_staged:
         taken = snapshot.take(call.workspace, call.path)
         staged = {output.path: output for output in _preview(call, context, taken.files)}
         base, old, new = call.repo.state.commits[taken.base], taken.old, taken.build(writer)

@@ -1,15 +1,19 @@
 """Questions about a ref or a path in it: head, status, log, blame, content id and diff."""
 
+import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
 
-from lakefuse.errors import Corrupt, NotFound
+from lakefuse.errors import Corrupt, LakeError, NotFound, StoreError, UnknownRef
 from lakefuse.history import log as history
 from lakefuse.history.diff import Change, diff
+from lakefuse.history.repo import Repo
+from lakefuse.lake.lake import Lake
 from lakefuse.names import path_from_json, path_to_json, show_path, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader
@@ -18,8 +22,10 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.staging import snapshot
+from lakefuse.staging.workspace import Workspace
 
 T = TypeVar("T")
+_BRIEFLY = 2.0
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
@@ -34,7 +40,7 @@ class Head(msgspec.Struct):
 def head(call: Call, _: Arguments) -> Head:
     call.repo.refresh()
     if call.workspace is not None:
-        call.lake.show_latest(call.workspace)
+        call.lake.refresh(call.workspace)
     require_path(call)
     return Head(call.commit.hex)
 
@@ -51,8 +57,18 @@ class Changes(msgspec.Struct):
         return "\n".join(f"{one.change:<9}{show_text(one.path)}" for one in self.changes)
 
 
-class Status(Changes):
+class StagedChange(ChangeInfo, gc=False):
+    shared: bool
+
+
+class Status(msgspec.Struct):
+    changes: list[StagedChange]
     head: str
+
+    def plain(self) -> str:
+        return "\n".join(
+            f"{one.change:<9}{show_text(one.path)}{' (shared)' * one.shared}" for one in self.changes
+        )
 
 
 def _visible(changes: Iterable[Change], may_see: Callable[[bytes], bool]) -> list[ChangeInfo]:
@@ -60,14 +76,37 @@ def _visible(changes: Iterable[Change], may_see: Callable[[bytes], bool]) -> lis
     return [ChangeInfo(path_to_json(path), kind) for path, kind in found]
 
 
-@operation("status", "query", Arguments, Changes.plain)
+@operation("status", "query", Arguments, Status.plain)
 def status(call: Call, _: Arguments) -> Status:
     call.require_sight()
     if call.workspace is None:
         _existing(call, trees.find(call.repo.objects, call.commit.root, call.path))
         return Status([], call.commit.hex)
+    _refresh_unless_down(call.lake, call.workspace)
     taken = snapshot.take(call.workspace, call.path)
-    return Status(_visible(taken.changes(), call.may_see), taken.base.hex())
+    own = {change.path: change for change in taken.changes(own=True)}
+    changes = own if taken.old == taken.shared else own | {change.path: change for change in taken.changes()}
+    found = [changes[path] for path in sorted(changes) if call.may_see(path)]
+    return Status(
+        [StagedChange(path_to_json(one.path), one.kind, one.path not in own) for one in found],
+        taken.base.hex(),
+    )
+
+
+def _refresh_unless_down(lake: Lake, workspace: Workspace) -> None:
+    """This machine's own changes must stay listed through an outage. Others' may not pass for none."""
+    asking = threading.Thread(target=_try_refresh, args=(workspace.repo,), daemon=True)
+    if workspace.name not in workspace.repo.state.summaries:
+        asking.start()
+        asking.join(_BRIEFLY)
+    if workspace.name in workspace.repo.state.summaries:
+        with suppress(StoreError if workspace.root.staged else UnknownRef, UnknownRef):
+            lake.refresh(workspace)
+
+
+def _try_refresh(repo: Repo) -> None:
+    with suppress(LakeError):
+        repo.refresh()
 
 
 class LogArguments(Arguments, frozen=True, kw_only=True):
@@ -115,7 +154,7 @@ def blame(call: Call, _: Arguments) -> BlameAnswer:
     if found is None:
         _existing(call, call.entry_at(call.path))
     staged = False
-    if call.workspace is not None and call.workspace.root.staged and _is_there(call):
+    if call.workspace is not None and call.workspace.has_staged and _is_there(call):
         staged = snapshot.take(call.workspace, call.path).has_changes()
     info = CommitInfo.of(found) if found else CommitInfo(None, [], None, None, None, None, {}, ())
     return BlameAnswer(*astuple(info), path_to_json(call.path), staged)  # type: ignore[call-arg]
@@ -140,7 +179,7 @@ def _existing(call: Call, entry: Entry | None) -> Entry:
 
 def current_entry(call: Call, writer: ScratchWriter) -> Entry | None:
     """The path's entry with its staged changes, as a commit would record it. Read it through `writer`."""
-    if call.workspace is None or not call.workspace.root.staged:
+    if call.workspace is None or not call.workspace.has_staged:
         return trees.find(writer, call.commit.root, call.path)
     if not _is_there(call):
         return None

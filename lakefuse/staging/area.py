@@ -9,6 +9,7 @@ import lmdb
 from msgspec import DecodeError
 
 from lakefuse.errors import Corrupt, NoSpace
+from lakefuse.objects.loose import LooseObjects
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
@@ -18,10 +19,10 @@ from lakefuse.staging.workspace import StagingContext, Workspace
 
 
 class StagingArea:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, loose: LooseObjects) -> None:
         try:
             self.shared = StagingContext(Database(directory), Files(directory / "files"))
-            recovered = Recovery(self.shared).run()
+            recovered = Recovery(self.shared, loose).run()
         except (
             lmdb.InvalidError,
             lmdb.CorruptedError,

@@ -10,6 +10,8 @@ NODE = b"n"
 LINK = b"l"
 EXTENT = b"x"
 WATCHER = b"p"
+TREE = b"t"
+"""TREE + workspace key + id holds a tree node that is in no pack, as shared changes make them."""
 
 encode = msgspec.msgpack.Encoder().encode
 

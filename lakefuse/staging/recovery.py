@@ -8,6 +8,8 @@ from collections import defaultdict
 import msgspec
 
 from lakefuse.names import show_path
+from lakefuse.objects.loose import LooseObjects
+from lakefuse.objects.packs import Kind
 from lakefuse.staging import records
 from lakefuse.staging.database import KeyUpdates
 from lakefuse.staging.layers import Backing, Layer
@@ -21,7 +23,8 @@ _decode_node = msgspec.msgpack.Decoder(records.NodeRecord).decode
 
 
 class Recovery:
-    def __init__(self, shared: StagingContext) -> None:
+    def __init__(self, shared: StagingContext, loose: LooseObjects) -> None:
+        self._loose = loose
         self._shared = shared
         self._layers: dict[bytes, Layer] = {}
         self._extents: defaultdict[bytes, list[tuple[int, int]]] = defaultdict(list)
@@ -56,6 +59,10 @@ class Recovery:
         workspace.key = key
         workspace.contested = set(header.contested)
         workspace.made_on, workspace.intended = header.made_on, header.intended
+        trees = self._shared.database.scan(records.TREE + key)
+        workspace.trees = workspace.saved_trees = {
+            at[-32:]: self._loose.add(at[-32:], Kind.META, data) for at, data in trees
+        }
         nodes: dict[int, Node] = {}
         for node_key, stored in self._shared.database.scan(records.NODE + key):
             node_id, record = int.from_bytes(node_key[-8:]), _decode_node(stored)

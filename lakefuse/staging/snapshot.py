@@ -85,6 +85,10 @@ class Snapshot:
     def __init__(self, workspace: Workspace, scope: bytes, *, seal: bool) -> None:
         self.base = workspace.base
         self.base_root = workspace.base_root
+        self.trees = workspace.trees
+        workspace.recent_trees.append(self.trees)
+        self.is_staged = workspace.root.staged
+        """Whether this machine had anything of its own there."""
         self.scope = scope
         self.files: list[StagedFile] = []
         self.open_files: list[bytes] = []
@@ -95,8 +99,14 @@ class Snapshot:
         for name in split_path(scope):
             self._ancestors.append(node.entry if isinstance(node, Directory) else None)
             node = workspace.child(node, name) if isinstance(node, Directory) else None
-        self.old = trees.find(self._objects, self.base_root, scope)
-        if node is None and self.old is None:
+        self._committed_root = workspace.committed_root or self.base_root
+        self.old = trees.find(self._objects, self._committed_root, scope)
+        """The entry at the scope in the commit."""
+        self.shared = (
+            trees.find(self._objects, self.base_root, scope) if workspace.committed_root else self.old
+        )
+        """The same with the shared changes."""
+        if node is None and self.old is None and self.shared is None:
             raise NotFound(f"there is no {show_path(scope)} on {workspace.name}", hint="check the path")
         self._top = self._take(node, scope)
 
@@ -148,20 +158,21 @@ class Snapshot:
         for file in self.files:
             file.content = file.identify() if wanted(file) else Content(os.urandom(32), file.layers[-1].size)
 
-    def has_changes(self) -> bool:
-        return any(self._changes())
+    def has_changes(self, *, own: bool = False) -> bool:
+        return any(self._changes(own))
 
-    def changes(self) -> list[Change]:
-        return list(self._changes())
+    def changes(self, *, own: bool = False) -> list[Change]:
+        """Since the commit. With `own`, only this machine's, which lie over the shared ones."""
+        return list(self._changes(own))
 
-    def _changes(self) -> Iterator[Change]:
+    def _changes(self, own: bool) -> Iterator[Change]:
         def may_be_unchanged(file: StagedFile) -> bool:
-            old = trees.find(self._objects, self.base_root, file.path)
+            old = trees.find(self._objects, self.base_root if own else self._committed_root, file.path)
             return old is not None and isinstance(old.data, Content) and old.data.size == file.layers[-1].size
 
         self.identify_files(may_be_unchanged)
         writer = ScratchWriter(self._objects)
-        return diff(writer, self.old, self.build(writer), self.scope)
+        return diff(writer, self.shared if own else self.old, self.build(writer), self.scope)
 
 
 def take(workspace: Workspace, scope: bytes = b"", *, seal: bool = False) -> Snapshot:

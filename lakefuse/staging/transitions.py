@@ -5,15 +5,18 @@ from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.errors import NotFound, StagedChanges
-from lakefuse.history.state import Recorded
 from lakefuse.names import is_within, show_path, split_path
 from lakefuse.objects import trees
+from lakefuse.objects.loose import reachable
 from lakefuse.objects.model import EMPTY_TREE, Entry, is_directory, tree_of
+from lakefuse.sharing.log import View
 from lakefuse.staging import records
 from lakefuse.staging.nodes import Directory, Node, node_for
 from lakefuse.staging.rebase import Move, absorb, adopt, count_subdirectories, prune, reroot, retire
 from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
+
+_SPARE_NODES = 64
 
 
 def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
@@ -38,7 +41,7 @@ def announce(workspace: Workspace, commit_id: bytes) -> None:
 
 
 def land(workspace: Workspace) -> None:
-    """The intended commit is in the journal: take what it holds out of staging."""
+    """The intended commit or share is in the journal: take what it holds out of staging."""
     stored = workspace.shared.database.get(records.INTENT + workspace.key)
     assert stored is not None
     intent = msgspec.msgpack.decode(stored, type=records.Intent)
@@ -47,7 +50,9 @@ def land(workspace: Workspace) -> None:
         while intent.files:
             _settle(workspace, intent.files.pop())
         absorb(workspace.root, intent.root)
-        workspace.base, workspace.base_root, workspace.intended = workspace.intended, intent.root, b""
+        if workspace.intended in workspace.repo.state.commits:
+            workspace.base, workspace.committed_root = workspace.intended, None
+        workspace.base_root, workspace.intended = intent.root, b""
         workspace.note(records.INTENT + workspace.key, None)
         _finish(workspace, resolved=intent.scope)
 
@@ -80,20 +85,31 @@ def in_the_way(workspace: Workspace, root: Entry) -> list[bytes]:
     return run_locked(workspace.lock, lambda: Move(workspace.root, workspace.base_root, root).conflicts)
 
 
-def follow(workspace: Workspace, head: Recorded) -> None:
-    """Show `head` beneath the staged changes. Paths that it changed too are marked as contested."""
+def follow(workspace: Workspace, view: View) -> None:
+    """Show `view` beneath the staged changes. Paths that it changed too are marked as contested."""
 
     def step() -> None:
-        move = Move(workspace.root, workspace.base_root, head.root)
+        move = Move(workspace.root, workspace.base_root, view.root)
         move.apply()
         if move.conflicts and not workspace.contested:
             workspace.made_on = workspace.base
         workspace.contested.update(move.conflicts)
         workspace.only_open.update((path, (node, node.entry)) for path, node in move.only_open.items())
-        workspace.base, workspace.base_root = head.id, head.root
+        lie_on(workspace, view)
         _finish(workspace)
 
     run_locked(workspace.lock, step)
+
+
+def lie_on(workspace: Workspace, view: View) -> None:
+    workspace.base, workspace.base_root, workspace.committed_root = view.roots
+    nodes = view.nodes
+    if workspace.root.staged and workspace.trees:
+        # A directory that was renamed here keeps the tree that it had then.
+        nodes = {**workspace.trees, **nodes}
+        if len(nodes) > 2 * len(view.nodes) + _SPARE_NODES:
+            nodes = reachable(nodes, [view.root, *(node.entry for node in workspace.staged_nodes())])
+    workspace.trees = nodes
 
 
 def follow_closed_files(workspace: Workspace) -> None:
@@ -216,7 +232,7 @@ def move_staged(source: Workspace, target: Workspace) -> None:
     with source.lock, target.lock:
         for name in list(target.root.children):
             retire(target.root, name)
-        target.base, target.base_root = source.base, source.base_root
+        target.base, target.base_root, target.trees = source.base, source.base_root, source.trees
         adopt(target.root, source.root.entry)
         target.stage(target.root)
         fill(source.root, target.root)

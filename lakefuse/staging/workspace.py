@@ -14,6 +14,7 @@ from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.names import split_path
 from lakefuse.objects import trees
+from lakefuse.objects.loose import Nodes
 from lakefuse.objects.model import Entry
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
@@ -59,8 +60,18 @@ class Workspace:
         self.repo_id = repo_id
         self.name = name
         """The ref as it is spelled in paths, without the "@"."""
+        self.ref = name
+        """The same, except that a transaction stands for its branch."""
         self.base = base
         self.base_root = root
+        """What the staged nodes lie on: the tree of the commit `base`, with any shared changes."""
+        self.committed_root: Entry | None = None
+        """The commit's own tree, if there are shared changes."""
+        self.trees: Nodes = {}
+        """What `base_root` and the staged directories need of nodes that are in no pack."""
+        self.saved_trees: Nodes = {}
+        self.recent_trees: deque[Nodes] = deque(maxlen=16)
+        """For queries that are still reading what was shown a moment ago."""
         self.access = Access(0o755, os.geteuid(), os.getegid())
         self.is_tag = False
         self.is_current = False
@@ -73,7 +84,7 @@ class Workspace:
         self.only_open: dict[bytes, tuple[Node, Entry]] = {}
         """Those contested only because the file was open for writing, each with its entry at that time."""
         self.intended = b""
-        """A commit that was sent to the journal, and is not yet taken out of staging."""
+        """A commit or a share that was sent to the journal, and is not yet taken out of staging."""
         self.lock = threading.RLock()
         self.acting = threading.RLock()
         """Held through a whole action, so that `base` stays put."""
@@ -85,6 +96,11 @@ class Workspace:
             shared.inodes[root_id] = self.root
         else:
             shared.inodes.enter(self.root, f"{repo_id}@{name}".encode())
+
+    @property
+    def has_staged(self) -> bool:
+        """Whether it may differ from its commit, by changes of its own or shared ones."""
+        return self.root.staged or self.committed_root is not None
 
     def committed(self, directory: Directory, name: bytes) -> Entry | None:
         """The entry that the directory's own tree has under that name."""
@@ -243,6 +259,11 @@ class Workspace:
             sorted(self.contested), self.made_on, self.intended,
         )  # fmt: skip
         self._batch[records.WORKSPACE + self.key] = records.encode(header) if self.root.staged else None
+        # The log may have been tidied away by the time that this workspace is recovered.
+        wanted = self.trees if self.root.staged else {}
+        for one in wanted.keys() ^ self.saved_trees.keys() if wanted is not self.saved_trees else ():
+            self._batch[records.TREE + self.key + one] = wanted[one].data if one in wanted else None
+        self.saved_trees = wanted
 
     def save(self) -> None:
         """Log all changes since the last call as one atomic batch. If that fails, they stay due."""

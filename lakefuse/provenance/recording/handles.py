@@ -22,7 +22,7 @@ def source_of(node: Node) -> OpenedFile:
     if not base:
         # A tree that is shown to a check has no commit, and its records may never land.
         return OpenedFile(repo, ref, None, path, node.content, b"")
-    if not workspace.root.staged and node.parent is not None:
+    if not workspace.has_staged and node.parent is not None:
         return OpenedFile(repo, ref, base, path, node.content, node.entry.origin)
     renamed = b"" if (shown := node.path()) == path else shown
     return OpenedFile(repo, ref, base, path, node.content, node.entry.origin, True, opened_as=renamed)

@@ -1,0 +1,164 @@
+"""Provenance for a program that uses the lake with no mount, and so tells of its own reads."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from lakefuse.caller import Caller
+from lakefuse.history.repo import Repo
+from lakefuse.objects import trees
+from lakefuse.objects.loose import Loose
+from lakefuse.objects.model import Content, Entry, Writer, meta_id
+from lakefuse.objects.packs import Kind
+from lakefuse.provenance.recording.checkout import Rights, code_version
+from lakefuse.provenance.recording.redaction import redact
+from lakefuse.provenance.records.model import (
+    BLOCK_LENGTH,
+    FORMAT,
+    Derivation,
+    Gap,
+    Input,
+    Manifest,
+    Output,
+    Part,
+    Record,
+    Run,
+    RunTable,
+    Span,
+    encode,
+    put_blocks,
+)
+from lakefuse.provenance.records.reading import Records
+from lakefuse.staging.nodes import Node
+from lakefuse.staging.watcher import Watcher
+from lakefuse.staging.workspace import Workspace
+
+_MOST_READS = 1_000_000
+_SAME_RECORD_NS = 10 * 10**9
+"""Files that are written within this time, with nothing read between them, share one record."""
+
+Commits = frozenset[tuple[str, bytes]]
+
+
+class Job:
+    """Each file that it writes is taken to be made from all that it has read so far."""
+
+    def __init__(self, user: str, command: Sequence[str], directory: bytes = b"") -> None:
+        self._user, self._command, self._directory = user, command, directory
+        self._started = time.time_ns()
+        self._lock = threading.Lock()
+        self._read: set[tuple[str, bytes, bytes]] = set()
+        self._unsure: list[tuple[Repo, bytes, bool, Input]] = []
+        self._inputs: list[Input] = []
+        self._commits: Commits = frozenset()
+        self._blocks: dict[tuple[int, int], Loose] = {}
+        self._last: tuple[object, bytes, list[Loose]] = None, b"", []
+        self.stored: dict[tuple[str, str], set[bytes]] = {}
+        """By repo id and ref, the objects of its records that have been written there."""
+
+    def read(self, workspace: Workspace, path: bytes, entry: Entry) -> None:
+        """It never waits."""
+        if not isinstance(entry.data, Content):
+            return
+        key = workspace.repo_id, path, entry.data.id
+        with self._lock:
+            if key not in self._read and len(self._read) < _MOST_READS:
+                self._read.add(key)
+                found = Input(
+                    workspace.repo_id, workspace.base, path, entry.data, entry.origin, workspace.ref
+                )
+                self._unsure.append((workspace.repo, workspace.base, workspace.has_staged, found))
+
+    @cached_property
+    def _run(self) -> Run:
+        rights = Rights(os.geteuid(), os.getegid(), tuple(os.getgroups()))
+        scripts = [os.path.abspath(word) for word in self._command[1:2] if os.path.isfile(word)]
+        places = [*(os.fsencode(os.path.dirname(one)) for one in scripts), self._directory]
+        code = code_version(places, rights) if self._directory else None
+        return Run(
+            os.urandom(8), tuple(map(os.fsencode, redact(self._command))), self._user, socket.gethostname(),
+            self._directory, self._started, code_version=code.commit if code else None,
+            code_dirty=code.dirty if code else None, job=os.urandom(8), obstacle="no_mount",
+        )  # fmt: skip
+
+    def record(self, repo: Repo, branch: str, base: bytes) -> tuple[bytes, list[Loose], Commits]:
+        """The origin for a file that is written now, the objects of that record, and the commits read."""
+
+        def put(value: object) -> Loose:
+            data = encode(value)
+            return repo.objects.local.loose.add(meta_id(data), Kind.META, data)
+
+        with self._lock:
+            self._resolve_reads()
+            now = time.time_ns()
+            state = repo.id, branch, base, len(self._inputs), now // _SAME_RECORD_NS
+            if state != self._last[0]:
+                lists = _cut(len(self._inputs))
+                self._blocks = {
+                    one: self._blocks.get(one) or put(self._inputs[one[0] : one[1]])
+                    for blocks in lists
+                    for one in blocks
+                }
+                ids = tuple(tuple(self._blocks[one].id for one in blocks) for blocks in lists)
+                table = put(RunTable(FORMAT, (replace(self._run, ended=now),), ids, base))
+                spans = tuple(Span(at, 0, blocks[-1][1] - blocks[0][0]) for at, blocks in enumerate(lists))
+                gaps = (Gap.FORGOTTEN,) if len(self._read) >= _MOST_READS else ()
+                record = put(Record(FORMAT, table.id, Derivation((Part(0, spans, (0,), branch),), gaps)))
+                self._last = state, record.id, [*self._blocks.values(), table, record]
+            return self._last[1], self._last[2], self._commits
+
+    def _resolve_reads(self) -> None:
+        """A file that was read beside staged changes may or may not be in the commit beneath them."""
+        resolved = []
+        for repo, base, was_staged, found in self._unsure:
+            entry = (
+                trees.find(repo.objects, repo.state.commits[base].root, found.path) if was_staged else None
+            )
+            is_committed = not was_staged or (entry is not None and entry.data == found.content)
+            resolved.append(found if is_committed else replace(found, commit=None))
+        self._commits |= {(repo.id, base) for repo, base, _, _ in self._unsure}
+        self._inputs += resolved
+        self._unsure = []
+
+
+def _cut(count: int) -> list[list[tuple[int, int]]]:
+    """Lists of blocks, each as its start and end. Only a few small ones change as the reads grow."""
+    start = count - count % BLOCK_LENGTH
+    lists = [[(at, at + BLOCK_LENGTH) for at in range(0, start, BLOCK_LENGTH)]] if start else []
+    while start < count:
+        end = start + (1 << (count - start).bit_length() - 1)
+        lists.append([(start, end)])
+        start = end
+    return lists
+
+
+def extend_manifest(
+    writer: Writer, own: bytes, shared: list[Output], commits: tuple[tuple[str, bytes], ...]
+) -> bytes:
+    """A commit's provenance, given that of the committer's `own` files, if any, and the shared files."""
+    records = Records(lambda object_id: writer.load(object_id, bytes))
+    manifest = records.manifest(own) if own else Manifest(FORMAT, (), ())
+    outputs = sorted([*records.outputs(manifest), *shared], key=lambda output: output.path)
+    blocks = put_blocks(writer.put_meta, outputs)
+    return writer.put_meta(encode(replace(manifest, outputs=blocks, commits=commits)))
+
+
+class OwnReads(Watcher):
+    """Tells this process's job of the files that it opens."""
+
+    def __init__(self) -> None:
+        try:
+            directory = os.getcwdb()
+        except OSError:
+            directory = b""
+        self.job = Job(Caller.current().login, sys.orig_argv, directory)
+
+    def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> None:
+        if flags & os.O_ACCMODE != os.O_WRONLY and node.workspace.base and not node.layers:
+            self.job.read(node.workspace, node.path(), node.entry)
