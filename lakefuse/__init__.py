@@ -15,7 +15,7 @@ from lakefuse.errors import (
 )
 
 if TYPE_CHECKING:
-    from lakefuse.api import Blame, Change, Commit, Ref, Result, ref
+    from lakefuse.api import Blame, Change, Commit, Ref, RefInfo, Result, ref
 
 __all__ = [
     "AccessDenied",
@@ -30,6 +30,7 @@ __all__ = [
     "NotFound",
     "NothingToCommit",
     "Ref",
+    "RefInfo",
     "Result",
     "StagedChanges",
     "ref",

@@ -1,16 +1,17 @@
 """The Python API: a ref as an object, over the same operations as the command line."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
 from lakefuse.session import Place, call, locate
 from lakefuse.session.locating import path_within
+from lakefuse.session.places import merge_base
 
 _Path = str | os.PathLike[str]
 _Side = Literal["source", "dest"]
@@ -53,8 +54,25 @@ class Result:
     """An action that succeeded. One that fails raises a `LakeError`."""
 
     message: str
-    commit: str
+    commit: str | None
+    """None for a dry run that would make a commit."""
     open_files: tuple[str, ...]
+    changes: tuple[Change, ...] = ()
+    """What a dry run would change."""
+    conflicts: tuple[str, ...] = ()
+    """Always empty: conflicts raise `MergeConflict`, in whose `details` they are."""
+
+
+@dataclass(frozen=True)
+class RefInfo:
+    """`ahead` and `behind` count commits, against main."""
+
+    name: str
+    kind: Literal["branch", "tag"]
+    commit: str
+    ahead: int
+    behind: int
+    staged: bool
 
 
 _Commitish = Commit | Blame | Result | _Path
@@ -148,8 +166,16 @@ class Ref:
         except LakeError as error:
             if isinstance(conflicts := error.details.get("conflicts"), list):
                 error.details["conflicts"] = list(map(_text, conflicts))
+            for name in ("changes", "cell_conflicts"):
+                for one in cast(list[dict[str, Any]], error.details.get(name, [])):
+                    one["path"] = _text(one["path"])
             raise
-        return Result(found["message"], found["commit"], tuple(map(_text, found["open_files"])))
+        changes = tuple(_changes({"changes": [], **found}))
+        return Result(found["message"], found["commit"], tuple(map(_text, found["open_files"])), changes)
+
+    def refs(self) -> list[RefInfo]:
+        """The branches and tags of this ref's repo."""
+        return [RefInfo(**one) for one in call(self._place, "standings")["refs"]]
 
     def branch(self, name: str, *, with_staged: bool = False) -> "Ref":
         self._act("branch", name=name, with_staged=with_staged)
@@ -178,25 +204,56 @@ class Ref:
             allow_empty=allow_empty, if_changed=if_changed, expect=expect,
         )  # fmt: skip
 
+    def _join(
+        self, action: str, metadata: Mapping[str, str] | None, resolve: Mapping[str, _Side] | None,
+        key: str | Sequence[str], expect: _Commitish | None, **fields: object,
+    ) -> Result:  # fmt: skip
+        fields["metadata"], fields["key"] = dict(metadata or {}), [key] if isinstance(key, str) else list(key)
+        fields["resolve"] = {
+            path_to_json(self._at(path).path): side for path, side in (resolve or {}).items()
+        }
+        # What was not given is not sent, since the mount may be of a release that lacks it.
+        given = {name: one for name, one in fields.items() if one not in ([], {}) and one is not False}
+        return self._act(action, ".", expect, **given)
+
     def merge(
         self, source: _Commitish, message: str | None = None, *,
         metadata: Mapping[str, str] | None = None, author: str | None = None, strategy: _Side | None = None,
         resolve: Mapping[str, _Side] | None = None, expect: _Commitish | None = None,
+        rows: bool = False, key: str | Sequence[str] = (), dry_run: bool = False, squash: bool = False,
     ) -> Result:  # fmt: skip
-        sides = {path_to_json(path_within(self._place, path)): side for path, side in (resolve or {}).items()}
-        return self._act(
-            "merge", source=self._name_of(source), message=message, metadata=dict(metadata or {}),
-            author=author, strategy=strategy, resolve=sides, expect=expect,
+        return self._join(
+            "merge", metadata, resolve, key, expect, source=self._name_of(source), message=message,
+            author=author, strategy=strategy, rows=rows, dry_run=dry_run, squash=squash,
+        )  # fmt: skip
+
+    def cherry_pick(
+        self, commit: _Commitish, message: str | None = None, *, parent: int = 1,
+        metadata: Mapping[str, str] | None = None, author: str | None = None, strategy: _Side | None = None,
+        resolve: Mapping[str, _Side] | None = None, expect: _Commitish | None = None,
+        rows: bool = False, key: str | Sequence[str] = (), dry_run: bool = False,
+    ) -> Result:  # fmt: skip
+        return self._join(
+            "cherry_pick", metadata, resolve, key, expect, commit=self._name_of(commit), message=message,
+            parent=parent, author=author, strategy=strategy, rows=rows, dry_run=dry_run,
         )  # fmt: skip
 
     def revert(
         self, commit: _Commitish, message: str | None = None, *, parent: int = 1,
-        metadata: Mapping[str, str] | None = None, author: str | None = None,
-        expect: _Commitish | None = None,
+        metadata: Mapping[str, str] | None = None, author: str | None = None, strategy: _Side | None = None,
+        resolve: Mapping[str, _Side] | None = None, expect: _Commitish | None = None,
+        rows: bool = False, key: str | Sequence[str] = (), dry_run: bool = False,
+        paths: _Path | Sequence[_Path] | None = None,
     ) -> Result:  # fmt: skip
-        return self._act(
-            "revert", commit=self._name_of(commit), message=message, parent=parent,
-            metadata=dict(metadata or {}), author=author, expect=expect,
+        """With `paths`, undo only those."""
+        if paths is not None and not (paths := [paths] if isinstance(paths, str | os.PathLike) else paths):
+            raise InvalidValue("the list of paths to revert is empty", hint="leave it out to revert all")
+        if "" in (paths or ()):
+            raise InvalidValue("a path to revert is empty", hint='give "." for the whole commit')
+        return self._join(
+            "revert", metadata, resolve, key, expect, commit=self._name_of(commit), message=message,
+            parent=parent, author=author, strategy=strategy, rows=rows, dry_run=dry_run,
+            paths=[path_to_json(self._at(path).path) for path in paths or ()],
         )  # fmt: skip
 
     def rollback(
@@ -218,9 +275,10 @@ class Ref:
     def status(self, path: _Path = ".") -> list[Change]:
         return _changes(call(self._at(path), "status"))
 
-    def diff(self, new: _Commitish, path: _Path = ".") -> list[Change]:
-        """What changes on the way from this ref to `new`."""
+    def diff(self, new: _Commitish, path: _Path = ".", *, since_base: bool = False) -> list[Change]:
+        """What changes on the way to `new`: from this ref or, with `since_base`, from where they parted."""
         old = self._at(path)
+        old = merge_base(old, old._replace(ref=self._name_of(new))) if since_base else old
         arguments = {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}
         return _changes(call(old._replace(ref=self._name_of(new)), "diff", arguments))
 

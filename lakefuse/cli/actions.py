@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lakefuse.cli.declare import PATH, F, command, pairs
+from lakefuse.cli.declare import PATH, F, command, key_option, pairs
 from lakefuse.cli.output import report
 from lakefuse.names import path_to_json
 from lakefuse.session import Place, locate
@@ -42,19 +42,61 @@ def commit(path: str | None, as_json: bool, **fields: Any) -> None:
     _act(locate(".").whole_ref if path is None else locate(path), "commit", fields, as_json)
 
 
-@command("merge", "lakefuse merge /mnt/hr/@fix /mnt/hr/@main --resolve Salaries.csv=source")
-@click.argument("source_path", type=PATH)
-@click.argument("dest_path", type=PATH)
-@_commit_options()
-@click.option("--strategy", type=click.Choice(_SIDES), help="The side that wins every conflict.")
-@pairs("--resolve", metavar="FILE=source|dest", help="The side that wins one path.", last_equals=True)
-def merge(source_path: str, dest_path: str, resolve: dict[str, str], as_json: bool, **fields: Any) -> None:
-    """Merge a ref into a branch, three-way and atomically."""
+def _three_way_options(function: F) -> F:
+    options = (
+        _commit_options(),
+        click.option("--dry-run", is_flag=True, help="List what would change, run the checks, and stop."),
+        click.option("--strategy", type=click.Choice(_SIDES), help="The side that wins every conflict."),
+        pairs("--resolve", metavar="FILE=source|dest", help="The side that wins one path.", last_equals=True),
+        click.option("--rows", is_flag=True, help="Merge a table that both sides changed by its cells."),
+        key_option("For --rows, the columns that identify a row. By default, those of its [[table]]."),
+    )
+    return reduce(lambda inner, option: option(inner), reversed(options), function)
+
+
+def _join(name: str, field: str, other: str, dest_path: str, fields: dict[str, Any]) -> None:
+    """`field` is the action's name for the ref at the path `other`."""
+    resolve, as_json = fields.pop("resolve"), fields.pop("as_json")
     if wrong := set(resolve.values()) - set(_SIDES):
         raise click.BadParameter(f"{min(wrong)!r} is neither source nor dest", param_hint="--resolve")
-    source, dest = locate(source_path), locate(dest_path)
+    dest = locate(dest_path)
+    fields["paths"] = [path_to_json(path_within(dest, path)) for path in fields.get("paths", ())]
     sides = {path_to_json(path_within(dest, path)): side for path, side in resolve.items()}
-    _act(dest, "merge", {**fields, "source": source.ref_within(dest), "resolve": sides}, as_json)
+    # A flag that was not given is not sent, since the mount may be of a release that lacks it.
+    given = {key: value for key, value in {**fields, "resolve": sides}.items() if value or key == "expect"}
+    _act(dest, name, {**given, field: locate(other).ref_within(dest)}, as_json)
+
+
+@command(
+    "merge",
+    "lakefuse merge /mnt/hr/@fix /mnt/hr/@main --resolve Salaries.csv=source\n"
+    "lakefuse merge /mnt/hr/@fix /mnt/hr/@main --rows --key id --dry-run",
+)
+@click.argument("source_path", type=PATH)
+@click.argument("dest_path", type=PATH)
+@_three_way_options
+@click.option("--squash", is_flag=True, help="Bring the changes as one commit, without their history.")
+def merge(source_path: str, dest_path: str, **fields: Any) -> None:
+    """Merge a ref into a branch, three-way and atomically."""
+    _join("merge", "source", source_path, dest_path, fields)
+
+
+_parent_option = click.option(
+    "--parent",
+    type=click.IntRange(1),
+    metavar="N",
+    help="For a merge, the parent to compare with. Default: 1.",
+)
+
+
+@command("cherry-pick", "lakefuse cherry-pick /mnt/hr/@fix~1 /mnt/hr/@main")
+@click.argument("commit_path", type=PATH)
+@click.argument("dest_path", type=PATH)
+@_three_way_options
+@_parent_option
+def cherry_pick(commit_path: str, dest_path: str, **fields: Any) -> None:
+    """Make one commit's changes again, on another branch."""
+    _join("cherry_pick", "commit", commit_path, dest_path, fields)
 
 
 @command("reset", "lakefuse reset /mnt/hr/@ingest/Employees.csv")
@@ -64,17 +106,20 @@ def reset(path: str, as_json: bool) -> None:
     _act(locate(path), "reset", {"path": "."}, as_json)
 
 
-@command("revert", "lakefuse revert /mnt/hr/@3fa9c2d1 /mnt/hr/@main")
+@command("revert", "lakefuse revert /mnt/hr/@3fa9c2d1 /mnt/hr/@main --path Salaries.csv")
 @click.argument("commit_path", type=PATH)
 @click.argument("dest_path", type=PATH)
-@_commit_options()
-@click.option(
-    "--parent", type=click.IntRange(1), metavar="N", help="For a merge, the parent to go back to. Default: 1."
-)
-def revert(commit_path: str, dest_path: str, as_json: bool, **fields: Any) -> None:
-    """Undo one commit, with a new commit."""
-    dest = locate(dest_path)
-    _act(dest, "revert", {**fields, "commit": locate(commit_path).ref_within(dest)}, as_json)
+@_three_way_options
+@_parent_option
+@click.option("--path", "paths", metavar="PATH", multiple=True, help="Undo only this path. Repeatable.")
+def revert(commit_path: str, dest_path: str, **fields: Any) -> None:
+    """Undo one commit, with a new commit.
+
+    In a conflict, source is the path as it was before that commit, and dest is the path as it is now.
+    """
+    if "" in fields["paths"]:
+        raise click.BadParameter("it is empty", param_hint="--path")
+    _join("revert", "commit", commit_path, dest_path, fields)
 
 
 @command("rollback", "lakefuse rollback /mnt/hr/@main~1 /mnt/hr/@main")

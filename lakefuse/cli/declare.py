@@ -1,5 +1,6 @@
 """What every command has: an example in its help, `--json`, and one way to report failure."""
 
+import csv
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -80,3 +81,20 @@ def pairs(*names: str, metavar: str, help: str, last_equals: bool = False) -> Ca
         return found
 
     return click.option(*names, metavar=metavar, help=help, multiple=True, callback=parse)
+
+
+def key_option(help: str) -> Callable[[F], F]:
+    """`--key`, which arrives as a list of columns."""
+
+    def parse(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+        try:
+            lists = [next(csv.reader([text], skipinitialspace=True, strict=True)) for text in given]
+        except csv.Error:
+            lists = [[]]
+        if not all(names and all(names) for names in lists):
+            raise click.BadParameter(
+                "give column names between commas, and double-quote a name that holds one"
+            )
+        return [name for names in lists for name in names]
+
+    return click.option("--key", metavar="COL[,COL]", multiple=True, callback=parse, help=help)

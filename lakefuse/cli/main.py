@@ -11,8 +11,8 @@ from lakefuse.errors import LakeError
 
 SECTIONS = {
     "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui"},
-    "Changing": {"actions": "commit merge reset revert rollback branch tag"},
-    "Looking": {"queries": "status log blame diff head content_id audit", "tables": "compare"},
+    "Changing": {"actions": "commit merge cherry-pick reset revert rollback branch tag"},
+    "Looking": {"queries": "status log blame diff refs head content_id audit", "tables": "compare"},
     "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
     "Pipelines": {"pipelines": "pipeline worker flush"},
     "Running a lake": {"policy": "config import", "upkeep": "get fsck gc repo stats"},
@@ -32,8 +32,8 @@ class _Lakefuse(click.Group):
         return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.replace("-", "_")
-        if name not in COMMANDS:
+        name = next((one for one in COMMANDS if one.replace("_", "-") == cmd_name.replace("_", "-")), None)
+        if name is None:
             return None
         declared = vars(importlib.import_module(f"lakefuse.cli.{COMMANDS[name]}")).values()
         return next(one for one in declared if isinstance(one, click.Command) and one.name == name)
@@ -43,7 +43,7 @@ class _Lakefuse(click.Group):
             found = {name: self.get_command(ctx, name) for name in " ".join(modules.values()).split()}
             with formatter.section(heading):
                 formatter.write_dl(
-                    [(f"{name:<10}", one.get_short_help_str(90)) for name, one in found.items() if one]
+                    [(f"{name:<11}", one.get_short_help_str(90)) for name, one in found.items() if one]
                 )
 
 

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from lakefuse.errors import LakeError
 from lakefuse.names import show_text
@@ -61,12 +61,19 @@ def confirm(question: str, refusal: str) -> None:
 
 
 def fail(error: LakeError, *, as_json: bool) -> NoReturn:
-    conflicts = error.details.get("conflicts", [])
+    details = cast(dict[str, Any], error.details)
+    conflicts = details.get("conflicts", [])
     if as_json:
         failure = {"ok": False, "error": error.code, "message": error.message, "hint": error.hint or None}
-        print_json({**failure, "commit": None, "conflicts": conflicts, "open_files": []})
+        names = "conflicts", "cell_conflicts", "open_files", *["changes"] * ("changes" in details)
+        print_json({**failure, "commit": None, **{name: details.get(name, []) for name in names}})
+    else:
+        print_text(
+            "\n".join(f"{one['change']:<9}{show_text(one['path'])}" for one in details.get("changes", ()))
+        )
+        sys.stdout.flush()
     say("error: " + "\n".join(map(show_text, error.message.split("\n"))))
-    if isinstance(conflicts, list) and len(conflicts) > 5:
+    if len(conflicts) > 5:
         say("\n".join(f"conflict: {show_text(path)}" for path in conflicts))
     if error.hint:
         say(f"hint: {show_text(error.hint)}")

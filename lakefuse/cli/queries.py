@@ -9,6 +9,7 @@ from lakefuse.cli.output import report
 from lakefuse.errors import InvalidValue
 from lakefuse.names import path_to_json
 from lakefuse.session import Place, locate
+from lakefuse.session.places import merge_base
 
 _optional_path = click.argument("path", type=PATH, required=False)
 
@@ -90,12 +91,21 @@ def content_id(path: str | None, as_json: bool) -> None:
 @command("diff", "lakefuse diff /mnt/hr/@main /mnt/hr/@fix")
 @click.argument("old_path", type=PATH)
 @click.argument("new_path", type=PATH)
-def diff(old_path: str, new_path: str, as_json: bool) -> None:
+@click.option("--since-base", is_flag=True, help="Only what NEW changed since the two refs parted.")
+def diff(old_path: str, new_path: str, since_base: bool, as_json: bool) -> None:
     """List the files that differ between two refs or directories."""
     old, new = locate(old_path), locate(new_path)
     if old.mountpoint != new.mountpoint:
         raise InvalidValue("the two paths are in different mounts", hint="use `diff -rq` for that")
+    old = merge_base(old, new) if since_base else old
     report(new, "diff", {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}, as_json)
+
+
+@command("refs", "lakefuse refs /mnt/hr")
+@click.argument("repo_path", type=PATH)
+def refs(repo_path: str, as_json: bool) -> None:
+    """List a repo's branches and tags, and how each stands to main."""
+    report(locate(repo_path), "standings", None, as_json)
 
 
 @command("audit", "lakefuse audit /mnt/hr")

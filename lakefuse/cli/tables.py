@@ -1,23 +1,11 @@
 """Comparing tables, and the blame and log of a row."""
 
-import csv
-
 import click
 
-from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.declare import PATH, command, key_option
 from lakefuse.session import locate
 
 _LISTED = 50
-
-
-def _key_columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    try:
-        lists = [next(csv.reader([text], skipinitialspace=True, strict=True)) for text in given]
-    except csv.Error:
-        lists = [[]]
-    if not all(names and all(names) for names in lists):
-        raise click.BadParameter("give column names between commas, and double-quote a name that holds one")
-    return [name for names in lists for name in names]
 
 
 @command(
@@ -27,13 +15,7 @@ def _key_columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 )
 @click.argument("old_path", type=PATH)
 @click.argument("new_path", type=PATH, required=False)
-@click.option(
-    "--key",
-    metavar="COL[,COL]",
-    multiple=True,
-    callback=_key_columns,
-    help="The columns that identify a row. By default, the leftmost that is unique.",
-)
+@key_option("The columns that identify a row. By default, the leftmost that is unique.")
 @click.option(
     "--limit",
     type=click.IntRange(0),

@@ -29,6 +29,8 @@ class Commit(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The id of its provenance record."""
     inputs: tuple[tuple[RepoId, Id], ...] = ()
     """The commits, in any repo, that its files were made from."""
+    squashed: bytes = b""
+    """The commit whose changes it brought, without making that a parent."""
 
 
 class Access(msgspec.Struct, array_like=True, frozen=True, gc=False):

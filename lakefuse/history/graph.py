@@ -49,3 +49,18 @@ def merge_bases(ours: Iterable[Recorded], theirs: Iterable[Recorded]) -> list[Re
         if not undecided:
             break
     return bases[::-1]
+
+
+def ahead_and_behind(one: Recorded, other: Recorded) -> tuple[int, int]:
+    """How many commits each reaches that the other does not."""
+    left, right = 1, 2
+    marks, counts = {one: left}, [0] * 4
+    marks[other] = marks.get(other, 0) | right
+    for commit in walk([one, other]):
+        mark = marks.pop(commit)
+        counts[mark] += 1
+        for parent in commit.parents:
+            marks[parent] = marks.get(parent, 0) | mark
+        if all(mark == left | right for mark in marks.values()):
+            break
+    return counts[left], counts[right]

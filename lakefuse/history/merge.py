@@ -31,6 +31,7 @@ Chooser = Callable[[bytes], Side | None]
 _ALSO_A_FILE = b"also a file"
 """Marks a directory in a merge of ancestors, of which another had a file there. It is never stored."""
 _NO_REAL_MODE = 0o7001
+_NO_REAL_ID = bytes(16)
 
 
 class _Clash(Exception):
@@ -183,7 +184,12 @@ class _BaseMerge(Merge):
 
 
 def _unsettled_file(like: Entry) -> Entry:
-    return Entry(like.name, stat.S_IFREG | _NO_REAL_MODE, Content(os.urandom(32), 1))
+    return Entry(like.name, stat.S_IFREG | _NO_REAL_MODE, Content(_NO_REAL_ID + os.urandom(16), 1))
+
+
+def is_unsettled(entry: Entry) -> bool:
+    """Whether it stands for a file on which several merge bases disagree. It has no bytes to read."""
+    return isinstance(entry.data, Content) and entry.data.id.startswith(_NO_REAL_ID)
 
 
 def _unsettled_attributes(holder: Entry, one: Entry, other: Entry) -> Entry:

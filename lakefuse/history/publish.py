@@ -26,6 +26,7 @@ class NewCommit:
     checks: tuple[str, ...] = ()
     provenance: bytes = b""
     inputs: tuple[tuple[str, bytes], ...] = ()
+    squashed: bytes = b""
 
 
 def append_with_packs(
@@ -66,7 +67,7 @@ def publish(
         parents = tuple(parent.id for parent in new.parents)
         commit = events.Commit(
             new.root, parents, new.author, new.committer, time_ns, new.message,
-            dict(sorted(new.metadata.items())), new.checks, new.provenance, new.inputs,
+            dict(sorted(new.metadata.items())), new.checks, new.provenance, new.inputs, new.squashed,
         )  # fmt: skip
         stored = msgspec.msgpack.encode(commit)
         decode_commit(stored)  # Nothing could take an unreadable commit back.

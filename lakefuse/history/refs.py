@@ -122,9 +122,19 @@ def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[RefState], None
     repo.append(who, decide)
 
 
+def holds(repo: Repo, heads: list[Recorded], target: Recorded) -> bool:
+    """Whether they reach the commit, counting what was squashed as if it had been merged."""
+
+    def follow(commit: Recorded) -> tuple[Recorded, ...]:
+        squashed = repo.state.commits.get(commit.commit.squashed)
+        return (*commit.parents, squashed) if squashed else commit.parents
+
+    return next((one for one in graph.walk(heads, follow) if one.number <= target.number), None) is target
+
+
 def require_no_orphans(repo: Repo, ref: RefState) -> None:
     others = [other.head for other in list(repo.state.refs.values()) if other.name != ref.name]
-    if not graph.reaches(others, ref.head):
+    if not holds(repo, others, ref.head):
         raise Busy(
             f"{ref.name} has commits that no other branch or tag reaches",
             hint="merge or tag it first, or use `lakefuse branch --delete --force`",

@@ -43,6 +43,8 @@ class Outcome:
     message: str
     commit: Recorded | None = None
     open_files: tuple[bytes, ...] = ()
+    changes: list[dict[str, str]] | None = None
+    """What a dry run would change, as JSON has it."""
 
 
 def conflict(

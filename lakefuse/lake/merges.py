@@ -1,91 +1,39 @@
-"""Commits made from history: merge, revert and rollback."""
+"""Commits made from history: merge, cherry-pick, revert and rollback."""
 
-import os
-from abc import abstractmethod
+from dataclasses import replace
 
 from lakefuse.errors import (
     InvalidValue,
-    MergeConflict,
     NotFound,
     NothingToCommit,
     ProtectedBranch,
     StagedChanges,
 )
 from lakefuse.history import graph
-from lakefuse.history.merge import Merge, Side, merge_base
+from lakefuse.history.merge import merge_base
 from lakefuse.history.publish import NewCommit
+from lakefuse.history.refs import holds
 from lakefuse.history.repo import Repo
+from lakefuse.history.splice import splice
 from lakefuse.history.state import Recorded
-from lakefuse.lake.guard import reservation, settings_of
-from lakefuse.lake.landing import Landing, Outcome, acting_on
-from lakefuse.lake.requests import MergeRequest, RevertRequest, RollbackRequest
+from lakefuse.lake.guard import settings_of
+from lakefuse.lake.landing import Outcome
+from lakefuse.lake.requests import CherryPickRequest, MergeRequest, RevertRequest, RollbackRequest
+from lakefuse.lake.rewrite import Rewrite
+from lakefuse.lake.three_way import ThreeWay
 from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
 from lakefuse.objects.writer import PackWriter, ScratchWriter
-from lakefuse.staging import snapshot, transitions
+from lakefuse.staging import snapshot
 
 
-class _Rewrite(Landing):
-    """The steps that all three share. Each brings the tree that the branch should get."""
-
-    source: Recorded
-    """Where the new content comes from."""
-    needs_checks = True
-
-    @abstractmethod
-    def propose(self, head: Recorded, writer: PackWriter) -> NewCommit | None: ...
-
-    @abstractmethod
-    def _run(self) -> Outcome: ...
-
-    def run(self) -> Outcome:
-        with acting_on(self.lake, self.workspace, self.caller):
-            return self._run()
-
-    def resolve(self, expression: str) -> Recorded:
-        expression = expression.strip().removeprefix("@")
-        commit = self.lake.resolve(self.repo, expression)
-        access = self.lake.access_to(self.repo, expression, commit)
-        self.lake.guard.require_mode(access, self.caller, os.R_OK | os.X_OK, f"@{expression}")
-        return commit
-
-    def three_way(self, merge: Merge, sides: tuple[Entry, Entry, Entry], text: str, hint: str = "") -> Entry:
-        root = merge.roots(*sides)
-        if merge.conflicts:
-            raise self.conflict(MergeConflict, text, merge.conflicts, hint)
-        return root
-
-    def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
-        if refusal := reservation(self.repo, self.workspace.name):
-            raise refusal
-        self.lake.guard.require_merger(self.repo, self.workspace.name, self.caller)
-        return self.propose(head, writer)
-
-    def validate(self, new: NewCommit, writer: PackWriter) -> NewCommit:
-        settings, workspace = settings_of(self.repo), self.workspace
-        # Promoting what others wrote is what a named merger is for.
-        if not (settings.protects(workspace.name) and settings.mergers is not None):
-            self.require_writes(new, writer)
-        self.require_uncollected(
-            new, writer, f"copy what is left out of {self.repo.name}/@{self.source.hex[:8]}"
-        )
-        if workspace.root.staged:
-            writer.flush()
-            self.lake.catch_up(workspace)
-            if paths := transitions.in_the_way(workspace, new.root):
-                text = f"{workspace.name} has staged changes or open files in the way: {{}}"
-                raise self.conflict(StagedChanges, text, paths)
-        return self.checked(new, writer, "merge") if self.needs_checks else new
-
-
-class Merging(_Rewrite):
+class Merging(ThreeWay):
     request: MergeRequest
 
     def _run(self) -> Outcome:
         branch = self.workspace.name
         self._name = name = self.request.source.strip().removeprefix("@")
-        self._chosen = {path_from_json(path): side for path, side in self.request.resolve.items()}
         self.source = self.resolve(name)
         other = self.lake.branch(self.repo, name)
         if other is not None and other.root.staged and snapshot.take(other).has_changes():
@@ -93,61 +41,95 @@ class Merging(_Rewrite):
                 f"{name} has staged changes, which a merge would leave out",
                 hint=f"commit them first, or merge {name}~0 to go without them",
             )
-        if recorded := self.land():
-            return Outcome(f"merged {name} into {branch} as {recorded.hex[:8]}", recorded)
-        return Outcome(f"{branch} already has all of {name}", self.repo.branch(branch).head)
-
-    def _choose(self, path: bytes) -> Side | None:
-        while path and path not in self._chosen:
-            path = path.rpartition(b"/")[0]
-        return self._chosen.get(path, self.request.strategy)
+        done, verb = ("squashed", "squash") if self.request.squash else ("merged", "merge")
+        return self.finish(
+            f"{done} {name} into {branch}",
+            f"{verb} {name} into {branch}",
+            f"{branch} already has all of {name}",
+        )
 
     def propose(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
         name, branch, source = self._name, self.workspace.name, self.source
         if graph.reaches([head], source):
             return None
         scratch = ScratchWriter(self.repo.objects)
-        sides = merge_base(scratch, [head], [source]), head.root, source.root
-        for path in self._chosen:
-            # Beside a strategy, a mistyped path would quietly go to the other side.
-            if not any(trees.find(scratch, root, path) for root in sides):
-                raise NotFound(
-                    f"neither {name} nor {branch} has {show_path(path)}",
-                    hint="give the path to resolve from the ref's root",
-                )
-        merge = Merge(scratch.writing_to(writer), self._choose)
-        root = self.three_way(merge, sides, f"{name} and {branch} both changed {{}}")
-        return self.new_commit("merge", root, (head, source), f"Merge {name} into {branch}")
+        base = merge_base(scratch, [head], [source])
+        text = f"{name} and {branch} both changed {{}}"
+        root = self.join(scratch.writing_to(writer), base, head.root, source.root, text)
+        if not self.request.squash:
+            return self.new_commit("merge", root, (head, source), f"Merge {name} into {branch}")
+        if same(root, head.root) and holds(self.repo, [head], source):
+            return None
+        new = self.new_commit("squash", root, (head,), f"Squash {name} into {branch}")
+        return replace(new, squashed=source.id)
 
 
-class Revert(_Rewrite):
+def _parent(commit: Recorded, number: int) -> Recorded:
+    if number > len(commit.parents):
+        raise InvalidValue(f"{commit.hex[:8]} has no parent number {number}", hint="see `lakefuse log`")
+    return commit.parents[number - 1]
+
+
+class CherryPick(ThreeWay):
+    request: CherryPickRequest
+
+    def _run(self) -> Outcome:
+        self.source = self.resolve(self.request.commit)
+        self._base = _parent(self.source, self.request.parent)
+        what = f"{self.source.hex[:8]} to {self.workspace.name}"
+        return self.finish(f"applied {what}", f"apply {what}")
+
+    def propose(self, head: Recorded, writer: PackWriter) -> NewCommit:
+        picked, branch, short = self.source.commit, self.workspace.name, self.source.hex[:8]
+        text = f"{short} and {branch} both changed {{}}"
+        root = self.join(writer, self._base.root, head.root, picked.root, text)
+        if same(root, head.root):
+            raise NothingToCommit(
+                f"{short} changes nothing on {branch}", hint="the branch has those changes already"
+            )
+        new = self.new_commit("cherry_pick", root, (head,), picked.message)
+        return replace(
+            new, author=self.request.author or picked.author, metadata=picked.metadata | new.metadata
+        )
+
+
+class Revert(ThreeWay):
     request: RevertRequest
 
     def _run(self) -> Outcome:
-        self._undone = undone = self.resolve(self.request.commit)
-        short, parent = undone.hex[:8], self.request.parent
-        if parent > len(undone.parents):
-            raise InvalidValue(f"{short} has no parent number {parent}", hint="see `lakefuse log`")
-        self.source = undone.parents[parent - 1]
-        recorded = self.land()
-        assert recorded is not None
-        return Outcome(f"reverted {short} on {self.workspace.name} as {recorded.hex[:8]}", recorded)
+        self._undone = self.resolve(self.request.commit)
+        self.source = _parent(self._undone, self.request.parent)
+        self._paths = list(map(path_from_json, self.request.paths))
+        self._scope = f" in {', '.join(map(show_path, self._paths))}" * bool(self._paths)
+        what = f"{self._undone.hex[:8]}{self._scope} on {self.workspace.name}"
+        return self.finish(f"reverted {what}", f"revert {what}")
 
     def propose(self, head: Recorded, writer: PackWriter) -> NewCommit:
         undone, branch, short = self._undone, self.workspace.name, self._undone.hex[:8]
-        root = self.three_way(
-            Merge(writer), (undone.root, head.root, self.source.root),
-            f"{branch} has changed {{}} again since {short}", "revert the later commits first, or roll back",
-        )  # fmt: skip
+        before = self.source.root
+        if self._paths:
+            before = splice(writer, undone.root, {path: self._earlier(path) for path in self._paths}, before)
+        text, hint = f"{branch} has changed {{}} again since {short}", ", or revert the later commits first"
+        root = self.join(writer, undone.root, head.root, before, text, hint)
         if same(root, head.root):
             raise NothingToCommit(
-                f"undoing {short} changes nothing on {branch}",
+                f"undoing {short}{self._scope} changes nothing on {branch}",
                 hint="`lakefuse log` shows whether it is there, or has been undone already",
             )
-        return self.new_commit("revert", root, (head,), f'Revert {short} "{undone.title}"')
+        return self.new_commit("revert", root, (head,), f'Revert {short} "{undone.title}"{self._scope}')
+
+    def _earlier(self, path: bytes) -> Entry | None:
+        objects, roots = self.repo.objects, (self.source.root, self._undone.root)
+        earlier, later = (trees.find(objects, root, path) for root in roots)
+        if same(earlier, later):
+            raise NotFound(
+                f"{self._undone.hex[:8]} did not change {show_path(path)}",
+                hint="give a path from the ref's root, as `lakefuse diff` lists it",
+            )
+        return earlier
 
 
-class Rollback(_Rewrite):
+class Rollback(Rewrite):
     request: RollbackRequest
 
     def _run(self) -> Outcome:

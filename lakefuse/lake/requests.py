@@ -30,15 +30,26 @@ class CommitRequest(NewCommitRequest, frozen=True, kw_only=True):
     if_changed: bool = False
 
 
-class MergeRequest(NewCommitRequest, frozen=True, kw_only=True):
-    source: str
+class ThreeWayRequest(NewCommitRequest, frozen=True, kw_only=True):
     strategy: Side | None = None
     resolve: dict[str, Side] = {}
+    rows: bool = False
+    key: tuple[str, ...] = ()
+    dry_run: bool = False
 
 
-class RevertRequest(NewCommitRequest, frozen=True, kw_only=True):
+class MergeRequest(ThreeWayRequest, frozen=True, kw_only=True):
+    source: str
+    squash: bool = False
+
+
+class CherryPickRequest(ThreeWayRequest, frozen=True, kw_only=True):
     commit: str
     parent: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+
+class RevertRequest(CherryPickRequest, frozen=True, kw_only=True):
+    paths: tuple[Annotated[str, msgspec.Meta(min_length=1)], ...] = ()
 
 
 class RollbackRequest(NewCommitRequest, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""The actions of the interface: commit, merge, reset, revert, rollback, branch and tag."""
+"""The actions of the interface: commit, merge, cherry_pick, reset, revert, rollback, branch and tag."""
 
 import os
 from collections.abc import Callable
@@ -52,6 +52,12 @@ def _whole_branch(call: Call, name: str) -> Workspace:
 @action("merge", requests.MergeRequest, "source")
 def merge(call: Call, request: requests.MergeRequest) -> Outcome:
     return merges.Merging(call.lake, _whole_branch(call, "merge"), call.caller, request, call.progress).run()
+
+
+@action("cherry_pick", requests.CherryPickRequest, "commit")
+def cherry_pick(call: Call, request: requests.CherryPickRequest) -> Outcome:
+    workspace = _whole_branch(call, "cherry_pick")
+    return merges.CherryPick(call.lake, workspace, call.caller, request, call.progress).run()
 
 
 @action("revert", requests.RevertRequest, "commit")

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
@@ -23,24 +23,29 @@ class ActionResult(msgspec.Struct, frozen=True):
     commit: str | None = None
     conflicts: list[str] = []
     open_files: list[str] = []
+    cell_conflicts: list[dict[str, Any]] = []
+    changes: list[dict[str, str]] | msgspec.UnsetType = msgspec.UNSET
+    """Only a dry run has them."""
 
     @staticmethod
     def of(outcome: Outcome) -> "ActionResult":
         commit = outcome.commit.hex if outcome.commit else None
-        return ActionResult(
-            True, None, outcome.message, None, commit, [], list(map(path_to_json, outcome.open_files))
-        )
+        open_files = list(map(path_to_json, outcome.open_files))
+        changes = msgspec.UNSET if outcome.changes is None else outcome.changes
+        return ActionResult(True, None, outcome.message, None, commit, [], open_files, [], changes)
 
     @staticmethod
     def failed(error: LakeError) -> "ActionResult":
-        conflicts = cast(list[str], error.details.get("conflicts", []))
+        lists = cast(dict[str, Any], error.details)
+        given = {name: lists[name] for name in ("conflicts", "cell_conflicts", "changes") if name in lists}
         message, hint = (
             text.encode(errors="backslashreplace").decode() for text in (error.message, error.hint)
         )
-        return ActionResult(False, error.code, message, hint or None, None, conflicts)
+        return ActionResult(False, error.code, message, hint or None, **given)
 
     def plain(self) -> str:
         lines = list(map(show_text, (self.message if self.ok else f"error: {self.message}").split("\n")))
+        lines += [f"{one['change']:<9}{show_text(one['path'])}" for one in self.changes or ()]
         lines += [f"conflict: {show_text(path)}" for path in self.conflicts]
         lines += [f"still open for writing: {show_text(path)}" for path in self.open_files]
         return "\n".join([*lines, f"hint: {show_text(self.hint)}"] if self.hint else lines)

@@ -150,3 +150,9 @@ def request(
         raise InvalidValue(f"bad value for {name}: {error}", hint="give text") from None
     answer = place.session.exchange(sent, progress)
     return Reply(answer["value"], answer["text"])
+
+
+def merge_base(old: Place, new: Place) -> Place:
+    """The path of `old`, in the last commit that the two refs have in common."""
+    found = call(new.whole_ref, "merge_base", {"other": old.whole_ref.ref_within(new)})
+    return old._replace(ref=found["commit"])

@@ -71,6 +71,19 @@ def test_merge(do, hr):
 
 
 @every_spelling
+def test_cherry_pick_and_a_dry_run(do, spelling, hr):
+    hr.commit_files("work", {"skipped": "1"})
+    hr.commit_files("work", {"a": "1"}, "Add a")
+    tried = act(spelling, hr, "main", "cherry_pick", {"commit": "work", "dry_run": True})
+    assert (tried["changes"], tried["conflicts"], hr.files()) == ([{"path": "a", "change": "added"}], [], {})
+    made = do("main", "cherry_pick", "work")
+    assert (newest(hr)["commit"], newest(hr)["message"], hr.files()) == (made, "Add a", {"a": b"1"})
+    hr.commit_files("work", {"a": "2"})
+    tried = act(spelling, hr, "main", "merge", {"source": "work", "squash": True, "dry_run": True})
+    assert (tried["changes"], tried["conflicts"]) == ([{"path": "skipped", "change": "added"}], ["a"])
+
+
+@every_spelling
 def test_reset(do, hr):
     hr.commit_files("main", {"a": "0", "d/b": "0", "d/c": "0"})
     hr.write("main", {"a": "1", "d/b": None, "d/c": "1", "e/f": "1"})

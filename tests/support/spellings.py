@@ -9,6 +9,7 @@ from tests.support.commands import lakefuse
 SPELLINGS = ["file", "xattr", "command"]
 
 _PLAIN_FIELD = {"commit": "message", "merge": "source", "reset": "path", "revert": "commit", "rollback": "to"}
+_PLAIN_FIELD["cherry_pick"] = "commit"
 
 
 def _arguments(repo, ref, action, value):

@@ -1,0 +1,74 @@
+"""How refs stand to each other, for someone who is deciding what to merge."""
+
+import os
+
+import msgspec
+
+from lakefuse.history import graph
+from lakefuse.history.state import RefState
+from lakefuse.operations.call import Call
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.staging import snapshot
+
+
+class RefStanding(msgspec.Struct):
+    name: str
+    kind: str
+    commit: str
+    ahead: int
+    """Commits that it has and main lacks."""
+    behind: int
+    staged: bool
+
+
+class Standings(msgspec.Struct):
+    refs: list[RefStanding]
+
+    def plain(self) -> str:
+        width = max(len(ref.name) for ref in self.refs)
+        lines = []
+        for ref in self.refs:
+            notes = [
+                f"{count:,} {word}" for count, word in ((ref.ahead, "ahead"), (ref.behind, "behind")) if count
+            ]
+            notes += ["staged changes"] * ref.staged
+            lines.append(f"{ref.name:<{width}}  {ref.kind:<6}  {ref.commit[:8]}  {', '.join(notes)}".rstrip())
+        return "\n".join(lines)
+
+
+@operation("standings", "command", Arguments, Standings.plain)
+def standings(call: Call, _: Arguments) -> Standings:
+    repo, guard = call.repo, call.lake.guard
+    guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
+    repo.refresh()
+    main = repo.branch("main").head
+
+    def standing(ref: RefState) -> RefStanding:
+        may_look = not ref.is_tag and guard.admits(ref.access, call.caller, os.R_OK | os.X_OK)
+        workspace = call.lake.branch(repo, ref.name) if may_look else None
+        staged = bool(workspace and workspace.root.staged and snapshot.take(workspace).has_changes())
+        kind = "tag" if ref.is_tag else "branch"
+        return RefStanding(ref.name, kind, ref.head.hex, *graph.ahead_and_behind(ref.head, main), staged)
+
+    known = sorted(repo.state.refs.values(), key=lambda ref: (ref.name != "main", ref.is_tag, ref.name))
+    return Standings(list(map(standing, known)))
+
+
+class MergeBaseArguments(Arguments, frozen=True, kw_only=True):
+    other: str
+
+
+class MergeBase(msgspec.Struct):
+    commit: str
+
+    def plain(self) -> str:
+        return self.commit
+
+
+@operation("merge_base", "command", MergeBaseArguments, MergeBase.plain)
+def merge_base(call: Call, arguments: MergeBaseArguments) -> MergeBase:
+    """Of several, the newest, which is the one that git's three dots take."""
+    other = Call(call.lake, call.caller, call.repo_name, arguments.other)
+    call.require_sight()
+    other.require_sight()
+    return MergeBase(graph.merge_bases([call.commit], [other.commit])[-1].hex)
