@@ -97,7 +97,8 @@ class History:
             self.random.random() < 0.5,
         )
         self.follow(
-            branch, "squash" if squash else "merge", lambda **more: self.ref(branch).merge(other, squash=squash, **more),
+            branch, "squash" if squash else "merge",
+            lambda **more: self.ref(branch).merge(other, squash=squash, **more),
             other, "merge", *(["--squash"] if squash else ["--no-ff", "--no-commit"]), other,
         )  # fmt: skip
 
@@ -112,7 +113,8 @@ class History:
         commit, parent = self.recent(self.random.choice(BRANCHES))
         if parent:
             self.follow(
-                branch, "pick", lambda **more: self.ref(branch).cherry_pick(self.ids[commit], parent=parent, **more),
+                branch, "pick",
+                lambda **more: self.ref(branch).cherry_pick(self.ids[commit], parent=parent, **more),
                 commit, "cherry-pick", "-n", "-m", str(parent), commit,
             )  # fmt: skip
 
