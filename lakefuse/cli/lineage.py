@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_answer, progress_bar, report, say
+from lakefuse.cli.output import print_answer, progress_bar, say
+from lakefuse.cli.terminal import terminal_width
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import show_text
 from lakefuse.session import call, locate
@@ -34,7 +35,15 @@ def lineage(path: str, search: str, canonical: bool, as_json: bool) -> None:
     if canonical:
         # With no final newline, so that sha256sum gives the anchored hash.
         sys.stdout.buffer.write(call(place, "canonical")["canonical"].encode())
-    elif not report(place, "lineage", {"search": search, "wait": None}, as_json)["versions"] and not as_json:
+        return
+    import msgspec
+
+    from lakefuse.lineage.listing import Lineage
+
+    with progress_bar() as progress:
+        found = msgspec.convert(call(place, "lineage", {"search": search, "wait": None}, progress), Lineage)
+    print_answer(found, found.plain(terminal_width()), as_json)
+    if not found.versions and not as_json:
         say("no version matches" if search else "it has no committed version yet")
 
 

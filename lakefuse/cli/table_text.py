@@ -8,6 +8,7 @@ import click
 from rich.cells import cell_len
 
 from lakefuse.cli.output import print_answer, say
+from lakefuse.cli.terminal import terminal_width
 from lakefuse.names import show_text
 from lakefuse.session.tables import CommitFields, RowBlame, RowCommit, RowLog, Shown
 from lakefuse.tables import ColumnChange, Comparison
@@ -104,6 +105,10 @@ def _grid(header: Sequence[str], rows: Sequence[Sequence[Value]]) -> Iterator[st
     lines = [[spelled(value) for value in row] for row in (header, *rows)]
     widths = [min(max(map(cell_len, column)), _MOST_PADDING) for column in zip(*lines, strict=True)]
     widths[-1] = 0
+    room = terminal_width()
+    if room and any(sum(map(max, map(cell_len, line), widths)) + 2 * len(line) > room for line in lines):
+        yield from _wrapped_grid(lines, room)
+        return
     for number, line in enumerate(lines):
         *names, old, new = (
             text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)
@@ -112,3 +117,23 @@ def _grid(header: Sequence[str], rows: Sequence[Sequence[Value]]) -> Iterator[st
             yield "  " + click.style("  ".join([*names, old, new]), bold=True)
         else:
             yield "  " + "  ".join([*names, click.style(old, fg="red"), click.style(new, fg="green")])
+
+
+def _wrapped_grid(lines: Sequence[Sequence[str]], width: int) -> list[str]:
+    """Long values go on over several lines. Cutting them could hide the difference."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    colours = [*[""] * (len(lines[0]) - 2), "red", "green"]
+    columns = (
+        Column(Text(name), style=colour, overflow="fold")
+        for name, colour in zip(lines[0], colours, strict=True)
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
+    console = Console(width=width - 2, height=len(lines), force_terminal=True, color_system="standard")
+    with console.capture() as drawn:
+        console.print(table)
+    return ["  " + line for line in drawn.get().splitlines()]

@@ -63,6 +63,14 @@ def draw(versions: Sequence[tuple[str, Sequence[str]]]) -> Iterator[DrawnRow]:
         yield DrawnRow(_row(before, lanes, joined, node=column), label)
 
 
+def between_rows(above: str, below: str) -> str:
+    """The lanes that run from one row's drawing to the next."""
+    down, up = ({NODE, *(joint for sides, joint in _JOINTS.items() if side in sides)} for side in "du")
+    return "".join(
+        "│" if one in down and other in up else " " for one, other in zip(above, below, strict=False)
+    )
+
+
 def _free_lane(lanes: Lanes) -> int:
     if None not in lanes:
         lanes.append(None)

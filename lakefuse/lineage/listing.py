@@ -1,8 +1,13 @@
 """A family tree as people and programs get it: versions with their descriptions."""
 
-import msgspec
+from collections.abc import Iterator
+from itertools import zip_longest
+from textwrap import wrap
 
-from lakefuse.lineage.drawing import draw
+import msgspec
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from lakefuse.lineage.drawing import between_rows, draw
 from lakefuse.lineage.model import Version
 from lakefuse.lineage.remarks import RemarkKind
 from lakefuse.names import show_text
@@ -41,11 +46,31 @@ class Lineage(msgspec.Struct, frozen=True):
     path: str
     versions: list[DescribedVersion]
 
-    def plain(self) -> str:
+    def plain(self, width: int | None = None) -> str:
+        """Where the table would be wider than `width`, each description goes below its version."""
         if not self.versions:
             return ""
         cells = {version.label: version.cells() for version in self.versions}
         drawn = draw([(version.label, version.parents) for version in self.versions])
-        rows = [_HEADINGS, *([row.drawing, *cells.get(row.label or "", ())] for row in drawn)]
-        widths = [max(len(row[at]) for row in rows if at < len(row)) for at in range(len(_HEADINGS))]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        rows = [[*_HEADINGS], *([row.drawing, *cells.get(row.label or "", ())] for row in drawn)]
+        lines = _aligned(rows)
+        return "\n".join(
+            lines if width is None or max(map(cell_len, lines)) <= width else _narrow(rows, width)
+        )
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
+
+
+def _narrow(rows: list[list[str]], width: int) -> Iterator[str]:
+    """Without the activity, the time of day and the description's column."""
+    lines = _aligned([[*row[:3], *row[4:6], *(time[:10] for time in row[6:7]), *row[7:8]] for row in rows])
+    indent = max(len(row[0]) for row in rows) + 2
+    for at, (row, line) in enumerate(zip(rows, lines, strict=True)):
+        yield line if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
+        lanes = between_rows(row[0], rows[at + 1][0] if at + 1 < len(rows) else "").ljust(indent)
+        room = max(width - indent, 2)
+        for part in wrap(row[-1], room) if at and row[1:] else ():
+            yield from (lanes + piece for piece in chop_cells(part, room))

@@ -1,0 +1,10 @@
+"""How much room a table has."""
+
+import os
+import shutil
+import sys
+
+
+def terminal_width() -> int | None:
+    """None for a pipe or a file, which get whole lines unless $COLUMNS is set."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else None
