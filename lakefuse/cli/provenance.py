@@ -2,14 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import confirm, print_answer, print_json, print_text, report
-from lakefuse.errors import MountError
+from lakefuse.cli.output import confirm, print_answer, print_text, report
+from lakefuse.errors import MountError, NotFound
 from lakefuse.platform import linux
 from lakefuse.session import Place, call, locate
 
@@ -19,19 +18,36 @@ _format = click.option(
 )  # fmt: skip
 
 
+_all = click.option(
+    "--all", "everything", is_flag=True, help="List every file, and fold none into its directory."
+)
+
+
 def _answer(
-    place: Place, name: str, arguments: Mapping[str, object], form: str | None, as_json: bool
+    place: Place,
+    name: str,
+    arguments: Mapping[str, object],
+    form: str | None,
+    everything: bool,
+    as_json: bool,
 ) -> None:
-    if form is None:
+    if form is None and (as_json or not everything):
         report(place, name, arguments, as_json)
         return
     if form == "dot" and as_json:
         raise click.UsageError("give either --format dot or --json")
     import msgspec
 
-    from lakefuse.provenance.queries import export
-    from lakefuse.provenance.queries.answers import Step
+    from lakefuse.provenance.queries import export, rendering
+    from lakefuse.provenance.queries.answers import Impact, Provenance, Step
 
+    if form is None:
+        found = call(place, name, arguments)
+        if name == "impact":
+            print_text(rendering.show_impact(msgspec.convert(found, Impact), None))
+        else:
+            print_text(rendering.show_provenance(msgspec.convert(found, Provenance), None))
+        return
     steps = msgspec.convert(call(place, name, {**arguments, "steps": True})["steps"], list[Step])
     if form == "dot":
         print_text(export.to_dot(steps))
@@ -48,22 +64,28 @@ def _answer(
 @click.argument("path", type=PATH)
 @click.option("--recursive", "-r", is_flag=True, help="Follow the inputs back to raw data.")
 @_format
-def provenance(path: str, recursive: bool, form: str | None, as_json: bool) -> None:
+@_all
+def provenance(path: str, recursive: bool, form: str | None, everything: bool, as_json: bool) -> None:
     """Say what a file, a directory, a commit or a repo was made from."""
-    _answer(locate(path), "provenance", {"recursive": recursive}, form, as_json)
+    _answer(locate(path), "provenance", {"recursive": recursive}, form, everything, as_json)
 
 
 @command("impact", "lakefuse impact /mnt/hr/@main/Employees.csv")
 @click.argument("path", type=PATH)
 @_format
-def impact(path: str, form: str | None, as_json: bool) -> None:
+@_all
+def impact(path: str, form: str | None, everything: bool, as_json: bool) -> None:
     """Say what was made from a file, a directory, a commit or a repo."""
-    _answer(locate(path), "impact", {}, form, as_json)
+    _answer(locate(path), "impact", {}, form, everything, as_json)
 
 
 @command("run", "lakefuse run -- python clean.py", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--input", "inputs", type=PATH, multiple=True,
+    help="Count this file or directory as read, even outside the lake. Repeatable.",
+)  # fmt: skip
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(words: tuple[str, ...], as_json: bool) -> None:
+def run(inputs: tuple[str, ...], words: tuple[str, ...], as_json: bool) -> None:
     """Run a command as a job of its own, apart from the script around it.
 
     It ends with the command's exit status.
@@ -74,14 +96,19 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
         raise MountError(
             "`run` needs a mount, which needs Linux with /proc", hint="run the command by itself"
         )
+    for path in inputs:
+        if not os.path.exists(path):
+            raise NotFound(f"the input {path!r} does not exist", hint="give a file or a directory")
     if "LAKEFUSE_OUT" in os.environ:
         # A pipeline's run is one job already, and must not lose sight of what its steps read.
+        for path in inputs:
+            supervisor.read("tree", os.fsencode(path))
         supervisor.become(words, set())
-    status = supervisor.run(words)
-    if as_json:
-        print_json({"exit_code": status if status >= 0 else 128 - status})
-        sys.stdout.flush()
-    supervisor.end_like(status)
+    if inputs:
+        from lakefuse.cli.launching import run_with_inputs
+
+        run_with_inputs(inputs, words, as_json=as_json)
+    supervisor.end_like(supervisor.run(words), as_json)
 
 
 @command(
@@ -91,14 +118,18 @@ def run(words: tuple[str, ...], as_json: bool) -> None:
 )
 @click.argument("path", type=PATH)
 @click.option("--command", "text", metavar="TEXT", help="Run this with sh, in place of the recorded command.")
+@click.option(
+    "--code", type=click.Choice(["recorded", "current"]), default="current", show_default=True,
+    help="Run the git commit that was recorded, or the code as it is now.",
+)  # fmt: skip
 @click.option("--yes", "-y", is_flag=True, help="Run the recorded command without asking.")
-def rerun(path: str, text: str | None, yes: bool, as_json: bool) -> None:
+def rerun(path: str, text: str | None, code: str, yes: bool, as_json: bool) -> None:
     """Run the recorded command again on the recorded inputs, writing to a new branch."""
     from lakefuse.cli.replaying import Rerun
 
     if text is not None and not text.strip():
         raise click.UsageError("--command is empty")
-    again = Rerun(locate(path), text)
+    again = Rerun(locate(path), text, recorded_code=code == "recorded")
     again.announce()
     if text is None and not yes:
         confirm("Run it?", "the command was not run")

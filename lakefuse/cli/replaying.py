@@ -2,22 +2,25 @@
 
 import os
 import shutil
-import sys
+from contextlib import nullcontext
 from itertools import count
 
 import msgspec
 from msgspec.structs import replace
 
+from lakefuse.cli import launching
 from lakefuse.cli.output import say
-from lakefuse.errors import LakeError, NameTaken, NotFound
+from lakefuse.cli.recorded_code import RecordedCode
+from lakefuse.errors import AccessDenied, LakeError, NameTaken, NotFound
 from lakefuse.names import is_within, path_from_json, show_text, split_path
 from lakefuse.platform import namespace
-from lakefuse.platform.namespace import Bind, Plan
-from lakefuse.provenance.recording import supervisor
-from lakefuse.provenance.rerun.replay import CannotReplay, RefView, Replay, ReplayCommand
+from lakefuse.platform.namespace import Bind, Layout
+from lakefuse.provenance.queries.answers import RunAnswer
+from lakefuse.provenance.queries.rendering import show_version
+from lakefuse.provenance.records.instructions import Instructions
+from lakefuse.provenance.rerun.commands import CannotReplay, ReplayCommand, shown
+from lakefuse.provenance.rerun.replay import RefView, Replay
 from lakefuse.session import Place, ask, call
-
-_INSIDE = "LAKEFUSE_RERUN"
 
 
 class RerunFailed(LakeError):
@@ -43,26 +46,28 @@ class RerunVerdict(msgspec.Struct, frozen=True):
 
 
 class Rerun:
-    def __init__(self, place: Place, text: str | None) -> None:
-        if _INSIDE in os.environ:
-            raise CannotReplay(
-                "this command is itself part of a rerun",
-                hint="a script is one job; put `lakefuse run --` before the step that you want to run again",
-            )
+    def __init__(self, place: Place, text: str | None, *, recorded_code: bool) -> None:
+        launching.require_outside_a_replay()
         self._place = place
         self._mountpoint = os.fsencode(place.mountpoint)
         self._replay = ask(Replay, place, "replay", stored_command=text is None)
+        self._branches: list[Place] = []
         commands = [self._moved_here(command) for command in self._replay.commands]
         if text is not None:
             directory = commands[-1].directory
             if not directory or not self._can_enter(directory):
                 directory = os.getcwdb()
-            commands = [ReplayCommand(os.fsencode(text), directory, commands[-1].mountpoint, None, None)]
+            commands = [
+                replace(
+                    commands[-1], script=os.fsencode(text), instructions=Instructions(directory=directory)
+                )
+            ]
         self._commands = commands
+        self._code = RecordedCode(commands) if recorded_code else None
         for command in commands:
             if not self._can_enter(command.directory):
                 raise CannotReplay(
-                    f"the command ran in {_shown(command.directory)}, which is not on this machine",
+                    f"the command ran in {shown(command.directory)}, which is not on this machine",
                     hint="put the code there, or give a command with --command",
                 )
         namespace.check()
@@ -70,15 +75,7 @@ class Rerun:
     def _moved_here(self, command: ReplayCommand) -> ReplayCommand:
         """Where the recorded mount point does not exist, this one takes its place in the command."""
         old, new = command.mountpoint, self._mountpoint
-        if not old or os.path.isdir(old):
-            return command
-        inside = is_within(command.directory, old)
-        return replace(
-            command,
-            script=command.script.replace(old + b"/", new + b"/"),
-            directory=new + command.directory[len(old) :] if inside else command.directory,
-            mountpoint=new,
-        )
+        return command if os.path.isdir(old) else replace(command.with_paths({old: new}), mountpoint=new)
 
     def _mountpoints(self) -> tuple[bytes, ...]:
         recorded = (command.mountpoint for command in self._replay.commands)
@@ -93,26 +90,41 @@ class Rerun:
 
     def announce(self) -> None:
         for command in self._commands:
-            say(f"command  {_shown(command.script)}\n  in     {_shown(command.directory)}")
-            if command.code_version:
-                dirty = ", with uncommitted changes" if command.code_dirty else ""
-                say(f"  code   was at {show_text(command.code_version)}{dirty}; it runs as it is now")
+            say(f"command  {command.text}\n  in     {shown(command.directory)}")
+            if version := show_version(RunAnswer.of(command.code)):
+                fate = "that commit is checked out for it" if self._code else "it runs as it is now"
+                say(f"  code   was at {version}; {fate}")
         for view in self._replay.views:
             say(show_text(f"data     {view.repo}/@{view.ref} as it was at {view.commit[:12]}"))
         for reason in self._replay.reasons:
             say(f"warning: the record may lack inputs: {reason.message}")
 
     def run(self) -> RerunVerdict:
+        launching.unwind_on_signals()
+        try:
+            with self._code.checked_out() if self._code else nullcontext(()) as covers:
+                return self._run(covers)
+        except BaseException:
+            for branch in self._branches:
+                _remove(branch)
+            raise
+
+    def _run(self, covers: tuple[tuple[bytes, bytes], ...]) -> RerunVerdict:
         places = [(view, self._prepare(view)) for view in self._replay.views]
-        target = next(place for view, place in places if view.writable and view.repo == self._place.repo)
+        written, target = next(
+            pair for pair in places if pair[0].writable and pair[0].repo == self._place.repo
+        )
         start = call(target, "head")["head"]
         binds = [Bind(b".lakefuse", b".lakefuse", writable=True)]
         for view, place in places:
-            binds.append(Bind(_below(place.repo, place.ref), _below(view.repo, view.ref), view.writable))
+            names = [view.ref, *[""] * (view.ref == written.ref)]
+            binds += [
+                Bind(_below(place.repo, place.ref), _below(view.repo, name), view.writable) for name in names
+            ]
         for command in self._commands:
             binds += self._way_to(command.directory, binds)
         for command in self._commands:
-            self._execute(command, binds, target)
+            self._execute(command, Layout(self._mountpoints(), tuple(binds), covers), written.ref)
         about = show_text(str(self._place.location.relative_to(self._place.mountpoint)))
         request = {"message": f"Rerun {about}", "metadata": {"rerun_of": about}, "if_changed": True}
         commit = call(target, "commit", request)["commit"]
@@ -122,16 +134,22 @@ class Rerun:
     def _prepare(self, view: RefView) -> Place:
         """A ref that shows the recorded inputs: their commit if that will do, or else a new branch."""
         pinned = Place(self._place.session, view.repo, view.commit)
-        if not view.writable and not view.restored:
+        top = _below(view.repo, view.ref)
+        inside = (self._in_lake(command.directory) or b"" for command in self._commands)
+        # A directory in which a command only ran is in no record, and may be in no commit.
+        entered = [path[len(top) + 1 :] for path in inside if is_within(path, top)]
+        is_there = all(pinned._replace(path=path).location.is_dir() for path in entered)
+        if not view.writable and not view.restored and is_there:
             return pinned
         for number in count(1):
             branch = pinned._replace(ref=f"rerun-{number}")
             try:
                 call(pinned, "branch", {"name": branch.ref})
+                self._branches.append(branch)
                 break
             except NameTaken:
                 continue
-        for directory in view.directories:
+        for directory in (*view.directories, *entered):
             _make_directory(branch, directory)
         for file in view.restored:
             copy = branch._replace(path=file.path).location
@@ -158,13 +176,23 @@ class Rerun:
                 return [Bind(_below(place.repo, pinned.ref), _below(place.repo, place.ref))]
         return [Bind(b"", inside)]
 
-    def _execute(self, command: ReplayCommand, binds: list[Bind], target: Place) -> None:
-        argv = supervisor.command(["sh", "-c", os.fsdecode(command.script)])
-        plan = Plan(self._mountpoints(), tuple(binds), command.directory, tuple(map(os.fsencode, argv)))
-        # Standard output is for the verdict.
-        if status := namespace.run(plan, stdout=sys.stderr.fileno(), env={**os.environ, _INSIDE: "1"}):
+    def _execute(self, command: ReplayCommand, layout: Layout, ref: str) -> None:
+        path = b"%s/%s" % (command.mountpoint, _below(self._place.repo, ref))
+        told = replace(
+            command.instructions, is_rerun=True, code_of=self._code.of(command) if self._code else None,
+            branch_paths=(*command.instructions.branch_paths, path),
+        )  # fmt: skip
+        process = launching.start(replace(command, instructions=told), layout, {"LAKEFUSE_REF": ref})
+        try:
+            status = process.wait()
+        except BaseException:
+            launching.stop([process])
+            raise
+        if status:
             how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-            raise RerunFailed(f"the command {how}", hint=f"what it wrote is staged in {target.location}")
+            raise RerunFailed(
+                f"the command {how}", hint="its messages are above; what it wrote has been discarded"
+            )
 
     def _compare(self, target: Place, start: str) -> list[RerunChange]:
         recorded = self._replay.outputs
@@ -198,5 +226,13 @@ def _below(repo: str, ref: str) -> bytes:
     return os.fsencode(f"{repo}/@{ref}")
 
 
-def _shown(raw: bytes) -> str:
-    return show_text(raw.decode(errors="backslashreplace"))
+def _remove(branch: Place) -> None:
+    """Only an admin may force it, so anyone else must first empty it."""
+    try:
+        try:
+            call(branch, "delete_branch", {"force": True})
+        except AccessDenied:
+            call(branch, "reset", {"path": "."})
+            call(branch, "delete_branch")
+    except LakeError as error:
+        say(show_text(f"warning: {branch} is left: {error.message}"))

@@ -49,6 +49,8 @@ class ProcessView(msgspec.Struct, frozen=True, gc=False):
     appends: tuple[bool, bool, bool] = (False, False, False)
     forked: bool = False
     cut_short: bool = False
+    environment: bytes = b""
+    """As it was when the program started. It must never be stored."""
 
 
 def _read(path: str, limit: int = 4096) -> bytes:
@@ -145,6 +147,7 @@ def view(process: Facts) -> ProcessView:
         appends=(False, _appends(pid, 1, streams[1]), _appends(pid, 2, streams[2])),
         forked=process.forked,
         cut_short=len(line) == COMMAND_LIMIT,
+        environment=_read(f"/proc/{pid}/environ", COMMAND_LIMIT),
     )
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lakefuse.provenance.recording.checkout import CodeVersion, Rights, code_version
+from lakefuse.provenance.code.checkout import CodeVersion, code_version
+from lakefuse.provenance.records.outside import Rights
 
 ME = Rights(os.geteuid(), os.getegid(), ())
 NOBODY = Rights(65534, 65534, ())

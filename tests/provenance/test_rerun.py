@@ -152,7 +152,7 @@ def test_a_step_is_replayed_with_what_was_piped_into_it(job_repo):
 
 def test_a_script_that_reruns_its_own_output_does_not_do_so_for_ever(job_repo):
     assert "part of a rerun" in job_repo.sh("cp a out; lakefuse rerun out --yes", check=False).stderr
-    assert sorted(path.name for path in job_repo.path.iterdir()) == ["@main", "@rerun-1", "history"]
+    assert sorted(path.name for path in job_repo.path.iterdir()) == ["@main", "history"]
 
 
 def test_an_input_that_is_committed_after_its_output(job_repo):

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from lakefuse.names import path_to_json
-from lakefuse.provenance.records.model import Gap, Run
+from lakefuse.provenance.records.model import Code, Gap, Run
 
 Level = Literal["file", "directory", "commit", "repo"]
 Via = Literal["process", "job"]
@@ -32,6 +32,15 @@ class Reason(msgspec.Struct, frozen=True):
         return Reason(str(gap), _REASONS.get(gap, "a later version of lakefuse gave this reason"))
 
 
+class HashedFile(msgspec.Struct, frozen=True):
+    path: str
+    hash: str | None
+
+    @staticmethod
+    def of(path: bytes, found: str) -> "HashedFile | None":
+        return HashedFile(text(path), found or None) if path else None
+
+
 class RunAnswer(msgspec.Struct, frozen=True):
     id: str
     command: tuple[str, ...]
@@ -43,10 +52,18 @@ class RunAnswer(msgspec.Struct, frozen=True):
     ended: str
     code_version: str | None
     code_dirty: bool | None
+    code_uncertain: bool = False
+    step_command: str | None = None
+    script: HashedFile | None = None
+    interpreter: str | None = None
+    lock_file: HashedFile | None = None
+    outside_inputs: tuple[HashedFile, ...] = ()
 
     @staticmethod
     def of(run: Run, *, program_only: bool = False) -> "RunAnswer":
         """`program_only` is for a caller from whom an input is hidden: the arguments may name it."""
+        code, step = run.code or Code(), run.step.script if run.step else b""
+        named, outside = (Code(), ()) if program_only else (code, run.outside)
         return RunAnswer(
             id=run.id.hex(),
             command=tuple(text(word) for word in run.command[: 1 if program_only else None]),
@@ -58,6 +75,12 @@ class RunAnswer(msgspec.Struct, frozen=True):
             ended=_time(run.ended),
             code_version=run.code_version,
             code_dirty=run.code_dirty,
+            code_uncertain=code.uncertain,
+            step_command=None if program_only else text(step or run.script) or None,
+            script=HashedFile.of(named.script, named.script_hash),
+            interpreter=text(named.interpreter) or None,
+            lock_file=HashedFile.of(named.lock_file, named.lock_hash),
+            outside_inputs=tuple(HashedFile(text(file.path), file.hash or None) for file in outside),
         )
 
 
@@ -81,6 +104,8 @@ class InputFile(FileAnswer, frozen=True):
 class OutputFile(FileAnswer, frozen=True):
     current: bool
     depth: int
+    branches: tuple[str, ...] = ()
+    """Those whose heads hold these bytes at this path, with main first."""
 
 
 class Step(msgspec.Struct, frozen=True):

@@ -206,9 +206,10 @@ class Downstream:
                 reached.append((version, made))
             if known is not None and (known.stale or not stale):
                 continue
-            current = self._is_current(version)
+            branches = self._branches(version)
+            current = version.commit is None or bool(branches)
             self._found[version] = OutputFile(
-                *context.names(version), stale, current, known.depth if known else depth
+                *context.names(version), stale, current, known.depth if known else depth, branches
             )
             if not visible:
                 self._hidden.add(version)
@@ -220,13 +221,14 @@ class Downstream:
             self._reached.append((batch, places, reached))
         return any_new
 
-    def _is_current(self, version: FileVersion) -> bool:
-        heads = {
-            ref.head for ref in list(self._context.repo(version.repo).state.refs.values()) if not ref.is_tag
+    def _branches(self, version: FileVersion) -> tuple[str, ...]:
+        refs = [ref for ref in list(self._context.repo(version.repo).state.refs.values()) if not ref.is_tag]
+        held = {
+            head: self._context.content_at(version.repo, head, version.path)
+            for head in {r.head for r in refs}
         }
-        return version.commit is None or any(
-            self._context.content_at(version.repo, head, version.path) == version.content for head in heads
-        )
+        names = (ref.name for ref in refs if version.commit and held[ref.head] == version.content)
+        return tuple(sorted(names, key=lambda name: (name != "main", name)))
 
     def _steps(
         self, batch: _Batch, places: _Places, reached: list[tuple[FileVersion, Made]]

@@ -7,6 +7,7 @@ They let go of the lock while they do, and on a loop they raise `WouldBlock` bef
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -171,7 +172,7 @@ class Jobs:
                 return process
             if process.first_view.forked or not process.first_view.argv:
                 process.first_view = view
-            process.view = view
+            process.view, process.seen_ns = view, time.time_ns()
         self._relate(process)
         self._on_seen(process)
         return process

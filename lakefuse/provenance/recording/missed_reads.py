@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from lakefuse.provenance.recording.commands import SHELLS
+from lakefuse.provenance.code.programs import SHELLS
 from lakefuse.provenance.recording.pipes import with_upstream
 from lakefuse.provenance.recording.process_tree import Process, ProcessState
 

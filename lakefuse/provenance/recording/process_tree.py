@@ -1,5 +1,6 @@
 """A job and a process, and who their relatives are."""
 
+import time
 from collections.abc import Iterator
 
 from lakefuse.platform.procfs import Facts, ProcessView
@@ -56,6 +57,8 @@ class Process:
         self.asked_at = asked_at
         """Orders the readings of /proc, since an earlier one can be answered later."""
         self.facts, self.view = state
+        self.seen_ns = time.time_ns()
+        """When it was first seen to run its present program."""
         self.first_view = self.view
         """Its first program of its own: bash replaces itself with the last command of a script."""
         self.parent = parent

@@ -151,7 +151,7 @@ class Recorder(Watcher):
         with self._lock:
             try:
                 if process := self._tracker.jobs.identify(pid):
-                    node.own_extra().notes = process.job.id.to_bytes(8)
+                    node.own_extra().notes = self._tracker.runs.step_id(process)
             except Exception as error:
                 self._log_fault(error)
 
@@ -294,14 +294,15 @@ class Recorder(Watcher):
 
 
 def _directories(files: Sequence[StagedFile]) -> tuple[tuple[bytes, bytes], ...]:
-    """Those above the files that a recorded job made, each with that job."""
+    """Those above the files that a recorded job made, each with that job and again with its step."""
     above: set[Directory] = set()
     for file in files:
         directory = file.node.parent
         while directory is not None and directory not in above:
             above.add(directory)
             directory = directory.parent
-    return tuple(sorted((one.path(), one.extra.notes) for one in above if one.extra.notes))
+    made = ((one.path(), one.extra.notes) for one in above if one.extra.notes)
+    return tuple(sorted({(path, maker) for path, step in made for maker in (step[:8], step)}))
 
 
 def _mark_failed(node: Node, *, anew: bool = False) -> None:

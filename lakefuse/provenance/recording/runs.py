@@ -6,11 +6,15 @@ import time
 from msgspec.structs import replace
 
 from lakefuse.platform import procfs
-from lakefuse.provenance.recording.checkout import Exists, GitQuery, GitReader, Rights
-from lakefuse.provenance.recording.commands import Describer, code_directories
+from lakefuse.provenance.code.checkout import Exists
+from lakefuse.provenance.code.looks import CodeReader, Look
+from lakefuse.provenance.recording.commands import Describer, Description
 from lakefuse.provenance.recording.ledger import RUNS, Ledger, key_of, new_id
 from lakefuse.provenance.recording.process_tree import Process
 from lakefuse.provenance.records.model import Run, decode, encode
+from lakefuse.provenance.records.outside import Rights
+
+_NO_GROUP = 65534
 
 
 class WritingProcess:
@@ -21,6 +25,9 @@ class WritingProcess:
         self.uid = uid
         self.run = new_id()
         self.looks = 0
+        self.look: Look | None = None
+        """At its code."""
+        self.looked_for: list[procfs.ProcessView] = []
         self.described: tuple[object, ...] | None = None
         self.fresh: tuple[tuple[int, int, str], bytes] | None = None
         """The notes of the last file that it started, and when they held: the next may share them."""
@@ -33,16 +40,15 @@ class Runs:
         self._ledger = ledger
         self._describer = describer
         self._lock = lock
-        self._git = GitReader(self._answered, exists)
-        self._recent: dict[tuple[int, int, tuple[bytes, ...]], GitQuery] = {}
-        self._waiting: dict[int, GitQuery] = {}
+        self._code = CodeReader(self._looked, exists)
+        self._waiting: dict[int, tuple[Look, Description]] = {}
 
     def close(self) -> None:
         self._waiting.clear()
-        self._git.close()
+        self._code.close()
 
-    def tick(self) -> None:
-        self._recent = {key: asked for key, asked in self._recent.items() if not asked.answered.is_set()}
+    def step_id(self, process: Process) -> bytes:
+        return process.job.id.to_bytes(8) + self._describer.step_of(process).number.to_bytes(8)
 
     def describe(self, writer: WritingProcess) -> None:
         process = writer.process
@@ -60,42 +66,33 @@ class Runs:
         if process is None:
             self._put(writer.run, self._describer.unknown(run_id, writer.uid))
             return
-        run = self._describer.describe(run_id, process, writer.uid)
-        query = self._ask_git(process, writer.uid)
-        if query is None:
-            earlier = self._get(writer.run) or run
-            run = replace(run, code_version=earlier.code_version, code_dirty=earlier.code_dirty)
-        elif query.answered.is_set():
-            run = _with_code(run, query)
-        else:
-            self._waiting[writer.run] = query
+        described = self._describer.describe(run_id, process, writer.uid)
+        run, told = described.run, described.instructions
+        views = [program.view for program in described.programs]
+        if told.code_of is None and views != writer.looked_for:
+            # A fast process has gone by now, and then its group is not known.
+            rights = Rights(writer.uid, *procfs.groups_of(process.facts.pid) or (_NO_GROUP, ()))
+            writer.look, writer.looked_for = self._code.ask(process.job.id, described.programs, rights), views
+        if told.code_of is not None:
+            run = _with_code_of(run, told.code_of)
+        elif writer.look is not None and writer.look.done.is_set():
+            run = _completed(writer.look, described)
+        elif writer.look is not None:
+            self._waiting[writer.run] = writer.look, described
         self._put(writer.run, run)
 
     def finished(self, run: int, deadline: float) -> Run | None:
-        """The run, once git has answered or `time.monotonic` has reached the deadline."""
-        query = self._waiting.get(run)
-        if query is not None:
-            query.answered.wait(max(0, deadline - time.monotonic()))
-        found = self._get(run)
-        return _with_code(found, query) if found and query else found
+        """The run, once its code has been looked at or `time.monotonic` has reached the deadline."""
+        waiting = self._waiting.get(run)
+        if waiting is not None and waiting[0].done.wait(max(0, deadline - time.monotonic())):
+            return _completed(*waiting)
+        return self._get(run)
 
-    def _ask_git(self, process: Process, uid: int) -> GitQuery | None:
-        directories = code_directories(process.view)
-        key = (process.job.id, uid, directories)
-        if key not in self._recent:
-            groups = procfs.groups_of(process.facts.pid)
-            if groups is None or not directories:
-                return None
-            self._recent[key] = GitQuery(directories, Rights(uid, *groups))
-            self._git.ask(self._recent[key])
-        return self._recent[key]
-
-    def _answered(self, query: GitQuery) -> None:
+    def _looked(self, look: Look) -> None:
         with self._lock:
-            query.answered.set()
-            for number in [number for number, asked in self._waiting.items() if asked is query]:
-                if query.version and (run := self._get(number)):
-                    self._put(number, _with_code(run, query))
+            look.done.set()
+            for number in [number for number, (asked, _) in self._waiting.items() if asked is look]:
+                self._put(number, _completed(*self._waiting[number]))
                 del self._waiting[number]
 
     def _get(self, number: int) -> Run | None:
@@ -106,6 +103,11 @@ class Runs:
         self._ledger.put(key_of(RUNS, number), encode(run))
 
 
-def _with_code(run: Run, query: GitQuery) -> Run:
-    version = query.version
-    return replace(run, code_version=version.commit, code_dirty=version.dirty) if version else run
+def _completed(look: Look, described: Description) -> Run:
+    return look.added_to(
+        described.run, described.programs, lake_is_current=not described.instructions.is_rerun
+    )
+
+
+def _with_code_of(run: Run, other: Run) -> Run:
+    return replace(run, code_version=other.code_version, code_dirty=other.code_dirty, code=other.code)

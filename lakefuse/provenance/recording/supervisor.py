@@ -1,12 +1,13 @@
 """`lakefuse run`: a process that marks all its descendants as one job.
 
-It tells no daemon anything. Every mount recognises it by its process name, and it adopts orphans, so
+Every mount recognises it by its process name, and it adopts orphans, so
 that they stay its descendants. It outlives the command for as long as any of them runs.
 
 This file is also run as a script, so it imports little.
 """
 
 import contextlib
+import marshal
 import os
 import signal
 import sys
@@ -16,20 +17,56 @@ from typing import NoReturn
 from lakefuse.platform import linux
 
 NAME = b"lakefuse-job"
+STEP_NAME = b"lakefuse-step"
+FLAG = "--lakefuse-instructions"
 _FORWARDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 
 
-def command(argv: Sequence[str]) -> list[str]:
-    """The command line that runs `argv` as one job, and ends as it ends."""
-    return [*linux.script(__name__), *argv]
+Reads = Sequence[tuple[str, bytes, bool]]
+"""Each has a kind (file, listing, link or tree), a path, and whether it counts as read above the job."""
 
 
-def _supervise(argv: Sequence[str], report: int, mask: set[int]) -> None:
+def command(
+    argv: Sequence[str], instructions: str = "", reads: int = -1, *, as_json: bool = False
+) -> list[str]:
+    """The command line that runs `argv` as one job, after the `Reads` in the file open as `reads`."""
+    return [*linux.script(__name__), FLAG, instructions, str(reads), "json" * as_json, *argv]
+
+
+def read(kind: str, path: bytes) -> None:
+    """An open is enough for the mount to record it. What has gone is no longer an input."""
+    with contextlib.suppress(OSError):
+        if kind == "link":
+            os.readlink(path)
+        elif not os.path.isdir(path):
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        elif kind == "listing":
+            os.listdir(path)
+        elif kind == "tree":
+            for directory, _, names in os.walk(path):
+                for name in names:
+                    read("file", os.path.join(directory, name))
+
+
+def _stand_in_for_the_job(reads: Reads) -> None:
+    """Read what a step's script had read, and stay above the step as the script did. Returns in the child."""
+    linux.name_process(STEP_NAME)
+    for kind, path, _ in reads:
+        read(kind, path)
+    if child := os.fork():
+        end_like(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def _supervise(argv: Sequence[str], reads: Reads, report: int, mask: set[int]) -> None:
     linux.adopt_orphans()
     linux.name_process(NAME)
+    for kind, path, _ in (one for one in reads if one[2]):
+        read(kind, path)
     child = os.fork()
     if child == 0:
+        if below := [one for one in reads if not one[2]]:
+            _stand_in_for_the_job(below)
         become(argv, mask)
     os.write(report, b"%12d" % child)
     # Whoever reads the command's output must not wait for this process too, nor must an unmount.
@@ -57,14 +94,14 @@ def become(argv: Sequence[str], mask: set[int]) -> NoReturn:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-def run(argv: Sequence[str]) -> int:
+def run(argv: Sequence[str], reads: Reads = ()) -> int:
     """Returns the command's exit status, or minus the signal that ended it."""
     awaited: set[int] = {*_FORWARDED, *_FROM_KEYBOARD, signal.SIGCHLD}
     mask = {int(number) for number in signal.pthread_sigmask(signal.SIG_BLOCK, awaited)}
     listen, report = os.pipe()
     if os.fork() == 0:
         try:
-            _supervise(argv, report, mask)
+            _supervise(argv, reads, report, mask)
         finally:
             os._exit(0)
     os.close(report)
@@ -80,7 +117,9 @@ def run(argv: Sequence[str]) -> int:
                 os.kill(child, number)
 
 
-def end_like(status: int) -> NoReturn:
+def end_like(status: int, as_json: bool = False) -> NoReturn:
+    if as_json:
+        os.write(1, b'{"exit_code": %d}\n' % (status if status >= 0 else 128 - status))
     if status < 0:
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
@@ -90,4 +129,9 @@ def end_like(status: int) -> NoReturn:
 
 
 def main() -> None:
-    end_like(run(sys.argv[1:]))
+    _, _, descriptor, as_json, *argv = sys.argv[1:]
+    reads = ()
+    if int(descriptor) >= 0:
+        with open(int(descriptor), "rb") as file:
+            reads = marshal.load(file)
+    end_like(run(argv, reads), bool(as_json))

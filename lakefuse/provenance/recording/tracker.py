@@ -5,8 +5,9 @@ import threading
 import time
 
 from lakefuse.platform import procfs
-from lakefuse.provenance.recording.checkout import Exists
-from lakefuse.provenance.recording.commands import SHELLS, Describer
+from lakefuse.provenance.code.checkout import Exists
+from lakefuse.provenance.code.programs import SHELLS
+from lakefuse.provenance.recording.commands import Describer
 from lakefuse.provenance.recording.drafts import Draft, decode_draft, with_part
 from lakefuse.provenance.recording.handles import Handle, source_of
 from lakefuse.provenance.recording.jobs import Jobs
@@ -241,7 +242,6 @@ class Tracker:
         )
         with self.lock:
             self.jobs.forget_ended(streams, foregrounds)
-            self.runs.tick()
             known = self.jobs.processes
             self.writers = {p: writer for p, writer in self.writers.items() if known.get(p.facts.pid) is p}
 

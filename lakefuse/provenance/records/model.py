@@ -47,6 +47,42 @@ class Obstacle(StrEnum):
     PIPELINE = "pipeline"
 
 
+class OutsideFile(msgspec.Struct, frozen=True, array_like=True):
+    """A script or a declared input that lies outside the lake."""
+
+    path: bytes
+    hash: str
+    """Empty if it changed after the command had started."""
+    changed_ns: int = 0
+    is_above_step: bool = False
+
+
+class Code(msgspec.Struct, frozen=True, omit_defaults=True):
+    script: bytes = b""
+    script_hash: str = ""
+    interpreter: bytes = b""
+    lock_file: bytes = b""
+    lock_hash: str = ""
+    uncertain: bool = False
+    """The checkout or the script changed between the process's start and the daemon's look at them."""
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The smallest command around a run that is safe to run again. Processes are numbered as readers are."""
+
+    root: int
+    script: bytes = b""
+    """Empty if that is the whole job."""
+    directory: bytes = b""
+    above: tuple[int, ...] = ()
+    """The root's ancestors within the job."""
+    above_job: tuple[int, ...] = ()
+    declared: tuple[bytes, ...] = ()
+    """What `run --input` named."""
+    branch_paths: tuple[bytes, ...] = ()
+    """Other paths than the branch's own by which a refreshed command knows it."""
+
+
 class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     """A process that wrote files. Times are nanoseconds since the epoch."""
 
@@ -65,6 +101,13 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     script_directory: bytes = b""
     obstacle: str = ""
     mountpoint: bytes = b""
+    step: Step | None = None
+    code: Code | None = None
+    outside: tuple[OutsideFile, ...] = ()
+
+    @property
+    def step_id(self) -> bytes:
+        return self.job + self.step.root.to_bytes(8) if self.step else self.job or self.id
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -2,38 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
-from lakefuse.errors import AccessDenied, Corrupt, LakeError
+from lakefuse.errors import AccessDenied, Corrupt
 from lakefuse.history.state import Recorded
 from lakefuse.names import is_file_name, path_to_json, show_path
 from lakefuse.provenance.queries.answers import Reason
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.records.model import Input, Obstacle, Output, Run
 from lakefuse.provenance.records.reading import Coverage
-
-_OBSTACLES: dict[str, str] = {
-    Obstacle.REDACTED: "a secret was redacted from its arguments",
-    Obstacle.NAMES_ONLY: "only the program's name was recorded (--provenance names)",
-    Obstacle.KERNEL: "it ran in a notebook kernel, whose cells are not recorded",
-    Obstacle.TYPED: "it was typed at a prompt, and keystrokes are not recorded",
-    Obstacle.UNSEEN: "the mount did not see the whole command",
-    Obstacle.PIPELINE: "a pipeline made it",
-}
-
-
-class CannotReplay(LakeError):
-    code = "cannot_replay"
-
-
-class ReplayCommand(msgspec.Struct, frozen=True):
-    script: bytes
-    directory: bytes
-    mountpoint: bytes
-    code_version: str | None
-    code_dirty: bool | None
+from lakefuse.provenance.rerun.commands import (
+    CannotReplay,
+    ReplayCommand,
+    command_of,
+    has_own_step,
+    obstacle_to,
+)
 
 
 class Restored(msgspec.Struct, frozen=True):
@@ -64,6 +51,10 @@ class Replay(msgspec.Struct, frozen=True):
     """Why the record may lack inputs."""
 
 
+class _NeedsJob(Exception):
+    pass
+
+
 @dataclass
 class _Needs:
     commits: set[Recorded] = field(default_factory=set)
@@ -89,24 +80,43 @@ class ReplayPlanner:
         self._staged = staged
         self._may_see = may_see
         self._runs: dict[bytes, Run] = {}
-        self._jobs: set[bytes] = set()
-        self._needs: dict[tuple[str, str], _Needs] = {}
-        self._outputs: dict[str, str | None] = {}
-        self._gaps: set[str] = set()
-        self._coverage = Coverage()
 
     def plan(self, subjects: Iterable[Made], *, stored_command: bool) -> Replay:
+        """One step if that made all of the subjects, and needs nothing that only its job can make."""
         subjects = set(subjects)
         self._runs = {run.id: run for made in subjects for run in self._runs_of(made)}
         if not self._runs:
             raise CannotReplay("no recorded command made this", hint="`lakefuse provenance` says why")
-        self._jobs = {run.job or run.id for run in self._runs.values()}
+        runs = self._runs.values()
+        if len({run.step_id for run in runs}) == 1 and all(map(has_own_step, runs)):
+            with suppress(_NeedsJob):
+                return self._plan(subjects, whole=False, stored_command=stored_command)
+        return self._plan(subjects, whole=True, stored_command=stored_command)
+
+    def _plan(self, subjects: set[Made], *, whole: bool, stored_command: bool) -> Replay:
+        self._whole = whole
+        self._needs: dict[tuple[str, str], _Needs] = {}
+        self._outputs: dict[str, str | None] = {}
+        self._gaps: set[str] = set()
+        self._coverage = Coverage()
+        self._ours = set(map(self._unit, self._runs.values()))
         for run_table in {made.run_table for made in subjects}:
             self._add_outputs(run_table)
-        if stored_command:
-            self._require_commands()
+        commands: dict[tuple[bytes, bytes], ReplayCommand] = {}
+        for run in sorted(self._runs.values(), key=lambda run: run.started):
+            if stored_command and (obstacle := obstacle_to(run, whole=whole)):
+                raise CannotReplay(
+                    obstacle, hint="give one with --command, and it runs on the recorded inputs"
+                )
+            command = command_of(run, whole=whole)
+            commands.setdefault((run.job, command.script), command)
         views = tuple(self._view(*key, needs) for key, needs in self._needs.items())
-        return Replay(self._commands(), views, self._outputs, tuple(map(Reason.of, sorted(self._gaps))))
+        return Replay(
+            tuple(commands.values()), views, self._outputs, tuple(map(Reason.of, sorted(self._gaps)))
+        )
+
+    def _unit(self, run: Run) -> bytes:
+        return run.job or run.id if self._whole else run.step_id
 
     def _runs_of(self, made: Made) -> list[Run]:
         return [
@@ -114,24 +124,7 @@ class ReplayPlanner:
         ]
 
     def _is_ours(self, made: Made | None) -> bool:
-        return made is not None and any((run.job or run.id) in self._jobs for run in self._runs_of(made))
-
-    def _require_commands(self) -> None:
-        for run in self._runs.values():
-            if run.obstacle or not run.script:
-                why = _OBSTACLES.get(run.obstacle, _OBSTACLES[Obstacle.UNSEEN])
-                raise CannotReplay(
-                    f"the recorded command cannot be run again: {why}",
-                    hint="give one with --command, and it runs on the recorded inputs",
-                )
-
-    def _commands(self) -> tuple[ReplayCommand, ...]:
-        commands: dict[tuple[bytes, bytes], ReplayCommand] = {}
-        for run in sorted(self._runs.values(), key=lambda run: run.started):
-            directory = run.script_directory or run.directory
-            command = ReplayCommand(run.script, directory, run.mountpoint, run.code_version, run.code_dirty)
-            commands.setdefault((run.job, run.script), command)
-        return tuple(commands.values())
+        return made is not None and any(self._unit(run) in self._ours for run in self._runs_of(made))
 
     def _add_outputs(self, run_table: bytes) -> None:
         """All that the jobs wrote beside the subject, since a rerun writes that too."""
@@ -145,7 +138,7 @@ class ReplayPlanner:
                 hint=f"rerun the original, {commit.commit.metadata['rerun_of']}",
             )
         base = context.repo(self._repo).state.commits.get(stored.base, self._base)
-        made_by_jobs = {path for path, job in stored.directories if job in self._jobs}
+        made_by_jobs = {path for path, job in stored.directories if job in self._ours}
         for output in records.outputs(records.manifest(commit.commit.provenance)) if commit else self._staged:
             made = context.made(self._repo, output.origin)
             if made is None or not self._is_ours(made) or not self._may_see(output.path):
@@ -171,7 +164,20 @@ class ReplayPlanner:
             self._gaps.update(made.derivation.gaps)
             records = self._context.records(made.holder)
             for found in records.unvisited_inputs(made.run_table, made.derivation.parts, self._coverage):
-                waiting += self._add_input(made, found)
+                if self._whole or self._is_within_step(made, found):
+                    waiting += self._add_input(made, found)
+                elif found.commit and (state := self._context.repo(found.repo).state).commits.get(
+                    found.commit
+                ):
+                    # It may have reached the step through /tmp, so its ref must at least be there.
+                    self._needs.setdefault((found.repo, found.ref), _Needs({state.commits[found.commit]}))
+
+    def _is_within_step(self, made: Made, found: Input) -> bool:
+        parts = zip(self._runs_of(made), made.derivation.parts, strict=True)
+        return any(
+            found.reader in part.writers or (run.step and found.reader >= run.step.root)
+            for run, part in parts
+        )
 
     def _add_input(self, by: Made, found: Input) -> list[Made]:
         """Returns the input's own record if the jobs made it, and so will make it again."""
@@ -187,6 +193,8 @@ class ReplayPlanner:
         if made is not None and self._is_ours(made):
             needs.writable = True
             return [made]
+        if version.commit is None and not self._whole:
+            raise _NeedsJob
         if version.commit is None:
             raise CannotReplay(
                 f"the input {name} had not been committed, so its bytes cannot be read again",
