@@ -44,12 +44,23 @@ def describe(name: bytes, node: Inode, *, listed: bool = False) -> Info:
 
 
 class Found(NamedTuple):
-    """Where a path leads. `node` is None if only its last name is missing."""
+    """Where a path leads. If its last names are `missing`, `parent` is the deepest directory there is."""
 
     names: list[bytes]
     parent: Inode
     node: Inode | None
-    absence: LakeError | None = None
+    missing: int = 0
+    reason: LakeError | None = None
+
+    @property
+    def absence(self) -> LakeError:
+        return self.reason or FileError(errno.ENOENT)
+
+    def near(self) -> "Found":
+        """For a call that needs the directory to be there."""
+        if self.missing > 1:
+            raise self.absence
+        return self
 
     @property
     def name(self) -> bytes:
@@ -58,7 +69,7 @@ class Found(NamedTuple):
     @property
     def existing(self) -> Inode:
         if self.node is None:
-            raise self.absence or FileError(errno.ENOENT)
+            raise self.absence
         return self.node
 
 
@@ -77,11 +88,14 @@ class Files:
         self.top = Top(lake, controls, Access(0o755, os.geteuid(), os.getegid()), 0)
 
     def _at(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
+        return self._toward(path, lambda at: step(at.near()), follow=follow)
+
+    def _toward(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
         return self._holding(lambda held: partial(step, self._walk(os.fsencode(path), follow, held)))
 
     def _between(self, old: AnyPath, new: AnyPath, step: Callable[[Found, Found], object]) -> None:
         paths = os.fsencode(old), os.fsencode(new)
-        self._holding(lambda held: partial(step, *(self._walk(path, False, held) for path in paths)))
+        self._holding(lambda held: partial(step, *(self._walk(path, False, held).near() for path in paths)))
 
     def _holding(self, prepare: Callable[[list[Node]], Callable[[], T]]) -> T:
         """Run the step that `prepare` gives. If a branch moves under it, its paths are looked up again."""
@@ -117,16 +131,17 @@ class Files:
                     raise NotFound(f"{os.fsdecode(path)} leads out of the {'ref' if names else 'lake'}")
                 del names[-1], nodes[-1]
             elif name != b".":
+                node, reason = None, None
                 try:
                     node = run(partial(self._fs.lookup, parent, name, self.caller, enter))
                 except LakeError as error:
-                    if error.errno != errno.ENOENT or waiting:
+                    if error.errno != errno.ENOENT:
                         raise
-                    return Found([*names, name], parent, None, error)
+                    reason = error
                 if node is None:
-                    if waiting:
-                        raise FileError(errno.ENOENT)
-                    return Found([*names, name], parent, None)
+                    if b".." in waiting:
+                        raise reason or FileError(errno.ENOENT)
+                    return Found([*names, name, *reversed(waiting)], parent, None, 1 + len(waiting), reason)
                 if _kind(node) == stat.S_IFLNK and (waiting or follow):
                     target, links = self._fs.readlink(node, self.caller), links + 1
                     if links > _MAX_LINKS:
@@ -141,7 +156,7 @@ class Files:
 
     def resolve(self, path: AnyPath) -> bytes:
         """The same path, with its symlinks followed."""
-        return self._at(path, lambda at: b"/".join(at.names))
+        return self._toward(path, lambda at: b"/".join(at.names))
 
     def stat(self, path: AnyPath, *, follow: bool = True) -> Info:
         name = os.path.basename(os.fsencode(path).rstrip(b"/"))
@@ -159,6 +174,10 @@ class Files:
 
     def list(self, path: AnyPath, after: AnyPath = b"") -> Iterator[Info]:
         """A directory's entries beyond the name `after`, in the order of their names' bytes."""
+        return self.list_known(path, after)
+
+    def list_known(self, path: AnyPath, after: AnyPath = b"") -> Iterator[Info]:
+        """The same, without asking the store what is new: for the directories below one just listed."""
 
         def opened(at: Found) -> OpenDirectory | Virtual:
             node = at.existing

@@ -16,5 +16,9 @@ class Info(NamedTuple):
     xattrs: tuple[tuple[bytes, bytes], ...] = ()
 
     @property
+    def is_storable(self) -> bool:
+        return stat.S_IFMT(self.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+    @property
     def kind(self) -> Literal["file", "directory", "symlink"]:
         return "directory" if stat.S_ISDIR(self.mode) else "symlink" if stat.S_ISLNK(self.mode) else "file"

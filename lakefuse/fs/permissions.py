@@ -113,9 +113,11 @@ class Permissions:
         self.change_name(target, name, caller)
         if isinstance(node, Directory) and node.parent is not target:
             self.require_mode(node, os.W_OK, caller)  # Its ".." changes.
-        if rules := self._rules(target, caller):
-            new, is_directory = join_path(target.path(), name), stat.S_ISDIR(node.entry.mode)
-            _require(rules.may_move(caller, old, new, is_directory, lambda: _paths_in(node)))
+        self.relocate(node, old, join_path(target.path(), name), caller)
+
+    def relocate(self, node: Node, old: bytes, new: bytes, caller: Caller) -> None:
+        if rules := self._guard.rules(node.workspace.repo, caller.uid):
+            _require(rules.may_move(caller, old, new, stat.S_ISDIR(node.entry.mode), lambda: _paths_in(node)))
 
 
 class Sight:

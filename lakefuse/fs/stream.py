@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from lakefuse.fs.locking import run
+from lakefuse.fs.os_errors import OsErrors
 from lakefuse.fs.virtual import OpenFile
 
 if TYPE_CHECKING:
@@ -24,13 +25,18 @@ class _Raw(io.RawIOBase):
         self._appends = flags & os.O_APPEND
         self._position = file.size if self._appends else 0
 
+    @property
+    def size(self) -> int:
+        return self._file.size
+
     def readable(self) -> bool:
         return True
 
     writable = seekable = readable
 
     def _next(self, size: int) -> bytes | memoryview:
-        data = run(lambda: self._file.read(self._position, size))
+        with OsErrors():
+            data = run(lambda: self._file.read(self._position, size))
         self._position += len(data)
         return data
 
@@ -45,7 +51,8 @@ class _Raw(io.RawIOBase):
 
     def write(self, buffer: "ReadableBuffer") -> int:
         data, offset = bytes(buffer), self._file.size if self._appends else self._position
-        run(lambda: self._file.write(offset, data))
+        with OsErrors():
+            run(lambda: self._file.write(offset, data))
         self._position = offset + len(data)
         return len(data)
 

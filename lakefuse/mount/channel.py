@@ -22,6 +22,7 @@ from lakefuse.mount.invalidation import Invalidator
 from lakefuse.names import CONTROL_DIRECTORY
 from lakefuse.operations.call import Call
 from lakefuse.operations.runner import Runner
+from lakefuse.operations.table import table
 
 _MAX_REQUEST = 64 << 20
 _HEARTBEAT = 0.25
@@ -37,6 +38,7 @@ class OperationRunner(Runner):
 
     def __init__(self, lake: Lake, kernel: Invalidator) -> None:
         super().__init__(lake)
+        table()  # On the loop, loading it would hold up every request.
         self.kernel = kernel
         self.show_repos: Callable[[], None] = lambda: None
         self.closing = threading.Event()

@@ -30,7 +30,11 @@ class Runner:
     def __init__(self, lake: Lake) -> None:
         self.lake = lake
         self.results = Results()
-        self.operations = table()
+
+    @property
+    def operations(self) -> dict[str, Operation]:
+        """Loaded on first use, since a process that only reads files needs none."""
+        return table()
 
     def spelled(self, name: str) -> tuple[Operation, bool] | None:
         """The action or query that a control file or an xattr names, and whether JSON is wanted."""

@@ -289,13 +289,17 @@ def _storable(time_ns: int) -> int:
 
 def set_xattr(node: Node, name: bytes, value: bytes | None) -> None:
     workspace = _writable(node)
-    xattrs = dict(node.entry.xattrs)
+    node.entry = with_xattr(node.entry, name, value)
+    node.ctime_ns = time.time_ns()
+    workspace.stage(node)
+
+
+def with_xattr(entry: Entry, name: bytes, value: bytes | None) -> Entry:
+    xattrs = dict(entry.xattrs)
     if value is not None:
         xattrs[name] = value
     elif xattrs.pop(name, None) is None:
         raise FileError(errno.ENODATA)
     if sum(len(key) + len(held) for key, held in xattrs.items()) > MAX_XATTRS:
         raise FileError(errno.ENOSPC)
-    node.entry = replace(node.entry, xattrs=tuple(sorted(xattrs.items())))
-    node.ctime_ns = time.time_ns()
-    workspace.stage(node)
+    return replace(entry, xattrs=tuple(sorted(xattrs.items())))

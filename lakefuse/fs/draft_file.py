@@ -1,0 +1,87 @@
+"""A file that is being written on local disk, and becomes a shared change when it is closed."""
+
+import errno
+import io
+import os
+import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lakefuse.errors import NoSpace
+from lakefuse.fs.os_errors import OsErrors
+from lakefuse.objects.chunks import PlainBytes, Readable
+from lakefuse.objects.model import Entry
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_IN_MEMORY = 16 << 20
+
+
+class DraftFile(io.BufferedIOBase):
+    """Nobody sees any of it before `close`. A write that fails, or a `with` that does, discards it all."""
+
+    def __init__(self, name: str, share: Callable[[Readable], Entry]) -> None:
+        self.name = name
+        self.mode = "wb"
+        self.entry: Entry | None = None
+        """What it became."""
+        self.appends = False
+        self._share = share
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._failure: OSError | None = None
+        self._pid = os.getpid()
+
+    def readable(self) -> bool:
+        return True
+
+    writable = seekable = readable
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._spool.read(-1 if size is None else size)
+
+    read1 = read
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            if self.appends:
+                self._spool.seek(0, os.SEEK_END)
+            return self._spool.write(data)
+        except OSError as error:
+            self._failure = error
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with OsErrors(self.name):
+                hint = "a file waits there until it is closed: make room, or set TMPDIR"
+                raise NoSpace(f"{tempfile.gettempdir()} is full", hint=hint) from None
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._spool.seek(offset, whence)
+
+    def truncate(self, size: int | None = None) -> int:
+        size = self.tell() if size is None else size
+        self._spool.rollover()  # In memory it could not grow.
+        self._spool.truncate(size)
+        return size
+
+    def _read_at(self, offset: int, length: int) -> bytes:
+        self._spool.seek(offset)
+        return self._spool.read(length)
+
+    def close(self) -> None:
+        try:
+            # A forked child holds a copy, which it must not share when it exits.
+            if not self.closed and self._pid == os.getpid():
+                if self._failure is not None:
+                    raise self._failure
+                with OsErrors(self.name):
+                    self.entry = self._share(PlainBytes(self._spool.seek(0, os.SEEK_END), self._read_at))
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        super().close()
+        self._spool.close()
+
+    def __exit__(self, failure: object, *_: Any) -> None:
+        (self.close if failure is None else self.discard)()

@@ -1,0 +1,311 @@
+"""The calls on paths again, with each change kept in the store as a shared staged change."""
+
+import errno
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
+
+from msgspec.structs import replace
+
+from lakefuse.caller import Caller
+from lakefuse.errors import FileError, NotFound
+from lakefuse.fs import copies
+from lakefuse.fs.draft_file import DraftFile
+from lakefuse.fs.files import AnyPath, Files, Found
+from lakefuse.fs.info import Info
+from lakefuse.fs.locking import Reading
+from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Virtual
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.shared_writes import SharedWrite
+from lakefuse.objects.chunks import Readable
+from lakefuse.objects.model import Entry, Xattrs, is_directory, tree_of
+from lakefuse.provenance.recording.direct import Job
+from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.transaction import REF_PREFIX
+from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.posix import RenameMode, with_xattr
+from lakefuse.staging.workspace import Workspace
+
+T = TypeVar("T")
+Expectation = Callable[[Entry | None], None]
+
+
+class Target(NamedTuple):
+    """A path in a ref, with its symlinks followed, and what is there for now."""
+
+    workspace: Workspace
+    path: bytes
+    entry: Entry | None
+
+    @property
+    def ref(self) -> tuple[str, str]:
+        return self.workspace.repo_id, self.workspace.name
+
+
+def require_absent(entry: Entry | None) -> None:
+    if entry is not None:
+        raise FileError(errno.EEXIST)
+
+
+def _existing(draft: Draft, path: bytes) -> Entry:
+    if (entry := draft.find(path)) is None:
+        raise FileError(errno.ENOENT)
+    return entry
+
+
+class SharedFiles(Files):
+    """A change is durable when its call returns, and makes the directories that it needs."""
+
+    looks_again = True
+    """Ask the store for other writers' changes before a listing, and before saying that a path is missing."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        caller: Caller | None = None,
+        controls: Controls | None = None,
+        job: Job | None = None,
+    ) -> None:
+        super().__init__(lake, caller, controls)
+        self.job = job
+
+    def catch_up(self, path: AnyPath) -> None:
+        """Take in what the store now has for the ref that a path is in, or for the list that it names."""
+        names = [os.fsdecode(name) for name in os.fsencode(path).split(b"/") if name]
+        with suppress(NotFound):
+            if not names:
+                self.lake.store.refresh()
+            elif len(names) > 1 and names[1].startswith("@"):
+                self.lake.refresh(self.lake.view(self.lake.repo(names[0]), names[1][1:]))
+            else:
+                self.lake.repo(names[0]).refresh()
+
+    def _at(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
+        try:
+            return super()._at(path, step, follow=follow)
+        except FileError as error:
+            if error.errno != errno.ENOENT or not self.looks_again:
+                raise
+        self.catch_up(path)
+        return super()._at(path, step, follow=follow)
+
+    def list(self, path: AnyPath, after: AnyPath = b"") -> Iterator[Info]:
+        if self.looks_again:
+            self.catch_up(path)
+        return super().list(path, after)
+
+    def target(self, path: AnyPath, *, follow: bool = True, unnames: bool = False) -> Target | None:
+        """Where a change would go, if the caller may make it. None for a path that is in no ref's tree.
+
+        The change is to the file that is there, or to a new one. With `unnames` it is to the directory.
+        """
+
+        def judge(at: Found) -> Target | None:
+            node, parent = at.node, at.parent
+            holder = parent if node is None or unnames else node
+            if isinstance(holder, Virtual) or isinstance(node, Virtual):
+                if at.missing > 1:
+                    raise at.absence
+                return None
+            with Reading(holder.workspace) as workspace:
+                if workspace.refusal is not None and not workspace.name.startswith(REF_PREFIX):
+                    raise workspace.refusal.with_traceback(None)
+                if unnames and at.missing <= 1:
+                    self._permissions.change_name(cast(Directory, parent), at.name, self.caller)
+                else:
+                    wanted = os.W_OK | (os.X_OK if isinstance(holder, Directory) else 0)
+                    self._permissions.require_mode(holder, wanted, self.caller)
+                return Target(workspace, b"/".join(at.names[2:]), node.entry if node else None)
+
+        return self._toward(path, judge, follow=follow)
+
+    def in_ref(self, path: AnyPath, *, follow: bool = True, unnames: bool = False) -> Target:
+        if (target := self.target(path, follow=follow, unnames=unnames)) is None:
+            self.stat(os.path.dirname(os.fsencode(path)))
+            raise FileError(errno.EPERM)
+        return target
+
+    def writing(self, target: Target) -> SharedWrite:
+        workspace = target.workspace
+        return SharedWrite(self.lake, workspace.repo, workspace.name, self.caller, self.job)
+
+    @contextmanager
+    def changing(self, path: AnyPath) -> Iterator[tuple[SharedWrite, bytes]]:
+        """For a change that no other call makes: the write, and the path from the ref's root."""
+        target = self.in_ref(path)
+        with self.writing(target) as write:
+            yield write, target.path
+
+    def _apply(self, target: Target, edit: Callable[[Draft], None]) -> None:
+        with self.writing(target) as write:
+            write.apply(edit, conditional=True)
+
+    def create(
+        self, path: AnyPath, *, mode: int = 0o644, xattrs: Xattrs = (), mtime_ns: int | None = None,
+        expect: Expectation | None = None,
+    ) -> DraftFile:  # fmt: skip
+        """A new file, or a new version of one. `expect` gets what it is to replace, and raises to refuse."""
+        return self._draft(self.in_ref(path), mode, xattrs, mtime_ns, expect)
+
+    def _draft(
+        self, target: Target, mode: int, xattrs: Xattrs, mtime_ns: int | None, expect: Expectation | None
+    ) -> DraftFile:
+        if is_directory(target.entry):
+            raise FileError(errno.EISDIR)
+        write = self.writing(target)
+
+        def share(content: Readable) -> Entry:
+            def edit(draft: Draft) -> None:
+                if expect is not None:
+                    expect(draft.find(target.path))
+                draft.put(target.path, entry)
+
+            with write:
+                entry = write.file(content, mode=mode, mtime_ns=mtime_ns, xattrs=xattrs)
+                write.apply(edit, conditional=expect is not None)
+            return entry
+
+        return DraftFile(os.fsdecode(target.path), share)
+
+    def open(self, path: AnyPath, mode: str = "rb") -> BinaryIO:
+        is_exclusive = mode[0] == "x"
+        if mode[0] == "r" and "+" not in mode:
+            return super().open(path, mode)
+        if mode[0] != "w":
+            self.catch_up(path)
+        if (target := self.target(path, follow=not is_exclusive)) is None:
+            return super().open(path, mode)
+        old = target.entry
+        if is_exclusive:
+            require_absent(old)
+        kept = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
+        file = self._draft(target, *kept, None, require_absent if is_exclusive else None)
+        if mode[0] == "r" or (mode[0] == "a" and old is not None):
+            try:
+                with super().open(path) as earlier:
+                    shutil.copyfileobj(earlier, file, 4 << 20)
+            except BaseException:
+                file.discard()
+                raise
+            file.seek(0, os.SEEK_END if mode[0] == "a" else os.SEEK_SET)
+        file.appends = mode[0] == "a"
+        return cast(BinaryIO, file)
+
+    def _make_parents(self, path: AnyPath) -> None:
+        pass
+
+    def _make(self, path: AnyPath, mode: int, target: bytes = b"") -> None:
+        if self._toward(path, lambda at: at.node is not None, follow=False):
+            raise FileError(errno.EEXIST)
+        if (place := self.target(path, follow=False)) is None:
+            return super()._make(path, mode, target)
+
+        def edit(draft: Draft) -> None:
+            require_absent(draft.find(place.path))
+            if stat.S_ISDIR(mode):
+                draft.make_directory(place.path, stat.S_IMODE(mode))
+            else:
+                draft.put(
+                    place.path, Entry(b"", mode, target, time.time_ns(), self.caller.uid, self.caller.gid)
+                )
+
+        return self._apply(place, edit)
+
+    def remove(self, path: AnyPath, *, recursive: bool = False) -> None:
+        """A repo or a branch is never emptied for its removal: it goes only where `rmdir` would let it."""
+        kind = self.stat(path, follow=False).kind
+        if (target := self.target(path, follow=False, unnames=True)) is None:
+            return super().remove(path)
+        if recursive and kind == "directory" and not self.lake.guard.is_owner(self.caller.uid):
+            return super().remove(path, recursive=True)  # Each directory's mode has its say.
+
+        def edit(draft: Draft) -> None:
+            if tree_of(_existing(draft, target.path)).count and not recursive:
+                raise FileError(errno.ENOTEMPTY)
+            draft.remove(target.path)
+
+        return self._apply(target, edit)
+
+    def rename(self, old: AnyPath, new: AnyPath, flags: int = 0) -> None:
+        self.stat(old, follow=False)
+        source, target = (self.in_ref(path, follow=False, unnames=True) for path in (old, new))
+        if source.ref != target.ref:
+            raise FileError(errno.EXDEV)
+        if flags & ~RenameMode.NO_REPLACE:
+            raise FileError(errno.EINVAL)
+        relocate = partial(self._permissions.relocate, old=source.path, new=target.path, caller=self.caller)
+        self._at(old, lambda at: relocate(cast(Node, at.existing)), follow=False)
+
+        def edit(draft: Draft) -> None:
+            if flags:
+                require_absent(draft.find(target.path))
+            draft.move(source.path, target.path)
+
+        self._apply(source, edit)
+
+    def link(self, old: AnyPath, new: AnyPath) -> None:
+        raise FileError(errno.EPERM)
+
+    def copy(self, old: AnyPath, new: AnyPath, *, delete: bool = False) -> None:
+        """Make `new` a copy of a file, a link or a directory in any ref of its repo. No content moves."""
+        self.catch_up(old)
+        source, target = self._source(old), self.in_ref(new)
+        if source.workspace.repo is not target.workspace.repo:
+            raise FileError(errno.EXDEV)
+        if source.ref == target.ref and is_directory(source.entry):
+            copies.require_apart(source.path, target.path)
+
+        def edit(draft: Draft) -> None:
+            entry = borrowed or _existing(draft, source.path)
+            entry, found = replace(entry, uid=self.caller.uid, gid=self.caller.gid), draft.find(target.path)
+            copies.apply(draft, [*copies.edits(draft.objects, target.path, found, entry, delete=delete)])
+
+        with self.writing(target) as write:
+            borrowed = None if source.ref == target.ref else write.borrow(source.workspace, source.path)
+            write.apply(edit, conditional=True)
+
+    def _source(self, path: AnyPath) -> Target:
+        """A directory is copied without a look at each file, so only an owner may copy one."""
+
+        def judge(at: Found) -> Target:
+            if not isinstance(node := at.existing, Node):
+                raise FileError(errno.EXDEV)
+            with Reading(node.workspace):
+                self._permissions.use(node, os.R_OK, self.caller)
+            return Target(node.workspace, b"/".join(at.names[2:]), node.entry)
+
+        source = self._at(path, judge, follow=False)
+        if is_directory(source.entry) and not self.lake.guard.is_owner(self.caller.uid):
+            raise FileError(errno.EPERM)
+        return source
+
+    def _alter(self, target: Target, change: Callable[[Entry], Entry]) -> None:
+        self._apply(target, lambda draft: draft.put(target.path, change(_existing(draft, target.path))))
+
+    def set_attributes(self, path: AnyPath, **attributes: Any) -> None:
+        """Any of `mode`, `uid`, `gid`, `mtime_ns` and `size`."""
+        if (size := attributes.pop("size", None)) is not None:
+            with self.open(path, "r+b") as file:
+                file.truncate(size)
+        owners = attributes.get("uid"), attributes.get("gid")
+        self._at(path, lambda at: self._permissions.require_ownership(at.existing, self.caller, *owners))
+        if (target := self.target(path, unnames=True)) is None:
+            super().set_attributes(path, **attributes)
+        elif attributes:
+            if "mode" in attributes:
+                attributes["mode"] |= stat.S_IFMT(self.stat(path).mode)
+            self._alter(target, lambda entry: replace(entry, **attributes))
+
+    def set_xattr(self, path: AnyPath, name: AnyPath, value: bytes | None) -> None:
+        key = os.fsencode(name)
+        if key.startswith(XATTR_PREFIX) and value is not None:
+            super().set_xattr(path, name, value)
+        elif key.startswith(b"user.") and (target := self.in_ref(path)).path:
+            self._alter(target, lambda entry: with_xattr(entry, key, value))
+        else:
+            raise FileError(errno.EOPNOTSUPP)
