@@ -4,16 +4,17 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal, cast
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
 from lakefuse.session import Place, call, locate
 from lakefuse.session.locating import path_within
+from lakefuse.session.path import LakePath
 from lakefuse.session.places import merge_base
+from lakefuse.session.urls import Direct, is_url
 
-_Path = str | os.PathLike[str]
+_Path = str | os.PathLike[str] | LakePath
 _Side = Literal["source", "dest"]
 
 
@@ -79,6 +80,11 @@ _Commitish = Commit | Blame | Result | _Path
 """A `Ref`, its name or its directory, or an answer that names a commit."""
 
 
+def _spelled(path: _Path) -> str:
+    path = path.path if isinstance(path, Ref) else path
+    return str(path) if isinstance(path, LakePath) else os.fsdecode(path)
+
+
 def _text(path: str) -> str:
     """A path from JSON, spelled as `os` and `pathlib` spell it."""
     return os.fsdecode(path_from_json(path)) or "."
@@ -94,9 +100,19 @@ def _changes(found: dict[str, Any]) -> list[Change]:
     return [Change(_text(one["path"]), one["change"]) for one in found["changes"]]
 
 
-def ref(path: _Path) -> "Ref":
-    """The branch, tag or commit whose directory is `path`, such as `/mnt/hr/@main`."""
-    place = locate(path)
+def ref(
+    path: _Path, *, store: str | os.PathLike[str] | None = None, endpoint_url: str | None = None,
+    allow_hooks: bool = False, allow_sources: Sequence[str] = (),
+) -> "Ref":  # fmt: skip
+    """The branch, tag or commit at `path`, such as `/mnt/hr/@main` or `lakefuse://hr/@main`.
+
+    The other arguments are for a URL. `store` overrides $LAKEFUSE_STORE.
+    """
+    if is_url(path := _spelled(path)):
+        settings = {"endpoint_url": endpoint_url, "allow_hooks": allow_hooks, "allow_sources": allow_sources}
+        place = Direct.of(store, **settings).locate(path)
+    else:
+        place = locate(path)
     place.ref_within(place)
     call(place, "head")
     return Ref(place)
@@ -109,8 +125,9 @@ class Ref:
         self._place = place
 
     @property
-    def path(self) -> Path:
-        return self._place.location
+    def path(self) -> Any:
+        """A `pathlib.Path` in a mount, and for a URL an object with its everyday methods."""
+        return LakePath(self._place) if isinstance(self._place.session, Direct) else self._place.location
 
     @property
     def name(self) -> str:
@@ -122,9 +139,12 @@ class Ref:
         return str(call(self._place, "head")["head"])
 
     def __fspath__(self) -> str:
-        return str(self.path)
+        return str(self._place.location)
 
-    def __truediv__(self, below: _Path) -> Path:
+    def __str__(self) -> str:
+        return str(self._place) if isinstance(self._place.session, Direct) else repr(self)
+
+    def __truediv__(self, below: str | os.PathLike[str]) -> Any:
         return self.path / below
 
     def __repr__(self) -> str:
@@ -137,9 +157,9 @@ class Ref:
         return hash(self._place)
 
     def _at(self, path: _Path) -> Place:
-        if not os.path.isabs(path):
+        if not (os.path.isabs(path := _spelled(path)) or is_url(path)):
             return self._place._replace(path=path_within(self._place, path))
-        if (place := locate(path)).whole_ref != self._place:
+        if (place := locate(path, self._place)).whole_ref != self._place:
             raise InvalidValue(f"{path} is not in {self.path}", hint="give a path relative to the ref")
         return place
 
@@ -150,8 +170,8 @@ class Ref:
             return other.commit
         if isinstance(other, str) and "/" not in other:
             return other.removeprefix("@")
-        if isinstance(other, str | os.PathLike):
-            return locate(other).ref_within(self._place)
+        if isinstance(other, str | os.PathLike | LakePath):
+            return locate(_spelled(other), self._place).ref_within(self._place)
         raise InvalidValue(f"{other!r} names no commit", hint="give a ref, its name or its directory")
 
     def _sibling(self, name: str) -> "Ref":
@@ -246,7 +266,8 @@ class Ref:
         paths: _Path | Sequence[_Path] | None = None,
     ) -> Result:  # fmt: skip
         """With `paths`, undo only those."""
-        if paths is not None and not (paths := [paths] if isinstance(paths, str | os.PathLike) else paths):
+        paths = [paths] if isinstance(paths, str | os.PathLike | LakePath) else paths
+        if paths is not None and not paths:
             raise InvalidValue("the list of paths to revert is empty", hint="leave it out to revert all")
         if "" in (paths or ()):
             raise InvalidValue("a path to revert is empty", hint='give "." for the whole commit')

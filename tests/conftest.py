@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.mounts",
     "tests.support.slow",
     "tests.support.lakes",
+    "tests.support.urls",
     "tests.support.users",
 ]
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from lakefuse.cli.output import fail
-from lakefuse.errors import InvalidValue, LakeError, NoSpace
+from lakefuse.errors import FileError, InvalidValue, LakeError, NoSpace
+from lakefuse.session import urls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,11 +24,47 @@ class _UntouchedPath(click.Path):
 PATH = _UntouchedPath()
 
 
+_TAKE_NO_URL = {
+    "demo",
+    "gateway",
+    "get",
+    "mirror",
+    "mount",
+    "refresh",
+    "rerun",
+    "run",
+    "unmount",
+    "verify",
+    "worker",
+}
+
+
+def _url_options() -> list[click.Option]:
+    def option(*names: str, help: str, **more: Any) -> click.Option:
+        return click.Option(names, help=help, expose_value=False, callback=keep, **more)
+
+    def keep(_: click.Context, parameter: click.Parameter, value: object) -> None:
+        urls.flags[str(parameter.name)] = value
+
+    return [
+        option("--store", metavar="STORE", help="The store of lakefuse:// paths. Default: $LAKEFUSE_STORE."),
+        option("--endpoint-url", metavar="URL", help="Its server, for a store such as MinIO."),
+        option("--allow-hooks", is_flag=True, help="With lakefuse://, run checks that are commands or URLs."),
+        option(
+            "--allow-source", "allow_sources", metavar="URL", multiple=True,
+            help="With lakefuse://, read files imported from here.",
+        ),
+    ]  # fmt: skip
+
+
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.call_on_close(urls.flags.clear)
         try:
             return super().invoke(ctx)
         except LakeError as error:
+            if isinstance(error, OSError) and error.filename and error.code == FileError.code:
+                error.message = f"{error.filename}: {error.message}"
             fail(error, as_json=ctx.params["as_json"])
         except BrokenPipeError:
             raise
@@ -50,6 +87,7 @@ def command(name: str, shown: str, **settings: Any) -> Callable[[Callable[..., A
     def declare(function: Callable[..., Any]) -> click.Command:
         made = click.command(name, cls=Command, epilog=example(shown), **settings)(function)
         made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        made.params += [] if name in _TAKE_NO_URL else _url_options()
         return made
 
     return declare

@@ -11,6 +11,7 @@ from lakefuse.errors import LakeError
 
 SECTIONS = {
     "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui"},
+    "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
     "Changing": {"actions": "commit merge cherry-pick reset revert rollback branch tag"},
     "Looking": {"queries": "status log blame diff refs head content_id audit", "tables": "compare"},
     "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
@@ -50,7 +51,10 @@ class _Lakefuse(click.Group):
 @click.group(cls=_Lakefuse, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lakefuse")
 def lakefuse() -> None:
-    """Git for data, as a file system. A ref is a directory, MOUNTPOINT/REPO/@REF, and commands take paths."""
+    """Git for data, as a file system. A ref is a directory, MOUNTPOINT/REPO/@REF, and commands take paths.
+
+    With no mount, write lakefuse://REPO/@REF, and name the store in $LAKEFUSE_STORE.
+    """
 
 
 def main() -> None:

@@ -8,11 +8,14 @@ from lakefuse.names import split_path
 from lakefuse.platform.mounts import mounts
 from lakefuse.session.mounted import Mounted
 from lakefuse.session.places import AnyPath, Place
+from lakefuse.session.urls import Direct, flags, is_url
 
 
 class NotInLake(NotFound):
     code = "not_in_lake"
-    hint = "check the path, and that `lakefuse mount` is running"
+    hint = (
+        "check the path, and that `lakefuse mount` is running; with no mount, write lakefuse://REPO/@REF/PATH"
+    )
 
 
 def _within_mount(path: bytes) -> tuple[bytes, list[bytes]] | None:
@@ -32,8 +35,14 @@ def _within_mount(path: bytes) -> tuple[bytes, list[bytes]] | None:
     return found.point, [name for name in below.split(b"/") if name]
 
 
-def find_mount(path: AnyPath) -> Place | None:
-    """Where a path lies, or None if that is in no lake. A symlink in a ref names itself, as in git."""
+def find_mount(path: AnyPath, near: Place | None = None) -> Place | None:
+    """Where a path lies, or None if that is in no lake. A symlink in a ref names itself, as in git.
+
+    A `lakefuse://` path is in the store of `near`, if that was given as one too.
+    """
+    if is_url(path):
+        session = near.session if near and isinstance(near.session, Direct) else Direct.of(**flags)
+        return session.locate(str(path))
     given = os.fsencode(path)
     if not given or 0 in given:
         raise InvalidValue(f"{os.fsdecode(given)!r} is not a path", hint="give one in a mounted lake")
@@ -59,8 +68,8 @@ def find_mount(path: AnyPath) -> Place | None:
     return Place.of(Mounted(Path(os.fsdecode(point))), b"/".join(names))
 
 
-def locate(path: AnyPath) -> Place:
-    place = find_mount(path)
+def locate(path: AnyPath, near: Place | None = None) -> Place:
+    place = find_mount(path, near)
     if place is None:
         raise NotInLake(f"{os.fsdecode(path)} is not in a mounted lake")
     return place
@@ -69,14 +78,14 @@ def locate(path: AnyPath) -> Place:
 def locate_mountpoint(path: AnyPath) -> Place:
     place = locate(path)
     if place.repo:
-        raise InvalidValue(f"{os.fsdecode(path)} is not a mount point", hint=f"give {place.mountpoint}")
+        raise InvalidValue(f"{os.fsdecode(path)} is not a mount point", hint=f"give {Place(place.session)}")
     return place
 
 
 def path_within(place: Place, given: AnyPath) -> bytes:
     """A path from a ref's root, given as that or as an absolute path in any ref of the place's repo."""
-    if not os.path.isabs(given):
+    if not (os.path.isabs(given) or is_url(given)):
         return b"/".join(split_path(os.fsencode(given)))
-    found = locate(given)
+    found = locate(given, place)
     found.whole_ref.ref_within(place)
     return found.path

@@ -42,6 +42,11 @@ class OsFiles:
         for name in sorted(os.listdir(os.fsencode(self._at(path)))):
             yield self.stat(os.path.join(path, name), follow=False)
 
+    list_known = list
+
+    def readlink(self, path: bytes) -> bytes:
+        return os.readlink(os.fsencode(self._at(path)))
+
     def open(self, path: bytes, mode: str = "rb") -> BinaryIO:
         return cast(BinaryIO, open(self._at(path), mode))
 
@@ -54,9 +59,8 @@ class Mounted:
     def files(self) -> OsFiles:
         return OsFiles(self.mountpoint)
 
-    @property
-    def prefix(self) -> str:
-        return os.path.join(self.mountpoint, "")
+    def show(self, place: Place) -> str:
+        return str(place.location)
 
     def resolve(self, place: Place) -> Place:
         from lakefuse.session.locating import locate  # It imports this module.

@@ -24,6 +24,10 @@ class FileAccess(Protocol):
 
     def list(self, path: bytes) -> Iterator[Info]: ...
 
+    def list_known(self, path: bytes) -> Iterator[Info]: ...
+
+    def readlink(self, path: bytes) -> bytes: ...
+
     def open(self, path: bytes, mode: str = "rb") -> BinaryIO: ...
 
 
@@ -35,9 +39,7 @@ class Session(Protocol):
     def mountpoint(self) -> Path:
         """It raises where there is none."""
 
-    @property
-    def prefix(self) -> str:
-        """What stands before a repo's name in a path."""
+    def show(self, place: "Place") -> str: ...
 
     def resolve(self, place: "Place") -> "Place": ...
 
@@ -60,7 +62,7 @@ class Place(NamedTuple):
         repo, ref = (os.fsdecode(one) for one in (*names, b"", b"")[:2])
         if ref and (not ref.startswith("@") or ref == "@"):
             raise InvalidValue(
-                f"{session.prefix}{os.fsdecode(below)} is not in a ref",
+                f"{os.path.join(str(Place(session)), os.fsdecode(below))} is not in a ref",
                 hint=f"refs start with @: {repo}/@main",
             )
         return Place(session, repo, ref[1:], b"/".join(names[2:]))
@@ -71,7 +73,7 @@ class Place(NamedTuple):
         return b"/".join(filter(None, (os.fsencode(self.repo), os.fsencode(ref), self.path)))
 
     def __str__(self) -> str:
-        return self.session.prefix + os.fsdecode(self.below_top)
+        return self.session.show(self)
 
     @property
     def mountpoint(self) -> Path:
@@ -91,7 +93,7 @@ class Place(NamedTuple):
             raise InvalidValue(f"{self} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
         if self[:2] != other[:2]:
             raise InvalidValue(
-                f"{self} and {other} are not in the same repo of one mount",
+                f"{self} and {other} are not in the same repo of one lake",
                 hint="copy files between repos with cp",
             )
         return self.ref

@@ -1,0 +1,184 @@
+"""The everyday file commands, for `lakefuse://` paths as for paths in a mount."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.output import print_json, print_text, progress_bar
+from lakefuse.errors import InvalidValue
+from lakefuse.fs.info import Info
+from lakefuse.fs.os_errors import OsErrors
+from lakefuse.names import join_path, path_to_json, show_text
+from lakefuse.session import Place, find_mount, locate
+from lakefuse.session.urls import Direct
+
+_recursive = click.option("-r", "--recursive", is_flag=True, help="Take in all that a directory holds.")
+
+
+def _done(as_json: bool) -> None:
+    if as_json:
+        print_json({"ok": True})
+
+
+def _below(place: Place, prefix: bytes, recursive: bool) -> Iterator[tuple[bytes, Info]]:
+    files = place.session.files
+    path = join_path(place.below_top, prefix) if prefix else place.below_top
+    for info in files.list_known(path) if prefix else files.list(path):
+        yield (name := join_path(prefix, os.fsencode(info.name))), info
+        if recursive and info.kind == "directory":
+            yield from _below(place, name, recursive)
+
+
+@command("ls", "lakefuse ls lakefuse://\nlakefuse ls -r lakefuse://hr/@main/raw")
+@click.argument("path", type=PATH)
+@_recursive
+def ls(path: str, recursive: bool, as_json: bool) -> None:
+    """List a directory, a repo's refs, or a lake's repos."""
+    from lakefuse.units import format_size, format_time
+
+    place = locate(path)
+    with OsErrors(place):
+        is_directory = place.exists() and place.stat().kind == "directory"
+        own = place.stat(follow=is_directory)
+        found = _below(place, b"", recursive) if is_directory else [(os.fsencode(own.name), own)]
+        entries = (
+            {
+                "name": path_to_json(name), "kind": info.kind,
+                "size": info.size if info.kind == "file" else None, "mtime": format_time(info.mtime_ns),
+            }
+            for name, info in found
+        )  # fmt: skip
+        if as_json:
+            print_json({"entries": list(entries)})
+            return
+        for name, info in found:
+            size, mark = format_size(info.size) * (info.kind == "file"), "/" * (info.kind == "directory")
+            print_text(f"{format_time(info.mtime_ns)}  {size:>10}  {show_text(path_to_json(name))}{mark}")
+
+
+@command("cat", "lakefuse cat lakefuse://hr/@main~1/raw/staff.csv")
+@click.argument("path", type=PATH)
+def cat(path: str, as_json: bool) -> None:
+    """Write a file's bytes to standard output."""
+    place = locate(path)
+    with OsErrors(place), place.open() as file:
+        shutil.copyfileobj(file, sys.stdout.buffer, 1 << 20)
+
+
+def _location(path: str) -> Place | Path:
+    return find_mount(path) or Path(path)
+
+
+def _into(source: Place | Path, dest: str) -> Place | Path:
+    """As for `cp` and `mv` in a shell: a file goes into a directory that exists, or that ends in a slash."""
+    from lakefuse.session.ends import end_of
+
+    found = end_of(_location(dest)).find(b"")
+    if dest.endswith("/") or (found is not None and found.kind == "directory"):
+        dest = os.path.join(dest, os.path.basename(os.path.abspath(str(source))))
+    return _location(dest)
+
+
+@command("cp", "lakefuse cp -r exports lakefuse://hr/@work/raw\nlakefuse cp lakefuse://hr/@main/staff.csv .")
+@click.argument("source", metavar="FROM", type=PATH)
+@click.argument("dest", metavar="TO", type=PATH)
+@_recursive
+@click.option("--delete", is_flag=True, help="With -r, remove from TO what FROM lacks.")
+def cp(source: str, dest: str, recursive: bool, delete: bool, as_json: bool) -> None:
+    """Copy into, out of or within a lake.
+
+    With -r, TO becomes a copy of the directory FROM. Files that already match are skipped, so running it
+    again resumes a copy that was cut short. Within one repo, no content is moved.
+    """
+    from lakefuse.session.copying import copy
+    from lakefuse.session.ends import end_of
+
+    if delete and not recursive:
+        raise click.UsageError("--delete goes with -r")
+    origin = _location(source)
+    is_directory = end_of(origin).stat(b"", follow=True).kind == "directory"
+    target = _location(dest) if is_directory else _into(origin, dest)
+    origin = origin.resolved() if isinstance(origin, Place) else _location(os.path.realpath(origin))
+    with progress_bar() as progress:
+        copied = copy(origin, target, recursive=recursive, delete=delete and is_directory, progress=progress)
+    if as_json:
+        print_json(asdict(copied))
+    else:
+        print_text(copied.plain())
+
+
+@command("mv", "lakefuse mv lakefuse://hr/@work/raw lakefuse://hr/@work/archive")
+@click.argument("source", metavar="FROM", type=PATH)
+@click.argument("dest", metavar="TO", type=PATH)
+def mv(source: str, dest: str, as_json: bool) -> None:
+    """Move or rename a file or a directory. Within one repo, no content is moved."""
+    from lakefuse.session.copying import move
+
+    origin = _location(source)
+    with progress_bar() as progress:
+        move(origin, _into(origin, dest), progress)
+    _done(as_json)
+
+
+@command("rm", "lakefuse rm -r lakefuse://hr/@work/raw")
+@click.argument("path", type=PATH)
+@_recursive
+def rm(path: str, recursive: bool, as_json: bool) -> None:
+    """Remove a file, or with -r a directory.
+
+    A branch or a repo is removed only where `rmdir` would remove it, when nothing would be lost.
+    """
+    from lakefuse.session.ends import end_of
+
+    place = locate(path)
+    with OsErrors(place):
+        if place.stat(follow=False).kind == "directory" and not recursive:
+            raise InvalidValue(f"{place} is a directory", hint="remove it with -r")
+    if place.path or isinstance(place.session, Direct):
+        end_of(place).remove(b"")
+    else:
+        place.location.rmdir()
+    _done(as_json)
+
+
+@command("mkdir", "lakefuse mkdir lakefuse://hr lakefuse://hr/@work")
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@click.option("-p", "--parents", is_flag=True, help="Succeed if it exists, and make missing directories.")
+def mkdir(paths: tuple[str, ...], parents: bool, as_json: bool) -> None:
+    """Make repos, branches of main, or directories."""
+    for place in map(locate, paths):
+        if isinstance(place.session, Direct):
+            with OsErrors(place):
+                place.session.mkdir(place, exist_ok=parents)
+        else:
+            place.location.mkdir(parents=parents and bool(place.path), exist_ok=parents)
+    _done(as_json)
+
+
+@command("prefetch", "lakefuse prefetch /mnt/ml/@main/images")
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+def prefetch(paths: tuple[str, ...], as_json: bool) -> None:
+    """Fetch files into the cache, so that later reads need not wait for the store."""
+    from lakefuse.cli.output import say
+    from lakefuse.session import call
+    from lakefuse.units import format_size
+
+    total = {"files": 0, "bytes": 0}
+    for place in [locate(path).resolved() for path in paths]:
+        with progress_bar() as progress:
+            fetched = call(place, "prefetch", None, progress)
+        total = {key: count + fetched[key] for key, count in total.items()}
+    if total["bytes"] > fetched["cache_size"]:
+        say(f"warning: the cache holds {format_size(fetched['cache_size'])}, so not all of it stays")
+    if as_json:
+        print_json(total)
+    else:
+        print_text(
+            f"fetched {total['files']:,} file{'s' * (total['files'] != 1)} ({format_size(total['bytes'])})"
+        )
