@@ -5,9 +5,10 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from lakefuse import tables
-from lakefuse.errors import LakeError
+from lakefuse.errors import LakeError, MissingExtra
 from lakefuse.history.diff import diff, walk
 from lakefuse.lineage.remarks import Remark, RemarkKind, listed
 from lakefuse.names import show_path
@@ -15,7 +16,7 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.store import Objects
 from lakefuse.tables.child_process import TableProcess
-from lakefuse.tables.stored import stored_table
+from lakefuse.tables.stored import log_format_of, stored_table
 from lakefuse.units import counted, format_size
 
 # A description is asked for in passing, so the work for one version is bounded.
@@ -28,15 +29,19 @@ class _TooLarge(LakeError):
     pass
 
 
-def describe_content(
-    objects: Objects, process: TableProcess, path: bytes, old: Entry | None, new: Entry
-) -> list[Remark]:
+class TableReader(NamedTuple):
+    objects: Objects
+    process: TableProcess
+    settings: Callable[[bytes], tables.TableSettings]
+
+
+def describe_content(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
     """`old` is None for a dataset that is new."""
     if old is not None and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(objects, process, path, None, new)]
+        return [Remark(f"replaced by a {_kind(new)}"), *describe_content(reader, path, None, new)]
     remarks = []
     if old is None or old.fingerprint != new.fingerprint:
-        remarks = _as_table(objects, process, path, old, new) or [_as_files(objects, old, new)]
+        remarks = _as_table(reader, path, old, new) or [_as_files(reader.objects, old, new)]
     if old is not None and old.mode != new.mode:
         remarks.append(Remark(f"mode {stat.S_IMODE(old.mode):o} changed to {stat.S_IMODE(new.mode):o}"))
     if old is not None and old.xattrs != new.xattrs:
@@ -73,9 +78,8 @@ def _as_files(objects: Objects, old: Entry | None, new: Entry) -> Remark:
     return Remark(", ".join(words), kind)
 
 
-def _as_table(
-    objects: Objects, process: TableProcess, path: bytes, old: Entry | None, new: Entry
-) -> list[Remark]:
+def _as_table(reader: TableReader, path: bytes, old: Entry | None, new: Entry) -> list[Remark]:
+    objects = reader.objects
     sizes: dict[bytes, int] = {}
 
     def read(content: Content) -> FileReader:
@@ -84,13 +88,16 @@ def _as_table(
             raise _TooLarge("too large to read in passing, so use `lakefuse compare`")
         return FileReader(objects, content)
 
-    after = _table(objects, path, new, read)
-    before = _table(objects, path, old, read) if after and old else None
-    if after is None or (old and before is None):
-        return []
     try:
-        return process.run(_describe_table, before, after)
-    except tables.TableError as error:
+        after = _table(objects, path, new, read)
+        before = _table(objects, path, old, read) if after and old else None
+        if after is None or (old and before is None):
+            return []
+        declared = reader.settings(after.settings_path(path))
+        return reader.process.run(
+            _describe_table, before and before.declared(declared), after.declared(declared)
+        )
+    except (tables.TableError, MissingExtra) as error:
         return [_as_files(objects, old, new), Remark(f"not read as a table: {error.message}")]
     except _TooLarge as error:
         return [_as_files(objects, old, new), Remark(error.message)]
@@ -100,11 +107,10 @@ def _table(
     objects: Objects, path: bytes, entry: Entry, read: Callable[[Content], Iterable[bytes]]
 ) -> tables.Table | None:
     entries: list[tuple[bytes, Entry]] = []
+    is_logged = log_format_of(objects, entry) is not None
     for below, found in walk(objects, entry):
-        is_foreign = (
-            below and isinstance(found.data, Content) and not tables.belongs_in_table(os.fsdecode(below))
-        )
-        if is_foreign or len(entries) > MAX_FILES:
+        must_belong = below and isinstance(found.data, Content) and not is_logged
+        if (must_belong and not tables.belongs_in_table(os.fsdecode(below))) or len(entries) > MAX_FILES:
             return None
         entries.append((below, found))
     table = stored_table(show_path(path), entries, read)

@@ -11,16 +11,18 @@ import msgspec
 from lakefuse.errors import ContentCollected, LakeError
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
-from lakefuse.lineage.changes import describe_content
+from lakefuse.lineage.changes import TableReader, describe_content
 from lakefuse.lineage.origins import DatasetOrigins
 from lakefuse.lineage.remarks import Remark, listed
 from lakefuse.lineage.tracing import Member
 from lakefuse.objects.model import same
+from lakefuse.policy.settings import parse_settings
 from lakefuse.tables.child_process import TableProcess
+from lakefuse.tables.formats.live_rows import installed_extras
 
 log = logging.getLogger(__name__)
 
-WORDING = 2
+WORDING = 3
 """Raise this when descriptions change, so that cached ones are worked out again."""
 
 # Comparing tables takes memory and every core, so callers take turns, a version at a time.
@@ -31,15 +33,18 @@ class Descriptions:
     """Of one dataset's versions, for one request. `tick` is called during long work, and raises to end it."""
 
     def __init__(self, store: Store, repo: Repo, path: bytes, cache: Path, tick: Callable[[], None]) -> None:
+        settings = parse_settings(repo.state.settings)
         self._store = store
         self._repo = repo
         self._path = path
         self._cache = cache
         self._tick = tick
-        self._process = TableProcess(tick)
+        self._tables = TableReader(repo.objects, TableProcess(tick), settings.table_at)
+        # Each of these bears on how a table is read.
+        self._reading = repr((settings.tables, installed_extras())).encode()
 
     def close(self) -> None:
-        self._process.close()
+        self._tables.process.close()
 
     def cached(self, member: Member) -> list[Remark] | None:
         try:
@@ -83,12 +88,12 @@ class Descriptions:
         if member.same_as and new is not None and len(member.parents) < 2:
             remarks.append(Remark(f"same as {member.same_as}"))
         if new is not None:
-            remarks += describe_content(self._repo.objects, self._process, self._path, old, new)
+            remarks += describe_content(self._tables, self._path, old, new)
         elif old is not None:
             remarks.append(origins.departure(old) or Remark("deleted"))
 
     def _file(self, member: Member) -> Path:
-        named = b"%d %s " % (WORDING, self._repo.id.encode()) + member.commit.id + self._path
+        named = b"%d %s " % (WORDING, self._repo.id.encode()) + self._reading + member.commit.id + self._path
         key = hashlib.sha256(named).hexdigest()
         return self._cache / key[:2] / key[2:]
 

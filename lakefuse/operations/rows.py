@@ -6,6 +6,7 @@ from lakefuse.errors import AccessDenied
 from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
+from lakefuse.lake.guard import settings_of
 from lakefuse.lineage.origins import DatasetOrigins
 from lakefuse.names import join_path, path_to_json
 from lakefuse.objects import trees
@@ -15,6 +16,7 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.queries import current_entry
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.tables import TableSettings
 
 
 class FileIds(msgspec.Struct):
@@ -52,6 +54,11 @@ def _may_read(call: Call, path: bytes) -> bool:
     except AccessDenied:
         return False
     return True
+
+
+@operation("table_settings", "command", Arguments)
+def table_settings(call: Call, _: Arguments) -> TableSettings:
+    return settings_of(call.repo).table_at(call.path)
 
 
 class PathCommit(msgspec.Struct):

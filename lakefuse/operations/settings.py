@@ -66,6 +66,11 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
         for glob in check.paths or ()
         if _is_idle(repo, glob)
     ]
+    found += [
+        f"the table at {glob.text!r} is not on main yet"
+        for glob, _ in settings.tables
+        if _is_idle(repo, glob)
+    ]
     branches = [os.fsencode(name) for name, ref in list(repo.state.refs.items()) if not ref.is_tag]
     named = (*settings.protected, *(glob for check in settings.checks for glob in check.branches or ()))
     found += [

@@ -61,6 +61,7 @@ class _CheckRunner:
     """One pass over one proposal. Whatever costs something is made once, and only if a check needs it."""
 
     def __init__(self, settings: Settings, proposal: Proposal, allow_hooks: bool, views: ExitStack) -> None:
+        self._settings = settings
         self._access = settings.access
         self._proposal = proposal
         self._caller = proposal.caller
@@ -106,8 +107,8 @@ class _CheckRunner:
     def _check_tables(self, check: Check) -> None:
         from lakefuse.policy import table_checks
 
-        proposal = self._proposal
-        targets = table_checks.targets(check, self._changes_for(check))
+        proposal, objects = self._proposal, self._proposal.objects()
+        targets = table_checks.targets(check, self._changes_for(check), objects, proposal.after)
         for target in targets if not self._is_owner else ():
             may_read = self._access.may_read_below if target.changed_inside else self._access.may_read
             if not all(may_read(self._caller, path) for path in (target.path, target.earlier)):
@@ -117,7 +118,7 @@ class _CheckRunner:
         user = None if self._is_owner else self._caller
         try:
             found = table_checks.problems(
-                check, targets, proposal.objects(), proposal.before, proposal.after, user
+                self._settings, check, targets, objects, proposal.before, proposal.after, user
             )
         except LakeError as error:
             raise CheckCannotRun(error.message.replace("\n", " "), hint=error.hint) from error

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from urllib.parse import urlsplit
 
 from lakefuse.caller import Caller
@@ -12,12 +13,14 @@ from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
 from lakefuse.policy.access import AccessRule, AccessRules, Principals
 from lakefuse.storage import is_web_address
+from lakefuse.tables.options import ReadOptions, TableSettings
 
 MAX_SETTINGS_BYTES = 1 << 20
 DEFAULT_TIMEOUT = 300.0
 
 _ACTIONS = ("commit", "merge")
 _KINDS = ("metadata", "schema", "unique", "not_null", "command", "url")
+_READ_OPTIONS = ("encoding", "delimiter", "quote", "escape")
 _PRINCIPAL = re.compile(r"(user|group):[^\s:,*]([^:,*\n]*[^\s:,*])?")
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(s|m|h)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
@@ -55,6 +58,11 @@ class Settings:
     admins: Principals = frozenset()
     checks: tuple[Check, ...] = ()
     access: AccessRules = field(default_factory=AccessRules)
+    tables: tuple[tuple[Glob, TableSettings], ...] = ()
+
+    def table_at(self, path: bytes) -> TableSettings:
+        """The first `[[table]]` that names the path or a directory around it."""
+        return next((table for glob, table in self.tables if glob.covers(path)), TableSettings())
 
     def protects(self, branch: str) -> bool:
         return _names_branch(self.protected, branch)
@@ -93,7 +101,7 @@ def parse_settings(text: str) -> Settings:
         last_line = f"at line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("at end of document", last_line)
         raise InvalidSettings(f"the settings are not valid TOML: {cause}") from None
-    top = _Table(document, "", ("protected", "mergers", "admins", "check", "access"))
+    top = _Section(document, "", ("protected", "mergers", "admins", "check", "access", "table"))
     check_keys = ("name", "on", "branches", "paths", "timeout", *_KINDS)
     checks: dict[str, Check] = {}
     for table in top.tables("check", check_keys):
@@ -106,10 +114,11 @@ def parse_settings(text: str) -> Settings:
         admins=top.principals("admins") or frozenset(),
         checks=tuple(checks.values()),
         access=AccessRules(map(_rule, top.tables("access", ("paths", "read", "write")))),
+        tables=tuple(chain(*map(_declared, top.tables("table", ("paths", "key", "merge", *_READ_OPTIONS))))),
     )
 
 
-def _check(table: "_Table", number: int) -> Check:
+def _check(table: "_Section", number: int) -> Check:
     kinds = [kind for kind in _KINDS if kind in table.values]
     if not kinds:
         raise InvalidSettings(f"{table.place} checks nothing", hint=f"give it one of: {', '.join(_KINDS)}")
@@ -135,7 +144,7 @@ def _check(table: "_Table", number: int) -> Check:
     )
 
 
-def _rule(table: "_Table") -> AccessRule:
+def _rule(table: "_Section") -> AccessRule:
     paths, read, write = table.globs("paths"), table.principals("read"), table.principals("write")
     if paths is None:
         raise table.mistake("paths", "is missing", 'write paths = "**" for the whole repo')
@@ -144,7 +153,25 @@ def _rule(table: "_Table") -> AccessRule:
     return AccessRule(paths, read, write or frozenset())
 
 
-class _Table:
+def _declared(table: "_Section") -> list[tuple[Glob, TableSettings]]:
+    paths, key, merge = table.globs("paths"), table.texts("key") or (), table.text("merge")
+    if paths is None:
+        raise table.mistake("paths", "is missing", 'write the likes of paths = "reference/*.csv"')
+    if merge not in (None, "rows"):
+        raise table.mistake("merge", f"is {merge!r}", 'the only value is "rows"')
+    if merge and not key:
+        raise table.mistake("key", "is missing, and rows cannot be merged without one", 'write key = ["id"]')
+    # These may well be blank, as a tab is.
+    options = {name: table.values[name] for name in _READ_OPTIONS if name in table.values}
+    texts = {name: value if isinstance(value, str) else table.text(name) for name, value in options.items()}
+    try:
+        settings = TableSettings(key, "rows" if merge else None, ReadOptions.parse(**texts))
+    except InvalidValue as error:
+        raise table.mistake(str(error.details["key"]), f"is wrong: {error.message}", error.hint) from None
+    return [(glob, settings) for glob in paths]
+
+
+class _Section:
     """One TOML table. Each reader returns None for a key that is absent, and names the key in a refusal."""
 
     def __init__(self, values: dict[str, object], place: str, known: tuple[str, ...]) -> None:
@@ -154,7 +181,7 @@ class _Table:
             if key in known:
                 continue
             if place and key in ("protected", "mergers", "admins"):
-                hint = "move it above the first [[check]] or [[access]]"
+                hint = "move it above the first [[check]], [[access]] or [[table]]"
             elif close := difflib.get_close_matches(key.lower(), known, n=1):
                 hint = f"did you mean {close[0]!r}?"
             else:
@@ -165,12 +192,12 @@ class _Table:
         where = f" in {self.place}" if self.place else ""
         return InvalidSettings(f"the key {key!r}{where} {problem}", hint=hint, key=key)
 
-    def tables(self, key: str, known: tuple[str, ...]) -> Iterator["_Table"]:
+    def tables(self, key: str, known: tuple[str, ...]) -> Iterator["_Section"]:
         tables = self.values.get(key, [])
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise self.mistake(key, "must be a list of tables", f"start each one with [[{key}]]")
         for number, table in enumerate(tables, 1):
-            yield _Table(table, f"[[{key}]] number {number}", known)
+            yield _Section(table, f"[[{key}]] number {number}", known)
 
     def text(self, key: str) -> str | None:
         return self._as_text(key, self.values[key]) if key in self.values else None

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -16,15 +16,15 @@ from lakefuse.history.diff import walk
 from lakefuse.names import split_path
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
-from lakefuse.objects.model import Entry, is_directory, tree_of
+from lakefuse.objects.model import Content, Entry, is_directory, tree_of
 from lakefuse.objects.store import Objects
 from lakefuse.policy.access import mode_admits
 from lakefuse.policy.hooks import printable, timed_out
-from lakefuse.policy.settings import Check
+from lakefuse.policy.settings import Check, Settings
 from lakefuse.policy.table_rules import violations
 from lakefuse.tables.child_process import TableProcess
-from lakefuse.tables.source import is_bookkeeping
-from lakefuse.tables.stored import stored_table
+from lakefuse.tables.source import holds_unreadable_rows, is_bookkeeping
+from lakefuse.tables.stored import log_format_of, stored_table
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_WIDTH = 700
@@ -41,7 +41,16 @@ class CheckedTable(NamedTuple):
         return os.fsdecode(path[len(self.path) :].lstrip(b"/"))
 
 
-def targets(check: Check, changes: Sequence[tuple[bytes, str]]) -> list[CheckedTable]:
+def targets(
+    check: Check, changes: Sequence[tuple[bytes, str]], objects: Objects, root: Entry
+) -> list[CheckedTable]:
+    @cache
+    def logged_table(directory: bytes) -> bytes | None:
+        """The Delta, Iceberg or Hudi table that it lies in. None of their files means anything alone."""
+        if directory and (around := logged_table(os.path.dirname(directory))) is not None:
+            return around
+        return directory if log_format_of(objects, trees.find(objects, root, directory)) else None
+
     found: dict[bytes, CheckedTable] = {}
     # Spark gives its files new names on every run, so a new one answers for one that went beside it.
     gone = {
@@ -50,7 +59,8 @@ def targets(check: Check, changes: Sequence[tuple[bytes, str]]) -> list[CheckedT
         if check.schema and change == "removed" and tables.is_piece_name(os.fsdecode(path))
     }
     for path, change in changes:
-        table = _table_of(path, check.paths)
+        if (table := logged_table(os.path.dirname(path))) is None:
+            table = _table_of(path, check.paths)
         if table is None or (table == path and change == "removed"):
             continue
         if table not in found:
@@ -80,7 +90,7 @@ def _table_of(path: bytes, globs: tuple[Glob, ...] | None) -> bytes | None:
 
 
 def _holds_rows(path: str) -> bool:
-    return tables.is_table_name(path) or tables.is_piece_name(path)
+    return tables.is_table_name(path) or tables.is_piece_name(path) or holds_unreadable_rows(path)
 
 
 def _is_in_table(name: str) -> bool:
@@ -88,6 +98,7 @@ def _is_in_table(name: str) -> bool:
 
 
 def problems(
+    settings: Settings,
     check: Check,
     checked: Sequence[CheckedTable],
     objects: Objects,
@@ -106,8 +117,13 @@ def problems(
         is_whole = bool(target.changed_inside)
         if table := _table(objects, new, target.path, user, is_whole, is_new=True):
             earlier = _table(objects, old, target.earlier, user, is_whole) if check.schema else None
+            declared = settings.table_at(table.settings_path(target.path))
             changed = set(map(target.inside, target.changed_inside))
-            yield from process.run(violations, check, table, earlier, changed)
+            yield from process.run(
+                violations, check, table.declared(declared), earlier and earlier.declared(declared), changed
+            )
+            if table.log_format:
+                return
         # A directory is one table with its partitions. Any other subdirectory may hold tables of its own.
         for path in target.changed_inside:
             if _holds_rows(os.fsdecode(path)) and not _is_in_table(target.inside(path)):
@@ -144,17 +160,26 @@ def _table(
         return None
     entries = dict(walk(objects, entry))
     for inside, one in entries.items():
-        if isinstance(one.data, bytes) and not any(map(is_bookkeeping, os.fsdecode(inside).split("/"))):
+        if isinstance(one.data, bytes) and not _is_hidden(os.fsdecode(inside)):
             link = os.fsdecode(inside) or name
             raise InvalidValue(f"{link} is a symbolic link, so what it holds could change unchecked")
-    table = stored_table(name, entries.items(), partial(FileReader, objects))
-    if table.directory:
-        table = tables.Table.of(name, (file for file in table.parts if _is_in_table(file.name)))
-    for file in table.parts if user else ():
-        inside = os.fsencode(file.name) if table.directory else b""
+    files = [inside for inside, one in entries.items() if isinstance(one.data, Content)]
+    if is_directory(entry) and not log_format_of(objects, entry):
+        names = {inside: os.fsdecode(inside) for inside in files}
+        files = [one for one in files if _is_in_table(names[one]) and not _is_hidden(names[one])]
+    for inside in files:
+        file = os.fsdecode(os.path.join(path, inside) if inside else path)
+        if is_new and holds_unreadable_rows(file):
+            raise tables.NotATable(f"{file} is in a format or a compression that a check cannot read")
         require(entries[inside], os.R_OK)
-        while inside:
+        while inside and user:
             inside = os.path.dirname(inside)
             if entries[inside] is not root:
                 require(entries[inside], os.R_OK | os.X_OK)
-    return table if table.parts else None
+    if not files:
+        return None
+    return stored_table(name, ((one, entries[one]) for one in files), partial(FileReader, objects))
+
+
+def _is_hidden(path: str) -> bool:
+    return any(map(is_bookkeeping, path.split("/")))

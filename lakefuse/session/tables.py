@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from lakefuse import tables
-from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.errors import InvalidValue, MountError, NotFound
 from lakefuse.names import path_from_json, path_to_json, show_path
 from lakefuse.session.locating import find_mount
 from lakefuse.session.mounted import Mounted
@@ -65,14 +65,25 @@ class _Step(msgspec.Struct):
 
 
 def table_at(source: Place | AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
-    """A file or a directory, in a lake or not. In a lake, a directory's files carry their content ids."""
+    """A file or a directory, in a lake or not. In a lake it has content ids and its settings."""
     if isinstance(source, Place) and not isinstance(source.session, Mounted):
-        return _unmounted(source, name or str(source), follow_links)
-    root = source.location if isinstance(source, Place) else Path(os.fsdecode(source))
-    place = find_mount(os.path.realpath(root)) if os.path.isdir(root) else None
-    files, partial = _file_ids(place) if place else ({}, False)
+        return _declared(source.resolved(), _unmounted(source, name or str(source), follow_links))
+    root, place = source.location if isinstance(source, Place) else Path(os.fsdecode(source)), None
+    is_directory = os.path.isdir(root)
+    # A file can be read even where only a part of its lake is mounted.
+    with nullcontext() if is_directory else suppress(MountError, InvalidValue):
+        place = find_mount(os.path.realpath(root))
+    files, partial = _file_ids(place) if place and is_directory else ({}, False)
     table = tables.Table.at(root, name=name, content_ids=files, follow_links=follow_links)
-    return replace(table, partial=partial)
+    return _declared(place, replace(table, partial=partial)) if place else table
+
+
+def settings_at(place: Place) -> tables.TableSettings:
+    return msgspec.convert(call(place, "table_settings"), tables.TableSettings)
+
+
+def _declared(place: Place, table: tables.Table) -> tables.Table:
+    return table.declared(settings_at(place._replace(path=table.settings_path(place.path))))
 
 
 def _file_ids(directory: Place) -> tuple[dict[str, str | None], bool]:
@@ -194,4 +205,6 @@ class _TableCommits:
         name = show_path(place.path) + ("" if commit == self._head else f" ({commit[:8]})")
         if self._state(commit) is None:
             return tables.Table(name, ())
-        return _committed(place, commit, name)
+        table = _committed(place, commit, name)
+        # The settings may name only the path that it has now.
+        return table if table.options != tables.ReadOptions() else _declared(self.place, table)

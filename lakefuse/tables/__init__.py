@@ -1,7 +1,8 @@
 """Reading and comparing tables, in local files or in stored trees. DuckDB is imported on first use."""
 
 from lakefuse.tables.comparison import compare
-from lakefuse.tables.errors import MalformedTable, NotATable, TableError, UnknownColumn
+from lakefuse.tables.errors import MalformedTable, NotATable, TableError, TableTooLarge, UnknownColumn
+from lakefuse.tables.options import ReadOptions, TableSettings
 from lakefuse.tables.results import (
     CellChange,
     Column,
@@ -29,8 +30,8 @@ from lakefuse.tables.tracing import Edit, TableHistory, trace
 
 __all__ = [
     "Blocks", "CellChange", "Column", "ColumnChange", "Comparison", "Edit", "Finding", "Findings",
-    "MalformedTable", "NotATable", "RowChange", "RowPage", "Shape", "Summary", "Table", "TableError",
-    "TableHistory", "TablePart", "UnknownColumn", "belongs_in_table", "compare", "duplicate_keys",
-    "incompatibilities", "is_piece_name", "is_table", "is_table_name", "null_cells", "preview", "shape",
-    "trace",
+    "MalformedTable", "NotATable", "ReadOptions", "RowChange", "RowPage", "Shape", "Summary", "Table",
+    "TableError", "TableHistory", "TablePart", "TableSettings", "TableTooLarge", "UnknownColumn",
+    "belongs_in_table", "compare", "duplicate_keys", "incompatibilities", "is_piece_name", "is_table",
+    "is_table_name", "null_cells", "preview", "shape", "trace",
 ]  # fmt: skip

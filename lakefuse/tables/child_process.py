@@ -34,6 +34,10 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.25
 _VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "LAKEFUSE_TABLE_MEMORY")
 """All that the child inherits. The rest may hold the store's keys."""
+_LOADED_ON_DEMAND = (
+    "bs4", "datetime", "decimal", "deltalake", "duckdb", "gzip", "pyarrow.parquet", "pyiceberg.catalog.noop",
+    "pyiceberg.io.pyarrow", "pyiceberg.serializers", "python_calamine", "uuid",
+)  # fmt: skip
 
 
 class TableProcess:
@@ -147,13 +151,20 @@ def main() -> None:
 
 
 def _become(uid: int, gid: int, *groups: int) -> None:
-    """Load first whatever would be loaded on demand: the user may have no access to this Python."""
-    for package in map(importlib.import_module, ("lakefuse.tables", "encodings")):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            with suppress(ImportError):  # Some encodings are for Windows only.
-                importlib.import_module(module.name)
-    for name in ("duckdb", "python_calamine", "datetime", "decimal", "gzip", "uuid"):
-        importlib.import_module(name)
     os.setgroups(groups)
     os.setgid(gid)
+    os.setreuid(uid, 0)  # `os.access` goes by the real user.
+    places = [__file__, *filter(os.path.exists, sys.path)]
+    if not all(os.access(place, os.R_OK) for place in places):
+        _load_everything()
     os.setuid(uid)
+
+
+def _load_everything() -> None:
+    """Whatever would be loaded on demand, for a user who has no access to this Python."""
+    names = list(_LOADED_ON_DEMAND)
+    for package in map(importlib.import_module, ("lakefuse.tables", "encodings")):
+        names += [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
+    for name in names:
+        with suppress(ImportError):  # The extras may be absent, and some encodings are for Windows only.
+            importlib.import_module(name)

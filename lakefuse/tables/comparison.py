@@ -3,8 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from msgspec import structs
+
 from lakefuse.tables.engine import Engine, open_engine, paging
 from lakefuse.tables.equality import Pair
+from lakefuse.tables.errors import UnknownColumn
+from lakefuse.tables.keys import guess_key, row_numbers
 from lakefuse.tables.loading import Loader, shortened
 from lakefuse.tables.matching import Matcher
 from lakefuse.tables.results import CellChange, ColumnChange, Comparison, RowChange, Summary
@@ -22,11 +26,23 @@ def compare(
 ) -> Comparison:
     """Lists added rows, then removed rows, and changed cells, each in the order of the key.
 
+    Without `key`, it is the one that is declared for either table, or else a guess.
     `limit` and `offset` page the rows and the cells, each on its own, and never affect the summary.
     """
     tables = as_table(old), as_table(new)
-    names = tuple(dict.fromkeys(key or ()))
     paging(limit, offset)
+    if key or not (declared := tables[1].key or tables[0].key):
+        return _compare(tables, tuple(dict.fromkeys(key or ())), limit, offset)
+    try:
+        return _compare(tables, declared, limit, offset)
+    except UnknownColumn as error:  # The settings are today's, and a version may be older.
+        found = _compare(tables, (), limit, offset)
+        return structs.replace(found, notes=(f"the declared key was not used: {error.message}", *found.notes))
+
+
+def _compare(
+    tables: tuple[Table, Table], names: tuple[str, ...], limit: int | None, offset: int
+) -> Comparison:
     shared = _shared_parts(*tables)
     # A key that was given is checked, which takes a header.
     if shared and not names and all(len(table.data_parts()) == len(shared) for table in tables):
@@ -67,14 +83,14 @@ def _match(
         if scan := after.scan(part, head=0 if format_of(part.name) in ("csv", "tsv") else None):
             for loader in loaders:
                 loader.add_columns(part, scan)
-    return Matcher(engine, before.load(), after.load())
+    return Matcher(engine, before.load(), after.load(), are_files=not (old.directory or new.directory))
 
 
-def _settle_key(matcher: Matcher, names: Sequence[str]) -> list[Pair]:
+def _settle_key(engine: Engine, matcher: Matcher, names: Sequence[str]) -> list[Pair]:
     """Rows are needed to recognise a renamed column, which may then turn out to be the key."""
 
     def find() -> list[Pair]:
-        return (matcher.named(names) or []) if names else matcher.choose_key()
+        return (matcher.named(names) or []) if names else guess_key(engine, matcher)
 
     key = find()
     if matcher.find_renames(key if key and not matcher.repeats_in(key) else ()):
@@ -98,7 +114,9 @@ class _Differences:
         self._engine = engine
         self._matcher = _match(engine, old, new, key, shared)
         self._old, self._new = self._matcher.old, self._matcher.new
-        self._key = _settle_key(self._matcher, key)
+        self._key = _settle_key(engine, self._matcher, key)
+        if (numbers := row_numbers(engine, self._matcher)) not in self._key and len(self._matcher.pairs) > 1:
+            self._matcher.ignored = numbers
         self._pairs = self._matcher.pairs
         self._table = self._matcher.differences(self._key)
         self._skipped = len(shared)
@@ -115,10 +133,7 @@ class _Differences:
     def report(self, limit: int | None, offset: int) -> Comparison:
         columns = tuple(self._columns())
         changes = [column.change for column in columns]
-        added, removed, values = self._engine.rows(
-            "SELECT count(*) - count(old), count(*) - count(new), coalesce(sum(len(cells)), 0)"
-            f" FROM {self._table}"
-        )[0]
+        added, removed, values = self._matcher.counts(self._key)
         summary = Summary(
             columns_added=changes.count("added"),
             columns_removed=changes.count("removed"),
@@ -173,10 +188,11 @@ class _Differences:
         new = " ".join(f"WHEN {index} THEN {pair.new.shown('n')}" for index, pair in changed.items())
         names = [pair.name for pair in self._key]
         values = [pair.new.shown("n") for pair in self._key]
+        shown = ", ".join([f"CASE cell {old} END", f"CASE cell {new} END", *values])
         for index, before, after, *key in self._engine.rows(
-            f"SELECT cell, CASE cell {old} END, CASE cell {new} END, {', '.join(values)} FROM {cells}"
+            f"SELECT cell, {shown} FROM {cells}"
             f" JOIN {self._old.sql} AS o ON o.rowid = old JOIN {self._new.sql} AS n ON n.rowid = new"
-            f" ORDER BY {_naturally(values)}, cell {window}"
+            f" ORDER BY {_naturally(values) + ', ' if values else ''}cell {window}"
         ):
             yield CellChange(dict(zip(names, key, strict=True)), changed[index].name, before, after)
 
@@ -184,6 +200,8 @@ class _Differences:
         yield from self._old.notes + self._new.notes
         if not self._pairs:
             yield "the tables have no column in common"
+        elif not self._key and self._matcher.has_one_row:
+            yield "each table has one row, so those were compared with no key"
         elif not self._key:
             yield "no key is unique, so whole rows were compared: an edited row counts as removed and added"
         elif table := self._matcher.repeats_in(self._key):
@@ -196,6 +214,12 @@ class _Differences:
                 f"{(self._old if table == 'o' else self._new).label} repeats {example}."
                 " Equal rows matched first; ambiguous ones count as removed and added"
             )
+        elif self._guessed:
+            rows = min(self._old.rows, self._new.rows)
+            if (matched := self._old.rows - self._matcher.counts(self._key)[1]) * 2 < rows:
+                yield f"the guessed key matches {matched:,} of {counted(rows, 'row')}; --key names another"
+        if self._matcher.ignored:
+            yield "the first column has no name and only numbers the rows, so it was not compared"
         if self._skipped:
             scope = "; the key was chosen from the others" if self._guessed and self._key else ""
             yield f"skipped {counted(self._skipped, 'file')} with the same content in both versions{scope}"

@@ -20,7 +20,7 @@ class TableError(InvalidValue):
 
 class NotATable(TableError):
     code = "not_a_table"
-    hint = "tables are CSV, TSV, Parquet, JSON Lines and xlsx files, and directories of them"
+    hint = "tables are CSV, TSV, Parquet, JSON Lines or xlsx files, directories of them, Delta or Iceberg"
 
 
 class MalformedTable(TableError):
@@ -29,6 +29,10 @@ class MalformedTable(TableError):
     @classmethod
     def at(cls, file: str, line: int, cause: str, hint: str = "") -> "MalformedTable":
         return cls(f"{file}, line {line}: {cause}", hint=hint, file=file, line=line)
+
+
+class TableTooLarge(TableError):
+    code = "table_too_large"
 
 
 class UnknownColumn(TableError):

@@ -85,7 +85,7 @@ class Loader:
         }
 
     def scan(self, part: TablePart, head: int | None = None) -> Scan | None:
-        return scan_part(self._engine, part, self._table.label(part), head)
+        return scan_part(self._engine, part, self._table.label(part), self._table.options, head)
 
     def add(self, part: TablePart, head: int | None = None) -> Scan | None:
         scan = self.scan(part, head)

@@ -1,6 +1,5 @@
-"""Pairs the columns of two loaded tables, chooses a key, and pairs their rows."""
+"""Pairs the columns of two loaded tables, and their rows."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 
 from lakefuse.tables.engine import Engine
@@ -23,11 +22,16 @@ def _numbered(count: int) -> str:
 
 
 class Matcher:
-    def __init__(self, engine: Engine, old: Loaded, new: Loaded) -> None:
+    def __init__(self, engine: Engine, old: Loaded, new: Loaded, *, are_files: bool = True) -> None:
+        """`are_files` is false for directories, of which only a part may have been loaded."""
         self._engine = engine
         self.old, self.new = old, new
         self._from = {"o": f"{old.sql} AS o", "n": f"{new.sql} AS n"}
         self._repeats: dict[tuple[Pair, ...], str | None] = {}
+        self._differences: dict[object, str] = {}
+        # Two such rows match with no key, as do two versions of a file of metrics.
+        self.has_one_row = are_files and old.rows == new.rows == 1
+        self.ignored: Pair | None = None
         names = set(new.names)
         self._partners = {column.name: column for column in old.columns if column.name in names}
         for column in self.added:
@@ -40,7 +44,8 @@ class Matcher:
         """The columns that both tables have, in the old one's order, so that moving one keeps the key."""
         now = {self._partners.get(column.name): column for column in self.new.columns}
         line_ends_differ = self.old.crlf != self.new.crlf
-        return [Pair(column, now[column], line_ends_differ) for column in self.old.columns if column in now]
+        pairs = (Pair(column, now[column], line_ends_differ) for column in self.old.columns if column in now)
+        return [pair for pair in pairs if pair != self.ignored]
 
     @property
     def added(self) -> list[Stored]:
@@ -108,39 +113,31 @@ class Matcher:
             " HAVING count(*) > 1 ORDER BY ALL LIMIT 1"
         )[0]
 
-    def choose_key(self) -> list[Pair]:
-        """The leftmost unique column, else a composite with no column to spare, else nothing."""
-        pairs = self.pairs
-        for pair in pairs:
-            if not self.repeats_in([pair]):
-                return [pair]
-        if len(pairs) < 2 or self.repeats_in(pairs):
-            return []
-        # What a table is partitioned by tends to identify its rows, and fractions tend to measure them.
-        ranked = sorted(pairs, key=lambda pair: (not pair.new.partition, pair.new.field.kind == "float"))
-        length = bisect_left(range(len(ranked)), True, lo=2, key=lambda n: not self.repeats_in(ranked[:n]))
-        key = ranked[:length]
-        # Of a name and its code, the code is the less likely to be edited.
-        for pair in sorted(key[:-1], key=self._width, reverse=True):
-            rest = [other for other in key if other != pair]
-            if not self.repeats_in(rest):
-                key = rest
-        return [pair for pair in pairs if pair in key]
-
-    def _width(self, pair: Pair) -> int:
-        return self._engine.count(f"SELECT sum(strlen({pair.new.text('n')})) FROM {self._from['n']}")
+    def counts(self, key: Sequence[Pair]) -> tuple[int, int, int]:
+        """The rows that were added and removed, and the values that changed."""
+        added, removed, changed = self._engine.rows(
+            "SELECT count(*) - count(old), count(*) - count(new), coalesce(sum(len(cells)), 0)"
+            f" FROM {self.differences(key)}"
+        )[0]
+        return added, removed, changed
 
     def differences(self, key: Sequence[Pair]) -> str:
         """A table with a row for each row that differs.
 
         `old` and `new` are its rowids, null on the side that lacks it. `cells` indexes the pairs that differ.
         """
+        asked = tuple(key), tuple(self.pairs)
+        if asked not in self._differences:
+            self._differences[asked] = self._join(key)
+        return self._differences[asked]
+
+    def _join(self, key: Sequence[Pair]) -> str:
         compared = [(index, pair.differs()) for index, pair in enumerate(self.pairs) if pair not in key]
         marks = ", ".join(f"CASE WHEN {differs} THEN {index} END" for index, differs in compared)
         cells = f"CASE WHEN o.rowid IS NOT NULL AND n.rowid IS NOT NULL THEN list_distinct([{marks}]) END"
         select = f"SELECT o.rowid AS old, n.rowid AS new, ({cells})::INTEGER[] AS cells"
-        if key and not self.repeats_in(key):
-            both = f"{self._from['o']} FULL JOIN {self._from['n']} ON {self._on(key)}"
+        if (key and not self.repeats_in(key)) or (not key and self.has_one_row and compared):
+            both = f"{self._from['o']} FULL JOIN {self._from['n']} ON {self._on(key) or 'true'}"
             wanted = " OR ".join(
                 ["o.rowid IS NULL", "n.rowid IS NULL", *(differs for _, differs in compared)]
             )

@@ -1,12 +1,15 @@
 """Which files make up a table, decided from names alone."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Literal
 from urllib.parse import unquote
 
 from lakefuse.tables.errors import NotATable, printable, reading
+from lakefuse.tables.options import ReadOptions, TableSettings
 
 _FORMATS = {
     ".csv": "csv",
@@ -22,7 +25,10 @@ _FORMATS = {
 # Spark gives these suffixes to its JSON Lines and text output, but most files that bear them are no tables.
 _UNCERTAIN = ("", ".json", ".txt")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+_COMPRESSED = (".zst", ".bz2", ".xz", ".lz4", ".snappy", ".deflate", ".zip")
+
+LogFormat = Literal["delta", "iceberg", "hudi"]
+LOG_DIRECTORIES: dict[str, LogFormat] = {"_delta_log": "delta", ".hoodie": "hudi"}
 
 TableLocation = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -48,6 +54,22 @@ def is_piece_name(path: str) -> bool:
     return is_partitioned and not is_bookkeeping(name) and (is_table_name(name) or not _suffix(name))
 
 
+def holds_unreadable_rows(path: str) -> bool:
+    """Whether it is named as a table, or a piece of one, in a format or compression that has no reader."""
+    name = PurePosixPath(path.lower())
+    if name.suffix in _COMPRESSED:
+        return is_table_name(name.stem) or is_piece_name(str(name.with_suffix("")))
+    return name.suffix in (".orc", ".avro") and is_piece_name(str(name.with_suffix(".parquet")))
+
+
+def log_format(path: str) -> LogFormat | None:
+    """What kind of table a directory is, if this path within it belongs to a log of the live files."""
+    top, _, rest = path.partition("/")
+    if top == "metadata" and "/" not in rest and rest.removesuffix(".gz").endswith(".metadata.json"):
+        return "iceberg"
+    return LOG_DIRECTORIES.get(top) if rest else None
+
+
 def _is_set_aside(name: str) -> bool:
     """Bookkeeping by its first character, but a table by its suffix."""
     return name.startswith("_") and is_table_name(name)
@@ -66,11 +88,19 @@ class Blocks:
 
 
 @dataclass(frozen=True)
+class LoggedFiles:
+    """All files of a Delta or Iceberg table. Only its log tells which rows count, so they are read as one."""
+
+    format: LogFormat
+    parts: tuple["TablePart", ...]
+
+
+@dataclass(frozen=True)
 class TablePart:
-    """One file."""
+    """One file, or all that a log joins."""
 
     name: str
-    content: Path | Blocks
+    content: Path | Blocks | LoggedFiles
     content_id: str | None = None
 
     @property
@@ -95,6 +125,21 @@ class Table:
     directory: bool = False
     set_aside: tuple[str, ...] = ()  # Tables in the directory whose names start with an underscore.
     partial: bool = False  # The directory has files that this user may not see.
+    key: tuple[str, ...] = ()  # As declared.
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def log_format(self) -> LogFormat | None:
+        content = self.parts[0].content if self.parts else None
+        return content.format if isinstance(content, LoggedFiles) else None
+
+    def settings_path(self, path: bytes) -> bytes:
+        """What to look up in the settings for a table at `path`, since a glob may name only its files."""
+        first = self.data_parts()[:1] if self.directory else ()
+        return os.path.join(path, *(os.fsencode(part.name) for part in first))
+
+    def declared(self, settings: TableSettings) -> "Table":
+        return replace(self, key=settings.key, options=settings.options)
 
     @classmethod
     def file(cls, name: str, content: Path | Blocks, content_id: str | None = None) -> "Table":
@@ -102,13 +147,20 @@ class Table:
 
     @classmethod
     def of(cls, name: str, parts: Iterable[TablePart]) -> "Table":
+        parts = sorted(parts, key=lambda part: part.name)
+        # A Delta table may keep Iceberg's metadata too, for other readers.
+        if logs := sorted(filter(None, (log_format(part.name) for part in parts))):
+            return cls(name, (_logged(name, logs[0], tuple(parts)),))
         kept, set_aside = [], []
-        for part in sorted(parts, key=lambda part: part.name):
+        for part in parts:
             names = part.name.split("/")
-            if names[0] in _LOGS:
-                raise _logged_table(name, _LOGS[names[0]])
-            if names[0] == "metadata" and names[-1].endswith(".metadata.json"):
-                raise _logged_table(name, "an Iceberg")
+            for depth in range(1, len(names) - 1):
+                if log := log_format("/".join(names[depth:])):
+                    inner = printable("/".join(names[:depth]))
+                    raise NotATable(
+                        f"{printable(name)} holds the {log.title()} table {inner}",
+                        hint="give the directory of that table",
+                    )
             if not any(map(is_bookkeeping, names)):
                 kept.append(part)
             elif _is_set_aside(names[-1]):
@@ -132,9 +184,6 @@ class Table:
             root.stat()
             if not root.is_dir():
                 return cls(name, (TablePart(root.name, root),))
-            for log, kind in _LOGS.items():
-                if os.path.isdir(root / log):
-                    raise _logged_table(name, kind)
             files = {str(file.relative_to(root)): file for file in _walk(root, follow_links, ())}
         return cls.of(
             name, (TablePart(one, file, (content_ids or {}).get(one)) for one, file in files.items())
@@ -182,9 +231,12 @@ def as_table(source: TableSource) -> Table:
 
 
 def is_table(table: Table) -> bool:
-    return bool(table.parts) and all(
-        is_table_name(part.name) and all("=" in directory for directory in part.name.split("/")[:-1])
-        for part in table.parts
+    return bool(table.log_format) or (
+        bool(table.parts)
+        and all(
+            is_table_name(part.name) and all("=" in directory for directory in part.name.split("/")[:-1])
+            for part in table.parts
+        )
     )
 
 
@@ -194,31 +246,38 @@ def belongs_in_table(name: str) -> bool:
         table = Table.of("", [TablePart(name, Path())])
     except NotATable:
         return False
-    return not table.parts or (is_table(table) and ("/" in name or name.startswith("part-")))
-
-
-def _logged_table(name: str, kind: str) -> NotATable:
-    return NotATable(
-        f"{printable(name)} is {kind} table, whose files include rows that it has deleted",
-        hint="export the version that you want as Parquet",
+    return not table.parts or (
+        not table.log_format and (is_table(table) and ("/" in name or name.startswith("part-")))
     )
 
 
-def _walk(directory: Path, follow_links: bool, above: tuple[tuple[int, int], ...]) -> Iterator[Path]:
+def _logged(name: str, format: LogFormat, parts: tuple[TablePart, ...]) -> TablePart:
+    if format == "hudi":
+        raise NotATable(
+            f"{printable(name)} is a Hudi table, whose files include rows that it has deleted",
+            hint="export the version that you want as Parquet",
+        )
+    listing = [(part.name, part.content_id) for part in parts]
+    content_id = hashlib.sha256(ascii(listing).encode()).hexdigest() if all(id for _, id in listing) else None
+    return TablePart("", LoggedFiles(format, parts), content_id)
+
+
+def _walk(
+    directory: Path, follow_links: bool, above: tuple[tuple[int, int], ...], in_log: bool = False
+) -> Iterator[Path]:
     status = directory.stat()
     identity = (status.st_dev, status.st_ino)
     if identity in above:
         raise NotATable(f"{printable(str(directory))} is a symbolic link to a directory above it")
     with os.scandir(directory) as listing:
-        entries = [
-            entry
-            for entry in listing
-            if not is_bookkeeping(entry.name) or (_is_set_aside(entry.name) and entry.is_file())
-        ]
+        entries = list(listing)
     for entry in entries:
+        is_log = in_log or entry.name in LOG_DIRECTORIES
+        if is_bookkeeping(entry.name) and not is_log and not (_is_set_aside(entry.name) and entry.is_file()):
+            continue
         if entry.is_symlink() and not follow_links:
             raise NotATable(f"{printable(entry.name)} is a symbolic link")
         if entry.is_dir():
-            yield from _walk(Path(entry.path), follow_links, (*above, identity))
+            yield from _walk(Path(entry.path), follow_links, (*above, identity), is_log)
         elif entry.is_file() or entry.is_symlink():
             yield Path(entry.path)

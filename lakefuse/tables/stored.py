@@ -2,14 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
-from lakefuse.objects.model import Content, Entry
-from lakefuse.tables.source import Blocks, Table, TablePart
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, Entry, Reader, tree_of
+from lakefuse.tables.options import ReadOptions
+from lakefuse.tables.source import LOG_DIRECTORIES, Blocks, LogFormat, Table, TablePart, log_format
+
+_NAMES_SEEN = 256
 
 
 def stored_table(
-    name: str, entries: Iterable[tuple[bytes, Entry]], read: Callable[[Content], Iterable[bytes]]
+    name: str,
+    entries: Iterable[tuple[bytes, Entry]],
+    read: Callable[[Content], Iterable[bytes]],
+    options: ReadOptions | None = None,
 ) -> Table:
     """`entries` are by path within the table, as `walk` gives them. A single file has the empty path."""
     parts = []
@@ -17,6 +26,21 @@ def stored_table(
         if isinstance(entry.data, Content):
             blocks = Blocks(partial(read, entry.data))
             if not path:
-                return Table.file(name, blocks, entry.content_id)
+                return replace(Table.file(name, blocks, entry.content_id), options=options or ReadOptions())
             parts.append(TablePart(os.fsdecode(path), blocks, entry.content_id))
-    return Table.of(name, parts)
+    return replace(Table.of(name, parts), options=options or ReadOptions())
+
+
+def log_format_of(reader: Reader, directory: Entry | None) -> LogFormat | None:
+    """Whether a directory is a Delta, Hudi or Iceberg table, at a cost that does not grow with it."""
+    tree = tree_of(directory)
+    for name, format in LOG_DIRECTORIES.items():
+        if tree_of(trees.lookup(reader, tree, name.encode())).count:
+            return format
+    metadata = tree_of(trees.lookup(reader, tree, b"metadata"))
+    # Iceberg numbers its versions 00001 or v1, and its many other files sort between those.
+    for start in (b"", b"v"):
+        for entry in islice(trees.entries(reader, metadata, start), _NAMES_SEEN):
+            if log_format(f"metadata/{os.fsdecode(entry.name)}"):
+                return "iceberg"
+    return None

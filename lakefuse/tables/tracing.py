@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lakefuse.errors import NotFound
+from lakefuse.tables.comparison import compare
 from lakefuse.tables.engine import Engine, open_engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.errors import TableError, UnknownColumn, printable
+from lakefuse.tables.formats.scan import unique_names
 from lakefuse.tables.loading import Loaded, Loader, shortened
 from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
@@ -45,6 +47,12 @@ class _Row:
     values: dict[str, Value]
 
 
+@dataclass(frozen=True)
+class _Version:
+    row: _Row | None
+    names: dict[str, str]  # Each of its columns, with the name that it has at the head.
+
+
 class Tracer:
     """Reads each distinct file at most once, and only as far back as the question needs."""
 
@@ -55,9 +63,9 @@ class Tracer:
         self._history = history
         self._key = key
         self._column = column
-        self._by_commit: dict[str, _Row | TableError | None] = {}
-        self._by_content: dict[str | None, _Row | TableError | None] = {None: None}
-        self._by_part: dict[tuple[str, str | None], list[_Row]] = {}
+        self._by_commit: dict[str, _Version | TableError] = {}
+        self._by_content: dict[str | None, _Version | TableError] = {None: _Version(None, {})}
+        self._by_part: dict[object, tuple[list[_Row], dict[str, str]]] = {}
         self._names: dict[str, None] = {}
         self._brought_by = _brought_by(history)
         self._omissions: tuple[str, ...] = ()
@@ -90,7 +98,7 @@ class Tracer:
 
     def is_changed_in(self, table: Table | None) -> bool:
         """Whether a table that is not committed differs from the head in this row or cell."""
-        return not self._same(self._row(self._history.head), self._find(table) if table else None)
+        return not self._same(self._row(self._history.head), self._find(table, {}).row if table else None)
 
     def _arrivals(self, merge: str) -> list[Edit]:
         """The changes that explain why this commit differs from its first parent."""
@@ -127,7 +135,7 @@ class Tracer:
         """Its parents, each replaced by its nearest first-parent ancestor in which the table can be read."""
         readable = []
         for parent in self._history.parents[commit]:
-            while isinstance(self._read(parent), TableError) and self._history.parents[parent]:
+            while isinstance(self._read(parent, commit), TableError) and self._history.parents[parent]:
                 parent = self._history.parents[parent][0]
             readable.append(parent)
         return readable
@@ -150,15 +158,16 @@ class Tracer:
         return bool(self._engine.rows(f"SELECT 1 FROM {both} WHERE {' AND '.join(conditions)}"))
 
     def _row(self, commit: str) -> _Row | None:
-        row = self._read(commit)
-        return None if isinstance(row, TableError) else row
+        version = self._read(commit)
+        return None if isinstance(version, TableError) else version.row
 
-    def _read(self, commit: str) -> _Row | TableError | None:
+    def _read(self, commit: str, child: str | None = None) -> _Version | TableError:
+        """`child` is the later commit from which the walk came."""
         if commit not in self._by_commit:
             content = self._history.content_id(commit)
             if content not in self._by_content:
                 try:
-                    self._by_content[content] = self._find(self._history.table(commit))
+                    self._by_content[content] = self._version(self._history.table(commit), child)
                 except TableError as error:
                     self._by_content[content] = error
                     self.notes.append(
@@ -167,25 +176,60 @@ class Tracer:
             self._by_commit[commit] = self._by_content[content]
         return self._by_commit[commit]
 
-    def _find(self, table: Table) -> _Row | None:
+    def _version(self, table: Table, child: str | None) -> _Version:
+        """Columns go by their names at the head, so that a rename changes no cell."""
+        later = self._by_commit[child] if child else None
+        if not child or not isinstance(later, _Version):
+            return self._find(table, {})
+        found = self._find(table, later.names)
+        if not (found.names.keys() - later.names.keys() and later.names.keys() - found.names.keys()):
+            return found
+        renamed = {old: later.names[new] for old, new in self._renames(table, child, later)}
+        for old, name in renamed.items():
+            self.notes.append(f"the column {name!r} was once called {old!r}, and is followed under that name")
+        return self._find(table, later.names | renamed) if renamed else found
+
+    def _renames(self, table: Table, child: str, later: _Version) -> Iterator[tuple[str, str]]:
+        key = [own for own, name in later.names.items() if name in self._key]
+        try:
+            columns = compare(table, self._history.table(child), key=key, limit=0).columns
+        except UnknownColumn:
+            return
+        # Whoever asks for a column by a name that it has lost wants its history under that name.
+        asked = {*self._key, self._column} - set(later.names.values())
+        yield from ((one.old_name, one.name) for one in columns if one.old_name and one.old_name not in asked)
+
+    def _find(self, table: Table, names: Mapping[str, str]) -> _Version:
         if not self._omissions:  # Of one version only, since most would repeat them.
             self._omissions = shortened(table.omissions())
             self.notes += self._omissions
-        rows = []
+        renamed = {own: name for own, name in names.items() if own != name}
+        rows: list[_Row] = []
+        held: dict[str, str] = {}
         for part in table.data_parts():
-            identity = (part.name, part.content_id)
+            identity = (part.name, part.content_id, *renamed.items())
             if part.content_id is None or identity not in self._by_part:
-                self._by_part[identity] = self._search(table, part)
-            rows += self._by_part[identity]
+                self._by_part[identity] = self._search(table, part, renamed)
+            rows += self._by_part[identity][0]
+            held |= self._by_part[identity][1]
         if len(rows) > 1:
             raise AmbiguousRow(f"{printable(table.name)} has more than one row with {self._wanted()}")
-        return rows[0] if rows else None
+        return _Version(rows[0] if rows else None, held)
 
-    def _search(self, table: Table, part: TablePart) -> list[_Row]:
+    def _search(
+        self, table: Table, part: TablePart, renamed: Mapping[str, str]
+    ) -> tuple[list[_Row], dict[str, str]]:
         loader = Loader(self._engine, replace(table, parts=(part,)))
-        if loader.add(part) is None:
-            return []
+        if (scan := loader.add(part)) is None:
+            return [], {}
+        if not self._by_commit and not self.notes:  # How the head was read. Other files mostly repeat it.
+            self.notes += scan.notes
         loaded = loader.load()
+        # A column that was dropped gives way to one that took its name later.
+        order = sorted(loaded.names, key=lambda own: own not in renamed)
+        names = dict(zip(order, unique_names(renamed.get(own, own) for own in order), strict=True))
+        columns = (replace(one, field=replace(one.field, name=names[one.name])) for one in loaded.columns)
+        loaded = replace(loaded, columns=tuple(columns))
         self._names |= dict.fromkeys(loaded.names)
         rows = []
         if set(self._key) <= set(loaded.names):
@@ -196,7 +240,7 @@ class Tracer:
                 for values in self._engine.rows(f"SELECT {shown} FROM {kept} AS n")
             ]
         self._engine.discard(loaded.sql)
-        return rows
+        return rows, names
 
     def _absent(self) -> Exception:
         name = printable(self._history.table(self._history.head).name)

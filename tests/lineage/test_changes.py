@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from lakefuse.lineage import changes
+from lakefuse.policy.settings import Settings
 from lakefuse.tables.child_process import TableProcess
 from tests.support.stored_trees import open_writer, stored_entry
 
@@ -21,7 +22,8 @@ def test_only_files_that_differ_count_towards_the_limit(tmp_path, monkeypatch):
         writer.flush()
 
         def described(old, new):
-            return [one.text for one in changes.describe_content(writer.objects, process, b"t", old, new)]
+            reader = changes.TableReader(writer.objects, process, Settings().table_at)
+            return [one.text for one in changes.describe_content(reader, b"t", old, new)]
 
         assert described(*versions) == ["1 value changed"]
         assert "too large" in described(None, versions[1])[1]

@@ -46,6 +46,7 @@ def test_json_has_the_documented_form(pair):
             {"key": {"id": "2"}, "column": "pay", "old": "20", "new": "21"},
         ],
         "notes": [],
+        "unread_sheets": [],
     }  # fmt: skip
 
 

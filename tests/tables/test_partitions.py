@@ -142,9 +142,9 @@ def test_what_was_left_out_is_noted_even_when_nothing_is_read(write):
     ("log", "kind"),
     [("_delta_log/0.json", "Delta"), (".hoodie/1", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
 )
-def test_a_table_whose_files_keep_deleted_rows_is_refused(write, log, kind):
+def test_the_files_of_a_table_with_a_log_are_never_read_without_it(write, log, kind):
     write(f"t/{log}", "{}")
-    with pytest.raises(tables.NotATable, match=kind):
+    with pytest.raises(tables.TableError, match=kind):
         tables.shape(write("t/a.csv", "id\n1\n").parent)
 
 

@@ -128,3 +128,28 @@ def test_cell_blame_is_gits_answer_for_a_file_that_holds_only_that_cell(graph, t
         mirror(name, pay)
         with graph.trace(name) as tracer:
             assert tracer.blame().commit == git("log", "-1", "--format=%s", ids[name], "--", "cell")
+
+
+def test_a_renamed_column_is_followed_and_so_is_a_renamed_key(graph):
+    graph.commit("start", "root", "1,10,Ada 2,20,Bob", header="staff,wage,name")
+    graph.commit("rise", "start", "1,11,Ada 2,20,Bob", header="staff,wage,name")
+    graph.commit("renamed", "rise", "1,11,Ada 2,20,Bob 3,30,Cy", header="staff,pay,name")
+    graph.commit("key", "renamed", "1,11,Ada 2,20,Bob 3,30,Cy")
+    assert graph.log("key") == graph.log("key", None) == [("rise", None), ("start", None)]
+    with graph.trace("key") as tracer:
+        assert tracer.blame().old == {"id": "1", "pay": "10", "name": "Ada"}
+        assert "'pay' was once called 'wage'" in tracer.notes[1]
+    assert graph.log("key", "wage") == [("renamed", None), ("rise", None), ("start", None)]
+
+
+def test_a_column_that_replaces_another_is_not_followed_into_it(graph):
+    graph.commit("replaced", "first", "1,10,Ada 2,99,Bob", header="id,bonus,name")
+    assert graph.log("replaced", "bonus") == [("replaced", None)]
+
+
+def test_a_column_that_takes_the_name_of_a_dropped_one_keeps_its_own_history(graph):
+    graph.commit("both", "first", "1,10,Ada,5 2,20,Bob,6", header="id,pay,name,net")
+    graph.commit("dropped", "both", "1,Ada,5 2,Bob,6", header="id,name,net")
+    graph.commit("renamed", "dropped", "1,Ada,5 2,Bob,6", header="id,name,pay")
+    with graph.trace("renamed") as tracer:
+        assert tracer.blame().commit == "both"

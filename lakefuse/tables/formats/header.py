@@ -64,10 +64,17 @@ def _may_be_header(row: Cells) -> bool:
     return bool(row[-1].strip())
 
 
-def title_note(label: str, unit: str, above: Sequence[Cells], header_line: int) -> tuple[str, ...]:
-    titles = [" ".join(cell.strip() for cell in row if cell.strip()) for row in above if filled(row)]
-    if not titles:
-        return ()
-    return (
-        f"{label}: the header is {unit} {header_line}; the title above it ({titles[0][:60]!r}) was skipped",
-    )
+def header_notes(label: str, unit: str, rows: Sequence[Cells], header_line: int) -> tuple[str, ...]:
+    """`rows` end with the header."""
+    *above, header = rows
+    notes = []
+    if titles := [" ".join(cell.strip() for cell in row if cell.strip()) for row in above if filled(row)]:
+        notes.append(
+            f"the header is {unit} {header_line}; the title above it ({titles[0][:60]!r}) was skipped"
+        )
+    # Spark writes no header unless it is told to. pandas calls nameless columns 0, 1, 2.
+    if _NUMBER.fullmatch(header[0]) and list(header) != [str(number) for number in range(len(header))]:
+        notes.append(
+            f"{unit} {header_line} looks like data, but was taken for the header, which a table needs"
+        )
+    return tuple(f"{label}: {note}" for note in notes)

@@ -1,10 +1,12 @@
 """JSON Lines. Parsed in Python, because DuckDB rounds long numbers and ignores a repeated name."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable
+from lakefuse.tables.formats.limits import require_columns
 from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text
 
@@ -25,8 +27,8 @@ _KINDS: dict[type, ColumnKind] = {
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise ValueError(f"the name {next(name for name in names if names.count(name) > 1)!r} is repeated")
+        ((repeated, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the name {repeated!r} is repeated")
     return members
 
 
@@ -73,6 +75,7 @@ class _Reader:
                     name.encode()  # Refuses half a surrogate pair, as the spool does for values.
                     position = positions[name] = len(row)
                     types.append(set())
+                    require_columns(self.text.file.label, len(types))
                     row.append(None)
                 if value is not None:
                     kind = type(value)
@@ -97,7 +100,14 @@ def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> Scan |
     if not reader.positions:
         return None
     fields = tuple(map(_field, unique_names(reader.positions), reader.types))
-    return Scan(fields, spool.query(len(fields)), reader.text.notes, spool.rows)
+    return Scan(
+        fields,
+        spool.query(len(fields)),
+        reader.text.notes,
+        spool.rows,
+        file=file,
+        encoding=reader.text.encoding,
+    )
 
 
 def _field(name: str, types: set[type]) -> Field:

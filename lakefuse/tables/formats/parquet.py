@@ -1,10 +1,12 @@
 """Parquet, which DuckDB reads by itself."""
 
 from collections.abc import Iterator
-from itertools import starmap
+from dataclasses import replace
 
 from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
+from lakefuse.tables.formats import limits
+from lakefuse.tables.formats.parquet_metadata import Selected, as_written
 from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, TableFile, unique_names
 
 _DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
@@ -17,20 +19,27 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
         types = [row[1] for row in engine.rows(f"DESCRIBE SELECT * FROM {source}")]
         schema = engine.rows(f"SELECT name, coalesce(num_children, 0) FROM parquet_schema({path})")
         wide = engine.rows(f"SELECT name FROM parquet_schema({path}) WHERE precision > {_DECIMAL_DIGITS}")
-        rows = engine.count(f"SELECT count(*) FROM {source}") if head else None
+        rows = engine.count(f"SELECT num_rows FROM parquet_file_metadata({path})")
+        metadata = dict(engine.rows(f"SELECT key, value FROM parquet_kv_metadata({path})"))
+        aliases = ", ".join(f"s{index}" for index in range(len(types)))
+        _require_limits(engine, file, path, f"{source} AS file({aliases})", types)
     except Rejected as error:
         cause = "it is cut short, or is not Parquet" if "magic bytes" in error.message else error.message
         raise MalformedTable(f"{file.label} cannot be read as Parquet: {cause}", file=file.label) from error
-    fields = tuple(starmap(_field, zip(unique_names(_top_level(schema)), types, strict=True)))
-    aliases = ", ".join(f"c{index}" for index in range(len(fields)))
-
-    notes = tuple(
+    stored = map(_field, _top_level(schema), types)
+    columns, notes = as_written(
+        [Selected(field, f"s{index}") for index, field in enumerate(stored)], metadata, rows, file.label
+    )
+    names = unique_names(column.field.name for column in columns)
+    fields = tuple(replace(column.field, name=name) for column, name in zip(columns, names, strict=True))
+    notes += tuple(
         f"{file.label}: the decimal {name!r} is too wide to read exactly, so only about 15 digits count"
         for (name,) in wide
     )
 
     def query(source: str) -> str:
-        return f"SELECT * FROM {source} AS file({aliases}) {paging(head, 0)}"
+        values = ", ".join(f"{column.sql} AS c{index}" for index, column in enumerate(columns))
+        return f"SELECT {values} FROM {source} AS file({aliases}) {paging(head, 0)}"
 
     def clamping_times() -> Scan:
         """Spark can write INT96 times that overflow, and DuckDB accepts those only in this mode."""
@@ -38,13 +47,33 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
         clamped = f"read_parquet({path}, hive_partitioning = false, int96_as = 'timestamp_ns')"
         return Scan(fields, query(clamped), (note,))
 
-    return Scan(fields, query(source), notes, rows=rows, fallback=clamping_times)
+    return Scan(fields, query(source), notes, rows=rows, file=file, fallback=clamping_times)
+
+
+def _require_limits(engine: Engine, file: TableFile, path: str, source: str, types: list[str]) -> None:
+    limits.require_columns(file.label, len(types))
+    sizes = engine.rows(
+        f"SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata({path})"
+        " GROUP BY row_group_id"
+    )
+    # A run of equal values takes no room in a page, but a byte or more each once it is read.
+    expanded = sum(max(size or 0, values or 0) for size, values in sizes)
+    limits.require_expansion(file.label, expanded, file.path.stat().st_size)
+    lengths = [
+        f"coalesce({'octet_length' if type == 'BLOB' else 'strlen'}(s{index}), 0)"
+        for index, type in enumerate(types)
+        if type in ("VARCHAR", "BLOB")
+    ]
+    if lengths and any((size or 0) > limits.MAX_ROW_BYTES for size, _ in sizes):
+        longest = engine.count(f"SELECT max(list_sum([{', '.join(lengths)}])) FROM {source}")
+        if longest > limits.MAX_ROW_BYTES:
+            raise limits.row_too_long(file.label)
 
 
 def _field(name: str, storage: str) -> Field:
     if storage == '"NULL"':  # As pandas writes a column that has no values.
-        return Field(name, kind=None, format="parquet")
-    return Field(name, storage, kind_of(storage), "parquet", storage.lower())
+        return Field(name, kind=None, format="parquet", stored_as=name)
+    return Field(name, storage, kind_of(storage), "parquet", storage.lower(), name)
 
 
 def _top_level(schema: list[tuple[str, int]]) -> Iterator[str]:

@@ -2,31 +2,61 @@
 
 import gzip
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Literal, cast
 
 import msgspec
 
 from lakefuse.tables.engine import Engine
+from lakefuse.tables.formats.dialect import Dialect
+from lakefuse.tables.formats.limits import require_expansion
+from lakefuse.tables.options import ReadOptions
 from lakefuse.tables.results import UnreadSheets
 
 ColumnKind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
 UNNAMED = "(unnamed)"
+BLOCK = 1 << 20
+
+
+class _Gunzipped(gzip.GzipFile):
+    """Stops as soon as the data expands too far."""
+
+    label: str
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._within_limit(super().read(size))
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._within_limit(super().read1(size))
+
+    def _within_limit(self, data: bytes) -> bytes:
+        require_expansion(self.label, self.tell(), cast(BinaryIO, self.fileobj).tell())
+        return data
 
 
 @dataclass(frozen=True)
 class TableFile:
     path: Path
     label: str
+    options: ReadOptions
     gzipped: bool = False
 
     def open(self) -> BinaryIO:
-        return cast(BinaryIO, gzip.open(self.path)) if self.gzipped else self.path.open("rb")
+        if not self.gzipped:
+            return self.path.open("rb")
+        stream = _Gunzipped(self.path)
+        stream.label = self.label
+        return cast(BinaryIO, stream)
 
     def start(self) -> bytes:
         with self.open() as stream:
             return stream.read(4096)
+
+    def copied(self, engine: Engine) -> "TableFile":
+        """As a plain file, which can be read many times."""
+        with self.open() as stream:
+            return replace(self, path=engine.copy(iter(lambda: stream.read(BLOCK), b"")), gzipped=False)
 
 
 @dataclass(frozen=True)
@@ -38,6 +68,7 @@ class Field:
     kind: ColumnKind | None = "text"  # None if no value shows it.
     format: str | None = None  # Set by formats that tell null from empty text and have types.
     declared: str | None = None  # The type, in that format's terms.
+    stored_as: str | None = field(default=None, compare=False)  # Its name in a Parquet file that stores it.
 
 
 @dataclass(frozen=True)
@@ -51,12 +82,15 @@ class Scan:
     grid: bool = False  # As in a spreadsheet, blank rows and blank unnamed columns are only layout.
     crlf: bool = False
     unread_sheets: tuple[UnreadSheets, ...] = ()
+    file: TableFile | None = None  # What was read, on local disk.
+    encoding: str | None = None  # Of text.
+    dialect: Dialect | None = None  # Of CSV and TSV.
     fallback: Callable[[], "Scan"] | None = None  # Another way to read the fields, if DuckDB rejects this.
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
     """Numbers the repeats of a name, so that columns with the same name match by position."""
-    written = [name or UNNAMED for name in names]
+    written = [name.removeprefix("\ufeff") or UNNAMED for name in names]
     reserved = set(written)
     result: dict[str, None] = {}
     for name in written:

@@ -1,23 +1,17 @@
-"""Works out how a text file is encoded."""
+"""The lines of a text file."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from lakefuse.tables.errors import MalformedTable, NotATable
-from lakefuse.tables.formats.scan import TableFile
+from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long
+from lakefuse.tables.formats.scan import BLOCK, TableFile
+from lakefuse.text import LEGACY, encoding_of
 
-_BLOCK = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
 @dataclass(frozen=True)
@@ -27,64 +21,55 @@ class Text:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        guessed = self.encoding == "cp1252"
-        return (f"{self.file.label} is not UTF-8, and was read as Windows-1252",) if guessed else ()
+        if self.encoding != LEGACY or self.file.options.encoding:
+            return ()
+        return (f"{self.file.label} is not UTF-8, and was read as Windows-1252; --encoding names another",)
+
+    def open(self, errors: str = "strict") -> io.TextIOWrapper:
+        return io.TextIOWrapper(self.file.open(), self.encoding, errors, newline="")
 
     def lines(self) -> Iterator[str]:
         """Each line with its ending, which may be LF, CRLF or CR."""
         try:
-            with io.TextIOWrapper(self.file.open(), self.encoding, newline="") as stream:
-                yield from stream
+            with self.open() as stream:
+                for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_BYTES + 1), ""), 1):
+                    if len(line) > MAX_ROW_BYTES:
+                        raise row_too_long(self.file.label, number)
+                    yield line
         except UnicodeError as error:
-            raise self.undecodable() from error
+            raise self._undecodable() from error
 
-    def undecodable(self) -> MalformedTable:
-        with io.TextIOWrapper(self.file.open(), self.encoding, "replace") as stream:
-            line = next((number for number, text in enumerate(stream, 1) if "\ufffd" in text), 1)
-        expected = "UTF-8 or Windows-1252" if self.encoding == "cp1252" else self.encoding.upper()
+    def _undecodable(self) -> MalformedTable:
+        line = 1
+        with self.open("replace") as stream:
+            while (text := stream.readline(BLOCK)) and "\ufffd" not in text:
+                line += text.endswith(("\r", "\n"))
+        expected = "UTF-8 or Windows-1252" if self.encoding == LEGACY else self.encoding.upper()
         cause = f"bytes that are not {expected.removesuffix('-SIG')}"
-        return MalformedTable.at(self.file.label, line, cause, "save the whole file as UTF-8")
-
-
-def blocks(file: TableFile) -> Iterator[bytes]:
-    with file.open() as stream:
-        while block := stream.read(_BLOCK):
-            yield block
-
-
-def marked_encoding(start: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+        hint = "save the whole file as UTF-8, or name its encoding with --encoding"
+        return MalformedTable.at(self.file.label, line, cause, hint)
 
 
 def as_text(file: TableFile, lines: int | None = None) -> Text:
     """With `lines`, judges the encoding by little more than that many."""
-    start = file.start()
-    if marked := marked_encoding(start):
-        return Text(file, marked)
-    for zeros, others, encoding in (
-        (start[1::2], start[::2], "utf-16-le"),
-        (start[::2], start[1::2], "utf-16-be"),
-    ):
-        if zeros.count(0) > len(zeros) / 2 and others.count(0) <= len(others) / 50:
-            return Text(file, encoding)
-    if len(_CONTROL.findall(start)) > 1 + len(start) / 50 or start.startswith((b"\0", b"%PDF-", b"\x89PNG")):
+    text = Text(file, encoding_of(_sample(file, lines), file.options.encoding))
+    with text.open("replace") as stream:
+        start = stream.read(4096).replace(file.options.delimiter or ",", ",")
+    if len(_CONTROL.findall(start)) > 1 + len(start) / 50 or start.startswith(("\0", "%PDF-", "‰PNG")):
         raise NotATable(f"{file.label} is not a table: it holds binary data")
+    return text
 
-    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    valid = invalid = 0
-    for block in blocks(file):
-        pending = len(decoder.getstate()[0])
-        if pending or not block.isascii():
-            text = decoder.decode(block)
-            valid += len(text) - len(text.encode("ascii", "ignore"))
-            invalid += pending + len(block) - len(text.encode()) - len(decoder.getstate()[0])
-        if lines is not None and (lines := lines - block.count(b"\n")) < -1000:
-            break
-    else:
-        invalid += len(decoder.getstate()[0])
-    if not invalid:
-        return Text(file, "utf-8")
-    # Windows-1252 forms valid UTF-8 sequences only by rare chance, so this is damaged or mixed UTF-8.
-    if valid * 10 > invalid:
-        raise Text(file, "utf-8").undecodable()
-    return Text(file, "cp1252")
+
+def _sample(file: TableFile, lines: int | None) -> bytes:
+    """The first bytes, and the first line that is not ASCII: the rest would fit any encoding."""
+    with file.open() as stream:
+        start = stream.read(4)
+        stream.seek(0)
+        while (block := stream.read(BLOCK)) and block.isascii():
+            if lines is not None and (lines := lines - block.count(b"\n")) < -1000:
+                return start
+        block += stream.readline(4 * MAX_ROW_BYTES)
+    # A declared encoding is given more to go by. Without one, a line in a second encoding should be refused.
+    if not file.options.encoding:
+        block = next((line for line in block.splitlines() if not line.isascii()), b"")
+    return start + block if start.isascii() else block

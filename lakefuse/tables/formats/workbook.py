@@ -1,19 +1,19 @@
 """Excel workbooks, of which one sheet is the table."""
 
 import datetime
-import posixpath
-import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable
-from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, title_note
+from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, header_notes
 from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
+from lakefuse.tables.formats.workbook_xml import MissingValues, WorkbookXml
 from lakefuse.tables.results import UnreadSheets
 
 if TYPE_CHECKING:
@@ -26,24 +26,23 @@ _KINDS: dict[type, ColumnKind] = {
     datetime.date: "time",
     datetime.datetime: "time",
 }
-_ERROR_OR_FORMULA = re.compile(rb"""t=["']e["']|[<:]f[ >]""")
 
 
 def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import CalamineError
 
     try:
-        with file.open() as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-            listed = sorted(
-                workbook.sheets_metadata, key=lambda each: each.visible != SheetVisibleEnum.Visible
-            )
-            names = [each.name for each in listed if each.typ == SheetTypeEnum.WorkSheet]
-            sheet = _first_table(map(workbook.get_sheet_by_name, names))
-        missing = _cells_without_values(file, sheet.name) if sheet else {}
-    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError, StopIteration) as error:
+        with zipfile.ZipFile(file.path) as archive:
+            xml = WorkbookXml(archive, file.label)
+            try:
+                names, found = _first_table(file.path, xml)
+            except CalamineError:
+                names, found = _first_table(xml.copy_without_dimensions(engine.new_file()), xml)
+    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, LookupError, zlib.error) as error:
         raise MalformedTable(f"{file.label} cannot be read as xlsx: {error}", file=file.label) from error
-    if sheet is None:
+    if found is None:
         return None
+    sheet, missing = found
     others = tuple(name for name in names if name != sheet.name)
     unread = (UnreadSheets(file.label, sheet.name, others),) if others else ()
     notes = tuple(f"{file.label}: {each}" for each in unread)
@@ -65,61 +64,30 @@ def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | N
 
     spool = Spool(engine, body(), head, grid=True)
     fields = tuple(map(_field, unique_names(name.strip() for name in written[index]), types))
-    notes += title_note(file.label, "row", written[:index], index + 1)
+    notes += header_notes(file.label, "row", written[: index + 1], index + 1)
     return Scan(fields, spool.query(len(fields)), notes, spool.rows, grid=True, unread_sheets=unread)
 
 
-def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
-    """Passes over a cover sheet of one column, if a later sheet has more."""
-    fallback = None
-    for sheet in sheets:
-        if sheet.width > 1:
-            return sheet
-        if fallback is None and sheet.width:
-            fallback = sheet
-    return fallback
+def _first_table(
+    path: Path, xml: WorkbookXml
+) -> tuple[list[str], tuple["CalamineSheet", MissingValues] | None]:
+    """The names of all sheets, and the first that is not a mere cover of one column, if there is such."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+        listed = sorted(workbook.sheets_metadata, key=lambda each: each.visible != SheetVisibleEnum.Visible)
+        names, cover = [each.name for each in listed if each.typ == SheetTypeEnum.WorkSheet], None
+        for name in names:
+            missing = xml.inspect(name)
+            sheet = workbook.get_sheet_by_name(name)
+            if sheet.width > 1:
+                return names, (sheet, missing)
+            if cover is None and sheet.width:
+                cover = sheet, missing
+    return names, cover
 
 
-def _cells_without_values(file: TableFile, sheet: str) -> dict[int, dict[int, str]]:
-    """By row and column, the errors and the formulas never calculated, which calamine gives as empty."""
-    found: dict[int, dict[int, str]] = {}
-    with zipfile.ZipFile(file.path) as archive:
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        entry = next(each for each in sheets if each.get("name") == sheet)
-        link = next(value for name, value in entry.items() if name.endswith("}id"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
-        member = posixpath.normpath(posixpath.join("/xl", target))[1:]
-        with archive.open(member) as stream:
-            blocks = chain([b""], iter(lambda: stream.read(1 << 20), b""))
-            if not any(_ERROR_OR_FORMULA.search(before[-20:] + block) for before, block in pairwise(blocks)):
-                return found
-        with archive.open(member) as stream:
-            row = -1
-            for _, element in ElementTree.iterparse(stream):
-                if element.tag.endswith("}row"):
-                    row = int(element.get("r", row + 2)) - 1
-                    if cells := dict(_without_values(element)):
-                        found[row] = cells
-                    element.clear()
-    return found
-
-
-def _without_values(row: ElementTree.Element) -> Iterator[tuple[int, str]]:
-    column = -1
-    for cell in row:
-        letters = cell.get("r", "").rstrip("0123456789")
-        column = (
-            reduce(lambda sum, letter: sum * 26 + ord(letter) - 64, letters, 0) - 1 if letters else column + 1
-        )
-        value, formula = cell.findtext("{*}v"), cell.findtext("{*}f")
-        if cell.get("t") == "e" and value:
-            yield column, value
-        elif formula and not value and cell.get("t") != "str":
-            yield column, f"={formula}"
-
-
-def _rows(sheet: "CalamineSheet", missing: dict[int, dict[int, str]]) -> Iterator[Sequence[object]]:
+def _rows(sheet: "CalamineSheet", missing: MissingValues) -> Iterator[Sequence[object]]:
     left = (sheet.start or (0, 0))[1]
     for number, row in enumerate(sheet.iter_rows()):
         cells = missing.get(number)

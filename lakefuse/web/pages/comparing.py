@@ -8,12 +8,13 @@ from urllib.parse import quote, unquote
 from flask import Blueprint, render_template, request
 
 from lakefuse import tables
-from lakefuse.errors import LakeError, NotFound
+from lakefuse.errors import LakeError, MissingExtra, NotFound
 from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.names import path_from_json
 from lakefuse.operations.queries import BlameAnswer
 from lakefuse.session import Place, ask
 from lakefuse.session.tables import tables_of_versions
+from lakefuse.tables.source import log_format
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.pages.lineage import FamilyView, tree
@@ -82,7 +83,7 @@ def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome
     if form == "table":
         return _compare_tables(place, old, new, outcome)
     if not outcome.is_directory or (form != "files" and _changed_as_a_table(fixed, old.commit)):
-        with suppress(tables.NotATable):
+        with suppress(tables.NotATable, MissingExtra):
             return _compare_tables(place, old, new, outcome)
     outcome.columns, outcome.listed, outcome.page = {}, "files", changes(fixed, old.commit)
     return None
@@ -91,8 +92,8 @@ def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome
 def _changed_as_a_table(directory: Place, since: str) -> bool:
     """Comparing anything else as one table would mix its tables, and hide changes to its other files."""
     first = differences(directory, since, 0, _SAMPLE)
-    below = (os.fsdecode(path_from_json(one.path)[len(directory.path) + 1 :]) for one in first)
-    return bool(directory.path) and all(map(tables.belongs_in_table, below))
+    below = [os.fsdecode(path_from_json(one.path)[len(directory.path) + 1 :]) for one in first]
+    return bool(directory.path) and (any(map(log_format, below)) or all(map(tables.belongs_in_table, below)))
 
 
 def _compare_tables(

@@ -4,7 +4,6 @@ Bytes are read only at a commit id, at a path that the daemon has found there wi
 symlink. A commit never changes, so nothing can put a link in the way afterwards.
 """
 
-import codecs
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,9 +18,9 @@ from lakefuse.names import show_path
 from lakefuse.operations.browsing import Item, Listing
 from lakefuse.operations.queries import BlameAnswer, Changes
 from lakefuse.session import Place, ask
-from lakefuse.session.tables import table_at
+from lakefuse.session.tables import settings_at, table_at
 from lakefuse.tables.errors import reading
-from lakefuse.tables.formats.text import marked_encoding
+from lakefuse.text import decode
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref
 from lakefuse.web.queries import look_at, table_slots
@@ -68,7 +67,7 @@ def files(place: Place) -> str:
 
 def _preview(fixed: Place) -> tables.RowPage:
     with table_slots:
-        table = table_at(fixed.location, name=show_path(fixed.path), follow_links=False)
+        table = table_at(fixed, name=show_path(fixed.path), follow_links=False)
         return tables.preview(table, limit=paging.SIZE, offset=paging.offset())
 
 
@@ -76,12 +75,10 @@ def _text(fixed: Place) -> TextPreview | None:
     """The start of a file, unless it is binary."""
     with reading(show_path(fixed.path)), open(fixed.location, "rb") as file:
         start = file.read(_TEXT_BYTES + 1)
-    encoding = marked_encoding(start)
-    if 0 in start and encoding is None:
-        return None
     is_cut = len(start) > _TEXT_BYTES
-    decoder = codecs.getincrementaldecoder(encoding or "utf-8")("backslashreplace")
-    text = decoder.decode(start, final=not is_cut)
+    text = decode(start, settings_at(fixed).options.encoding, is_cut=is_cut)
+    if text is None:
+        return None
     return TextPreview(text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [], is_cut)
 
 
