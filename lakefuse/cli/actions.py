@@ -101,9 +101,17 @@ def cherry_pick(commit_path: str, dest_path: str, **fields: Any) -> None:
 
 @command("reset", "lakefuse reset /mnt/hr/@ingest/Employees.csv")
 @click.argument("path", type=PATH)
-def reset(path: str, as_json: bool) -> None:
+@click.option("--shared", is_flag=True, help="Discard the shared changes too, for everyone.")
+def reset(path: str, shared: bool, as_json: bool) -> None:
     """Discard the staged changes at or under a path."""
-    _act(locate(path), "reset", {"path": "."}, as_json)
+    _act(locate(path), "reset", {"path": ".", **({"shared": True} if shared else {})}, as_json)
+
+
+@command("share", "lakefuse share /mnt/hr/@ingest/raw")
+@click.argument("path", type=PATH)
+def share(path: str, as_json: bool) -> None:
+    """Upload the staged changes at or under a path, so that any machine can see and commit them."""
+    _act(locate(path), "share", {"path": "."}, as_json)
 
 
 @command("revert", "lakefuse revert /mnt/hr/@3fa9c2d1 /mnt/hr/@main --path Salaries.csv")

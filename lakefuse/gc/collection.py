@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -17,7 +17,9 @@ from lakefuse.errors import Busy, Corrupt
 from lakefuse.gc.leases import Needs
 from lakefuse.gc.marking import Marks, RecordSource, Repos, Scope, is_gone
 from lakefuse.gc.presence import unheld
+from lakefuse.gc.shared import remove_transactions, tidy_logs
 from lakefuse.history import events
+from lakefuse.history.publish import append_with_packs
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.objects.packs import Kind, Pack, Placed, decode_object
@@ -91,14 +93,17 @@ class Collector:
             store.require_writable()
         store.journal.require_no_gap()
         self._scope = Scope(Repos(store), time.time_ns() - int(grace * 10**9), provenance, *own, progress)
+        self._grace_ns = int(grace * 10**9)
         self._who = who
         self._dry_run = dry_run
 
     def collect(self, repo_id: str) -> Collected:
         store, repo = self._scope.repos.store, self._scope.repos.get(repo_id)
+        abandoned = self._tidy_shared(repo) if repo.state.is_shared and not self._dry_run else set()
         self._wait_for_leases(repo)
         # Listed before the journal is read again, so that a pack which lands meanwhile is no orphan.
         listed = _listed_packs(repo)
+        listed.update({one: (listed[one][0], 0) for one in abandoned & listed.keys()})
         marks = Marks(self._scope, repo)
         marks.update()
         done = Collected(repo.name, repo.id, repo.id in store.deleted)
@@ -120,10 +125,23 @@ class Collector:
                 in_use.refresh()
         return done
 
+    def _tidy_shared(self, repo: Repo) -> set[bytes]:
+        """Returns the packs of the transactions that it has removed."""
+        store, now = self._scope.repos.store, repo.storage.now_ns()
+        gone = is_gone(store, repo.id, self._scope.cutoff_ns)
+        abandoned = remove_transactions(repo, now - (0 if gone else max(self._grace_ns, UPLOAD_PATIENCE_NS)))
+        tidy_logs(repo, self._who, gone)
+        if not self._grace_ns:
+            # Or the packs that have just come into the journal would be too young for this run.
+            latest = max(self._scope.cutoff_ns, repo.journal.entries[-1].time_ns)
+            self._scope = replace(self._scope, cutoff_ns=latest)
+        return abandoned
+
     def _wait_for_leases(self, repo: Repo) -> None:
         """Wait, if the grace is so short that a deletion from a moment ago already counts."""
         ends = [at for moves in repo.state.moves.values() for at, head in moves if head is None]
         ends.append(self._scope.repos.store.deleted.get(repo.id, 0))
+        ends += (summaries[-1][0] for summaries in repo.state.logs.values())
         latest = max((at for at in ends if at <= self._scope.cutoff_ns), default=0)
         time.sleep(min(max((latest - time.time_ns()) / 10**9 + SETTLE_SECONDS, 0), SETTLE_SECONDS))
 
@@ -169,12 +187,13 @@ class _Sweep:
 
         def orphans() -> tuple[bytes, ...]:
             known = self._packs
-            unnamed = listed.keys() - known.live.keys() - known.removed
+            unnamed = listed.keys() - known.live.keys() - known.removed - self._marks.shared_packs.keys()
             return tuple(sorted(one for one in unnamed if listed[one][1] < abandoned_before))
 
         if not self._dry_run:
             # Recorded first, or a very slow writer could still land them.
             self._repo.append(self._who, lambda _: [events.PacksRemoved(ids)] if (ids := orphans()) else [])
+            self._save_newly_shared(listed.keys() & self._packs.removed)
         unrecorded = (listed.keys() & self._packs.removed) | set(orphans() if self._dry_run else ())
         left = [pack for pack in self._packs.recorded if pack.id in unrecorded and pack.kind is Kind.DATA]
         for batch in () if self._dry_run else _batches(left):
@@ -184,6 +203,19 @@ class _Sweep:
         self._done.packs_removed += len(unrecorded)
         self._done.bytes_freed += sum(listed[one][0] for one in unrecorded)
         self._delete(unrecorded)
+
+    def _save_newly_shared(self, removed: set[bytes]) -> None:
+        """Store again what a very slow writer shared just before its packs were recorded as removed."""
+        if not removed or not self._repo.state.is_shared:
+            return
+        self._marks.update(afresh=True)
+        late = [pack for pack in self._marks.shared_packs.values() if pack.id in removed]
+        with self._repo.writer() as writer:
+            for pack in late:
+                data = self._repo.storage.get_if_present(self._key(pack.id)) or b""
+                for one in (self._contents(pack) or ()) if data else ():
+                    writer.put_stored(pack.kind, one.id, data[one.offset : one.offset + one.length])
+            append_with_packs(self._repo, self._who, writer, lambda _: ())
 
     def repack(self, packs: list[Pack]) -> None:
         """Rewrite each pack that holds garbage, and gather small ones if there are many."""

@@ -17,9 +17,11 @@ from lakefuse.history.events import Time
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Id, Tree, hasher, is_stored
+from lakefuse.objects.loose import Nodes
+from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher, is_stored
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
+from lakefuse.staging.nodes import Directory
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage.base import MissingKey, Storage
@@ -100,22 +102,38 @@ def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[s
 def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
     with workspace.lock:
         needs.bases.update(filter(None, (workspace.base, workspace.made_on)))
-        base = workspace.base_root
+        base, shown, loose = workspace.base, workspace.base_root, workspace.trees
         stored = [
-            (node.committed_path(), node.entry)
+            (node.committed_path(), node.entry, node.path() if isinstance(node, Directory) else None)
             for node in workspace.staged_nodes()
             if is_stored(node.entry.data)
         ]
-    repo = None
-    # Damage makes the lease larger than it need be, but must not keep it from being written.
-    with suppress(Corrupt):
-        repo = store.repo_by_id(workspace.repo_id)
-    for path, entry in stored:
-        committed = None
+
+    def holds(root: Entry | None, path: bytes, entry: Entry) -> bool:
+        # Damage makes the lease larger than it need be, but must not keep it from being written.
         with suppress(Corrupt):
-            committed = trees.find(repo.objects, base, path) if repo else None
-        if not isinstance(entry.data, bytes) and (committed is None or committed.data != entry.data):
-            needs.data.add(entry.data)
+            repo = store.repo_by_id(workspace.repo_id)
+            commit = repo.state.commits.get(base)
+            found = trees.find(repo.objects, root or (commit.root if commit else EMPTY_ROOT), path)
+            return found is not None and found.data == entry.data
+        return False
+
+    for path, entry, directory in stored:
+        # A directory that stays in its place follows the shared changes, and so needs none of them.
+        if not holds(None, path, entry) and (directory is None or not holds(shown, directory, entry)):
+            needs.data.update(_in_the_store(entry.data, loose))
+
+
+def _in_the_store(top: Content | Tree | bytes, loose: Nodes) -> Iterator[Content | Tree]:
+    """A collector cannot read a node that only this machine has, so what lies below it is named instead."""
+    waiting = [top]
+    while waiting:
+        data = waiting.pop()
+        if isinstance(data, Tree) and data.id in loose:
+            node = trees.decode_node(loose[data.id].data)
+            waiting += [*(entry.data for entry in node.entries), *(child.tree for child in node.children)]
+        elif not isinstance(data, bytes) and is_stored(data):
+            yield data
 
 
 def _drop_permanent(repo: Repo, needs: Needs) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from lakefuse.errors import Corrupt
 from lakefuse.gc.holds import held
 from lakefuse.gc.leases import Lease, Needs, read_leases
+from lakefuse.gc.shared import SharedContent, summarised_since
 from lakefuse.history import graph
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
@@ -193,6 +194,9 @@ class Marks:
         self._scope = scope
         self._target = target
         self._marks: dict[str, _RepoMarks] = {}
+        self._shared = {target.id: SharedContent(target)}
+        self.shared_packs = self._shared[target.id].packs
+        """Those that the target's shared changes name, whether or not the journal does."""
         self._visited = 0
         self._lake_read_at = -_FRESH_SECONDS
 
@@ -212,7 +216,8 @@ class Marks:
             for repo_id in self._marks.keys() - leases.keys():
                 leases[repo_id] = dict(read_leases(self._target.storage, repo_id))
                 leases[repo_id].pop(self._scope.holder, None)
-            readers = _readers_of(self._target, self._scope.repos.refreshed(self._scope.cutoff_ns))
+            repos = self._scope.repos.refreshed(self._scope.cutoff_ns)
+            readers = _readers_of(self._target, {repo.id: self._sources(repo) for repo in repos})
             if readers <= leases.keys():
                 break
             for repo_id in readers:
@@ -225,6 +230,13 @@ class Marks:
                 marks.keep_needs(needs)
         self._follow_records()
         self._lake_read_at = time.monotonic()
+
+    def _sources(self, repo: Repo) -> set[str]:
+        """The repos that its records name, in commits and in shared changes, which this reads."""
+        shared = self._shared.setdefault(repo.id, SharedContent(repo))
+        if not is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns):
+            shared.look()
+        return shared.sources | {source for commit in repo.state.order for source, _ in commit.commit.inputs}
 
     def _of(self, repo_id: str) -> _RepoMarks:
         if repo_id not in self._marks:
@@ -243,6 +255,12 @@ class Marks:
             marks.keep_history(_heads_since(repo, self._scope.cutoff_ns))
             for data in held(repo.state, self._scope.cutoff_ns):
                 marks.keep_data(data)
+            shared = self._shared[repo.id]
+            marks.keep_history(shared.bases)
+            entries, shared.unmarked = shared.unmarked, []
+            for entry in (*entries, *summarised_since(repo, self._scope.cutoff_ns)):
+                marks.keep_data(entry.data)
+                marks.keep_origin(entry.origin)
 
     def _follow_records(self) -> None:
         while waiting := [one for one in self._marks.values() if one.new_origins or one.new_manifests]:
@@ -268,12 +286,8 @@ def _heads_since(repo: Repo, cutoff_ns: int) -> Iterator[Recorded]:
         yield from (head for _, head in moves[standing:] if head is not None)
 
 
-def _readers_of(target: Repo, repos: list[Repo]) -> set[str]:
+def _readers_of(target: Repo, read: dict[str, set[str]]) -> set[str]:
     """The target, and the repos whose records lead to it, directly or through others' records."""
-    read = {
-        repo.id: {source for commit in repo.state.order for source, _ in commit.commit.inputs}
-        for repo in repos
-    }
     found = {target.id}
     while more := {reader for reader, sources in read.items() if sources & found} - found:
         found |= more

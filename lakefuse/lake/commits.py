@@ -1,25 +1,37 @@
-"""Committing and resetting what is staged."""
+"""Committing, sharing and resetting what is staged."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+
+import msgspec
 
 from lakefuse.caller import Caller
-from lakefuse.errors import CommitConflict, InvalidValue, NotFound, NothingToCommit
-from lakefuse.history.merge import Merge
+from lakefuse.errors import InvalidValue, NotFound, NothingToCommit
+from lakefuse.history.diff import diff
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
-from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands
+from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands, with_writer
+from lakefuse.lake.own_changes import OwnChanges, require_unprotected
 from lakefuse.lake.requests import CommitRequest
-from lakefuse.names import is_within, show_path
-from lakefuse.objects.model import same
+from lakefuse.names import show_path
+from lakefuse.objects.model import Content, Entry, same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress, no_progress
+from lakefuse.provenance.recording.direct import extend_manifest
+from lakefuse.provenance.records.model import Output
+from lakefuse.sharing.batches import Made, Payload
+from lakefuse.sharing.draft import Draft
 from lakefuse.staging import snapshot, transitions
-from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
 from lakefuse.units import counted
+
+
+def require_message(request: CommitRequest) -> None:
+    if not request.message.strip():
+        raise InvalidValue("a commit needs a message", hint="say in a line what changed")
 
 
 def commit(
@@ -31,15 +43,21 @@ def commit(
     progress: Progress = no_progress,
 ) -> Outcome:
     repo, branch = workspace.repo, workspace.name
-    _require_unprotected(workspace)
-    if not request.message.strip():
-        raise InvalidValue("a commit needs a message", hint="say in a line what changed")
+    require_unprotected(workspace)
+    require_message(request)
     with acting_on(lake, workspace, caller):
         landing = _Commit(lake, workspace, caller, request, progress)
-        taken = landing.take(scope)
-        if recorded := landing.land():
+        landing.expected_head()
+        landing.own = OwnChanges(lake, workspace, caller, scope)
+        taken = landing.own.taken
+        landing.only_shared = not taken.is_staged and branch in repo.state.summaries
+        with _following(workspace) if landing.only_shared else nullcontext():
+            recorded = landing.land()
+        if recorded is not None:
             with outcome_stands(f"note the provenance of {recorded.hex[:8]}"):
                 lake.watcher.committed(workspace, taken.files, recorded)
+        elif taken.is_staged and not same(taken.shared, taken.old):
+            share(lake, workspace, caller, scope)  # They undo the shared ones, so neither need stay staged.
     open_files = tuple(sorted(taken.open_files))
     if recorded is not None:
         return Outcome(f"committed {recorded.hex[:8]} to {branch}", recorded, open_files)
@@ -49,91 +67,147 @@ def commit(
     return Outcome(nothing, repo.branch(branch).head, open_files)
 
 
+@contextmanager
+def _following(workspace: Workspace) -> Iterator[None]:
+    """Let it follow its branch meanwhile, so that this process's writers need not wait for the checks."""
+    workspace.acting.release()
+    try:
+        yield
+    finally:
+        workspace.acting.acquire()
+
+
+@dataclass
 class _Commit(Landing):
     request: CommitRequest
-
-    def take(self, scope: bytes) -> Snapshot:
-        """Hold what is staged still. Writers carry on in new layers."""
-        self.expected_head()
-        if contested := _still_contested(self.workspace, scope):
-            raise self._conflict(contested)
-        if self.workspace.contested:
-            transitions.forget_conflicts(self.workspace, scope)
-        self._taken = snapshot.take(self.workspace, scope, seal=True)
-        return self._taken
+    own: OwnChanges = field(init=False)
+    only_shared = False
+    """It takes nothing out of this machine's staging."""
 
     def store(self, writer: PackWriter) -> None:
-        _store_files(self._taken, writer, self.progress)
-        self._origins = self.lake.watcher.originate(self.workspace, self._taken.files, writer)
-        self._staged_root = self._taken.build_root(writer)
+        self.own.store(writer, self.progress)
 
     def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
-        _require_unprotected(self.workspace)
-        merge = Merge(writer)
-        root = merge.roots(self._taken.base_root, head.root, self._staged_root)
-        if merge.conflicts:
-            raise self._conflict(merge.conflicts)
+        self._whole = root = self.own.laid_over(self.shared, writer)
+        if (scope := self.own.taken.scope) and self.shared.root != head.root:
+            part = Draft(writer, head.root, self._whole)
+            part.reset(scope)
+            root = part.root
         if same(root, head.root) and not self.request.allow_empty:
             return None
-        new = self.new_commit("commit", root, (head,))
-        return replace(new, provenance=self._origins.record, inputs=self._origins.inputs)
+        origins = self.own.origins
+        new = replace(
+            self.new_commit("commit", root, (head,)), provenance=origins.record, inputs=origins.inputs
+        )
+        return with_records(new, self.shared.made(self.repo), writer)
+
+    def still_shared(self, new: NewCommit, writer: PackWriter) -> Entry:
+        return self._whole
 
     def validate(self, new: NewCommit, writer: PackWriter) -> NewCommit:
         self.require_writes(new, writer)
-        self.require_uncollected(
-            new, writer, "write each such file anew, or remove it; the rest stays staged"
-        )
+        self.own.require_uncollected(self.shared.head.root, new.root, writer)
         new = self.checked(new, writer, "commit")
-        transitions.intend(self.workspace, self._taken, self._staged_root)
+        if not self.only_shared:
+            self.own.intend()
         return new
 
     def confirm(self, commit_id: bytes) -> tuple[()]:
-        transitions.announce(self.workspace, commit_id)
+        if not self.only_shared:
+            transitions.announce(self.workspace, commit_id)
         return ()
 
-    def _conflict(self, paths: list[bytes]) -> Exception:
-        text = f"{self.workspace.name} has moved, and its new commits also changed {{}}"
-        return self.conflict(CommitConflict, text, paths)
+
+def with_records(new: NewCommit, made: Made, writer: PackWriter) -> NewCommit:
+    """Add the shared files that it takes to a commit's provenance."""
+    outputs = [
+        Output(path, entry.data, entry.origin)
+        for path, _, entry in (
+            diff(writer, new.parents[0].root, new.root, hidden=True) if made.origins else ()
+        )
+        if entry is not None and isinstance(entry.data, Content) and entry.origin in made.origins
+    ]
+    if not outputs:
+        return new
+    inputs = tuple(sorted({*new.inputs, *made.inputs}))
+    return replace(new, provenance=extend_manifest(writer, new.provenance, outputs, inputs), inputs=inputs)
 
 
-def _require_unprotected(workspace: Workspace) -> None:
-    if refusal := write_refusal(workspace.repo, workspace.name):
-        raise refusal
+def share(
+    lake: Lake, workspace: Workspace, caller: Caller, scope: bytes = b"", progress: Progress = no_progress
+) -> Outcome:
+    """It takes a commit's steps, but what it puts in the journal is a summary of the shared log."""
+    repo, log = workspace.repo, lake.sharing.log(workspace.repo, workspace.name)
+
+    def write(writer: PackWriter) -> int:
+        own.store(writer, progress)
+        origins = frozenset(file.origin for file in own.taken.files if file.origin)
+        while True:
+            view, collected = log.view(), len(repo.state.packs.removed)
+            root = own.laid_over(view, writer)
+            if root == view.root:
+                return 0
+            paths = [change.path for change in diff(writer, view.root, root)]
+            lake.guard.require_writes(repo, caller, paths)
+            view.store(writer)
+            own.require_uncollected(view.root, root, writer)
+            summary = log.summary_of(view, writer, root, [Made(origins, frozenset(own.origins.inputs))])
+            summary = msgspec.structs.replace(summary, share=os.urandom(32))
+            own.intend()
+            writer.flush()
+            progress("landing", 0, None)
+            transitions.announce(workspace, summary.share)
+
+            def confirm(collected: int = collected) -> tuple[()] | None:
+                require_unprotected(workspace)
+                return () if collected == len(repo.state.packs.removed) else None
+
+            if log.record(caller.committer, view, writer, summary, confirm):
+                return len(paths)
+            log.refresh()
+
+    require_unprotected(workspace)
+    with acting_on(lake, workspace, caller):
+        own = OwnChanges(lake, workspace, caller, scope)
+        count = with_writer(repo, write) if own.taken.is_staged else 0
+    message = f"shared {counted(count, 'staged change')} on {workspace.name}"
+    return Outcome(message, repo.branch(workspace.name).head, tuple(sorted(own.taken.open_files)))
 
 
-def _still_contested(workspace: Workspace, scope: bytes) -> list[bytes]:
-    def differs(path: bytes) -> bool:
-        try:
-            return snapshot.take(workspace, path).has_changes()
-        except NotFound:
-            return False
-
-    overlapping = (path for path in workspace.contested if is_within(path, scope) or is_within(scope, path))
-    return [path for path in overlapping if differs(path)]
-
-
-def _store_files(taken: Snapshot, writer: PackWriter, progress: Progress) -> None:
-    total = sum(file.layers[-1].size for file in taken.files)
-    writer.on_progress = lambda done: progress("storing bytes", min(done, total), total)
-    # In the order of a listing, so that files which are read together lie together.
-    for file in sorted(taken.files, key=lambda file: file.path.rpartition(b"/")):
-        file.content = file.write(writer)
-    # Provenance and checks use the writer too, and would take an interruption for a failure of their own.
-    writer.on_progress = lambda done: None
-
-
-def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes) -> Outcome:
-    """It writes nothing to the store, so it also works on a branch that has become protected."""
+def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes, *, shared: bool = False) -> Outcome:
+    """It also works on a branch that has become protected, and without `shared` it needs no store."""
     lake.store.require_write_support()
-    if not workspace.root.staged:
-        _require_unprotected(workspace)
-    lake.guard.require_mode(workspace.access, caller, os.W_OK, f"@{workspace.name}")
+    repo, branch = workspace.repo, workspace.name
+    lake.guard.require_mode(workspace.access, caller, os.W_OK, f"@{branch}")
     with workspace.acting:
-        if workspace.intended:
+        if shared:
+            lake.sharing.log(repo, branch).refresh()
+        if shared or workspace.intended:
             lake.catch_up(workspace)
-        changes = snapshot.take(workspace, path).changes()
-        lake.guard.require_writes(workspace.repo, caller, (change.path for change in changes))
-        transitions.reset(workspace, path)
+        if not workspace.has_staged:
+            require_unprotected(workspace)
+        taken = snapshot.take(workspace, path)
+        changed = {change.path for change in taken.changes(own=True)}
+        staying = {change.path for change in diff(repo.objects, taken.old, taken.shared, path)}
+        lake.guard.require_writes(repo, caller, changed | staying if shared else changed)
+        if shared and taken.old != taken.shared and branch in repo.state.summaries:
+            repo.require_writable()
+
+            def drop(draft: Draft) -> None:
+                # Others may have written since.
+                dropped = diff(draft.objects, taken.old, draft.find(path), path)
+                lake.guard.require_writes(repo, caller, (change.path for change in dropped))
+                draft.reset(path)
+
+            lake.sharing.appender(repo, branch).write(drop, Payload(), caller.committer)
+            changed, staying = changed | staying, set()
+        with suppress(NotFound):  # Only the commit has it.
+            transitions.reset(workspace, path)
+        if shared:
+            with outcome_stands(f"show the new state of {branch} yet"):
+                lake.catch_up(workspace)
     lake.staging.sync()
-    count = counted(len(changes), "staged change")
-    return Outcome(f"discarded {count} on {workspace.name}", workspace.repo.state.commits.get(workspace.base))
+    message = f"discarded {counted(len(changed), 'staged change')} on {branch}"
+    if staying:
+        message += f", and left {counted(len(staying), 'shared change')}, which --shared would discard"
+    return Outcome(message, repo.state.commits.get(workspace.base))

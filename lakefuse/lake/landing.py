@@ -7,15 +7,18 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+import msgspec
+
 from lakefuse.caller import Caller
-from lakefuse.errors import BranchMoved, ContentCollected, LakeError, UnknownRef
+from lakefuse.errors import BranchMoved, ContentCollected, LakeError, StagedChanges, UnknownRef
 from lakefuse.gc.presence import collected_paths
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
+from lakefuse.history.merge import Merge
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
@@ -28,6 +31,8 @@ from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.progress import Progress
+from lakefuse.sharing.log import SharedLog, View
+from lakefuse.staging import transitions
 from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -68,7 +73,7 @@ def acting_on(lake: Lake, workspace: Workspace, caller: Caller) -> Iterator[None
     repo = workspace.repo
     repo.require_writable()
     with workspace.acting:
-        repo.refresh()
+        lake.sharing.log(repo, workspace.name).refresh()
         lake.catch_up(workspace)
         ref = repo.state.refs.get(workspace.name)
         if ref is None or ref.is_tag or workspace.root.stale:
@@ -137,6 +142,14 @@ class Landing(ABC):
     caller: Caller
     request: NewCommitRequest
     progress: Progress
+    shared: View = field(init=False)
+    """The head that it is prepared on, with the branch's shared changes."""
+    remaining: Entry = field(init=False)
+    """The same once it has landed."""
+
+    @property
+    def log(self) -> SharedLog:
+        return self.lake.sharing.log(self.repo, self.workspace.name)
 
     @property
     def repo(self) -> Repo:
@@ -150,6 +163,15 @@ class Landing(ABC):
     def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
         """The commit that should follow `head`, or None if there is nothing to do."""
 
+    def still_shared(self, new: NewCommit, writer: PackWriter) -> Entry:
+        """The new commit's tree with the shared changes that stay staged."""
+        merge = Merge(writer)
+        root = merge.roots(self.shared.head.root, new.root, self.shared.root)
+        if merge.conflicts:
+            text = f"{self.workspace.name} has shared changes in the way: {{}}"
+            raise self.conflict(StagedChanges, text, merge.conflicts, "commit them, or `reset --shared`")
+        return root
+
     @abstractmethod
     def validate(self, new: NewCommit, writer: PackWriter) -> NewCommit:
         """Raise if it may not land, and otherwise return it with the checks that it passed."""
@@ -157,6 +179,17 @@ class Landing(ABC):
     def confirm(self, commit_id: bytes) -> Sequence[Event] | None:
         """Just before each attempt at the journal. See `history.publish`."""
         return ()
+
+    def validated(self, writer: PackWriter) -> NewCommit | None:
+        """Every step but publishing."""
+        self.shared = self.log.view()
+        self.expected_head()
+        new = self.prepare(self.shared.head, writer)
+        if new is None:
+            return None
+        self.remaining = self.still_shared(new, writer)
+        self.shared.store(writer)
+        return self.validate(new, writer)
 
     def land(self) -> Recorded | None:
         return with_writer(self.repo, self._land)
@@ -166,15 +199,14 @@ class Landing(ABC):
         deadline, losses = time.monotonic() + _PATIENCE, 0
         while losses < 3 or time.monotonic() < deadline:
             policy = self._policy()
-            new = self.prepare(self.expected_head(), writer)
+            new = self.validated(writer)
             if new is None:
                 return None
-            new = self.validate(new, writer)
             if recorded := self._publish(new, writer, policy):
                 return recorded
             time.sleep(random.uniform(0, 0.005 * min(losses, 20)))
             losses += 1
-            self.repo.refresh()
+            self.log.refresh()
         raise BranchMoved(f"{self.workspace.name} kept moving while this was about to land", hint="try again")
 
     def _policy(self) -> object:
@@ -182,12 +214,23 @@ class Landing(ABC):
         return state.settings, state.reserved.get(self.workspace.name), len(state.packs.removed)
 
     def _publish(self, new: NewCommit, writer: PackWriter, policy: object) -> Recorded | None:
+        shared, summary = self.shared, None
+        if shared.batches or (shared.summary and shared.summary.root):
+            summary = self.log.summary_of(
+                shared, writer, None if self.remaining == new.root else self.remaining
+            )
+
+        def confirm(commit_id: bytes) -> Sequence[Event] | None:
+            if self._policy() != policy or not self.log.is_as_in(shared):
+                return None
+            more = self.confirm(commit_id)
+            if more is None or summary is None:
+                return more
+            return [*more, msgspec.structs.replace(summary, base=commit_id).as_event()]
+
         writer.flush()
         self.progress("landing", 0, None)  # The last moment at which an interrupted client stops it.
-        return publish(
-            self.repo, self.workspace.name, new, writer,
-            lambda commit_id: self.confirm(commit_id) if self._policy() == policy else None,
-        )  # fmt: skip
+        return publish(self.repo, self.workspace.name, new, writer, confirm)
 
     @cached_property
     def _expected(self) -> Recorded | None:
@@ -226,6 +269,15 @@ class Landing(ABC):
     def require_uncollected(self, new: NewCommit, writer: PackWriter, hint: str) -> None:
         if paths := collected_paths(self.repo, writer, new.parents[0].root, new.root):
             raise self.conflict(ContentCollected, "garbage collection has removed content of {}", paths, hint)
+
+    def require_clear_way(self, writer: PackWriter) -> None:
+        workspace = self.workspace
+        if workspace.root.staged:
+            writer.flush()
+            self.lake.catch_up(workspace)
+            if paths := transitions.in_the_way(workspace, self.remaining):
+                text = f"{workspace.name} has staged changes or open files in the way: {{}}"
+                raise self.conflict(StagedChanges, text, paths)
 
     def checked(self, new: NewCommit, writer: PackWriter, on: str) -> NewCommit:
         passed = pass_checks(self.lake, self.workspace.name, self.caller, new, writer, self.repo, on)

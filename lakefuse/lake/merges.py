@@ -36,7 +36,9 @@ class Merging(ThreeWay):
         self._name = name = self.request.source.strip().removeprefix("@")
         self.source = self.resolve(name)
         other = self.lake.branch(self.repo, name)
-        if other is not None and other.root.staged and snapshot.take(other).has_changes():
+        if other is not None:
+            self.lake.refresh(other)
+        if other is not None and other.has_staged and snapshot.take(other).has_changes():
             raise StagedChanges(
                 f"{name} has staged changes, which a merge would leave out",
                 hint=f"commit them first, or merge {name}~0 to go without them",

@@ -58,6 +58,11 @@ class RollbackRequest(NewCommitRequest, frozen=True, kw_only=True):
 
 class ResetRequest(_Request, frozen=True, kw_only=True):
     path: Annotated[str, msgspec.Meta(min_length=1)]
+    shared: bool = False
+
+
+class ShareRequest(_Request, frozen=True, kw_only=True):
+    path: Annotated[str, msgspec.Meta(min_length=1)] = "."
 
 
 class BranchRequest(_Request, frozen=True, kw_only=True):

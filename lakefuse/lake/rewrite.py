@@ -3,15 +3,11 @@
 import os
 from abc import abstractmethod
 
-from lakefuse.errors import (
-    StagedChanges,
-)
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import reservation, settings_of
 from lakefuse.lake.landing import Landing, Outcome, acting_on
 from lakefuse.objects.writer import PackWriter
-from lakefuse.staging import transitions
 
 
 class Rewrite(Landing):
@@ -52,10 +48,5 @@ class Rewrite(Landing):
         self.require_uncollected(
             new, writer, f"copy what is left out of {self.repo.name}/@{self.source.hex[:8]}"
         )
-        if workspace.root.staged:
-            writer.flush()
-            self.lake.catch_up(workspace)
-            if paths := transitions.in_the_way(workspace, new.root):
-                text = f"{workspace.name} has staged changes or open files in the way: {{}}"
-                raise self.conflict(StagedChanges, text, paths)
+        self.require_clear_way(writer)
         return self.checked(new, writer, "merge") if self.needs_checks else new

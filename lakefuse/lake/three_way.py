@@ -80,8 +80,7 @@ class ThreeWay(Rewrite):
     def _try(self, writer: PackWriter) -> tuple[bool, list[dict[str, str]]]:
         """Every step of landing but the last."""
         try:
-            if new := self.prepare(self.expected_head(), writer):
-                self.validate(new, writer)
+            new = self.validated(writer)
         except LakeError as error:
             error.details["changes"] = self._changes(writer)
             raise

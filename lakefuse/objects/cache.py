@@ -20,7 +20,8 @@ def _cost(held: Range) -> int:
 
 
 class Cache:
-    def __init__(self, directory: Path, limit: int) -> None:
+    def __init__(self, directory: Path, limit: int, *, is_shared: bool = False) -> None:
+        """Other processes may add and remove files in one that `is_shared`."""
         directory.mkdir(parents=True, exist_ok=True)
         self.limit = limit
         self.size = 0
@@ -31,19 +32,27 @@ class Cache:
         self._on_disk: OrderedDict[Range, None] = OrderedDict()
         self._in_memory: OrderedDict[Range, bytes] = OrderedDict()
         self._memory_size = 0
-        for file in sorted(os.scandir(directory), key=lambda file: file.stat().st_mtime_ns):
-            self._adopt(file)
-        self._remove_files(self._make_room(0))
+        self._is_shared = is_shared
+        self._since_scan = 0
+        self._scan()
 
-    def _adopt(self, file: os.DirEntry[str]) -> None:
-        try:
-            owner, start, end = file.name.split("-")
-            held = bytes.fromhex(owner), int(start), int(end)
-        except ValueError:
-            return
-        self.size += _cost(held)
-        self._on_disk[held] = None
-        insort(self._spans.setdefault(held[0], []), held[1:])
+    def _scan(self) -> None:
+        found = []
+        for file in os.scandir(self._directory):
+            with suppress(ValueError, FileNotFoundError):
+                owner, start, end = file.name.split("-")
+                found.append((file.stat().st_mtime_ns, (bytes.fromhex(owner), int(start), int(end))))
+        with self._lock:
+            self._since_scan = 0
+            for held in self._on_disk.keys() - {held for _, held in found}:
+                self._forget(held)
+            for _, held in sorted(found):
+                if held not in self._on_disk and held not in self._in_memory:
+                    self.size += _cost(held)
+                    self._on_disk[held] = None
+                    insort(self._spans.setdefault(held[0], []), held[1:])
+            evicted = self._make_room(0)
+        self._remove_files(evicted)
 
     def _path(self, held: Range) -> str:
         return f"{self._directory}/{held[0].hex()}-{held[1]}-{held[2]}"
@@ -88,6 +97,10 @@ class Cache:
         held = owner, start, start + len(data)
         if self.holds(owner, start, len(data)):
             return
+        self._since_scan += len(data)
+        if self._is_shared and self._since_scan > self.limit // 32:
+            with suppress(OSError):
+                self._scan()  # What the others have added counts towards the limit too.
         written = self._write(held, data)
         with self._lock:
             if held in self._on_disk or held in self._in_memory:

@@ -67,7 +67,7 @@ class Local:
 
     def __init__(self, directory: Path, cache_size: int, cache: Path | None = None) -> None:
         self.index = Index(directory / "index")
-        self.cache = Cache(cache or directory / "cache", cache_size)
+        self.cache = Cache(cache or directory / "cache", cache_size, is_shared=cache is not None)
         self.damaged = DamagedPacks(directory / "damaged")
         self.decoded = DecodedCache(_DECODED_LIMIT)
         self.loose = LooseObjects()

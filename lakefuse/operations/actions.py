@@ -35,9 +35,19 @@ def commit(call: Call, request: requests.CommitRequest) -> Outcome:
 
 @action("reset", requests.ResetRequest, "path")
 def reset(call: Call, request: requests.ResetRequest) -> Outcome:
-    below = path_from_json(request.path)
-    path = join_path(call.path, below) if below else call.path
-    return commits.reset(call.lake, call.branch(), call.caller, path)
+    # With no mount, every change is a shared one.
+    shared = request.shared or call.lake.options.mountpoint is None
+    return commits.reset(call.lake, call.branch(), call.caller, _below(call, request.path), shared=shared)
+
+
+@action("share", requests.ShareRequest, "path")
+def share(call: Call, request: requests.ShareRequest) -> Outcome:
+    return commits.share(call.lake, call.branch(), call.caller, _below(call, request.path), call.progress)
+
+
+def _below(call: Call, path: str) -> bytes:
+    below = path_from_json(path)
+    return join_path(call.path, below) if below else call.path
 
 
 def _whole_branch(call: Call, name: str) -> Workspace:

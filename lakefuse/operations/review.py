@@ -46,7 +46,7 @@ def standings(call: Call, _: Arguments) -> Standings:
     def standing(ref: RefState) -> RefStanding:
         may_look = not ref.is_tag and guard.admits(ref.access, call.caller, os.R_OK | os.X_OK)
         workspace = call.lake.branch(repo, ref.name) if may_look else None
-        staged = bool(workspace and workspace.root.staged and snapshot.take(workspace).has_changes())
+        staged = bool(workspace and workspace.has_staged and snapshot.take(workspace).has_changes())
         kind = "tag" if ref.is_tag else "branch"
         return RefStanding(ref.name, kind, ref.head.hex, *graph.ahead_and_behind(ref.head, main), staged)
 

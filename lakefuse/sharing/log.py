@@ -68,8 +68,12 @@ class View:
         )
 
     def made(self, repo: Repo) -> Made:
-        earlier = [repo.objects.load(one, _decode_made) for one in self.summary.made] if self.summary else []
+        earlier = made_of(repo, self.summary) if self.summary else []
         return Made.joined([*earlier, *(batch.payload.made for batch in self.batches)])
+
+
+def made_of(repo: Repo, summary: Summary) -> list[Made]:
+    return [repo.objects.load(one, _decode_made) for one in summary.made]
 
 
 def log_directory(repo: Repo, log_id: bytes) -> str:

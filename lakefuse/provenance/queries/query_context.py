@@ -87,7 +87,8 @@ class QueryContext:
         records, state = self.records(repo_id), self.repo(repo_id).state
         base = state.commits.get(records.run_table(run_table).base)
         for commit in state.order[base.number :] if base else ():
-            if commit.commit.provenance and records.manifest(commit.commit.provenance).run_table == run_table:
+            manifest = records.manifest(commit.commit.provenance) if commit.commit.provenance else None
+            if manifest and run_table in (manifest.run_table, *manifest.shared_tables):
                 return commit
         return None
 

@@ -16,7 +16,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.loose import Loose
 from lakefuse.objects.model import Content, Entry, Writer, meta_id
 from lakefuse.objects.packs import Kind
-from lakefuse.provenance.recording.checkout import Rights, code_version
+from lakefuse.provenance.code.checkout import code_version
 from lakefuse.provenance.recording.redaction import redact
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
@@ -25,6 +25,7 @@ from lakefuse.provenance.records.model import (
     Gap,
     Input,
     Manifest,
+    Obstacle,
     Output,
     Part,
     Record,
@@ -34,6 +35,7 @@ from lakefuse.provenance.records.model import (
     encode,
     put_blocks,
 )
+from lakefuse.provenance.records.outside import Rights
 from lakefuse.provenance.records.reading import Records
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.watcher import Watcher
@@ -84,7 +86,7 @@ class Job:
         return Run(
             os.urandom(8), tuple(map(os.fsencode, redact(self._command))), self._user, socket.gethostname(),
             self._directory, self._started, code_version=code.commit if code else None,
-            code_dirty=code.dirty if code else None, job=os.urandom(8), obstacle="no_mount",
+            code_dirty=code.dirty if code else None, job=os.urandom(8), obstacle=Obstacle.NO_MOUNT,
         )  # fmt: skip
 
     def record(self, repo: Repo, branch: str, base: bytes) -> tuple[bytes, list[Loose], Commits]:
@@ -146,7 +148,8 @@ def extend_manifest(
     manifest = records.manifest(own) if own else Manifest(FORMAT, (), ())
     outputs = sorted([*records.outputs(manifest), *shared], key=lambda output: output.path)
     blocks = put_blocks(writer.put_meta, outputs)
-    return writer.put_meta(encode(replace(manifest, outputs=blocks, commits=commits)))
+    tables = tuple(sorted({records.record(output.origin).run_table for output in shared}))
+    return writer.put_meta(encode(replace(manifest, outputs=blocks, commits=commits, shared_tables=tables)))
 
 
 class OwnReads(Watcher):

@@ -45,6 +45,7 @@ class Obstacle(StrEnum):
     TYPED = "typed"
     UNSEEN = "command_unseen"
     PIPELINE = "pipeline"
+    NO_MOUNT = "no_mount"
 
 
 class OutsideFile(msgspec.Struct, frozen=True, array_like=True):
@@ -184,6 +185,8 @@ class Manifest(msgspec.Struct, frozen=True, tag="manifest", tag_field="kind"):
     run_table: bytes = msgspec.field(default=b"", name="sheet")
     run: Run | None = None
     """For a pipeline's commit: the job as a whole."""
+    shared_tables: tuple[bytes, ...] = ()
+    """The run tables of the files that came from shared changes."""
 
 
 class _Header(msgspec.Struct):

@@ -19,6 +19,7 @@ _OBSTACLES: dict[str, str] = {
     Obstacle.KERNEL: "it ran in a notebook kernel, whose cells are not recorded",
     Obstacle.TYPED: "it was typed at a prompt, and keystrokes are not recorded",
     Obstacle.UNSEEN: "the mount did not see the whole command",
+    Obstacle.NO_MOUNT: "it wrote with no mount, so a replay would change the branch itself",
     Obstacle.PIPELINE: "a pipeline made it",
 }
 _WORD = re.compile(rb"""(?:[^\s'"]|'[^']*'|"'")+""")

@@ -1,0 +1,108 @@
+"""What shared logs and transactions keep from collection, and removing what is over."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from lakefuse.errors import Corrupt, UnknownRef
+from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
+from lakefuse.objects.model import Entry
+from lakefuse.objects.packs import Pack
+from lakefuse.sharing.batches import Batch
+from lakefuse.sharing.log import SharedLog, made_of
+from lakefuse.sharing.transaction import Transaction, transactions_directory
+
+_LOG_KEY = r"([0-9a-f]{32})/(\d{12})"
+
+
+class SharedContent:
+    """All that one repo's logs and transactions have named, each time that it looked."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.packs: dict[bytes, Pack] = {}
+        self.sources: set[str] = set()
+        """The repos that their provenance records name."""
+        self.unmarked: list[Entry] = []
+        self._repo = repo
+        self._logs: dict[str, SharedLog] = {}
+        self._transactions: dict[str, Transaction] = {}
+        self._seen: set[Batch] = set()
+
+    @property
+    def bases(self) -> list[Recorded]:
+        return [self._repo.state.commits[one.opening.base] for one in self._transactions.values()]
+
+    def look(self) -> None:
+        repo, batches = self._repo, list[Batch]()
+        if not repo.state.is_shared:
+            return
+        # Transactions come before logs, to which one may hand its content just before it ends.
+        for name in repo.storage.names(transactions_directory(repo), "([0-9a-f]{32})/open"):
+            if found := self._transactions.get(name[1]) or Transaction.find(repo, name[1]):
+                self._transactions[name[1]] = found
+                found.refresh()
+                batches += found.parts
+        repo.refresh()
+        for branch in list(repo.state.summaries):
+            log = self._logs.setdefault(branch, SharedLog(repo, branch))
+            log.refresh()
+            batches += log.batches
+        for summary in list(repo.state.summaries.values()):
+            self.sources.update(source for made in made_of(repo, summary) for source, _ in made.inputs)
+        for batch in set(batches) - self._seen:
+            self._seen.add(batch)
+            self.packs.update((pack.id, pack) for pack in batch.payload.packs)
+            self.sources.update(source for source, _ in batch.payload.made.inputs)
+            self.unmarked += (change.entry for change in batch.changes if change.entry)
+
+
+def summarised_since(repo: Repo, cutoff_ns: int) -> Iterator[Entry]:
+    """The trees that summaries have shown since then."""
+    for summaries in repo.state.logs.values():
+        ends = [at for at, _ in summaries[1:]] + [summaries[-1][0]]
+        for (_, summary), end in zip(summaries, ends, strict=True):
+            if summary.root and (end > cutoff_ns or repo.state.summaries.get(summary.branch) is summary):
+                yield summary.root
+
+
+def tidy_logs(repo: Repo, who: str, is_gone: bool) -> None:
+    """Put what the logs hold into the journal's packs, and only then delete their batches."""
+    directory = f"{repo.prefix}shared/"
+    names = repo.storage.names(directory, _LOG_KEY)
+    repo.refresh()
+    for branch in () if is_gone else list(repo.state.summaries):
+        with suppress(UnknownRef):
+            SharedLog(repo, branch).summarised(who)
+    positions = {
+        summary.log.hex(): summary.position for summary in repo.state.summaries.values() if not is_gone
+    }
+    ended = {log.hex() for log in repo.state.logs} - positions.keys()
+    over = [
+        directory + name[0] for name in names if name[1] in ended or int(name[2]) <= positions.get(name[1], 0)
+    ]
+    list(repo.objects.local.requests.map(repo.storage.delete, over))
+
+
+def remove_transactions(repo: Repo, idle_before_ns: int) -> set[bytes]:
+    """Remove those that were aborted, or have been idle since then. Returns the ids of their packs."""
+    storage, pool, directory = repo.storage, repo.objects.local.requests, transactions_directory(repo)
+    keys: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for item in storage.list(directory):
+        keys[item.key[len(directory) :].partition("/")[0]][item.key] = item.mtime_ns
+
+    def remove(key: str) -> list[bytes]:
+        packs: list[bytes] = []
+        if "/parts/" in key and (stored := storage.get_if_present(key)):
+            with suppress(Corrupt):
+                packs = [pack.id for pack in Batch.decode(repo.objects, key, stored).payload.packs]
+        storage.delete(key)
+        return packs
+
+    abandoned: set[bytes] = set()
+    for identifier, times in keys.items():
+        record = f"{directory}{identifier}/open"
+        if max(times.values()) < idle_before_ns or storage.get_if_present(record) is None:
+            storage.delete(record)
+            abandoned.update(*pool.map(remove, times))
+    return abandoned

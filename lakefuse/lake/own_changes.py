@@ -1,0 +1,86 @@
+"""What one machine has staged, on its way into a commit or into the shared changes."""
+
+from lakefuse.caller import Caller
+from lakefuse.errors import CommitConflict, ContentCollected, LakeError, NotFound
+from lakefuse.gc.presence import collected_paths
+from lakefuse.history.merge import Merge
+from lakefuse.lake.guard import write_refusal
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.landing import conflict
+from lakefuse.names import is_within
+from lakefuse.objects.model import Entry
+from lakefuse.objects.writer import PackWriter
+from lakefuse.progress import Progress
+from lakefuse.sharing.log import View
+from lakefuse.staging import snapshot, transitions
+from lakefuse.staging.workspace import Workspace
+
+
+def require_unprotected(workspace: Workspace) -> None:
+    if refusal := write_refusal(workspace.repo, workspace.name):
+        raise refusal
+
+
+class OwnChanges:
+    """Make it inside `acting_on`. It holds what is staged still, while writers carry on in new layers."""
+
+    def __init__(self, lake: Lake, workspace: Workspace, caller: Caller, scope: bytes) -> None:
+        self._lake = lake
+        self._workspace = workspace
+        self._caller = caller
+        if contested := _still_contested(workspace, scope):
+            raise self._conflict(contested)
+        if workspace.contested:
+            transitions.forget_conflicts(workspace, scope)
+        self.taken = snapshot.take(workspace, scope, seal=True)
+
+    def store(self, writer: PackWriter, progress: Progress) -> None:
+        taken = self.taken
+        total = sum(file.layers[-1].size for file in taken.files)
+        writer.on_progress = lambda done: progress("storing bytes", min(done, total), total)
+        # In the order of a listing, so that files which are read together lie together.
+        for file in sorted(taken.files, key=lambda file: file.path.rpartition(b"/")):
+            file.content = file.write(writer)
+        # Provenance and checks use the writer too, and would take an interruption for a failure of their own.
+        writer.on_progress = lambda done: None
+        self.origins = self._lake.watcher.originate(self._workspace, taken.files, writer)
+        for node in taken.trees.values() if taken.is_staged else ():
+            writer.put_meta(node.data)
+        self._root = taken.build_root(writer)
+
+    def laid_over(self, view: View, writer: PackWriter) -> Entry:
+        """The tree of `view` with these changes, which were made on that tree or an earlier one."""
+        require_unprotected(self._workspace)
+        merge = Merge(writer)
+        root = merge.roots(self.taken.base_root, view.root, self._root)
+        if merge.conflicts:
+            raise self._conflict(merge.conflicts)
+        return root
+
+    def require_uncollected(self, old: Entry, new: Entry, writer: PackWriter) -> None:
+        if paths := collected_paths(self._workspace.repo, writer, old, new):
+            text = "garbage collection has removed content of {}"
+            hint = "write each such file anew, or remove it; the rest stays staged"
+            raise conflict(
+                ContentCollected, self._lake, self._workspace.repo, self._caller, text, paths, hint
+            )
+
+    def intend(self) -> None:
+        transitions.intend(self._workspace, self.taken, self._root)
+
+    def _conflict(self, paths: list[bytes]) -> LakeError:
+        repo, branch = self._workspace.repo, self._workspace.name
+        others = "shared changes or new commits" if branch in repo.state.summaries else "new commits"
+        text = f"{branch} has moved, and its {others} also changed {{}}"
+        return conflict(CommitConflict, self._lake, repo, self._caller, text, paths)
+
+
+def _still_contested(workspace: Workspace, scope: bytes) -> list[bytes]:
+    def differs(path: bytes) -> bool:
+        try:
+            return snapshot.take(workspace, path).has_changes(own=True)
+        except NotFound:
+            return False
+
+    overlapping = (path for path in workspace.contested if is_within(path, scope) or is_within(scope, path))
+    return [path for path in overlapping if differs(path)]
