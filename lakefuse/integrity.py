@@ -20,6 +20,7 @@ from lakefuse.names import path_to_json
 from lakefuse.platform.mounts import lake_at
 from lakefuse.progress import Progress, no_progress
 from lakefuse.session import Place, call, find_mount
+from lakefuse.session.urls import Direct
 from lakefuse.storage import Storage, open_storage
 
 
@@ -72,6 +73,8 @@ class _EvidenceSource:
         dataset = self._dataset
         if isinstance(dataset, Unmounted):
             return self._read(open_storage(dataset.store, endpoint_url=dataset.endpoint_url))
+        if isinstance(session := dataset.session, Direct):
+            return self._read(open_storage(session.store, endpoint_url=session.endpoint_url))
         daemon = call(dataset, "daemon")
         # Our credentials must not go to a server that another user chose.
         if daemon["endpoint_url"] is None or _is_ours(dataset.mountpoint):

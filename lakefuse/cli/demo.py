@@ -14,7 +14,8 @@ from lakefuse.cli.output import print_json
 def demo(directory: str | None, as_json: bool) -> None:
     """Run the main workflow on sample data, and leave it mounted.
 
-    Everything goes in DIR, which must be new or empty. The default is a temporary directory.
+    Everything goes in DIR, which must be new or empty. The default is a temporary directory. Where
+    there is no FUSE, it uses lakefuse:// paths.
     """
     from lakefuse.demo import running, tour
 
@@ -28,9 +29,10 @@ def demo(directory: str | None, as_json: bool) -> None:
 
     where = running.prepare(Path(directory) if directory else None)
     show("command", f"cd {shlex.quote(str(where))}")
-    running.run(where, show)
-    show("title", "The lake is still mounted. Some things to try:")
-    tips = [f"{line}  # {why}" for line, why in tour.THINGS_TO_TRY.items()]
+    mounts = running.run(where, show)
+    show("title", f"The lake is {'still mounted' if mounts else 'in store/'}. Some things to try:")
+    things = tour.THINGS_TO_TRY if mounts else tour.THINGS_TO_TRY_WITH_NO_MOUNT
+    tips = [f"{line}  # {why}" for line, why in things.items()]
     show("output", "\n".join([f"cd {shlex.quote(str(where))}", *running.exports(where), *tips]))
     if as_json:
-        print_json({"directory": str(where), "mountpoint": str(where / "mnt")})
+        print_json({"directory": str(where), "mountpoint": str(where / "mnt") if mounts else None})

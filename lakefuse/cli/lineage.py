@@ -13,7 +13,8 @@ from lakefuse.cli.output import print_answer, progress_bar, say
 from lakefuse.cli.terminal import terminal_width
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import show_text
-from lakefuse.session import call, locate
+from lakefuse.session import Place, call, locate
+from lakefuse.session.urls import Direct, is_url
 from lakefuse.units import counted
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def anchor(
 @click.argument("path", type=PATH)
 @click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
 @click.option("--strict", is_flag=True, help="Give not_anchored if any version is newer than the anchor.")
-@click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH.")
+@click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH, or a lakefuse:// path.")
 @click.option("--endpoint-url", metavar="URL", help="With --store, the store's server.")
 def verify(
     path: str, address: str | None, strict: bool, store: str | None, endpoint_url: str | None, as_json: bool
@@ -108,13 +109,20 @@ def verify(
     from lakefuse.anchors.automatic import parse_dataset
     from lakefuse.anchors.verdict import could_not_check
 
-    if endpoint_url is not None and store is None:
+    if endpoint_url is not None and store is None and not is_url(path):
         raise click.UsageError("--endpoint-url needs --store")
     # Status 1 accuses someone of tampering, so no other failure may end in it.
     try:
-        dataset = (
-            locate(path) if store is None else integrity.Unmounted(store, endpoint_url, *parse_dataset(path))
-        )
+        dataset: Place | integrity.Unmounted
+        if is_url(path):
+            place = (session := Direct.of(store, endpoint_url=endpoint_url)).locate(path)
+            dataset = integrity.Unmounted(session.store, endpoint_url, place.repo, place.path)
+        else:
+            dataset = (
+                locate(path)
+                if store is None
+                else integrity.Unmounted(store, endpoint_url, *parse_dataset(path))
+            )
         with progress_bar() as progress:
             found = integrity.verify(dataset, address, strict=strict, progress=progress)
     except InvalidValue as error:

@@ -101,7 +101,7 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
         else:
             say(show_text(message))
 
-    mount = locate_mountpoint(mountpoint)
+    mount = locate_mountpoint(mountpoint).require_mount()
     runner = (
         LocalRunner(mount, processes) if scheduler is None else ClusterRunner(scheduler, mount_info(mount))
     )
@@ -115,7 +115,7 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
 def _ref(path: str) -> Place:
     place = locate(path)
     if not place.ref or place.path:
-        raise InvalidValue(f"{place.location} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
+        raise InvalidValue(f"{place} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
     return place
 
 
@@ -150,8 +150,10 @@ def flush(paths: tuple[str, ...], run: bool, timeout: float | None, as_json: boo
         raise click.BadParameter("give a number of seconds", param_hint="--timeout")
     places = [_ref(path) for path in paths]
     mount = Place(places[0].session)
-    if any(place.mountpoint != mount.mountpoint for place in places):
+    if any(place.session != mount.session for place in places):
         raise InvalidValue("the refs lie in different mounts", hint="name them all through one mount point")
+    if run:
+        mount.require_mount()
     target = call(mount, "flush_target", {"refs": [(place.repo, place.ref) for place in places]})
     told = ""
     with _own_worker(mount, target) if run else nullcontext(lambda: None) as check, progress_bar() as bar:

@@ -17,7 +17,7 @@ from lakefuse.session import Place, call, locate, locate_mountpoint
 def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
     place = locate(path)
     if place.ref or not (place.repo or or_mountpoint):
-        raise InvalidValue(f"{path} is not a repo", hint=f"give {place.mountpoint / (place.repo or 'REPO')}")
+        raise InvalidValue(f"{path} is not a repo", hint=f"give {Place(place.session, place.repo or 'REPO')}")
     return place
 
 
@@ -47,6 +47,7 @@ def get(
     """Copy committed data out of a store, with no mount.
 
     A directory's contents go into DEST. A file becomes DEST, or goes into it if that is a directory.
+    With - for DEST, a file goes to standard output.
     """
 
     from lakefuse.export.copying import export
@@ -55,12 +56,18 @@ def get(
 
     if not dest:
         raise click.UsageError("DEST is empty")
+    if dest == "-" and as_json:
+        raise click.UsageError("standard output takes the file, so - goes without --json")
     # Unwinding removes the unfinished files and the scratch cache.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     storage = open_storage(store, endpoint_url=endpoint_url)
     sources = Sources(store, allowed=allow_sources, endpoint_url=endpoint_url)
     with progress_bar() as progress:
-        copied = export(storage, source, os.fsencode(dest), sources.read, progress)
+        copied = export(
+            storage, source, sys.stdout.buffer if dest == "-" else os.fsencode(dest), sources.read, progress
+        )
+    if dest == "-":
+        return
     for kind, remarks in (("warning", copied.warnings), ("error", copied.failed)):
         for remark in remarks:
             say(show_text(f"{kind}: {remark.path}: {remark.message}"))

@@ -17,7 +17,7 @@ from lakefuse.session import call, locate_mountpoint
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="The default is any free port."
 )
 def ui(mountpoint: str, port: int, as_json: bool) -> None:
-    """Serve a read-only web page over a mounted lake.
+    """Serve a read-only web page over a lake.
 
     It prints the address to open, and runs until you interrupt it. Only this machine can connect, and
     whoever has the address can read what you can.
@@ -27,7 +27,7 @@ def ui(mountpoint: str, port: int, as_json: bool) -> None:
     place = locate_mountpoint(mountpoint)
     call(place, "daemon")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with closing(Server(place.mountpoint, port)) as server:
+    with closing(Server(place.session, port)) as server:
         print_answer({"url": server.url}, server.url, as_json)
         if not as_json:
             say("Open this address in a browser. Press Ctrl-C to stop.")

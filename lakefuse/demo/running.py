@@ -29,29 +29,37 @@ def prepare(directory: Path | None) -> Path:
     return directory
 
 
-def _anchor(directory: Path) -> str:
-    return f"file:{directory}/anchors.jsonl"
+def _variables(directory: Path) -> dict[str, str]:
+    return {"LAKEFUSE_ANCHOR": f"file:{directory}/anchors.jsonl", "LAKEFUSE_STORE": f"{directory}/store"}
 
 
 def exports(directory: Path) -> list[str]:
     """What a shell needs to carry on where the demo ends."""
-    lines = [f"export LAKEFUSE_ANCHOR={shlex.quote(_anchor(directory))}"]
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in _variables(directory).items()]
     if sys.prefix != sys.base_prefix and os.environ.get("VIRTUAL_ENV") != sys.prefix:
         lines.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
     return lines
 
 
-def run(directory: Path, show: Show) -> None:
+def run(directory: Path, show: Show) -> bool:
+    """Say whether the lake could be mounted."""
     try:
-        for step in tour.steps(has_attr=shutil.which("setfattr") is not None):
+        _type(directory, tour.MOUNT)
+        steps, is_mounted = tour.steps(has_attr=shutil.which("setfattr") is not None), True
+    except LakeError as error:
+        show("output", error.message.partition("\n")[2])
+        steps, is_mounted = tour.steps_with_no_mount(), False
+    try:
+        for step in steps:
             show("title", step.title)
             for command in step.commands:
                 show("command", command)
-                show("output", _type(directory, command))
+                show("output", "" if command == tour.MOUNT else _type(directory, command))
     except BaseException:
         if find_mount(directory / "mnt"):
             _type(directory, "lakefuse unmount mnt")
         raise
+    return is_mounted
 
 
 def _type(directory: Path, command: str) -> str:
@@ -60,7 +68,7 @@ def _type(directory: Path, command: str) -> str:
         os.path.dirname(os.path.abspath(sys.argv[0])),
         *os.get_exec_path(),
     ]
-    env = {**os.environ, "PATH": os.pathsep.join(programs), "LAKEFUSE_ANCHOR": _anchor(directory)}
+    env = {**os.environ, "PATH": os.pathsep.join(programs), **_variables(directory)}
     # A session for each makes it a job of its own for provenance, as a typed command is.
     done = subprocess.run(
         ["bash", "-c", command], cwd=directory, env=env, start_new_session=True, errors="replace",

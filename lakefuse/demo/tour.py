@@ -1,4 +1,4 @@
-"""What the demo types. Commands run in its directory, where the lake is mounted on `mnt`."""
+"""What the demo types. Commands run in its directory, where the lake is mounted on `mnt` if it can be."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ class TourStep(NamedTuple):
     commands: tuple[str, ...]
 
 
+MOUNT = "lakefuse mount store mnt --state state"
 _MAIN = "mnt/hr/@main"
 _ENGINEERING = f"{_MAIN}/partitioned_data/department=Engineering"
 _COMMIT = """echo '{{"message": "{}", "metadata": {{"source": "{}"}}}}' > mnt/hr/@{}/.lakefuse/commit"""
@@ -30,7 +31,7 @@ def steps(*, has_attr: bool) -> list[TourStep]:
 
     return [
         TourStep("Mount a lake. A repo is a directory, and so is each branch.", (
-            "lakefuse mount store mnt --state state",
+            MOUNT,
             "mkdir mnt/hr mnt/hr/@ingest1 mnt/hr/@ingest2 mnt/hr/@transformation",
         )),
         TourStep("Writes are staged. A control file commits them.", (
@@ -61,16 +62,9 @@ def steps(*, has_attr: bool) -> list[TourStep]:
             "mkdir mnt/hr/@raise",
             "sed -i 's/^101,60000$/101,61000/' mnt/hr/@raise/Salaries.csv",
             "lakefuse commit mnt/hr/@raise -m 'Give 101 a raise'",
-            f"lakefuse merge mnt/hr/@raise {_MAIN}",
-            f"lakefuse compare {_MAIN}~1/Salaries.csv {_MAIN}/Salaries.csv",
-            f"lakefuse blame {_MAIN}/Salaries.csv --row id=101 --column salary",
-            f"lakefuse impact {_MAIN}~1/Salaries.csv",
+            *_the_raise("mnt/hr"),
         )),
-        TourStep("Each dataset has a family tree. Its hash, kept outside the store, shows any tampering.", (
-            f"lakefuse lineage {_MAIN}/Salaries.csv",
-            f"lakefuse anchor {_MAIN}/Salaries.csv",
-            f"lakefuse verify {_MAIN}/Salaries.csv",
-        )),
+        _integrity("mnt/hr"),
         TourStep("Pipelines turn each commit of sales into matching commits downstream.", (
             "mkdir mnt/sales",
             "cp samples/2026-*.csv mnt/sales/@main/",
@@ -83,6 +77,63 @@ def steps(*, has_attr: bool) -> list[TourStep]:
     ]  # fmt: skip
 
 
+def steps_with_no_mount() -> list[TourStep]:
+    hr, main = "lakefuse://hr", "lakefuse://hr/@main"
+    engineering = f"{main}/partitioned_data/department=Engineering"
+    return [
+        TourStep("This machine cannot mount, so paths start with lakefuse://. Make a repo and branches.", (
+            f"lakefuse mkdir {hr} {hr}/@ingest1 {hr}/@ingest2 {hr}/@transformation",
+        )),
+        TourStep("Writes are staged, in the store, until they are committed.", (
+            f"lakefuse cp samples/Employees.csv {hr}/@ingest1/",
+            f"lakefuse status {hr}/@ingest1",
+            f"lakefuse commit {hr}/@ingest1 -m 'Ingest employees' --meta source=hr-export",
+            f"lakefuse cp samples/Salaries.csv {hr}/@ingest2/",
+            f"lakefuse commit {hr}/@ingest2 -m 'Ingest salaries' --meta source=payroll",
+        )),
+        TourStep("Merge both, transform them in Python, and promote the result.", (
+            f"lakefuse merge {hr}/@ingest1 {hr}/@transformation",
+            f"lakefuse merge {hr}/@ingest2 {hr}/@transformation",
+            f"python3 samples/repartition.py {hr}/@transformation",
+            f"lakefuse commit {hr}/@transformation -m 'Repartitioned by departments'",
+            f"lakefuse merge {hr}/@transformation {main}",
+            f"lakefuse ls -r {main}",
+        )),
+        TourStep("Blame names the commit that made a change. Provenance names what the script read.", (
+            f"lakefuse blame {engineering}",
+            f"lakefuse provenance {engineering}/part-0.csv",
+        )),
+        TourStep("Change one salary on a branch. Compare it, and blame the cell.", (
+            f"lakefuse mkdir {hr}/@raise",
+            "sed 's/^101,60000$/101,61000/' samples/Salaries.csv > Salaries.csv",
+            f"lakefuse cp Salaries.csv {hr}/@raise/",
+            f"lakefuse commit {hr}/@raise -m 'Give 101 a raise'",
+            *_the_raise(hr),
+        )),
+        _integrity(hr),
+    ]  # fmt: skip
+
+
+def _the_raise(hr: str) -> tuple[str, ...]:
+    return (
+        f"lakefuse merge {hr}/@raise {hr}/@main",
+        f"lakefuse compare {hr}/@main~1/Salaries.csv {hr}/@main/Salaries.csv",
+        f"lakefuse blame {hr}/@main/Salaries.csv --row id=101 --column salary",
+        f"lakefuse impact {hr}/@main~1/Salaries.csv",
+    )
+
+
+def _integrity(hr: str) -> TourStep:
+    title = "Each dataset has a family tree. Its hash, kept outside the store, shows any tampering."
+    commands = ("lineage", "anchor", "verify")
+    return TourStep(title, tuple(f"lakefuse {name} {hr}/@main/Salaries.csv" for name in commands))
+
+
+THINGS_TO_TRY_WITH_NO_MOUNT = {
+    "lakefuse ui lakefuse://": "browse it all on a web page",
+    "lakefuse cat lakefuse://hr/@main~1/Salaries.csv": "the data as it was",
+    "lakefuse rollback lakefuse://hr/@main~1 lakefuse://hr/@main": "take the raise back",
+}
 THINGS_TO_TRY = {
     "lakefuse ui mnt": "browse it all on a web page",
     "ls -l mnt/hr/history/main": "each link leads to the data as it was",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -23,7 +23,7 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.imported import SourceReader
 from lakefuse.objects.model import Content, Entry, Tree
 from lakefuse.objects.store import Objects
-from lakefuse.progress import Progress
+from lakefuse.progress import Progress, no_progress
 from lakefuse.storage.base import Storage
 from lakefuse.units import counted, format_size
 
@@ -51,7 +51,7 @@ class Exported(msgspec.Struct):
 
 
 def export(
-    storage: Storage, source: str, dest: bytes, read_source: SourceReader, progress: Progress
+    storage: Storage, source: str, dest: bytes | BinaryIO, read_source: SourceReader, progress: Progress
 ) -> Exported:
     """A file that cannot be copied is listed, and the rest go on. A failing store or disk ends it all."""
     repo_name, ref, path = _parse(source)
@@ -70,15 +70,35 @@ def export(
             raise NotFound(
                 f"there is no {show_path(path)} in {repo_name}/@{ref}", hint="get sees only what is committed"
             )
-        copied = Exported(True, commit.hex)
-        _Copy(repo.objects, copied, progress).run(path, entry, dest)
+        if isinstance(dest, bytes):
+            return copy_out(repo.objects, path, entry, dest, Exported(True, commit.hex), progress)
+        if not isinstance(entry.data, Content):
+            raise InvalidValue(f"{show_path(path)} is not a file", hint="give a directory as DEST")
+        dest.writelines(FileReader(repo.objects, entry.data))
+        return Exported(True, commit.hex, 1, entry.data.size)
+
+
+def copy_out(
+    objects: Objects, path: bytes, entry: Entry, dest: bytes, copied: Exported, progress: Progress
+) -> Exported:
+    _Copy(objects, copied, progress).run(path, entry, dest)
     copied.ok = not copied.failed
     copied.failed.sort()
     return copied
 
 
+@contextmanager
+def temporary_copy(objects: Objects, root: Entry) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="lakefuse-check-") as scratch:
+        for failure in copy_out(
+            objects, b"", root, os.fsencode(scratch), Exported(True, ""), no_progress
+        ).failed:
+            raise LakeError(f"cannot copy {failure.path} for a check: {failure.message}")
+        yield Path(scratch)
+
+
 def _parse(source: str) -> tuple[str, str, bytes]:
-    repo, _, rest = source.partition("/")
+    repo, _, rest = source.removeprefix("lakefuse://").partition("/")
     ref, _, path = rest.partition("/")
     if not repo or not ref.startswith("@") or ref == "@":
         raise InvalidValue(

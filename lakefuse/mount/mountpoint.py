@@ -1,5 +1,6 @@
 """Getting a mount point ready, and unmounting it."""
 
+import importlib.util
 import os
 import select
 import shutil
@@ -22,6 +23,11 @@ _MAX_SYMLINKS = 40
 
 
 def require_fuse() -> None:
+    if importlib.util.find_spec("pyfuse3") is None:
+        raise MountError(
+            "mounting needs Linux and pyfuse3, which is not installed",
+            hint="use lakefuse:// paths, which need no mount; or on Linux, `pip install .` in the checkout",
+        )
     try:
         os.close(os.open(DEVICE, os.O_RDWR))
     except PermissionError:
@@ -33,7 +39,7 @@ def require_fuse() -> None:
         raise MountError(
             f"this machine has no {DEVICE}",
             hint=f"run `modprobe fuse`, or start the container with --device {DEVICE} --cap-add SYS_ADMIN; "
-            "`lakefuse get` copies data out without FUSE",
+            "lakefuse:// paths and `lakefuse get` work without FUSE",
         ) from None
     _require_fusermount()
 

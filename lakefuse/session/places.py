@@ -79,6 +79,10 @@ class Place(NamedTuple):
     def mountpoint(self) -> Path:
         return self.session.mountpoint
 
+    def require_mount(self) -> "Place":
+        _ = self.mountpoint
+        return self
+
     @property
     def location(self) -> Path:
         return self.mountpoint / os.fsdecode(self.below_top)

@@ -10,7 +10,7 @@ from werkzeug.routing import BaseConverter, ValidationError
 
 from lakefuse.errors import InvalidName
 from lakefuse.names import check_name, path_from_json, split_path
-from lakefuse.session import Mounted, Place
+from lakefuse.session import Place
 
 _SAFE = "/@=,:+"
 
@@ -47,7 +47,7 @@ class PlaceConverter(BaseConverter):
 def at(repo: str = "", ref: str = "", path: bytes | str = b"") -> Place:
     """A place in this server's lake. A path given as text is in its JSON spelling."""
     raw = path_from_json(path) if isinstance(path, str) else path
-    return Place(Mounted(current_app.config["MOUNTPOINT"]), repo, ref, raw)
+    return Place(current_app.config["LAKE"], repo, ref, raw)
 
 
 def in_a_ref(place: Place) -> Place:

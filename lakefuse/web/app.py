@@ -1,19 +1,18 @@
 """The Flask application: its pages, and what their templates may use."""
 
-from pathlib import Path
-
 from flask import Flask
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
 from lakefuse.errors import LakeError
+from lakefuse.session.places import Session
 from lakefuse.web import addresses, failures, security, text
 from lakefuse.web.pages import commits, comparing, files, integrity, lineage, pipelines, provenance, repos
 
 
-def create_app(mountpoint: Path, token: str) -> Flask:
+def create_app(session: Session, token: str) -> Flask:
     app = Flask(__name__)
-    app.config.update(MOUNTPOINT=mountpoint, TOKEN=token)
+    app.config.update(LAKE=session, TOKEN=token)
     app.wsgi_app = addresses.keeping_bytes(app.wsgi_app)  # type: ignore[method-assign,assignment]
     app.url_map.converters["place"] = addresses.PlaceConverter
     app.url_map.merge_slashes = False

@@ -2,11 +2,11 @@
 
 import logging
 import secrets
-from pathlib import Path
 
 from waitress.server import create_server  # type: ignore[import-untyped]
 
 from lakefuse.errors import Busy
+from lakefuse.session.places import Session
 from lakefuse.web.app import create_app
 
 _HOST = "127.0.0.1"
@@ -15,9 +15,9 @@ _HOST = "127.0.0.1"
 class Server:
     """It listens from the start, so `url` works as soon as it is known."""
 
-    def __init__(self, mountpoint: Path, port: int) -> None:
+    def __init__(self, session: Session, port: int) -> None:
         token = secrets.token_urlsafe(24)
-        app = create_app(mountpoint, token)
+        app = create_app(session, token)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
             self._server = create_server(

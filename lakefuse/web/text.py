@@ -79,7 +79,7 @@ def base_name(path: bytes | str) -> str:
 
 def shell_word(place: Place) -> str:
     """The place as an argument for bash."""
-    text = str(place.location)
+    text = str(place)
     if text.isprintable():
         return shlex.quote(text)
     escaped = (

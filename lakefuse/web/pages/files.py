@@ -73,7 +73,7 @@ def _preview(fixed: Place) -> tables.RowPage:
 
 def _text(fixed: Place) -> TextPreview | None:
     """The start of a file, unless it is binary."""
-    with reading(show_path(fixed.path)), open(fixed.location, "rb") as file:
+    with reading(show_path(fixed.path)), fixed.open() as file:
         start = file.read(_TEXT_BYTES + 1)
     is_cut = len(start) > _TEXT_BYTES
     text = decode(start, settings_at(fixed).options.encoding, is_cut=is_cut)
@@ -114,11 +114,12 @@ def download(place: Place) -> Response:
 
 
 def _blocks(fixed: Place) -> Iterator[bytes]:
-    with reading(show_path(fixed.path)), open(fixed.location, "rb") as file:
-        file.peek()
+    with reading(show_path(fixed.path)), fixed.open() as file:
+        block = file.read(1 << 20)
         yield b""
-        while block := file.read(1 << 20):
+        while block:
             yield block
+            block = file.read(1 << 20)
 
 
 def attachment(body: bytes | Iterator[bytes], name: str) -> Response:
