@@ -83,3 +83,53 @@ def test_what_needs_linux_says_so(tmp_path, command):
     done = lakefuse(*command, env=NO_LINUX, cwd=tmp_path, check=False)
     assert done.returncode == 1
     assert re.search("needs Linux|has no /dev/fuse|not in a mounted lake", done.stderr)
+
+
+WORK = """
+import sys
+from pathlib import Path
+import lakefuse
+from lakefuse.lake.opening import open_lake
+from lakefuse.lake.options import Options
+from lakefuse.session import call
+from lakefuse.session.in_process import InProcess
+
+top = Path(sys.argv[1])
+(top / "source").mkdir()
+(top / "source/x").write_text("imported")
+options = Options(str(top / "store"), state=top / "state")
+with open_lake(options) as lake:
+    session = InProcess(lake)
+    files, repo = session.files, session.place("hr")
+    files.mkdir("hr")
+    call(repo, "config", {"settings": '[[check]]\\nname = "ids"\\npaths = "*.csv"\\nunique = ["id"]'})
+    files.mkdir("hr/@work")
+    files.write_bytes("hr/@work/staff.csv", b"id,pay\\n1,10\\n")
+    files.set_xattr("hr/@work/staff.csv", "user.note", b"kept")
+    files.write_bytes("hr/@work/big", bytes(range(256)) * 40_000)
+    call(session.place("hr/@work/in"), "import", {"url": str(top / "source"), "copy": True})
+with open_lake(options) as lake:
+    session = InProcess(lake)
+    main, work = (lakefuse.Ref(session.place(f"hr/@{one}")) for one in ("main", "work"))
+    repo = session.place("hr")
+    work.commit("Add staff")
+    main.merge(work)
+    print(main.blame("staff.csv").message, main.lineage("staff.csv")["versions"][0]["description"], sep="\\n")
+    call(repo, "gc")
+    print(call(repo, "fsck", {"read_data": True})["ok"])
+"""
+
+
+@pytest.mark.slow
+def test_a_lake_works_without_linux(tmp_path):
+    done = python(WORK, tmp_path, env=NO_LINUX, preexec_fn=limit_addresses)
+    assert (done.stdout.splitlines(), done.stderr) == (["Add staff", "2 columns, 1 row", "True"], "")
+    out, dataset = tmp_path / "out", "hr/staff.csv"
+    done = lakefuse("get", tmp_path / "store", "hr/@main", out, env=NO_LINUX)
+    assert "the xattr 'user.note' was left out" in done.stderr
+    assert (out / "big").read_bytes() == bytes(range(256)) * 40_000
+    assert (out / "in/x").read_text() == "imported"
+    lakefuse(
+        "anchor", "lakefuse://hr/@main/staff.csv", env={**NO_LINUX, "LAKEFUSE_STORE": str(tmp_path / "store")}
+    )
+    assert "verified" in lakefuse("verify", "--store", tmp_path / "store", dataset, env=NO_LINUX).stdout
