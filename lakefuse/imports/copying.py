@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 
 from lakefuse.errors import SourceChanged
 from lakefuse.objects.chunks import PlainBytes, write_content
 from lakefuse.objects.model import Content, Writer
 from lakefuse.storage import Listed, Storage
+from lakefuse.storage.base import Archived
 
 _FILES_AT_ONCE = 16
 _RANGES_AT_ONCE = 16
@@ -19,7 +21,10 @@ _REPORT_SECONDS = 0.2
 def copy_files(
     storage: Storage, files: Sequence[Listed], writer: Writer, on_progress: Callable[[int, int], None]
 ) -> dict[str, Content]:
-    """Each file's stored content, by key. `on_progress` gets bytes done and in all, and may raise."""
+    """Each file's stored content, by key, unless it is archived.
+
+    `on_progress` gets bytes done and in all, and may raise.
+    """
     total, waiting = sum(file.size for file in files), iter(files)
     contents: dict[str, Content] = {}
     reached: dict[str, int] = {}
@@ -44,7 +49,8 @@ def copy_files(
 
     def work() -> None:
         while not stopping.is_set() and (file := next(waiting, None)):
-            contents[file.key] = write_content(writer, PlainBytes(file.size, partial(read, file)))
+            with suppress(Archived):
+                contents[file.key] = write_content(writer, PlainBytes(file.size, partial(read, file)))
             reached[file.key] = file.size
 
     with (

@@ -12,6 +12,7 @@ from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, InvalidValue, NotFound
 from lakefuse.history.events import Access
 from lakefuse.imports.sources import SourceLocation
+from lakefuse.platform.mounts import renumbering_devices
 from lakefuse.policy.access import mode_admits
 from lakefuse.storage import Listed
 from lakefuse.storage.local import LocalStorage, version_of
@@ -38,7 +39,15 @@ class Folder:
     modes: dict[str, int] = field(default_factory=dict)
     """Of the files whose mode is not 0o644."""
     unreadable: set[str] = field(default_factory=set)
-    """Names that the importing user may not read. They have not gone."""
+    """Names that cannot be read for this import. They have not gone."""
+
+    def leave_unread(self, key: str) -> None:
+        *above, name = key.split("/")
+        folder = self
+        for one in above:
+            folder = folder.folders[one]
+        del folder.files[name]
+        folder.unreadable.add(name)
 
     def every_file(self) -> Iterator[Listed]:
         yield from self.files.values()
@@ -113,12 +122,12 @@ def _list_directory(
     builder.add_folder("", _folder_mode(status.st_mode if is_reachable else 0))
 
     start = len(place.prefix)
-    prune = set(place.excluded)
+    prune, renumbered = set(place.excluded), renumbering_devices()
     for full_key, status in storage.walk(place.prefix, prune):
         key, mode = full_key[start:], status.st_mode
         # The copy has another owner and group, so it is either as public as the source, or private.
         if stat.S_ISREG(mode) and readable(status, os.R_OK):
-            listed = Listed(full_key, status.st_size, status.st_mtime_ns, version_of(status))
+            listed = Listed(full_key, status.st_size, status.st_mtime_ns, version_of(status, renumbered))
             shared = 0o755 if mode & stat.S_IXUSR else 0o644
             builder.add_file(key, listed, shared if mode & 0o044 == 0o044 else shared & 0o700)
         elif full_key in prune:

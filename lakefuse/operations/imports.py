@@ -115,7 +115,11 @@ def _copy(
     wanted = [file for file in root.every_file() if file.key not in importer.unread]
     progress = partial(call.progress, "copying bytes")
     importer.copies = {**importer.copies, **copy_files(place.storage, wanted, importer.writer, progress)}
-    return copied.notes(importer.writer, place.prefix, wanted, importer.copies)
+    for key in (file.key.removeprefix(place.prefix) for file in wanted if file.key not in importer.copies):
+        root.leave_unread(key)
+        importer.skipped.append(Skipped(key, "it is archived, and must be restored first"))
+    brought = [file for file in wanted if file.key in importer.copies]
+    return copied.notes(importer.writer, place.prefix, brought, importer.copies)
 
 
 def _to_json(key: str) -> str:

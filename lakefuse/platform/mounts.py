@@ -19,9 +19,13 @@ class Mount(NamedTuple):
     root: bytes
     """The directory of the file system that shows at `point`. Only a bind mount has another than "/"."""
     point: bytes
-    is_lake: bool
+    kind: bytes
     owner: int | None
     """Who made a FUSE mount."""
+
+    @property
+    def is_lake(self) -> bool:
+        return self.kind == b"fuse.lakefuse"
 
     def control(self, name: str, value: int) -> None:
         """Set one of the connection's control files. A container seldom has them."""
@@ -48,6 +52,11 @@ def mounts() -> list[Mount]:
         return [_parse(line) for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n") if line]
     except FileNotFoundError:
         return []
+
+
+def renumbering_devices() -> set[int]:
+    """Those that store no inode numbers, so that a file gets another whenever the kernel has forgotten it."""
+    return {one.device for one in mounts() if one.kind in (b"exfat", b"vfat", b"msdos", b"fuseblk")}
 
 
 def lake_at(path: Path) -> Mount:
@@ -92,9 +101,7 @@ def may_serve(pid: int, mount: Mount) -> bool:
 def _parse(line: bytes) -> Mount:
     row = line.split(b" ")
     major, minor = map(int, row[2].split(b":"))
-    is_lake = row[row.index(b"-", 6) + 1] == b"fuse.lakefuse"
-    owner = re.search(rb",user_id=(\d+)", row[-1]) if is_lake else None
+    kind = row[row.index(b"-", 6) + 1]
+    owner = re.search(rb",user_id=(\d+)", row[-1])
     root, point = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), one) for one in row[3:5])
-    return Mount(
-        int(row[0]), os.makedev(major, minor), root, point, is_lake, int(owner[1]) if owner else None
-    )
+    return Mount(int(row[0]), os.makedev(major, minor), root, point, kind, int(owner[1]) if owner else None)

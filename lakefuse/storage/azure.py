@@ -11,7 +11,7 @@ from azure.identity import DefaultAzureCredential
 from azure.storage.blob import ContainerClient
 
 from lakefuse.storage import remote
-from lakefuse.storage.base import Listed, MissingKey
+from lakefuse.storage.base import Archived, Listed, MissingKey
 from lakefuse.storage.remote import BadCredentials, ConditionFailed, ListingPage, MissingBucket, Transient
 
 _CREDENTIALS_HINT = (
@@ -75,6 +75,8 @@ class AzureStorage(remote.RemoteStorage):
         if code in ("ContainerNotFound", "InvalidResourceName"):
             account = self._container.account_name
             return MissingBucket(f"there is no container '{self._bucket}' in the account '{account}'")
+        if code in ("BlobArchived", "BlobBeingRehydrated"):
+            return Archived(where)
         if code == "BlobAlreadyExists":
             return ConditionFailed()
         if isinstance(error, exceptions.ClientAuthenticationError) or code == "AuthorizationFailure":
@@ -113,7 +115,9 @@ def _connect(
     if not account:
         raise ValueError("no storage account is named")
     credential: Any
-    if key := os.environ.get("AZURE_STORAGE_KEY"):
+    if remote.is_set("AZURE_SKIP_SIGNATURE"):
+        credential = None
+    elif key := os.environ.get("AZURE_STORAGE_KEY"):
         credential = {"account_name": account, "account_key": key}
     else:
         credential = os.environ.get("AZURE_STORAGE_SAS_TOKEN") or DefaultAzureCredential()

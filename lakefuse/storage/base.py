@@ -17,6 +17,14 @@ class MissingKey(StoreError):
     code = "missing_key"
 
 
+class Archived(StoreError):
+    code = "archived"
+    hint = "restore it with the cloud's own tools, then try again"
+
+    def __init__(self, where: str) -> None:
+        super().__init__(f"{where} is archived, and cannot be read until it is restored")
+
+
 _counting = threading.Lock()
 
 
@@ -106,6 +114,10 @@ class Storage(ABC):
     def read_clock(self) -> None:
         """For a writer, where reading from the store does not tell its time."""
         return
+
+    def warnings(self) -> Sequence[str]:
+        """Settings of the store that would lose data or waste money. Ask after a write."""
+        return ()
 
     def _saw_time(self, store_ns: int) -> None:
         now = time.monotonic_ns()

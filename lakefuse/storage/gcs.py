@@ -8,12 +8,13 @@ import requests
 import urllib3.exceptions
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth import exceptions as auth
+from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from lakefuse.storage import remote
 from lakefuse.storage.base import Listed, MissingKey
-from lakefuse.storage.remote import BadCredentials, ListingPage, MissingBucket, Transient
+from lakefuse.storage.remote import BadCredentials, ListingPage, MissingBucket, StoreDenied, Transient
 
 _CREDENTIALS_HINT = "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
 _BROKEN_TRANSFER = (
@@ -32,16 +33,23 @@ class GoogleStorage(remote.RemoteStorage):
         super().__init__(url)
         # Otherwise the SDK asks for the bucket's location in the background, only to label its traces.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+        self._endpoint_url = endpoint_url
+        self._once: dict[str, Any] = {"retry": None, "timeout": remote.SILENCE_SECONDS}
+        self._renew_credentials()
+
+    def _renew_credentials(self) -> None:
+        is_anonymous = remote.is_set("GOOGLE_SKIP_SIGNATURE")
         try:
             client = Client(
                 project=None,
-                client_options={"api_endpoint": endpoint_url} if endpoint_url else None,
+                credentials=AnonymousCredentials() if is_anonymous else None,  # type: ignore[no-untyped-call]
+                client_options={"api_endpoint": self._endpoint_url} if self._endpoint_url else None,
                 use_auth_w_custom_endpoint="STORAGE_EMULATOR_HOST" not in os.environ,
             )
-            self._objects = client.bucket(self._bucket)
+            objects = client.bucket(self._bucket, os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT") or None)
         except auth.GoogleAuthError as error:
             raise BadCredentials(
-                f"found no credentials for {url}: {error}", hint=_CREDENTIALS_HINT
+                f"found no credentials for {self.url}: {error}", hint=_CREDENTIALS_HINT
             ) from error
         except ValueError as error:
             raise MissingBucket(f"there is no bucket '{self._bucket}': {error}") from error
@@ -49,7 +57,7 @@ class GoogleStorage(remote.RemoteStorage):
         if not client._http.is_mtls:
             for scheme in ("http://", "https://"):
                 client._http.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=remote.CONNECTIONS))
-        self._once: dict[str, Any] = {"retry": None, "timeout": remote.SILENCE_SECONDS}
+        self._objects = objects
 
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
         data: bytes = self._objects.blob(name).download_as_bytes(
@@ -98,4 +106,9 @@ class GoogleStorage(remote.RemoteStorage):
             return MissingKey(f"{where} does not exist")
         if status == 404 and "bucket does not exist" in str(error):
             return MissingBucket(f"there is no bucket '{self._bucket}'")
+        if status == 400 and "requester pays" in str(error).lower():
+            return StoreDenied(
+                f"whoever uses the bucket '{self._bucket}' must pay for it",
+                hint="name the project to bill in GOOGLE_CLOUD_QUOTA_PROJECT",
+            )
         return self._by_status(status, str(error), where)

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError
 from lakefuse.platform import disk
+from lakefuse.platform.mounts import renumbering_devices
 from lakefuse.storage.base import Listed, MissingKey, Storage
 
 _TEMPORARY = re.compile(r"\.lakefuse-[0-9a-f]{32}\.tmp")
@@ -49,7 +50,7 @@ class LocalStorage(Storage):
                 remaining = max(status.st_size - start, 0)
                 data = _read(file, start, remaining if length is None else min(length, remaining))
                 # Looking after the read also catches a write that overlapped it.
-                if version is not None and version_of(os.fstat(file)) != version:
+                if version is not None and not _is_version(os.fstat(file), version):
                     raise SourceChanged(f"{self.url}/{key} has changed since it was imported")
                 return data
         except OSError as error:
@@ -206,9 +207,19 @@ def _parts(key: str) -> list[str]:
     return parts
 
 
-def version_of(status: os.stat_result) -> str:
+def version_of(status: os.stat_result, renumbering: Container[int] = ()) -> str:
+    """On the devices in `renumbering`, a file's inode number and change time do not last."""
+    lasting = f"{status.st_size:x}-{status.st_mtime_ns:x}"
     # The change time is the one that `touch -r` and `rsync -t` cannot put back.
-    return f"{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ino:x}-{status.st_ctime_ns:x}"
+    return lasting if status.st_dev in renumbering else f"{lasting}-{status.st_ino:x}-{status.st_ctime_ns:x}"
+
+
+def _is_version(status: os.stat_result, version: str) -> bool:
+    lasting = version_of(status, [status.st_dev])
+    if version in (lasting, version_of(status)):
+        return True
+    # The first release gave all four parts on every device.
+    return version.startswith(f"{lasting}-") and status.st_dev in renumbering_devices()
 
 
 def _make_root(path: str) -> None:

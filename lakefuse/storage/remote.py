@@ -3,6 +3,7 @@
 Each SDK's own retries are switched off, so that one policy covers a whole call, its body included.
 """
 
+import os
 import random
 import time
 from abc import abstractmethod
@@ -63,6 +64,11 @@ class ListingPage(NamedTuple):
     next_token: str | None
 
 
+def is_set(variable: str, *synonyms: str) -> bool:
+    """Whether a switch in the environment is on."""
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "y", "on", *synonyms)
+
+
 def nanoseconds(moment: datetime) -> int:
     return round(moment.timestamp() * 1e6) * 1000
 
@@ -98,6 +104,10 @@ class RemoteStorage(Storage):
     @abstractmethod
     def _translate(self, error: Exception, where: str) -> Exception | None:
         """The `LakeError` or the signal above that an SDK's error stands for. None if it is a bug."""
+
+    def _renew_credentials(self) -> None:
+        """Look for credentials again, where the SDK does not by itself."""
+        return
 
     def get(
         self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None
@@ -180,6 +190,13 @@ class RemoteStorage(Storage):
         return name
 
     def _persist(self, key: str, attempt: Callable[[], T]) -> T:
+        try:
+            return self._retry(key, attempt)
+        except BadCredentials:
+            self._retry(key, self._renew_credentials)
+        return self._retry(key, attempt)
+
+    def _retry(self, key: str, attempt: Callable[[], T]) -> T:
         spent, pause, failures = 0.0, 0.05, 0
         while True:
             started = time.monotonic()

@@ -3,25 +3,45 @@
 This uses botocore, the client inside boto3, which spares a mount the import of the transfer manager.
 """
 
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
-import botocore.session
 import urllib3.exceptions
 from botocore import exceptions
-from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
 from lakefuse.errors import NoSpace, StoreError
-from lakefuse.storage import remote
-from lakefuse.storage.base import Listed, MissingKey
+from lakefuse.storage import remote, s3_lifecycle, s3_settings
+from lakefuse.storage.base import Archived, Listed, MissingKey
 from lakefuse.storage.probe import UnsafeStore
-from lakefuse.storage.remote import BadCredentials, ConditionFailed, ListingPage, MissingBucket, Transient
+from lakefuse.storage.remote import (
+    BadCredentials,
+    ConditionFailed,
+    ListingPage,
+    MissingBucket,
+    StoreDenied,
+    Transient,
+)
 
-_CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-_BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
+_CREDENTIALS_HINT = (
+    "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "
+    "for a public bucket, set AWS_SKIP_SIGNATURE=true"
+)
+_DENIED_HINT = f"{StoreDenied.hint}; some buckets also need AWS_REQUEST_PAYER or AWS_SERVER_SIDE_ENCRYPTION"
+_BAD_CREDENTIALS = {
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "InvalidToken",
+    "InvalidTokenId",
+    "TokenRefreshRequired",
+}
 _TRANSIENT = {
     "ConditionalRequestConflict",
     "IncompleteBody",
@@ -53,8 +73,12 @@ _SMALL_WRITE = 2**20
 class S3Storage(remote.RemoteStorage):
     def __init__(self, url: str, endpoint_url: str | None = None) -> None:
         super().__init__(url)
+        self._target = {"Bucket": self._bucket, **s3_settings.payer()}
+        self._encryption = s3_settings.encryption()
+        self._needs_md5 = self._is_versioned = False
         try:
-            self._client = _client(endpoint_url)
+            self._credentials = s3_settings.signer()
+            self._client = s3_settings.connect(endpoint_url, self._credentials)
         except (exceptions.BotoCoreError, ValueError) as error:
             if isinstance(error, _NO_CREDENTIALS):
                 raise self._no_credentials(error) from error
@@ -73,7 +97,7 @@ class S3Storage(remote.RemoteStorage):
             options["Range"] = f"bytes={start}-{'' if length is None else start + length - 1}"
         if version is not None:
             options["IfMatch"] = f'"{version}"'
-        reply = self._client.get_object(Bucket=self._bucket, Key=name, **options)
+        reply = self._client.get_object(**self._target, Key=name, **options)
         body = reply["Body"]
         try:
             # Some servers ignore If-Match, and some ignore Range.
@@ -86,18 +110,44 @@ class S3Storage(remote.RemoteStorage):
         return data if "ContentRange" in reply else data[start:]
 
     def _write(self, name: str, data: bytes, if_absent: bool) -> None:
-        condition = {"IfNoneMatch": "*"} if if_absent else {}
-        reply = self._client.put_object(Bucket=self._bucket, Key=name, Body=data, **condition)
+        options = {**self._encryption, "IfNoneMatch": "*"} if if_absent else {**self._encryption}
+        if self._needs_md5:
+            options["ContentMD5"] = base64.b64encode(
+                hashlib.md5(data, usedforsecurity=False).digest()
+            ).decode()
+        reply = self._client.put_object(**self._target, Key=name, Body=data, **options)
         if "ETag" not in reply:
             raise Transient("it did not confirm the write")
 
     def _page(self, prefix: str, token: str | None) -> ListingPage:
         resume = {"ContinuationToken": token} if token else {}
-        reply = self._client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, EncodingType="url", **resume)
+        reply = self._client.list_objects_v2(**self._target, Prefix=prefix, EncodingType="url", **resume)
         return parse_listing(reply["RawListing"], self._prefix)
 
     def _remove(self, name: str) -> None:
-        self._client.delete_object(Bucket=self._bucket, Key=name)
+        self._client.delete_object(**self._target, Key=name)
+
+    def _saw_reply(self, headers: Mapping[str, str]) -> None:
+        super()._saw_reply(headers)
+        self._is_versioned |= headers.get("x-amz-version-id", "null") != "null"
+
+    def warnings(self) -> Sequence[str]:
+        def ask() -> Any:
+            try:
+                return self._client.get_bucket_lifecycle_configuration(Bucket=self._bucket).get("Rules", [])
+            except exceptions.ClientError as error:
+                if error.response.get("Error", {}).get("Code") != "NoSuchLifecycleConfiguration":
+                    raise
+                return []
+
+        rules = None
+        with suppress(StoreError):
+            rules = self._persist("", ask)
+        return list(s3_lifecycle.warnings(rules, self._prefix, self._is_versioned))
+
+    def _renew_credentials(self) -> None:
+        if self._credentials is not None:
+            self._credentials.renew()
 
     def _translate(self, error: Exception, where: str) -> Exception | None:
         if isinstance(error, exceptions.ClientError):
@@ -125,6 +175,14 @@ class S3Storage(remote.RemoteStorage):
             return BadCredentials(
                 f"the server of {self.url} rejects the credentials ({code})", hint=_CREDENTIALS_HINT
             )
+        if code == "InvalidObjectState":
+            return Archived(where)
+        if code == "MissingContentMD5" or (code == "InvalidRequest" and "Content-MD5" in message):
+            # Object Lock wants a checksum with each write. Other buckets are spared its cost.
+            self._needs_md5 = True
+            return Transient(f"it answers {code}: {message}")
+        if code == "AccessDenied":
+            return StoreDenied(f"the store denies access to {where}: {message or code}", hint=_DENIED_HINT)
         if code == "RequestTimeTooSkewed":
             return StoreError("this machine's clock is too far from the store's", hint="set the clock")
         if code == "NotImplemented":
@@ -159,32 +217,6 @@ def parse_listing(document: bytes, prefix: str) -> ListingPage:
     if token := root.findtext(space + "NextContinuationToken"):
         return ListingPage(entries, token)
     raise StoreError("the server cut a listing short, and gave no way to go on")
-
-
-def _client(endpoint_url: str | None) -> Any:
-    session = botocore.session.get_session()
-
-    def create(*, sign_payload: bool) -> Any:
-        config = Config(
-            connect_timeout=remote.SILENCE_SECONDS,
-            read_timeout=remote.SILENCE_SECONDS,
-            max_pool_connections=remote.CONNECTIONS,
-            retries={"mode": "standard", "total_max_attempts": 1},
-            parameter_validation=False,
-            tcp_keepalive=True,
-            # Some servers reject the CRC32 headers that are otherwise sent.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-            s3={"payload_signing_enabled": sign_payload},
-        )
-        return session.create_client("s3", endpoint_url=endpoint_url, config=config)
-
-    # Hashing a body for its signature costs more than sending it. Only plain HTTP over a wire needs it.
-    client = create(sign_payload=False)
-    endpoint = urlsplit(client.meta.endpoint_url)
-    if endpoint.scheme == "https" or endpoint.hostname in ("127.0.0.1", "::1", "localhost"):
-        return client
-    return create(sign_payload=True)
 
 
 def _tune_write(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:

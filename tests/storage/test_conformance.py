@@ -1,16 +1,21 @@
 """The contract of `Storage`, which every backend must keep."""
 
-import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lakefuse.errors import SourceChanged
-from lakefuse.storage import MissingKey, open_storage
+from lakefuse.storage import conformance, open_storage
 from lakefuse.storage.probe import require_conditional_writes
+from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.stores import BACKENDS
 
 DIGITS = b"0123456789"
+LEFT_OUT = {
+    # moto checks the condition and writes in two steps.
+    conformance.one_of_many_racing_creates_wins: ("moto",),
+    # These take many seconds over it.
+    conformance.a_listing_runs_past_one_page: ("moto", "azurite"),
+}
 
 
 @pytest.fixture
@@ -22,100 +27,40 @@ def keys(storage, prefix=""):
     return sorted(entry.key for entry in storage.list(prefix))
 
 
-def test_a_new_store_is_empty(storage):
-    assert keys(storage) == keys(storage, "a/b/") == []
-    storage.delete("a/b")
-    for span in [(0, None), (3, 2), (0, 0)]:
-        with pytest.raises(MissingKey):
-            storage.get("a/b", *span)
+@pytest.mark.parametrize(
+    ("any_store", "check"),
+    [
+        pytest.param(backend, check, marks=[] if backend == "local" else pytest.mark.slow)
+        for check in conformance.CHECKS
+        for backend in BACKENDS
+        if backend not in LEFT_OUT.get(check, ())
+    ],
+    indirect=["any_store"],
+)
+def test_the_contract(storage, check):
+    check(storage)
 
 
-@pytest.mark.parametrize("size", [0, 1, 9 * 2**20 + 1])
-def test_bytes_come_back_as_written(storage, size):
-    data = random.Random(size).randbytes(size)
-    storage.put("put", data)
-    assert storage.create("created", data)
-    assert storage.create("created", data)
-    assert not storage.create("created", data + b"x")
-    assert storage.get("put") == storage.get("created") == data
+def test_a_listing_has_times_and_keys_below_the_address(storage):
+    storage.put("a/deep/2", b"")
+    (entry,) = open_storage(f"{storage.url}/a").list()
+    assert (entry.key, entry.mtime_ns / 1e9) == ("deep/2", pytest.approx(time.time(), abs=600))
 
 
-@pytest.mark.parametrize("data", [DIGITS, b""])
-def test_a_range_is_a_slice(storage, data):
-    storage.put("key", data)
-    for start in (0, 3, 9, 10, 50):
-        assert storage.get("key", start) == data[start:]
-        for length in (0, 1, 7, 100):
-            assert storage.get("key", start, length) == data[start : start + length]
+@pytest.mark.slow
+def test_the_command_leaves_a_lake_as_it_was(lake, lake_repo):
+    before = sorted(lake.store.rglob("*"))
+    assert lakefuse("check-store", lake.store).stdout.splitlines()[-1] == f"{lake.store} passed all 10 checks"
+    assert sorted(lake.store.rglob("*")) == before
 
 
-def test_put_replaces_and_create_does_not(storage):
-    storage.put("key", b"old")
-    storage.put("key", b"newer")
-    for other in (b"other", b"new", b""):
-        assert not storage.create("key", other)
-    assert storage.get("key") == b"newer"
-
-
-@pytest.mark.parametrize("any_store", ["local", "minio", "azurite", "gcs"], indirect=True)
-def test_one_of_many_racing_creates_wins(storage):
-    """moto is left out: it checks the condition and writes in two steps."""
-    with ThreadPoolExecutor(8) as pool:
-        for slot in range(5):
-            key = f"journal/{slot}"
-            wins = list(pool.map(storage.create, [key] * 8, [bytes([writer]) for writer in range(8)]))
-            assert wins.count(True) == 1
-            assert storage.get(key) == bytes([wins.index(True)])
-
-
-def test_a_deleted_key_is_gone_and_free(storage):
-    storage.put("a/key", b"old")
-    storage.delete("a/key")
-    storage.delete("a/key")
-    assert keys(storage) == []
-    assert storage.create("a/key", b"new")
-
-
-def test_a_listing_holds_what_is_below_its_prefix(storage):
-    for key in ("a/1", "a/deep/2", "ab/3", "top"):
-        storage.put(key, key.encode())
-    assert keys(storage) == ["a/1", "a/deep/2", "ab/3", "top"]
-    assert keys(storage, "a/") == ["a/1", "a/deep/2"]
-    assert keys(open_storage(f"{storage.url}/a")) == ["1", "deep/2"]
-    (entry,) = storage.list("a/deep/")
-    assert entry.size == 8
-    assert entry.mtime_ns / 1e9 == pytest.approx(time.time(), abs=600)
-
-
-def test_awkward_names_survive(storage):
-    names = ["a b", "a+b", "a%20b", "a&b<c>", "a?b#c", "dept=Ünï/数.csv", "quote'\"", "~;:@,$"]
-    for name in names:
-        storage.put(name, name.encode())
-    assert keys(storage) == sorted(names)
-    assert [storage.get(name).decode() for name in names] == names
-
-
-@pytest.mark.parametrize("any_store", ["local", "minio", "gcs"], indirect=True)
-def test_a_listing_runs_past_one_page(storage):
-    names = [f"many/{number:04}" for number in range(1003)]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(storage.put, names, [b""] * len(names)))
-    assert keys(storage) == names
-
-
-@pytest.mark.parametrize("replacement", [b"abcdefghij", b"ab", b"", None])
-def test_a_pinned_read_never_gives_other_bytes(storage, replacement):
-    storage.put("key", DIGITS)
-    (entry,) = storage.list()
-    assert storage.get("key", version=entry.version) == DIGITS
-    assert storage.get("key", 4, 2, version=entry.version) == b"45"
-    if replacement is None:
-        storage.delete("key")
-    else:
-        storage.put("key", replacement)
-    for span in [(0, None), (4, 2), (0, 0)]:
-        with pytest.raises(SourceChanged):
-            storage.get("key", *span, version=entry.version)
+@pytest.mark.slow
+def test_the_command_names_what_a_server_gets_wrong(garage_store):
+    found = lakefuse_json("check-store", garage_store.url, check=False)
+    failed = {check["name"]: check["message"] for check in found["checks"] if not check["ok"]}
+    assert not found["ok"] and "a range is a slice" not in failed
+    assert "ignores conditional writes" in failed["put replaces and create does not"]
+    assert keys(garage_store.open()) == []
 
 
 def test_requests_and_bytes_are_counted(storage):

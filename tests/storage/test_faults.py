@@ -140,10 +140,10 @@ def test_a_name_that_is_not_utf8_is_refused(any_store):
         ({"AWS_PROFILE": "absent"}, "no credentials"),
     ],
 )
-def test_bad_s3_credentials_are_named(minio_store, variables, cause, monkeypatch, tmp_path):
+def test_bad_s3_credentials_are_named(minio_store, variables, cause, monkeypatch, tmp_path, use_store):
     monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "absent"))
     with pytest.raises(BadCredentials, match=f"{cause}.*AWS_PROFILE"):
-        minio_store.with_env(**variables).open().get("key")
+        use_store(minio_store.with_env(**variables)).open().get("key")
 
 
 def test_bad_azure_credentials_are_named(azurite_store):

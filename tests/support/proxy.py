@@ -43,7 +43,11 @@ class Rule:
 class FaultyProxy:
     """`counts` holds `requests`, each method, each `Fault` served, `bytes_up` and `bytes_down`."""
 
-    def __init__(self, upstream: str, *, latency: float = 0.0, seed: int = 0):
+    def __init__(
+        self, upstream: str, *, latency: float = 0.0, seed: int = 0, rule=lambda request, body: None
+    ):
+        """`rule` stands for a bucket's own. It gives the status, code and message of a refusal, or None."""
+        self.rule = rule
         self.upstream = urlsplit(upstream).netloc
         self.latency = latency
         self.counts = Counter()
@@ -124,7 +128,10 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.read_body()
         fault = self.proxy._admit(self.command, self.path, len(body))
         time.sleep(self.proxy.latency)
-        if fault is Fault.UNAVAILABLE:
+        if refusal := self.proxy.rule(self, body):
+            self.proxy.counts["refused"] += 1
+            self.refuse(*refusal)
+        elif fault is Fault.UNAVAILABLE:
             self.refuse(503, "SlowDown")
         elif fault is Fault.CONFLICT:
             self.refuse(409, "ConditionalRequestConflict")
@@ -187,8 +194,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(block)
         self.close_connection |= fault is Fault.TRUNCATE
 
-    def refuse(self, status, code):
-        body = f"<Error><Code>{code}</Code><Message>Injected</Message></Error>".encode()
+    def refuse(self, status, code, message="Injected"):
+        body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/xml")
         self.send_header("Content-Length", str(len(body)))

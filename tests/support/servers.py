@@ -6,6 +6,7 @@ with minio(directory) as server:
 """
 
 import base64
+import json
 import os
 import socket
 import subprocess
@@ -24,6 +25,7 @@ from tests.support import gcs_server
 from tests.support.programs import find, free_port
 
 BUCKET = "lakefuse-test"
+KMS_KEY = "test-key"
 STARTUP_SECONDS = 120
 
 
@@ -35,10 +37,10 @@ class Store:
     env: dict[str, str] = field(default_factory=dict)
     endpoint: str | None = None
 
-    def open(self):
+    def open(self, **options):
         with mock.patch.dict(os.environ, self.env):
             before = set(os.environ)
-            storage = open_storage(self.url)
+            storage = open_storage(self.url, **options)
             # A backend may set a variable that its SDK reads on every request.
             added = {name: os.environ[name] for name in set(os.environ) - before}
         os.environ.update(added)
@@ -63,12 +65,23 @@ class Server:
     def fresh_store(self) -> Store:
         return Store(f"{self.scheme}://{self.bucket}/{uuid.uuid4().hex[:12]}", self.env, self.endpoint)
 
-    def s3_client(self):
+    def limited_to(self, policy) -> dict[str, str]:
+        """The variables of temporary credentials, which MinIO holds to this IAM policy."""
+        role = {"RoleArn": "arn:aws:iam::000000000000:role/test", "RoleSessionName": "test"}
+        text = json.dumps({"Version": "2012-10-17", **policy})
+        keys = self.s3_client("sts").assume_role(**role, Policy=text)["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["SessionToken"],
+        }
+
+    def s3_client(self, service="s3"):
         """boto3's own view of an S3 server, to set up or to check what lakefuse does."""
         import boto3
 
         with mock.patch.dict(os.environ, self.env):
-            return boto3.Session().client("s3")
+            return boto3.Session().client(service, endpoint_url=self.endpoint)
 
 
 @contextmanager
@@ -77,6 +90,7 @@ def minio(directory: Path):
     env = {
         "MINIO_ROOT_USER": server.env["AWS_ACCESS_KEY_ID"],
         "MINIO_ROOT_PASSWORD": server.env["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}",
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
     }

@@ -30,6 +30,7 @@ class GcResult(msgspec.Struct):
     dry_run: bool
     bytes_freed: int
     repos: list[Collected]
+    warnings: list[str]
 
     def plain(self) -> str:
         freed, repacked = ("would free", "repack") if self.dry_run else ("freed", "repacked")
@@ -48,7 +49,8 @@ class GcResult(msgspec.Struct):
                 for lease in one.leases
             ]
             lines += [f"{name}: {problem}" for problem in one.problems]
-        return "\n".join(map(show_text, lines)) or "nothing to free"
+        warnings = [f"warning: {text}" for text in self.warnings]
+        return "\n".join(map(show_text, [*(lines or ["nothing to free"]), *warnings]))
 
 
 @operation("gc", "command", GcRequest, GcResult.plain)
@@ -74,7 +76,8 @@ def gc(call: Call, request: GcRequest) -> GcResult:
             problems = [f"not collected: {error}"]
             done.append(Collected(store.ids[repo_id], repo_id, repo_id in store.deleted, problems=problems))
     ok = not any(one.problems for one in done)
-    return GcResult(ok, request.dry_run, sum(one.bytes_freed for one in done), done)
+    freed = sum(one.bytes_freed for one in done)
+    return GcResult(ok, request.dry_run, freed, done, list(store.storage.warnings()))
 
 
 def _needs(lake: Lake) -> dict[str, Needs]:
