@@ -12,11 +12,15 @@ from lakefuse.errors import LakeError
 SECTIONS = {
     "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui"},
     "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
-    "Changing": {"actions": "commit merge cherry-pick reset revert rollback branch tag"},
+    "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
     "Looking": {"queries": "status log blame diff refs head content_id audit", "tables": "compare"},
     "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
     "Pipelines": {"pipelines": "pipeline worker flush"},
-    "Running a lake": {"policy": "config import", "upkeep": "get fsck gc repo stats"},
+    "Running a lake": {
+        "policy": "config import",
+        "upkeep": "get fsck gc repo stats",
+        "stores": "check-store",
+    },
 }
 """For each heading of the help: modules, and the commands in them."""
 
@@ -38,6 +42,17 @@ class _Lakefuse(click.Group):
             return None
         declared = vars(importlib.import_module(f"lakefuse.cli.{COMMANDS[name]}")).values()
         return next(one for one in declared if isinstance(one, click.Command) and one.name == name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (ctx.resilient_parsing or args[0].startswith("-") or self.get_command(ctx, args[0])):
+            from difflib import get_close_matches
+
+            # Click's own suggestions come from the commands that are loaded, and none is.
+            if meant := get_close_matches(args[0].lower(), COMMANDS, 2, cutoff=0.7):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {' or '.join(map(repr, meant))}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, modules in SECTIONS.items():

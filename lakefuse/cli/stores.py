@@ -9,7 +9,7 @@ from lakefuse.cli.output import print_json, print_text
 from lakefuse.names import show_text
 
 
-@command("check_store", "lakefuse check-store s3://bucket/lake")
+@command("check-store", "lakefuse check-store s3://bucket/lake")
 @click.argument("store", type=PATH)
 @click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
 def check_store(store: str, endpoint_url: str | None, as_json: bool) -> None:
