@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.names import path_from_json, path_to_json
@@ -13,6 +13,9 @@ from lakefuse.session.locating import path_within
 from lakefuse.session.path import LakePath
 from lakefuse.session.places import merge_base
 from lakefuse.session.urls import Direct, is_url
+
+if TYPE_CHECKING:
+    from lakefuse.session.transactions import Transaction
 
 _Path = str | os.PathLike[str] | LakePath
 _Side = Literal["source", "dest"]
@@ -235,6 +238,14 @@ class Ref:
         # What was not given is not sent, since the mount may be of a release that lacks it.
         given = {name: one for name, one in fields.items() if one not in ([], {}) and one is not False}
         return self._act(action, ".", expect, **given)
+
+    def transaction(
+        self, message: str, *, metadata: Mapping[str, str] | None = None, author: str | None = None
+    ) -> "Transaction":
+        """For a `with`. What any process writes under it becomes one commit on this branch, or nothing."""
+        from lakefuse.session.transactions import Transaction
+
+        return Transaction(self._place, message, metadata or {}, author)
 
     def merge(
         self, source: _Commitish, message: str | None = None, *,

@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, report, say
+from lakefuse.cli.output import print_answer, print_json, print_text, progress_bar, say
 from lakefuse.errors import InvalidValue
 from lakefuse.names import show_text
-from lakefuse.session import call, locate
+from lakefuse.session import call, locate, request
+from lakefuse.session.urls import Direct
 
 
 @command("config", "lakefuse config /mnt/hr > settings.toml\nlakefuse config /mnt/hr settings.toml")
@@ -61,4 +62,9 @@ def import_(url: str, dest_path: str, copy: bool, as_json: bool) -> None:
         raise InvalidValue("the source is empty", hint="give a directory, or s3://BUCKET/PREFIX")
     # As a file:// address, a name of any bytes fits in JSON.
     source = url if "://" in url else Path(os.path.realpath(url)).as_uri()
-    report(locate(dest_path), "import", {"url": source, "copy": copy}, as_json)
+    place = locate(dest_path)
+    with progress_bar() as progress:
+        reply = request(place, "import", {"url": source, "copy": copy}, progress, plain=not as_json)
+        if isinstance(place.session, Direct):
+            call(place.whole_ref, "share", None, progress)  # What this process staged would end with it.
+    print_answer(reply.value, reply.text, as_json)

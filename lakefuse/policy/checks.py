@@ -78,7 +78,7 @@ class _CheckRunner:
         if check.paths is not None and not self._changes_for(check):
             return False
         if (check.command or check.url) and not self._allow_hooks:
-            hint = "use a mount that was started with --allow-hooks"
+            hint = "use a mount that was started with --allow-hooks, or give that with a lakefuse:// path"
             raise self._refusal(check, "it is a hook, and this mount runs none", hint)
         self._check_metadata(check)
         try:

@@ -1,0 +1,64 @@
+"""Many writers, on any machines, whose files become one commit or nothing."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.lake import transactions
+from lakefuse.lake.requests import CommitRequest
+from lakefuse.platform.mounts import lake_at
+from lakefuse.session.path import LakePath
+from lakefuse.session.places import Place, call
+from lakefuse.session.urls import Direct
+
+
+def _direct(place: Place) -> Direct:
+    """A mount's branch is reached past the mount, with this process's own credentials."""
+    if isinstance(place.session, Direct):
+        return place.session
+    daemon = call(place, "daemon")
+    # Our credentials must not go to a server that another user chose.
+    if lake_at(place.mountpoint).owner != os.geteuid():
+        raise InvalidValue(
+            "a transaction writes to the store itself, and this is another user's mount",
+            hint="use lakefuse.ref with a lakefuse:// path, and the store's credentials",
+        )
+    return Direct(daemon["store"], daemon["endpoint_url"])
+
+
+class Transaction(LakePath):
+    """It is the directory to write under. When its `with` ends, `commit` has the id of the commit."""
+
+    def __init__(self, branch: Place, message: str, metadata: Mapping[str, str], author: str | None) -> None:
+        self.commit: str | None = None
+        self._branch = branch
+        self._request = CommitRequest(
+            message=message, metadata=dict(metadata), author=author or "", if_changed=True
+        )
+        session = _direct(branch)
+        lake, caller = session.files.lake, session.files.caller
+        begun = transactions.begin(lake, lake.repo(branch.repo), branch.ref, caller)
+        super().__init__(Place(session, branch.repo, begun.ref))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LakePath, (self.place,)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        lake, caller = self._files.lake, self._files.caller
+        repo = lake.repo(self.place.repo)
+        try:
+            if failure is None:
+                landed = transactions.commit(lake, repo, self.place.ref, caller, self._request).commit
+                self.commit = landed.hex if landed else None
+                with suppress(LakeError):
+                    call(self._branch, "head")
+        finally:
+            if self.commit is None:
+                # What stays is collected in time, and must not hide why the transaction failed.
+                with suppress(LakeError):
+                    transactions.abort(lake, repo, self.place.ref)
