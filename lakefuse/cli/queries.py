@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from lakefuse.cli.declare import PATH, F, command, pairs
-from lakefuse.cli.output import report
+from lakefuse.cli.output import print_answer, report
 from lakefuse.errors import InvalidValue
+from lakefuse.folding import LINES, fold
 from lakefuse.names import path_to_json
-from lakefuse.session import Place, locate
+from lakefuse.session import Place, locate, request
 from lakefuse.session.places import merge_base
 
 _optional_path = click.argument("path", type=PATH, required=False)
@@ -38,9 +39,19 @@ def head(path: str | None, as_json: bool) -> None:
 
 @command("status", "lakefuse status /mnt/hr/@ingest")
 @_optional_path
-def status(path: str | None, as_json: bool) -> None:
+@click.option("--all", "everything", is_flag=True, help="List every file, and fold none into its directory.")
+def status(path: str | None, everything: bool, as_json: bool) -> None:
     """List the staged changes."""
-    report(_place(path), "status", None, as_json)
+    reply = request(_place(path), "status", plain=not as_json)
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for one in () if everything or len(reply.value["changes"]) <= LINES else reply.value["changes"]:
+        groups.setdefault((one["change"], one["shared"]), []).append(one["path"])
+    lines = [
+        f"{change:<9}{line}{' (shared)' * is_shared}"
+        for (change, is_shared), paths in sorted(groups.items())
+        for line in fold(paths)
+    ]
+    print_answer(reply.value, "\n".join(lines) or reply.text, as_json)
 
 
 @command("log", "lakefuse log /mnt/hr/@main -n 5\nlakefuse log /mnt/hr/@main/Salaries.csv --row id=101")
@@ -95,7 +106,7 @@ def content_id(path: str | None, as_json: bool) -> None:
 def diff(old_path: str, new_path: str, since_base: bool, as_json: bool) -> None:
     """List the files that differ between two refs or directories."""
     old, new = locate(old_path), locate(new_path)
-    if old.mountpoint != new.mountpoint:
+    if old.session != new.session:
         raise InvalidValue("the two paths are in different mounts", hint="use `diff -rq` for that")
     old = merge_base(old, new) if since_base else old
     report(new, "diff", {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}, as_json)

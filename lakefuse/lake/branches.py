@@ -80,7 +80,7 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
 
     def require_movable() -> None:
         """What a program wrote after the move would be in neither branch."""
-        if paths := snapshot.take(workspace).open_files:
+        if paths := snapshot.take(workspace, with_ignored=True).open_files:
             text = "files are still open for writing: {}"
             raise conflict(Busy, lake, repo, caller, text, paths, "close them first")
 
@@ -144,9 +144,12 @@ def delete_ref(
 
     def require_nothing_staged() -> None:
         if workspace is not None and not force and lake.has_staged_content(workspace):
+            taken = snapshot.take(workspace)
+            is_ignored = taken.ignored and not taken.has_changes(own=True)
+            cure = "remove" if is_ignored else "commit or reset"
             raise StagedChanges(
-                f"{name} has staged changes",
-                hint="commit or reset them, or use `lakefuse branch --delete --force`",
+                f"{name} has {'ignored files' if is_ignored else 'staged changes'}",
+                hint=f"{cure} them, or use `lakefuse branch --delete --force`",
             )
 
     head = ref.head if (ref := repo.state.refs.get(name)) else None

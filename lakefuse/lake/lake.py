@@ -136,6 +136,8 @@ class Lake(ExitStack[None]):
         """What `REPO/@expression` shows. Each spelling has nodes of its own."""
         if expression.startswith(_PROPOSED) and (proposed := self._views.get((repo.id, expression))):
             return proposed
+        if (scratch := self.staging.scratches.get(expression)) and scratch.repo is repo:
+            return scratch
         if expression.startswith(REF_PREFIX):
             return self._transaction_view(repo, expression)
         if workspace := self.branch(repo, expression):
@@ -205,7 +207,7 @@ class Lake(ExitStack[None]):
         """Whether dropping it would lose anything of this machine's. Removals are no loss."""
         if not workspace.root.staged:
             return False
-        taken = snapshot.take(workspace)
+        taken = snapshot.take(workspace, with_ignored=True)
         return bool(taken.open_files) or any(change.new is not None for change in taken.changes(own=True))
 
     def catch_up(self, workspace: Workspace, patience: float = -1) -> None:

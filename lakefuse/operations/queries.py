@@ -84,6 +84,8 @@ def status(call: Call, _: Arguments) -> Status:
         return Status([], call.commit.hex)
     _refresh_unless_down(call.lake, call.workspace)
     taken = snapshot.take(call.workspace, call.path)
+    if taken.scope_is_ignored:
+        return Status([], taken.base.hex())
     own = {change.path: change for change in taken.changes(own=True)}
     changes = own if taken.old == taken.shared else own | {change.path: change for change in taken.changes()}
     found = [changes[path] for path in sorted(changes) if call.may_see(path)]

@@ -15,6 +15,7 @@ from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import Files, Layer
 from lakefuse.staging.recovery import Recovery
+from lakefuse.staging.scratch import SCRATCH_PREFIX, Scratch
 from lakefuse.staging.workspace import StagingContext, Workspace
 
 
@@ -37,6 +38,8 @@ class StagingArea:
             ) from error
         self.branches: dict[tuple[str, str], Workspace] = {(one.repo_id, one.name): one for one in recovered}
         """By repo id and branch."""
+        self.scratches: dict[str, Scratch] = {}
+        """By the ref under which each shows."""
         self._sweeping = threading.Lock()
 
     def sync(self, layers: tuple[Layer, ...] = ()) -> None:
@@ -47,8 +50,23 @@ class StagingArea:
             sync_path(self.shared.files.directory)
         self.shared.database.sync()
 
+    def workspaces(self) -> list[Workspace]:
+        return [*self.branches.values(), *self.scratches.values()]
+
+    def add_scratch(self, scratch: Scratch) -> str:
+        name = SCRATCH_PREFIX + os.urandom(16).hex()
+        self.scratches[name] = scratch
+        return name
+
+    def drop_scratch(self, name: str) -> None:
+        if scratch := self.scratches.pop(name, None):
+            scratch.end()
+
     def sweep(self) -> None:
         """Delete unused backing files, once the log that stopped naming them is on disk."""
+        for name, scratch in list(self.scratches.items()):
+            if scratch.is_abandoned():
+                self.drop_scratch(name)
         files = self.shared.files
         with self._sweeping:
             unused = [files.unused.popleft() for _ in range(len(files.unused))]

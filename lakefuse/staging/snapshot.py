@@ -15,6 +15,7 @@ from lakefuse.objects.chunks import write_content
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Writer, is_directory, tree_of
 from lakefuse.objects.writer import ScratchWriter
+from lakefuse.staging.ignoring import ignored, matches_nothing
 from lakefuse.staging.layers import Layer, Layered
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.workspace import Workspace
@@ -79,10 +80,13 @@ def _entry_of(writer: Writer, item: _Item, name: bytes) -> Entry | None:
 class Snapshot:
     """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed.
 
+    It leaves out the new files that `.lakefuseignore` matches. A query that names one still gets it.
     It holds backing files on disk, so keep it out of reference cycles: an idle daemon never collects those.
     """
 
-    def __init__(self, workspace: Workspace, scope: bytes, *, seal: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, scope: bytes, *, seal: bool = False, with_ignored: bool = False
+    ) -> None:
         self.base = workspace.base
         self.base_root = workspace.base_root
         self.trees = workspace.trees
@@ -108,7 +112,24 @@ class Snapshot:
         """The same with the shared changes."""
         if node is None and self.old is None and self.shared is None:
             raise NotFound(f"there is no {show_path(scope)} on {workspace.name}", hint="check the path")
+        self.ignored: set[bytes] = set()
+        """The paths that were left out."""
+        self._matches = matches_nothing if with_ignored or not self.is_staged else ignored(workspace)
+        self.scope_is_ignored = node is not None and bool(scope) and self._is_ignored(node, scope)
+        if self.scope_is_ignored and not seal:
+            self._matches = matches_nothing
         self._top = self._take(node, scope)
+
+    def _is_ignored(self, node: Node, path: bytes) -> bool:
+        """Only what was written here as new can be. What is committed, shared or imported stays tracked."""
+        is_directory = isinstance(node, Directory)
+        if not self._matches(path, is_directory):
+            return False
+        data = node.entry.data
+        if tree_of(node.entry).count or (isinstance(data, Content) and not node.layers):
+            return False
+        known = {path, node.committed_path()}
+        return not any(trees.find(self._objects, self.base_root, one) for one in known)
 
     def _take(self, node: Node | None, path: bytes) -> _Item:
         if node is None or node.is_special:
@@ -122,7 +143,16 @@ class Snapshot:
             children = {
                 name: self._take(child, join_path(path, name)) for name, child in node.overlay.items()
             }
+            is_bare = not any(children.values()) and not node.tree.count
+            holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in children)
+            is_new = holds_ignored and not trees.find(self._objects, self.base_root, path)
+            if is_new or (is_bare and path and self._is_ignored(node, path)):
+                self.ignored.add(path)
+                return None
             return _StagedDirectory(node.entry, children)
+        if self._is_ignored(node, path):
+            self.ignored.add(path)
+            return None
         if node.writers:
             self.open_files.append(path)
         if not node.layers:
@@ -175,5 +205,9 @@ class Snapshot:
         return diff(writer, self.shared if own else self.old, self.build(writer), self.scope)
 
 
-def take(workspace: Workspace, scope: bytes = b"", *, seal: bool = False) -> Snapshot:
-    return run_locked(workspace.lock, lambda: Snapshot(workspace, scope, seal=seal))
+def take(
+    workspace: Workspace, scope: bytes = b"", *, seal: bool = False, with_ignored: bool = False
+) -> Snapshot:
+    return run_locked(
+        workspace.lock, lambda: Snapshot(workspace, scope, seal=seal, with_ignored=with_ignored)
+    )

@@ -5,12 +5,13 @@ from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.errors import NotFound, StagedChanges
-from lakefuse.names import is_within, show_path, split_path
+from lakefuse.names import is_within, join_path, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import reachable
 from lakefuse.objects.model import EMPTY_TREE, Entry, is_directory, tree_of
 from lakefuse.sharing.log import View
 from lakefuse.staging import records
+from lakefuse.staging.ignoring import ignored, matches_nothing
 from lakefuse.staging.nodes import Directory, Node, node_for
 from lakefuse.staging.rebase import Move, absorb, adopt, count_subdirectories, prune, reroot, retire
 from lakefuse.staging.snapshot import Snapshot
@@ -82,7 +83,13 @@ def _finish(workspace: Workspace, resolved: bytes | None = None) -> None:
 
 def in_the_way(workspace: Workspace, root: Entry) -> list[bytes]:
     """Staged paths, and files open for writing, that moving to this tree would change too."""
-    return run_locked(workspace.lock, lambda: Move(workspace.root, workspace.base_root, root).conflicts)
+
+    def step() -> list[bytes]:
+        conflicts = Move(workspace.root, workspace.base_root, root).conflicts
+        left_out = _ignored_below(workspace, b"") if conflicts else set()
+        return [path for path in conflicts if path not in left_out]
+
+    return run_locked(workspace.lock, step)
 
 
 def follow(workspace: Workspace, view: View) -> None:
@@ -129,8 +136,8 @@ def follow_closed_files(workspace: Workspace) -> None:
     run_locked(workspace.lock, step)
 
 
-def reset(workspace: Workspace, path: bytes) -> None:
-    """Make `path` and all below it as they are in the base commit."""
+def reset(workspace: Workspace, path: bytes, *, with_ignored: bool = False) -> None:
+    """Make `path` and all below it as they are in the base commit. Ignored files below it stay."""
 
     def step() -> None:
         committed = trees.find(workspace.repo.objects, workspace.base_root, path)
@@ -138,13 +145,36 @@ def reset(workspace: Workspace, path: bytes) -> None:
             raise NotFound(f"there is no {show_path(path)} on {workspace.name}", hint="check the path")
         # `land` keeps what shows, so after this it would stage the undoing of an unconfirmed commit.
         forget_intent(workspace)
-        if path:
+        if kept := not with_ignored and _ignored_below(workspace, path):
+            _reset_around(workspace, path, kept)
+        elif path:
             _reset_below(workspace.root, workspace.base_root, split_path(path))
         else:
             _restore(workspace.root, workspace.base_root)
         _finish(workspace, resolved=path)
 
     run_locked(workspace.lock, step)
+
+
+def _ignored_below(workspace: Workspace, path: bytes) -> set[bytes]:
+    return set() if ignored(workspace) is matches_nothing else Snapshot(workspace, path).ignored
+
+
+def _reset_around(workspace: Workspace, top: bytes, kept: set[bytes]) -> None:
+    ways = {path[:end] for path in kept for end, byte in enumerate(path) if byte == ord("/")}
+    waiting = [top]
+    while waiting:
+        path = waiting.pop()
+        node, committed = workspace.find(path), trees.find(workspace.repo.objects, workspace.base_root, path)
+        if path in kept:
+            continue
+        if not isinstance(node, Directory) or (path != top and path not in ways):
+            _reset_below(workspace.root, workspace.base_root, split_path(path))
+            continue
+        reroot(node, tree_of(committed))
+        if committed is not None and is_directory(committed):
+            adopt(node, committed)
+        waiting += [join_path(path, name) for name in node.overlay]
 
 
 def _reset_below(directory: Directory, committed: Entry | None, names: list[bytes]) -> None:
@@ -213,7 +243,13 @@ def graft(directory: Directory, old: Entry, new: Entry) -> list[bytes]:
 
 
 def move_staged(source: Workspace, target: Workspace) -> None:
-    """Make `target`, which has nothing staged, show exactly what `source` shows, and reset `source`."""
+    with source.lock, target.lock:
+        copy_staged(source, target)
+        reset(source, b"", with_ignored=True)
+
+
+def copy_staged(source: Workspace, target: Workspace) -> None:
+    """Make `target`, which has nothing staged, show exactly what `source` shows."""
     copies: dict[Node, Node] = {}
 
     def fill(original: Directory, copy: Directory) -> None:
@@ -238,7 +274,6 @@ def move_staged(source: Workspace, target: Workspace) -> None:
         fill(source.root, target.root)
         target.note_header()
         target.save()
-        reset(source, b"")
 
 
 def _copy_node(workspace: Workspace, node: Node) -> Node:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from lakefuse.folding import LINES, folded
 from lakefuse.names import show_text
 from lakefuse.provenance.queries.answers import (
     FileAnswer,
@@ -16,7 +17,6 @@ from lakefuse.provenance.queries.answers import (
     RunAnswer,
     Step,
 )
-from lakefuse.provenance.queries.folding import LINES, folded
 from lakefuse.units import counted
 
 F = TypeVar("F", bound=FileAnswer)
