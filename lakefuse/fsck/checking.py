@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ import msgspec
 from lakefuse.errors import Corrupt, MountError
 from lakefuse.fsck.faults import Faults
 from lakefuse.fsck.inventory import Inventory
+from lakefuse.fsck.shared import StoredBatches
 from lakefuse.gc.leases import read_leases
 from lakefuse.history import events
 from lakefuse.history.events import Commit, JournalEntry
@@ -69,16 +70,16 @@ class _History:
         self.removed: set[bytes] = set()
         self._slots = slots
         self._findings = findings
-        self._state: RepoState | None = RepoState()
+        self.state: RepoState | None = RepoState()
 
     def add(self, entries: list[JournalEntry]) -> None:
         for entry in entries:
             try:
-                if self._state is not None and self._slots.is_whole:
-                    self._state.apply(entry)
+                if self.state is not None and self._slots.is_whole:
+                    self.state.apply(entry)
             except Corrupt as error:
                 self._findings.report(self._slots.key(entry.sequence), error.message)
-                self._state = None
+                self.state = None
             for event in entry.events:
                 self._add(event, entry.sequence)
 
@@ -98,6 +99,9 @@ class _History:
             case events.RefDeleted():
                 self.heads.pop(event.name, None)
 
+    def unrecorded(self, packs: Iterable[Pack]) -> list[tuple[Pack, int]]:
+        return [(pack, 0) for pack in packs if pack.id not in self.packs and pack.id not in self.removed]
+
     def live_packs(self) -> list[tuple[Pack, int]]:
         return [found for pack_id, found in self.packs.items() if pack_id not in self.removed]
 
@@ -115,13 +119,16 @@ def check(
     storage, pool, prefix = store.storage, store.local.requests, repo_prefix(repo_id)
     findings = FsckFindings()
     _check_lake(store, findings, progress)
+    batches = StoredBatches(store.unopened(repo_id, store.ids[repo_id]))
     slots = Slots(storage, prefix, pool, findings.report)
     history = _History(slots, findings)
     opened = store.opened.get(repo_id)
     history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
     with tempfile.TemporaryFile(dir=scratch) as spool:
         inventory = Inventory(storage, prefix, pool, spool, read_data)
-        inventory.examine(history.live_packs(), progress)
+        shared = batches.payload(history.state or RepoState())
+        inventory.add_loose(shared.objects)
+        inventory.examine([*history.live_packs(), *history.unrecorded(shared.packs)], progress)
         # A pack that seems lost may have been repacked since the journal was read.
         while inventory.problems.keys() - history.removed:
             removed = len(history.removed)
@@ -133,7 +140,12 @@ def check(
         for pack_id, problem in inventory.problems.items():
             findings.report(inventory.key(pack_id), problem)
             store.local.damaged.add(pack_id)
-        _check_commits(history, inventory, record_checks(inventory.get_meta), findings, progress)
+        records = record_checks(inventory.get_meta)
+        faults = Faults(inventory, records.record)
+        _check_commits(history, faults, records, findings, progress)
+        for branch, path, problem in batches.check(history.state or RepoState(), faults, findings.report):
+            problem = f"in the shared changes of {branch}, {problem}"
+            findings.damaged.append(PathVersion(path, history.heads[branch], problem))
     for key in Segments(storage, prefix).damaged():
         findings.report(key, "this segment is damaged, and can safely be deleted")
     try:
@@ -155,9 +167,9 @@ def _check_lake(store: Store, findings: FsckFindings, progress: Progress) -> Non
 
 
 def _check_commits(
-    history: _History, inventory: Inventory, records: RecordChecks, findings: FsckFindings, progress: Progress
+    history: _History, faults: Faults, records: RecordChecks, findings: FsckFindings, progress: Progress
 ) -> None:
-    faults, heads = Faults(inventory, records.record), set(history.heads.values())
+    heads = set(history.heads.values())
     for number, (commit_id, (commit, recorded)) in enumerate(history.commits.items()):
         # No collection explains a gap in what a branch or tag shows now.
         sequence = sys.maxsize if commit_id in heads else recorded

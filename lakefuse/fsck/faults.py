@@ -45,12 +45,12 @@ class Faults:
                 found: Fault | None = Fault(0, f"this directory cannot be listed whole: {error.message}")
             else:
                 below = [self.of_tree(child.tree, node.level - 1) for child in node.children]
-                for entry in node.entries:
-                    data = entry.data
-                    below.append(self.of_tree(data) if isinstance(data, Tree) else self._of_file(entry))
-                found = _worst(iter(below))
+                found = _worst(iter([*below, *map(self.of_entry, node.entries)]))
             self._trees[tree.id, level] = found
         return self._trees[tree.id, level]
+
+    def of_entry(self, entry: Entry) -> Fault | None:
+        return self.of_tree(entry.data) if isinstance(entry.data, Tree) else self._of_file(entry)
 
     def _of_file(self, entry: Entry) -> Fault | None:
         data = entry.data

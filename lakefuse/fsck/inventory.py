@@ -6,7 +6,8 @@ from concurrent.futures import Executor
 from typing import IO, NamedTuple, TypeVar
 
 from lakefuse.errors import Corrupt
-from lakefuse.objects.packs import Kind, Pack, Placed, decode_index, decode_object
+from lakefuse.objects.loose import Loose
+from lakefuse.objects.packs import Kind, Pack, Placed, decode_index, decode_object, encode_object
 from lakefuse.progress import Progress
 from lakefuse.storage.base import Storage
 
@@ -115,6 +116,16 @@ class Inventory:
             self._meta.update(
                 (placed.id, (base + placed.offset, placed.length)) for placed, _ in examined.sound
             )
+
+    def add_loose(self, objects: Iterable[Loose]) -> None:
+        """Those that ride in batches of shared changes, and have been checked."""
+        for one in objects:
+            if one.kind is Kind.DATA:
+                self._chunks[one.id] = len(one.data)
+            else:
+                stored = encode_object(one.data)
+                self._meta[one.id] = self._spool.tell(), len(stored)
+                self._spool.write(stored)
 
     def settle(self, removed: set[bytes]) -> None:
         """End the examination, forgetting the packs that a collector removed while it ran."""

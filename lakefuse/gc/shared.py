@@ -10,10 +10,8 @@ from lakefuse.history.state import Recorded
 from lakefuse.objects.model import Entry
 from lakefuse.objects.packs import Pack
 from lakefuse.sharing.batches import Batch
-from lakefuse.sharing.log import SharedLog, made_of
+from lakefuse.sharing.log import LOG_KEY, SharedLog, made_of
 from lakefuse.sharing.transaction import Transaction, transactions_directory
-
-_LOG_KEY = r"([0-9a-f]{32})/(\d{12})"
 
 
 class SharedContent:
@@ -69,7 +67,7 @@ def summarised_since(repo: Repo, cutoff_ns: int) -> Iterator[Entry]:
 def tidy_logs(repo: Repo, who: str, is_gone: bool) -> None:
     """Put what the logs hold into the journal's packs, and only then delete their batches."""
     directory = f"{repo.prefix}shared/"
-    names = repo.storage.names(directory, _LOG_KEY)
+    names = repo.storage.names(directory, LOG_KEY)
     repo.refresh()
     for branch in () if is_gone else list(repo.state.summaries):
         with suppress(UnknownRef):

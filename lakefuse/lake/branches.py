@@ -4,6 +4,8 @@ import errno
 import os
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, StagedChanges, UnknownRef
 from lakefuse.gc.presence import require_content
@@ -13,6 +15,7 @@ from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, RefState
+from lakefuse.history.summary import Summary
 from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
@@ -113,8 +116,33 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
                 raise
             transitions.follow(target, View(start, start.root))
             transitions.forget_conflicts(target)
+        if lake.options.mountpoint is None:
+            _move_shared(lake, workspace, target, caller)
     lake.staging.sync()
     return Outcome(f"moved the staged changes to the new branch {name}, at {start.hex[:8]}", start)
+
+
+def _move_shared(lake: Lake, source: Workspace, target: Workspace, caller: Caller) -> None:
+    """With no mount, every change is a shared one. One journal entry takes them from here to there."""
+    repo, log = source.repo, lake.sharing.log(source.repo, source.name)
+    while not repo.deleted and source.name in repo.state.summaries and (view := log.view()).has_changes:
+        lake.guard.require_writes(
+            repo, caller, (one.path for one in diff(repo.objects, view.head.root, view.root))
+        )
+        with repo.writer() as writer:
+            view.store(writer)
+            moved = replace(log.summary_of(view, writer, view.root), branch=target.name, log=os.urandom(16))
+
+            def start_log(moved: Summary = moved) -> list[events.Event]:
+                if repo.branch(target.name).name in repo.state.summaries:
+                    raise Busy(f"somebody has written to {target.name} already", hint="choose another name")
+                return [replace(moved, position=0, receipts=b"").as_event()]
+
+            if log.record(caller.committer, view, writer, log.summary_of(view, writer, None), start_log):
+                break
+        log.refresh()
+    lake.catch_up(source)
+    lake.catch_up(target)
 
 
 def delete_ref(

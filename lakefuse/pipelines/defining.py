@@ -171,7 +171,10 @@ def _require_unused(lake: Lake, repo: Repo) -> None:
     for branch, action in (("main", records.JOB_ACTION), (CODE_BRANCH, records.APPLY_ACTION)):
         ref, workspace = repo.state.refs.get(branch), lake.branch(repo, branch)
         in_use = ref is not None and (ref.is_tag or (ref.head.parents and ref.head.event.action != action))
-        if in_use or (workspace is not None and lake.has_staged_content(workspace)):
+        if workspace is not None and not in_use:
+            lake.refresh(workspace)
+            in_use = lake.has_staged_content(workspace) or lake.sharing.log(repo, branch).view().has_changes
+        if in_use:
             problem = f"the repo {repo.name} exists, and its {branch} holds what no pipeline made"
             raise mistake("name", problem, "choose another name")
 

@@ -13,7 +13,7 @@ from lakefuse.errors import Busy, LakeError, StoreError
 from lakefuse.history.journal import Unconfirmed
 from lakefuse.sharing.batches import RECEIPT_BYTES, Batch, Payload
 from lakefuse.sharing.draft import Draft
-from lakefuse.sharing.log import SharedLog, View
+from lakefuse.sharing.log import SharedLog, View, log_key
 from lakefuse.storage.remote import Unreachable
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ class Appender:
     def _append(self, view: View, batch: Batch) -> bool:
         assert view.summary is not None
         shared, log_id = self.log, view.summary.log
-        key = shared.key(log_id, batch.number)
+        key = log_key(shared.repo, log_id, batch.number)
         stored, started = batch.encode(key), time.monotonic()
         receipt = stored[:RECEIPT_BYTES]
         try:

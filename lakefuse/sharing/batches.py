@@ -18,6 +18,7 @@ from lakefuse.sharing.draft import Change
 SMALL = 256 << 10
 """Up to this size, content rides in its batch, so that a small write is one request."""
 RECEIPT_BYTES = 8
+CURE = "restore that object, or give up its changes with `lakefuse fsck --repair`"
 
 _hash = hasher("batch")
 
@@ -113,7 +114,7 @@ class Batch:
     def decode(objects: Objects, key: str, stored: bytes) -> "Batch":
         """Its content can be read from here on."""
         if _hash(memoryview(stored)[32:]) != stored[:32]:
-            raise Corrupt(f"the shared changes in {key} do not match their hash")
+            raise Corrupt(f"the shared changes in {key} do not match their hash", hint=CURE)
         found = _decode(stored[32:])
         if found.key != key:
             raise Corrupt(f"the shared changes in {key} belong elsewhere")

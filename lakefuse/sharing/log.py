@@ -23,8 +23,10 @@ from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
 from lakefuse.objects.model import Entry, decoder, same
 from lakefuse.objects.writer import PackWriter
-from lakefuse.sharing.batches import RECEIPT_BYTES, Batch, Made, Payload
+from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, Batch, Made, Payload
 from lakefuse.sharing.draft import Draft
+
+LOG_KEY = r"([0-9a-f]{32})/(\d{12})"
 
 _More = Callable[[], Sequence[events.Event] | None]
 """Gives further events for a summary's entry, or None to give up."""
@@ -76,8 +78,8 @@ def made_of(repo: Repo, summary: Summary) -> list[Made]:
     return [repo.objects.load(one, _decode_made) for one in summary.made]
 
 
-def log_directory(repo: Repo, log_id: bytes) -> str:
-    return f"{repo.prefix}shared/{log_id.hex()}/"
+def log_key(repo: Repo, log_id: bytes, number: int) -> str:
+    return f"{repo.prefix}shared/{log_id.hex()}/{number:012d}"
 
 
 class SharedLog:
@@ -93,9 +95,6 @@ class SharedLog:
         self._view: View | None = None
         self._loaded = b""
         """The id of the log, once it has been read to its end."""
-
-    def key(self, log_id: bytes, number: int) -> str:
-        return f"{log_directory(self.repo, log_id)}{number:012d}"
 
     def _align(self) -> Summary | None:
         """Drop the batches that the latest summary covers. Call it under the lock."""
@@ -132,7 +131,7 @@ class SharedLog:
                 first = summary.position + len(self._batches) + 1 if summary else 0
             if summary is None:
                 return None
-            keys = [self.key(summary.log, number) for number in range(first, first + count)]
+            keys = [log_key(self.repo, summary.log, number) for number in range(first, first + count)]
             found = list((map if count == 1 else objects.local.requests.map)(storage.get_if_present, keys))
             for key, stored in zip(keys, found, strict=True):
                 if stored is not None:
@@ -156,7 +155,7 @@ class SharedLog:
             if self.repo.state.summaries.get(self.branch) is summary:
                 break
         if gap:
-            raise Corrupt(f"the shared changes in {gap} are missing from the store")
+            raise Corrupt(f"the shared changes in {gap} are missing from the store", hint=CURE)
         self._loaded, self.refreshed = summary.log if summary else b"", started
 
     def forget_if_replaced(self) -> None:
@@ -164,7 +163,9 @@ class SharedLog:
         with self._lock:
             summary, last = self._align(), self._batches[-1:]
         if summary and last:
-            stored = self.repo.storage.get_if_present(self.key(summary.log, last[0].number), 0, RECEIPT_BYTES)
+            stored = self.repo.storage.get_if_present(
+                log_key(self.repo, summary.log, last[0].number), 0, RECEIPT_BYTES
+            )
             if stored != last[0].receipt:
                 with self._lock:
                     self._batches, self._loaded = [], b""
@@ -182,11 +183,11 @@ class SharedLog:
             batches = self._batches if current and current.log == log_id else ()
             return next((batch.receipt for batch in reversed(batches) if batch.number == number), None)
 
-    def view(self) -> View:
-        """As far as it is known here. It may wait for the store."""
+    def view(self, *, may_read: bool = True) -> View:
+        """As far as it is known here. A log that has never been read is read first."""
         with self._building:
             summary = self.repo.state.summaries.get(self.branch)
-            if summary is not None and summary.log != self._loaded:
+            if summary is not None and summary.log != self._loaded and may_read:
                 self.refresh()
             with self._lock, self.repo.journal.lock:
                 summary, head = self._align(), self.repo.branch(self.branch).head
@@ -276,7 +277,7 @@ class SharedLog:
             allow(view)
             if view.summary is None or view.is_barred:
                 return view
-            key = self.key(view.summary.log, view.position + 1)
+            key = log_key(self.repo, view.summary.log, view.position + 1)
             self.repo.storage.create(key, Batch(b"", view.position + 1, (), Payload()).encode(key))
 
 

@@ -296,3 +296,10 @@ def test_a_writer_whose_store_went_back_writes_where_others_will_look(here, mach
         storage_of(here).delete(key)
     put(here, "work", {"d": "d"})
     assert set(status(machine(), "work")) == {"a", "d"}
+
+
+def test_with_no_mount_the_shared_changes_are_those_that_move_to_a_new_branch(here, lakes, machine):
+    put(here, "work", {"new": "1"})
+    here.configure('protected = ["work"]')
+    lakes().repo().act("work", "branch", {"name": "aside", "with_staged": True})
+    assert (status(here, "work"), status(machine(), "aside")) == ({}, {"new": ("added", True)})
