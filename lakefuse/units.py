@@ -47,5 +47,5 @@ def format_size(size: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    plural = "directories" if noun == "directory" else f"{noun}s"
+    plural = noun[:-1] + "ies" if noun.endswith(("directory", "entry")) else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from lakefuse.errors import Busy, Corrupt
-from lakefuse.gc.leases import Needs
+from lakefuse.gc.leases import Lease, Needs
 from lakefuse.gc.marking import Marks, RecordSource, Repos, Scope, is_gone
 from lakefuse.gc.presence import unheld
 from lakefuse.gc.shared import remove_transactions, tidy_logs
@@ -83,7 +83,7 @@ class Collector:
         who: str,
         grace: float,
         provenance: RecordSource,
-        own: tuple[str, Callable[[], Mapping[str, Needs]]],
+        own: tuple[Callable[[str, str, Lease], bool], Callable[[], Mapping[str, Needs]]],
         progress: Progress,
         *,
         dry_run: bool = False,
@@ -91,8 +91,11 @@ class Collector:
         store.requirements.check("collect")
         if not dry_run:
             store.require_writable()
+        store.journal.check_store()
         store.journal.require_no_gap()
-        self._scope = Scope(Repos(store), time.time_ns() - int(grace * 10**9), provenance, *own, progress)
+        self._scope = Scope(
+            Repos(store), store.storage.now_ns() - int(grace * 10**9), provenance, *own, progress
+        )
         self._grace_ns = int(grace * 10**9)
         self._who = who
         self._dry_run = dry_run
@@ -112,7 +115,7 @@ class Collector:
             for holder, lease in sorted(marks.leases.items())
         ]
         sweep = _Sweep(repo, self._who, marks, done, self._scope.progress, self._dry_run)
-        abandoned_before = min(self._scope.cutoff_ns, time.time_ns() - UPLOAD_PATIENCE_NS)
+        abandoned_before = min(self._scope.cutoff_ns, repo.storage.now_ns() - UPLOAD_PATIENCE_NS)
         sweep.remove_unrecorded(listed, abandoned_before)
         sweep.repack(self._old_packs(repo))
         if not self._dry_run:
@@ -139,11 +142,12 @@ class Collector:
 
     def _wait_for_leases(self, repo: Repo) -> None:
         """Wait, if the grace is so short that a deletion from a moment ago already counts."""
-        ends = [at for moves in repo.state.moves.values() for at, head in moves if head is None]
-        ends.append(self._scope.repos.store.deleted.get(repo.id, 0))
-        ends += (summaries[-1][0] for summaries in repo.state.logs.values())
+        ends = [at.time_ns for moves in repo.state.moves.values() for at, head in moves if head is None]
+        if deletion := self._scope.repos.store.deleted.get(repo.id):
+            ends.append(deletion.time_ns)
+        ends += (summaries[-1][0].time_ns for summaries in repo.state.logs.values())
         latest = max((at for at in ends if at <= self._scope.cutoff_ns), default=0)
-        time.sleep(min(max((latest - time.time_ns()) / 10**9 + SETTLE_SECONDS, 0), SETTLE_SECONDS))
+        time.sleep(min(max((latest - repo.storage.now_ns()) / 10**9 + SETTLE_SECONDS, 0), SETTLE_SECONDS))
 
     def _old_packs(self, repo: Repo) -> list[Pack]:
         """Data packs from before the grace period. Repacking does not make content young again."""

@@ -1,10 +1,11 @@
 """Leases: how a machine tells collectors what its staged changes rest on."""
 
 import os
+import re
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from lakefuse.history import graph
 from lakefuse.history.events import Time
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
+from lakefuse.history.times import TOLERANCE_NS
 from lakefuse.objects import trees
 from lakefuse.objects.loose import Nodes
 from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher, is_stored
@@ -59,6 +61,8 @@ class Lease(_Versioned):
     host: str
     expires_ns: Time
     needs: Needs
+    token: str = ""
+    """New for each write, so that a machine can tell its own lease from that of its clone."""
 
 
 def _directory(repo_id: str) -> str:
@@ -68,11 +72,21 @@ def _directory(repo_id: str) -> str:
 def read_leases(storage: Storage, repo_id: str) -> Iterator[tuple[str, Lease]]:
     """Each lease that has not expired, with the id of the state directory that holds it."""
     directory = _directory(repo_id)
-    for name in storage.names(directory, "[0-9a-f]{32}"):
-        with suppress(MissingKey):
-            lease = _decode(directory + name[0], storage.get(directory + name[0]))
-            if lease.expires_ns > time.time_ns():
-                yield name[0], lease
+    for item in list(storage.list(directory)):
+        if re.fullmatch("[0-9a-f]{32}", holder := item.key[len(directory) :]):
+            with suppress(MissingKey):
+                lease = _decode(item.key, storage.get(item.key))
+                if lease.expires_ns and lease.expires_ns + TOLERANCE_NS < item.mtime_ns + LIFETIME_NS:
+                    lease.expires_ns = item.mtime_ns + LIFETIME_NS  # Its writer's clock was behind.
+                if lease.expires_ns > storage.now_ns():
+                    yield holder, lease
+
+
+def was_written_here(directory: Path, repo_id: str, lease: Lease) -> bool:
+    """Of a lease under this machine's id. `directory` is that of its `LeaseKeeper`."""
+    with suppress(FileNotFoundError):
+        return lease.token in (directory / repo_id).read_text(errors="replace").split(" ")
+    return False
 
 
 def _decode(key: str, stored: bytes) -> Lease:
@@ -146,16 +160,24 @@ def _drop_permanent(repo: Repo, needs: Needs) -> None:
         needs.inputs.discard(commit.id)
 
 
+class _SharedIdentity(Exception):
+    """Another machine writes leases under this one's id."""
+
+
 class LeaseKeeper:
     """Keeps this machine's leases in step with its staging. With nothing to protect, it makes no request."""
 
-    def __init__(self, store: Store, staging: StagingArea, holder: str, directory: Path) -> None:
+    def __init__(
+        self, store: Store, staging: StagingArea, holder: str, directory: Path, new_holder: Callable[[], str]
+    ) -> None:
+        """`new_holder` gives this machine another id, and empties `directory`."""
+        self._new_holder = new_holder
         self._store = store
         self._staging = staging
         self._holder = holder
         self._directory = directory
         directory.mkdir(exist_ok=True)
-        # An empty file for each repo in which a lease may stand, so that a later mount can release it.
+        # A file of tokens for each repo in which a lease may stand, so that a later mount can release it.
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
         self._deletions = 0
@@ -165,6 +187,9 @@ class LeaseKeeper:
         repos = list(self._store.opened.values())
         deletions = len(self._store.deleted) + sum(repo.state.refs_deleted for repo in repos)
         if deletions != self._deletions or time.monotonic() >= self._due:
+            if deletions != self._deletions:
+                # Now the leases matter, so write each again: a clone of this machine may have ended it.
+                self._standing = dict.fromkeys(self._standing, (Needs(), 0))
             self._deletions, started = deletions, time.thread_time()
             try:
                 self.renew(watcher)
@@ -174,32 +199,55 @@ class LeaseKeeper:
 
     def renew(self, watcher: Watcher) -> None:
         wanted = staged_needs(self._store, self._staging, watcher)
+        try:
+            self._renew(wanted)
+        except _SharedIdentity:
+            self._holder, self._standing = self._new_holder(), {}
+            self._renew(wanted)
+
+    def _renew(self, wanted: dict[str, Needs]) -> None:
         for repo_id, needs in wanted.items():
             before, written = self._standing.get(repo_id, (None, 0))
-            if needs != before or abs(time.time_ns() - written) > _RENEWAL_NS:
+            if needs != before or abs(self._store.storage.now_ns() - written) > _RENEWAL_NS:
                 self._take(repo_id, needs)
         for repo_id in self._standing.keys() - wanted.keys():
             self._release(repo_id)
 
+    def _stored_token(self, repo_id: str) -> str | None:
+        """Of this machine's lease, if one stands."""
+        key = _directory(repo_id) + self._holder
+        with suppress(Corrupt, MissingKey):
+            lease = _decode(key, self._store.storage.get(key))
+            if was_written_here(self._directory, repo_id, lease):
+                return lease.token
+            if lease.expires_ns:
+                raise _SharedIdentity
+        return None
+
     def _take(self, repo_id: str, needs: Needs) -> None:
+        old, token = self._stored_token(repo_id), os.urandom(16).hex()
         if repo_id not in self._standing:
             (self._directory / repo_id).touch()
             sync_path(self._directory)
-        # A put that fails may still have landed.
+        # A put that fails may still have landed. A token that a full disk loses costs only a new id.
         self._standing[repo_id] = Needs(), 0
-        now = time.time_ns()
-        self._put(repo_id, needs, now + LIFETIME_NS)
+        with suppress(OSError):
+            (self._directory / repo_id).write_text(token if old is None else f"{old} {token}")
+        now = self._store.storage.now_ns()
+        self._put(repo_id, Lease(LEASE_VERSION, socket.gethostname(), now + LIFETIME_NS, needs, token))
         self._standing[repo_id] = needs, now
 
     def _release(self, repo_id: str) -> None:
         self._standing[repo_id] = Needs(), 0
+        self._stored_token(repo_id)
         try:
             self._store.storage.delete(_directory(repo_id) + self._holder)
         except StoreError:
-            self._put(repo_id, Needs(), 0)  # A writer may lack the right to delete.
+            # A writer may lack the right to delete.
+            self._put(repo_id, Lease(LEASE_VERSION, socket.gethostname(), 0, Needs()))
         (self._directory / repo_id).unlink(missing_ok=True)
         del self._standing[repo_id]
 
-    def _put(self, repo_id: str, needs: Needs, expires_ns: int) -> None:
-        body = msgspec.msgpack.encode(Lease(LEASE_VERSION, socket.gethostname(), expires_ns, needs))
+    def _put(self, repo_id: str, lease: Lease) -> None:
+        body = msgspec.msgpack.encode(lease)
         self._store.storage.put(_directory(repo_id) + self._holder, _checksum(body) + body)

@@ -65,6 +65,8 @@ class Repos:
                 raise Corrupt(f"in {repo.name}, {error.message}", hint=_CURE) from None
             if not repo.state.order:
                 raise Corrupt(f"the journal of {repo.name} is missing from the store", hint=_CURE)
+            if loss := repo.journal.loss:
+                raise loss  # The store that comes back may need what looks like garbage here.
             repo.state.requirements.check("collect")
             repo.state.is_closed = False  # Removing a repo bars writers, but not its collection.
             self._loaded[repo_id] = repo
@@ -177,8 +179,8 @@ class Scope:
     repos: Repos
     cutoff_ns: int
     provenance: RecordSource
-    holder: str
-    """This machine's id."""
+    is_own: Callable[[str, str, Lease], bool]
+    """Whether a repo's lease, under some holder's id, is this machine's."""
     own_needs: Callable[[], Mapping[str, Needs]]
     """They take the place of this machine's leases."""
     progress: Progress
@@ -214,8 +216,8 @@ class Marks:
         leases: dict[str, dict[str, Lease]] = {}
         while True:
             for repo_id in self._marks.keys() - leases.keys():
-                leases[repo_id] = dict(read_leases(self._target.storage, repo_id))
-                leases[repo_id].pop(self._scope.holder, None)
+                found = read_leases(self._target.storage, repo_id)
+                leases[repo_id] = dict(one for one in found if not self._scope.is_own(repo_id, *one))
             repos = self._scope.repos.refreshed(self._scope.cutoff_ns)
             readers = _readers_of(self._target, {repo.id: self._sources(repo) for repo in repos})
             if readers <= leases.keys():
@@ -277,12 +279,12 @@ class Marks:
 
 def is_gone(store: Store, repo_id: str, cutoff_ns: int) -> bool:
     """Whether the repo was deleted before the grace period began."""
-    return store.deleted.get(repo_id, cutoff_ns + 1) <= cutoff_ns
+    return repo_id in store.deleted and store.deleted[repo_id].time_ns <= cutoff_ns
 
 
 def _heads_since(repo: Repo, cutoff_ns: int) -> Iterator[Recorded]:
     for moves in repo.state.moves.values():
-        standing = max(bisect_right(moves, cutoff_ns, key=lambda move: move[0]) - 1, 0)
+        standing = max(bisect_right(moves, cutoff_ns, key=lambda move: move[0].time_ns) - 1, 0)
         yield from (head for _, head in moves[standing:] if head is not None)
 
 

@@ -60,7 +60,9 @@ def summarised_since(repo: Repo, cutoff_ns: int) -> Iterator[Entry]:
     for summaries in repo.state.logs.values():
         ends = [at for at, _ in summaries[1:]] + [summaries[-1][0]]
         for (_, summary), end in zip(summaries, ends, strict=True):
-            if summary.root and (end > cutoff_ns or repo.state.summaries.get(summary.branch) is summary):
+            if summary.root and (
+                end.time_ns > cutoff_ns or repo.state.summaries.get(summary.branch) is summary
+            ):
                 yield summary.root
 
 

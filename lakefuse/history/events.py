@@ -135,11 +135,14 @@ Event = (
 )
 
 
-class JournalEntry(msgspec.Struct, frozen=True, gc=False):
+class JournalEntry(msgspec.Struct, omit_defaults=True, gc=False):
     sequence: int
     previous: bytes
     """The hash of the entry before. The first entry has the journal's own prefix instead."""
     nonce: bytes
     time_ns: Time
+    """As stored, it always rises. Once a `Journal` has read the entry, it is the true time."""
     who: str
     events: tuple[Event, ...]
+    true_time_ns: Time = 0
+    """Given where an earlier entry's time has forced `time_ns` into the future."""

@@ -7,12 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from lakefuse.blocking import before_waiting
-from lakefuse.errors import Busy, Corrupt, StoreError, UnsupportedFormat
+from lakefuse.errors import Busy, Corrupt, LakeError, StoreError, UnsupportedFormat
+from lakefuse.history import times
 from lakefuse.history.events import Event, JournalEntry
+from lakefuse.history.seen import Seen, SeenEntry
 from lakefuse.objects.model import decoder, hasher
 from lakefuse.storage.base import Storage
 from lakefuse.storage.remote import Unreachable
@@ -22,6 +25,8 @@ BUNDLE_SIZES = (32, 1024)
 
 _PATIENCE = 120.0
 _IN_FLIGHT = 2 * 10**9
+_CHECK_LASTS = 1.0
+"""Seconds for which an action's first look at the store still vouches for the entry that it builds on."""
 _entry_hash = hasher("journal entry")
 _decode = msgspec.msgpack.Decoder(JournalEntry).decode
 decode_bundle = decoder(list[bytes], "a bundle")
@@ -39,6 +44,14 @@ def encode_entry(entry: JournalEntry) -> bytes:
 
 def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
     """The entry in a slot, checked against its own hash and the one before."""
+    entry = decode_unlinked(stored, sequence)
+    if entry.previous != previous:
+        raise Corrupt(f"journal entry {sequence} does not follow from the entry before it")
+    return entry
+
+
+def decode_unlinked(stored: bytes, sequence: int) -> JournalEntry:
+    """For an entry whose predecessor is lost, and which can only be checked against its own hash."""
     if _entry_hash(memoryview(stored)[32:]) != stored[:32]:
         raise Corrupt(f"journal entry {sequence} does not match its hash")
     try:
@@ -47,7 +60,7 @@ def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
         if unknown := re.fullmatch(r"Invalid value (.*) - at `\$\.events\[\d+\]\.type`", str(error)):
             raise UnsupportedFormat(f"journal entry {sequence} uses the feature {unknown[1]}") from None
         raise Corrupt(f"journal entry {sequence} is malformed: {error}") from None
-    if entry.sequence != sequence or entry.previous != previous:
+    if entry.sequence != sequence:
         raise Corrupt(f"journal entry {sequence} does not follow from the entry before it")
     return entry
 
@@ -69,8 +82,11 @@ class StoredJournal:
     def _slot(self, sequence: int) -> bytes | None:
         return self._storage.get_if_present(self.key(sequence))
 
-    def _listed_slots(self) -> set[int]:
-        return {int(name[0]) for name in self._storage.names(f"{self._prefix}journal/", r"\d{12}")}
+    def _listed_slots(self) -> dict[int, int]:
+        """When the store wrote each."""
+        directory = f"{self._prefix}journal/"
+        listed = ((item.key[len(directory) :], item.mtime_ns) for item in self._storage.list(directory))
+        return {int(name): at for name, at in listed if re.fullmatch("[0-9]{12}", name)}
 
     def _listed_bundles(self) -> list[tuple[int, int]]:
         """The first entry and the length of each, in order."""
@@ -86,8 +102,10 @@ class StoredJournal:
 
 class Journal(StoredJournal):
     def __init__(
-        self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None]
-    ) -> None:
+        self, storage: Storage, prefix: str, pool: Executor, apply: Callable[[JournalEntry], None],
+        seen: Seen | None = None,
+    ) -> None:  # fmt: skip
+        """Without `seen` it can only be read."""
         super().__init__(storage, prefix, pool)
         self.entries: list[JournalEntry] = []
         self.complete_until = 0
@@ -98,6 +116,13 @@ class Journal(StoredJournal):
         """Held while an entry is applied."""
         self._appending = threading.Lock()
         self._bundles: set[tuple[int, int]] = set()
+        self._latest_ns = 0
+        """The newest entry's time as it is stored."""
+        self._dated = 0
+        self._seen = seen
+        self._expected = seen.entry if seen else SeenEntry()
+        self._loss: LakeError | None = None
+        self._checked = 0, 0.0
 
     def hashes(self) -> list[bytes]:
         with self.lock:
@@ -110,7 +135,9 @@ class Journal(StoredJournal):
         with self.lock:
             if sequence == len(self.entries) + 1:
                 entry = decode_entry(stored, sequence, self._tip())
+                latest_ns, entry.time_ns = entry.time_ns, entry.true_time_ns or entry.time_ns
                 self._apply(entry)
+                self._latest_ns = latest_ns
                 self._stored.append(stored)
                 self.entries.append(entry)
 
@@ -136,7 +163,9 @@ class Journal(StoredJournal):
 
     def require_no_gap(self) -> None:
         """Several lost slots can pass for the end too, and then every later pack would pass for garbage."""
-        self._require_entries(max(self._listed_slots(), default=0))
+        written = self._listed_slots()
+        self._require_entries(max(written, default=0))
+        times.correct_behind(self.entries[:], self._storage, written)
 
     def _require_entries(self, count: int) -> None:
         self.refresh()
@@ -146,7 +175,7 @@ class Journal(StoredJournal):
     def refresh(self, batch: int = 1) -> None:
         """Catch up. With nothing new, this is one request."""
         before_waiting(self.refresh)
-        started = time.time_ns()
+        started = self._storage.now_ns()
         while True:
             first = len(self.entries) + 1
             found = (
@@ -154,10 +183,66 @@ class Journal(StoredJournal):
             )
             for sequence, stored in enumerate(found, first):
                 if stored is None:
+                    self._caught_up()
                     self.complete_until = started - _IN_FLIGHT
                     return
-                self._accept(sequence, stored)
+                try:
+                    self._accept(sequence, stored)
+                except Corrupt:
+                    self.check_store()  # It may follow from another history.
+                    raise
             batch = min(batch * 2, 32)
+
+    def _caught_up(self) -> None:
+        if (count := len(self.entries)) > self._dated:
+            times.correct_ahead(self.entries[:count], self._dated, self._storage, self._listed_slots)
+            self._dated = count
+            if self._seen is not None and self.loss is None:
+                self._seen.advance(count, self._stored[count - 1][:32])
+
+    @property
+    def loss(self) -> LakeError | None:
+        """Set while the store, when it was last asked, lacks an entry that this machine has read."""
+        expected = self._expected
+        if self._seen is not None and expected.sequence:
+            held = self._stored[expected.sequence - 1 : expected.sequence]
+            if not held or held[0][:32] != expected.hash:
+                return self._seen.error(is_replaced=bool(held))
+        return self._loss
+
+    def note_loss(self) -> None:
+        """Something else shows that an entry is gone, such as staged changes on an unknown commit."""
+        if self._seen is not None and self.loss is None:
+            self._seen.lose()
+            self._expected = self._seen.entry
+
+    def check_store(self) -> None:
+        """Refuse to build on an entry that the store no longer holds: the next would lie past a gap."""
+        thread, at = self._checked
+        if thread != threading.get_ident() or time.monotonic() - at > _CHECK_LASTS:
+            self._compare_tip()
+        if loss := self.loss:
+            raise loss.with_traceback(None)
+
+    def _compare_tip(self) -> None:
+        if self._seen is not None and (sequence := len(self._stored)):
+            known, found = self._stored[sequence - 1], self._slot(sequence)
+            # A damaged copy is still the same entry, and so keeps either its hash or its body.
+            is_same = found is not None and (found[:32] == known[:32] or found[32:] == known[32:])
+            self._loss = None if is_same else self._seen.error(is_replaced=found is not None)
+
+    @contextmanager
+    def checked(self, refresh: Callable[[], object]) -> Iterator[None]:
+        """`refresh` and `check_store` in one round trip. A prompt append in the block does not ask again."""
+        started, comparing = time.monotonic(), self._pool.submit(self._compare_tip)
+        refresh()
+        comparing.result()
+        self._checked = threading.get_ident(), started
+        try:
+            self.check_store()
+            yield
+        finally:
+            self._checked = 0, 0.0
 
     def append(self, who: str, decide: Callable[[int], Sequence[Event]]) -> JournalEntry | None:
         """Record the events that `decide` gives for the state as it stands, given the entry's time.
@@ -170,23 +255,31 @@ class Journal(StoredJournal):
             while time.monotonic() < deadline:
                 with self.lock:
                     sequence, previous = len(self.entries) + 1, self._tip()
-                    latest = self.entries[-1].time_ns if self.entries else 0
+                    latest, true_latest = self._latest_ns, self.entries[-1].time_ns if self.entries else 0
                 # If the state moves on while `decide` reads it, this slot is taken and its answer is void.
-                now = max(time.time_ns() // 1000 * 1000, latest + 1000)
+                now = max(self._storage.now_ns(), true_latest + 1000) // 1000 * 1000
                 events = tuple(decide(now))
                 if not events:
                     return None
-                entry = JournalEntry(sequence, previous, os.urandom(16), now, who, events)
+                rising = max(now, latest + 1000)
+                entry = JournalEntry(
+                    sequence, previous, os.urandom(16), rising, who, events, now * (rising > now)
+                )
                 stored = encode_entry(entry)
                 decode_entry(stored, sequence, previous)  # Nothing could take an unreadable entry back.
+                if not losses:  # After a loss, the winner's entry has vouched for those before it.
+                    self.check_store()
                 if self._create(sequence, stored):
                     self._accept(sequence, stored)
-                    return entry
+                    with suppress(StoreError):  # It has landed, whatever else fails.
+                        self._caught_up()
+                    return self.entries[sequence - 1]
                 losses += 1
                 time.sleep(random.uniform(0, 0.002 * min(losses - 1, 25)))
                 self.refresh()
                 if self._stored[sequence - 1 : sequence] == [stored]:
-                    return entry  # It was our own, and the copy that was compared got damaged on its way.
+                    # It was our own, and the copy that was compared got damaged on its way.
+                    return self.entries[sequence - 1]
         raise Busy("other writers kept taking the journal's next slot", hint="try again")
 
     def _create(self, sequence: int, stored: bytes) -> bool:
@@ -209,6 +302,7 @@ class Journal(StoredJournal):
         for count in reversed(BUNDLE_SIZES):
             while first + count - 1 <= len(self.entries):
                 if (first, count) not in self._bundles:
+                    self.check_store()
                     bundle = msgspec.msgpack.encode(self._stored[first - 1 : first - 1 + count])
                     self._storage.create(self._bundle_key(first, count), bundle)
                     self._bundles.add((first, count))

@@ -1,7 +1,6 @@
 """Ref expressions, and creating and deleting branches and tags."""
 
 import re
-import time
 from bisect import bisect_right
 from collections.abc import Callable
 from datetime import UTC, date, datetime
@@ -72,11 +71,11 @@ def _named(repo: Repo, name: str) -> Recorded:
 
 def _at_time(repo: Repo, name: str, text: str) -> Recorded:
     moment = parse_time(text)
-    # The journal's clock may be ahead of this machine's.
-    if moment > max(time.time_ns(), repo.journal.entries[-1].time_ns):
+    # Entries' times rise, so the last may be a little ahead.
+    if moment > max(repo.storage.now_ns(), repo.journal.entries[-1].time_ns):
         raise UnknownRef(f"{text} is in the future", hint="a bare date means the end of that day, UTC")
     moves = repo.state.moves.get(name, [])
-    at = bisect_right(moves, moment, key=lambda move: move[0])
+    at = bisect_right(moves, moment, key=lambda move: move[0].time_ns)
     if not at or (found := moves[at - 1][1]) is None:
         raise UnknownRef(f"{repo.name} had no branch {name!r} at {text}", hint="see `lakefuse audit`")
     return found

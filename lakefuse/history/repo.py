@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from lakefuse.errors import LakeError, NotFound, UnknownRef
 from lakefuse.history.events import Event, JournalEntry
 from lakefuse.history.journal import Journal
+from lakefuse.history.seen import Seen
 from lakefuse.history.state import RefState, RepoState
 from lakefuse.objects.store import Local, Objects
 from lakefuse.objects.writer import PackWriter
@@ -21,15 +22,16 @@ def repo_prefix(repo_id: str) -> str:
 
 class Repo:
     def __init__(
-        self, storage: Storage, local: Local, repo_id: str, name: str, require_writable: Callable[[], None]
-    ) -> None:
+        self, storage: Storage, local: Local, repo_id: str, name: str, require_writable: Callable[[], None],
+        seen: Seen | None = None,
+    ) -> None:  # fmt: skip
         self.id = repo_id
         self.name = name
         self.storage = storage
         self.prefix = repo_prefix(repo_id)
         self.deleted = False
         self.state = RepoState()
-        self.journal = Journal(storage, self.prefix, local.requests, self.state.apply)
+        self.journal = Journal(storage, self.prefix, local.requests, self.state.apply, seen)
         self.objects = Objects(storage, self.prefix, self.state.packs, local, self.refresh)
         self._require_writable = require_writable
         self._checkpointing = threading.Lock()
@@ -46,6 +48,7 @@ class Repo:
 
     def writer(self) -> PackWriter:
         self.require_writable()
+        self.journal.check_store()
         return PackWriter(self.objects)
 
     def require_writable(self) -> None:

@@ -4,20 +4,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 
-import msgspec
-
 from lakefuse.errors import Corrupt
 from lakefuse.history.events import JournalEntry
-from lakefuse.history.journal import StoredJournal, decode_bundle, decode_entry
+from lakefuse.history.journal import StoredJournal, decode_bundle, decode_entry, decode_unlinked
 from lakefuse.progress import Progress
 from lakefuse.storage.base import Storage
 
 ReportFault = Callable[[str, str], None]
 """Takes a key, and what is wrong with it."""
-
-
-class _Link(msgspec.Struct):
-    previous: bytes
 
 
 class Slots(StoredJournal):
@@ -37,7 +31,7 @@ class Slots(StoredJournal):
         for key, first, held in self._bundles():
             for sequence, stored in enumerate(held, first):
                 copies.setdefault(sequence, []).append((key, stored))
-        expected = sorted(self._listed_slots() | copies.keys() | {at_least} - {0})
+        expected = sorted(self._listed_slots().keys() | copies.keys() | {at_least} - {0})
         # A listing can miss a slot that is written while it runs, so each short gap is asked for too.
         wanted = sorted({near for sequence in expected for near in range(max(sequence - 8, 1), sequence + 1)})
         found = self._pool.map(self._slot, wanted)
@@ -84,12 +78,8 @@ class Slots(StoredJournal):
         return None
 
     def _decode(self, sequence: int, stored: bytes) -> JournalEntry:
-        previous = self._tip or b""
-        if self._tip is None:
-            # The entry before is lost, so this one can only be checked against its own hash.
-            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-                previous = msgspec.msgpack.decode(stored[32:], type=_Link).previous
-        entry = decode_entry(stored, sequence, previous)
+        tip = self._tip
+        entry = decode_unlinked(stored, sequence) if tip is None else decode_entry(stored, sequence, tip)
         self._tip = stored[:32]
         return entry
 

@@ -82,8 +82,8 @@ class RepoState:
         self.refs: dict[str, RefState] = {}
         self.commits: dict[bytes, Recorded] = {}
         self.order: list[Recorded] = []
-        self.moves: defaultdict[str, list[tuple[int, Recorded | None]]] = defaultdict(list)
-        """For each name ever used, the times at which it moved, and where to. None is a deletion."""
+        self.moves: defaultdict[str, list[tuple[JournalEntry, Recorded | None]]] = defaultdict(list)
+        """For each name ever used, the entries that moved it, and where to. None is a deletion."""
         self.packs = PackList()
         self.settings = ""
         self.access = Access(0o755, 0, 0)
@@ -94,8 +94,8 @@ class RepoState:
         """Shared changes or transactions have been used here."""
         self.summaries: dict[str, Summary] = {}
         """The latest, for each branch that has a shared log."""
-        self.logs: defaultdict[bytes, list[tuple[int, Summary]]] = defaultdict(list)
-        """For each log that has ever been, its summaries and their times."""
+        self.logs: defaultdict[bytes, list[tuple[JournalEntry, Summary]]] = defaultdict(list)
+        """For each log that has ever been, its summaries and their entries."""
         self.shares: set[bytes] = set()
         self.is_closed = False
         self.refs_deleted = 0
@@ -124,7 +124,7 @@ class RepoState:
                 del self.refs[event.name]
                 self.summaries.pop(event.name, None)
                 self.refs_deleted += 1
-                self.moves[event.name].append((entry.time_ns, None))
+                self.moves[event.name].append((entry, None))
             case events.AccessChanged(name=""):
                 self.access = event.access
             case events.AccessChanged():
@@ -138,7 +138,7 @@ class RepoState:
                 self.settings = event.settings
             case events.Noted() if event.topic == SHARING:
                 summary = _decode_summary(event.body)
-                self.logs[summary.log].append((entry.time_ns, summary))
+                self.logs[summary.log].append((entry, summary))
                 self.shares.update(filter(None, [summary.share]))
                 self.summaries[self.refs[summary.branch].name] = summary
             case events.Noted():
@@ -163,5 +163,5 @@ class RepoState:
         self._move(entry, RefState(event.branch, recorded, False, access))
 
     def _move(self, entry: JournalEntry, ref: RefState) -> None:
-        self.moves[ref.name].append((entry.time_ns, ref.head))
+        self.moves[ref.name].append((entry, ref.head))
         self.refs[ref.name] = ref

@@ -15,6 +15,7 @@ from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
 from lakefuse.history.journal import Journal
 from lakefuse.history.repo import Repo
+from lakefuse.history.seen import Seen
 from lakefuse.history.state import Requirements
 from lakefuse.names import check_name
 from lakefuse.objects.model import EMPTY_ROOT
@@ -82,10 +83,16 @@ class Store:
         read_only: bool = False,
         create: bool = False,
         accept: Callable[[str], object] = lambda lake_id: None,
+        place: str = "lakefuse://",
     ) -> None:
-        """`accept` gets the lake's id before anything is written to `directory`, and raises to refuse it."""
+        """`accept` gets the lake's id before anything is written to `directory`, and raises to refuse it.
+
+        `place` is what commands call this lake, for hints.
+        """
         marker = read_format(storage, create=create and not read_only)
         accept(marker.lake)
+        if not read_only:
+            storage.read_clock()
         self.id = marker.lake
         self.storage = storage
         self.read_only = read_only
@@ -97,13 +104,15 @@ class Store:
         """The id of each live repo."""
         self.ids: dict[str, str] = {}
         """The name of each repo ever created."""
-        self.deleted: dict[str, int] = {}
-        """When each deleted repo went, by id."""
+        self.deleted: dict[str, JournalEntry] = {}
+        """The entry that deleted each, by id."""
         self.opened: dict[str, Repo] = {}
         self._opening: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._probed = False
         self.local = Local(directory, cache_size, cache)
-        self.journal = Journal(storage, "", self.local.requests, self._apply)
+        self._seen_directory, self._place = directory / "seen", place
+        self._seen: dict[str, Seen] = {}
+        self.journal = Journal(storage, "", self.local.requests, self._apply, self.seen("lake", ""))
         try:
             self.journal.load()
         except BaseException:
@@ -128,12 +137,17 @@ class Store:
                     self.ids[event.repo] = event.name
                     self.names[event.name] = event.repo
                 case events.RepoDeleted():
-                    self.deleted[event.repo] = entry.time_ns
+                    self.deleted[event.repo] = entry
                     self.names.pop(self.ids.get(event.repo, ""), None)
                     if repo := self.opened.get(event.repo):
                         repo.deleted = True
                 case events.Required():
                     self.requirements.add(event)
+
+    def seen(self, repo_id: str, name: str) -> Seen:
+        if repo_id not in self._seen:
+            self._seen.setdefault(repo_id, Seen(self._seen_directory / repo_id, name, self._place))
+        return self._seen[repo_id]
 
     def refresh(self) -> None:
         self.journal.refresh()
@@ -180,7 +194,7 @@ class Store:
 
     def unopened(self, repo_id: str, name: str) -> Repo:
         """A repo whose journal has not been read."""
-        return Repo(self.storage, self.local, repo_id, name, self.require_writable)
+        return Repo(self.storage, self.local, repo_id, name, self.require_writable, self.seen(repo_id, name))
 
     def create_repo(self, name: str, who: str, access: Access, *more: events.Event) -> Repo:
         """`more` goes into the repo's first entry. Its journal is written first, so a name is never empty."""
@@ -197,10 +211,10 @@ class Store:
                 raise NameTaken(f"there is a repo {name!r} already")
             return [events.RepoCreated(name, repo.id)]
 
-        self.refresh()
-        claim_name(0)
-        repo.append(who, first_entry)
-        self.journal.append(who, claim_name)
+        with self.journal.checked(self.refresh):
+            claim_name(0)
+            repo.append(who, first_entry)
+            self.journal.append(who, claim_name)
         return self.opened.setdefault(repo.id, repo)
 
     def delete_repo(self, repo_id: str, who: str) -> None:

@@ -35,8 +35,8 @@ class Chores:
         self.every(0.5, "watching jobs", lambda: lake.watcher.tick())
         self._leases: LeaseKeeper | None = None
         if lake.state.marker is not None and not (lake.options.read_only or lake.options.is_temporary):
-            directory = lake.state.path / "leases"
-            leases = self._leases = LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, directory)
+            identity = lake.state.marker.id, lake.state.leases, lake.state.new_identity
+            leases = self._leases = LeaseKeeper(lake.store, lake.staging, *identity)
             self.every(0.5, "renewing leases", lambda: leases.renew_if_due(lake.watcher))
 
     def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:

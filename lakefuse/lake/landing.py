@@ -19,9 +19,11 @@ from lakefuse.gc.presence import collected_paths
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
 from lakefuse.history.merge import Merge
+from lakefuse.history.mtimes import dated
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
+from lakefuse.history.times import require_right_clock
 from lakefuse.lake.guard import settings_of
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.requests import NewCommitRequest
@@ -72,8 +74,8 @@ def acting_on(lake: Lake, workspace: Workspace, caller: Caller) -> Iterator[None
     """Start from the store's present state, and show the outcome whatever it is."""
     repo = workspace.repo
     repo.require_writable()
-    with workspace.acting:
-        lake.sharing.log(repo, workspace.name).refresh()
+    with workspace.acting, repo.journal.checked(lake.sharing.log(repo, workspace.name).refresh):
+        require_right_clock(repo.storage)
         lake.catch_up(workspace)
         ref = repo.state.refs.get(workspace.name)
         if ref is None or ref.is_tag or workspace.root.stale:
@@ -215,6 +217,11 @@ class Landing(ABC):
 
     def _publish(self, new: NewCommit, writer: PackWriter, policy: object) -> Recorded | None:
         shared, summary = self.shared, None
+        if new.action != "commit":
+            # As late as can be, since whatever was built until now was built from the old files.
+            now, is_all = self.repo.storage.now_ns(), self.remaining == new.root
+            new = replace(new, root=dated(writer, shared.head.root, new.root, now))
+            self.remaining = new.root if is_all else dated(writer, shared.root, self.remaining, now)
         if shared.batches or (shared.summary and shared.summary.root):
             summary = self.log.summary_of(
                 shared, writer, None if self.remaining == new.root else self.remaining

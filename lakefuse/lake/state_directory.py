@@ -1,5 +1,6 @@
 """The directory that holds one machine's staged changes, index and cache for one lake."""
 
+import logging
 import os
 import shutil
 import threading
@@ -9,11 +10,14 @@ from pathlib import Path
 import msgspec
 
 from lakefuse.errors import Corrupt, MountError, NotFound, UnsupportedFormat
+from lakefuse.gc.leases import Lease, was_written_here
 from lakefuse.history.state import FEATURES
 from lakefuse.history.store import FORMAT_KEY, Store
 from lakefuse.lake.options import Options
 from lakefuse.platform.disk import lock, sync_path
 from lakefuse.storage import Storage
+
+log = logging.getLogger(__name__)
 
 STATE_VERSION = 1
 _MARKER = "state.json"
@@ -29,6 +33,8 @@ class Marker(msgspec.Struct, frozen=True):
     id: str = ""
     """Tells this state directory from every other, as in leases."""
     requires: tuple[str, ...] = ()
+    inodes: tuple[int, ...] = ()
+    """Of the directory and its lock. A copy has others."""
 
 
 def last_holder(path: Path) -> int | None:
@@ -106,7 +112,7 @@ class StateDirectory:
             return Store(
                 storage, self.path, cache_size=options.cache_size, cache=options.cache,
                 read_only=options.read_only, create=not self._is_temporary,
-                accept=lambda lake: self.claim(lake, storage.url),
+                accept=lambda lake: self.claim(lake, storage.url), place=str(options.mountpoint or "lakefuse://"),
             )  # fmt: skip
         except MountError as error:
             if not self._is_temporary:
@@ -118,12 +124,40 @@ class StateDirectory:
 
     def claim(self, lake: str, store: str) -> Marker:
         """Bind a new state directory to its lake, or check that an old one belongs to it."""
+        inodes = self.path.stat().st_ino, os.fstat(self._lock).st_ino
         if self.marker is None:
-            self._mark(Marker(STATE_VERSION, lake, store, os.urandom(16).hex()))
+            self._mark(Marker(STATE_VERSION, lake, store, os.urandom(16).hex(), (), inodes))
         assert self.marker is not None
         if self.marker.lake != lake:
             raise self.made_for_another()
+        if self.marker.inodes not in ((), inodes):
+            self.new_identity()
+        if self.marker.inodes != inodes:
+            self._change(inodes=inodes)
         return self.marker
+
+    @property
+    def leases(self) -> Path:
+        return self.path / "leases"
+
+    def is_own_lease(self, repo_id: str, holder: str, lease: Lease) -> bool:
+        is_own_id = self.marker is not None and holder == self.marker.id
+        return is_own_id and was_written_here(self.leases, repo_id, lease)
+
+    def new_identity(self) -> str:
+        """For a copy. The leases under its old id are the original's, and stay as they are."""
+        log.warning("%s is a copy of another state directory, so it takes an id of its own", self.path)
+        for note in self.leases.glob("*"):
+            note.unlink()
+        self._change(id=(new := os.urandom(16).hex()))
+        return new
+
+    def _change(self, **fields: object) -> None:
+        with self._marking:
+            assert self.marker is not None
+            self.marker = msgspec.structs.replace(self.marker, **fields)
+            with suppress(OSError):  # On a full disk it holds for this mount.
+                self._mark(self.marker)
 
     def require(self, feature: str) -> None:
         """Keep out versions that lack a feature, before staging comes to depend on it."""

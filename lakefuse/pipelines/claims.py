@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from contextlib import suppress
 
 import msgspec
@@ -28,7 +27,7 @@ class _Heartbeat(msgspec.Struct, frozen=True):
 def renew(storage: Storage, worker: str, pid: int) -> None:
     born = processes.birth(pid)
     machine = f"{processes.machine()}{os.geteuid()}" if born else ""
-    heartbeat = _Heartbeat(time.time_ns() + int(HEARTBEAT_LIFETIME_SECONDS * 1e9), machine, pid, born)
+    heartbeat = _Heartbeat(storage.now_ns() + int(HEARTBEAT_LIFETIME_SECONDS * 1e9), machine, pid, born)
     storage.put(_WORKERS + worker, msgspec.json.encode(heartbeat))
 
 
@@ -47,7 +46,7 @@ def is_alive(storage: Storage, worker: str) -> bool:
         heartbeat.machine == f"{processes.machine()}{os.geteuid()}"
         and processes.birth(heartbeat.pid) != heartbeat.born
     )
-    return heartbeat.expires_ns > time.time_ns() and not is_gone
+    return heartbeat.expires_ns > storage.now_ns() and not is_gone
 
 
 def _workers(storage: Storage) -> list[str]:

@@ -84,7 +84,9 @@ class Transaction:
 
     @staticmethod
     def begin(repo: Repo, branch: str, who: str, note: bytes, buffered: bool) -> "Transaction":
-        opening = Opening(branch, repo.branch(branch).head.id, who, os.urandom(8), time.time_ns(), note)
+        opening = Opening(
+            branch, repo.branch(branch).head.id, who, os.urandom(8), repo.storage.now_ns(), note
+        )
         made = Transaction(repo, os.urandom(16).hex(), opening, opening.opener, buffered)
         body = msgspec.msgpack.encode(opening)
         repo.storage.create(f"{made._directory}open", _hash(body) + body)

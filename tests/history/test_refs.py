@@ -53,9 +53,11 @@ def test_an_older_name_wins_over_a_commit_and_a_newer_is_refused(bare):
 
 
 def test_a_bare_date_is_the_end_of_that_day(open_store, monkeypatch):
-    def set_clock(text):
+    def set_clock(text, of_store=True):
         moment = int(datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()) * 10**9
         monkeypatch.setattr("time.time_ns", lambda: moment)
+        if of_store:
+            monkeypatch.setattr("lakefuse.storage.Storage.now_ns", lambda _: moment)
 
     set_clock("2020-03-01T12:00")
     repo = open_store().create_repo("hr", "ann@host", ACCESS)
@@ -65,7 +67,7 @@ def test_a_bare_date_is_the_end_of_that_day(open_store, monkeypatch):
     set_clock("2020-03-03T00:00")
     record(repo, commit_bytes(repo, "next day"))
     refs.delete_ref(repo, "ann@host", "work", lambda ref: None)
-    set_clock("2020-03-01T13:00")  # A machine whose clock is behind.
+    set_clock("2020-03-01T13:00", of_store=False)  # A machine whose clock is behind.
     behind = record(repo, commit_bytes(repo, "behind"))
     set_clock("2020-03-04T12:00")
 

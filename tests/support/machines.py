@@ -26,7 +26,7 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import table
-from lakefuse.storage import open_storage
+from lakefuse.storage import Storage, open_storage
 
 
 class Machine:
@@ -142,11 +142,12 @@ def shared_store(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def later(monkeypatch):
-    """`later(days=3)` sets this process's clock that far ahead of the true time."""
+    """`later(days=3)` sets this process's clock and the store's that far ahead of the true time."""
     real = time.time_ns
 
     def move(**span):
         monkeypatch.setattr(time, "time_ns", lambda: real() + int(timedelta(**span).total_seconds()) * 10**9)
+        monkeypatch.setattr(Storage, "now_ns", lambda _: time.time_ns())
 
     return move
 

@@ -61,8 +61,7 @@ def gc(call: Call, request: GcRequest) -> GcResult:
     if call.repo_name:
         call.repo.refresh()
     lake.guard.require_admin(call.repo if call.repo_name else None, call.caller, "collect garbage")
-    assert lake.state.marker is not None
-    own = lake.state.marker.id, partial(_needs, lake)
+    own = lake.state.is_own_lease, partial(_needs, lake)
     collector = Collector(
         store, call.caller.committer, grace, KeptRecords(), own, call.progress, dry_run=request.dry_run
     )
