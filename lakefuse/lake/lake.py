@@ -10,7 +10,8 @@ from pathlib import Path
 
 from lakefuse.anchors.automatic import AutoAnchor
 from lakefuse.blocking import before_waiting, run_locked
-from lakefuse.errors import CheckRefused, LakeError, ReadOnly, UnknownRef
+from lakefuse.errors import LakeError, ReadOnly, UnknownRef
+from lakefuse.export.copying import temporary_copy
 from lakefuse.history import refs
 from lakefuse.history.events import Access, AccessChanged, RefCreated
 from lakefuse.history.repo import Repo
@@ -191,9 +192,11 @@ class Lake(ExitStack[None]):
 
     @contextmanager
     def expose(self, repo: Repo, root: Entry, access: Access) -> Iterator[Path]:
-        """Show a stored tree that no commit names, as a read-only directory of the mount."""
+        """Show a stored tree that no commit names, as a read-only directory of the mount, or else a copy."""
         if self.options.mountpoint is None:
-            raise CheckRefused("this check reads files, which takes a mount")
+            with temporary_copy(repo.objects, root) as directory:
+                yield directory
+            return
         view = self._add_view(repo, _PROPOSED + os.urandom(16).hex(), b"", root, access)
         view.root.lookups += 1  # Or the kernel's forgetting it would end it early.
         try:

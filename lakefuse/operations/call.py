@@ -85,6 +85,11 @@ class Call:
         """Whether the access rules, and the modes of the directories above it, let the caller see a path."""
         return self.lake.guard.is_owner(self.caller.uid) or self._sight.may_see(path)
 
+    def admits(self, path: bytes, wanted: int) -> bool:
+        """By that path's own mode."""
+        guard = self.lake.guard
+        return self._sight.admits(path, wanted) if path else guard.admits(self.access, self.caller, wanted)
+
     def require_sight(self, *, of_content: bool = False) -> None:
         """Refuse a caller who could not reach the path through the mount, or not read it."""
         if self.lake.guard.is_owner(self.caller.uid):

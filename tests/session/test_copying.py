@@ -1,0 +1,140 @@
+"""`cp`, `mv`, `rm`, `ls`, `cat` and `prefetch`. The expected trees are what the disk holds."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from lakefuse.session import ends
+from tests.support.urls import WORK, command, command_json, requests
+
+
+@pytest.fixture
+def exports(tmp_path):
+    top, generator = tmp_path / "exports", random.Random(1)
+    (top / "deep/er").mkdir(parents=True)
+    (top / "empty").mkdir()
+    for name, size in ((b"a.csv", 10), (b"deep/big", 1 << 20), (b"deep/er/caf\xe9 1?", 5), (b"zero", 0)):
+        (top / os.fsdecode(name)).write_bytes(generator.randbytes(size))
+    (top / "a.csv").chmod(0o755)
+    (top / "link").symlink_to("deep/big")
+    return top
+
+
+def assert_same(one, other):
+    done = subprocess.run(["diff", "-r", "--no-dereference", one, other], capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert os.access(other / "a.csv", os.X_OK) == os.access(one / "a.csv", os.X_OK)
+
+
+def test_a_directory_goes_up_and_comes_back_and_what_matches_is_skipped(work, exports, tmp_path):
+    assert command_json("cp", "-r", exports, f"{WORK}/raw")["files"] == 5
+    before = (exports / "a.csv").stat()
+    (exports / "a.csv").write_bytes(b"same size!")
+    os.utime(exports / "a.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (exports / "zero").unlink()
+    again = command_json("cp", "-r", exports, f"{WORK}/raw")
+    assert (again["files"], again["skipped"], again["removed"]) == (1, 3, 0)
+    assert command_json("cp", "-r", "--delete", exports, f"{WORK}/raw")["removed"] == 1
+    command("cp", "-r", f"{WORK}/raw", tmp_path / "back")
+    assert_same(exports, tmp_path / "back")
+    assert command_json("cp", "-r", f"{WORK}/raw", tmp_path / "back")["skipped"] == 4
+
+
+def test_a_copy_that_was_cut_short_resumes(work, exports, monkeypatch):
+    def cut_at_the_link(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ends, "_BATCH_SECONDS", 0)
+        patch.setattr(ends._Upload, "symlink", cut_at_the_link)
+        command("cp", "-r", exports, f"{WORK}/raw", status=1)
+    resumed = command_json("cp", "-r", exports, f"{WORK}/raw")
+    assert (resumed["skipped"], resumed["files"]) == (3, 2)
+
+
+def test_within_a_repo_no_content_moves(work, exports, tmp_path):
+    command("cp", "-r", exports, f"{WORK}/raw")
+    before = requests()
+    command("cp", "-r", f"{WORK}/raw", "lakefuse://hr/@main/copy")
+    command("mv", f"{WORK}/raw", f"{WORK}/new/place")
+    command("mv", f"{WORK}/new/place", "lakefuse://hr/@main/")
+    assert all(requests()[kind] - before[kind] < 100_000 for kind in ("bytes_read", "bytes_written"))
+    assert command_json("ls", f"{WORK}/new")["entries"] == []
+    command("commit", "lakefuse://hr/@main", "-m", "Copy")
+    for name in ("copy", "place"):
+        command("get", tmp_path / "store", f"hr/@main/{name}", tmp_path / name)
+        assert_same(exports, tmp_path / name)
+
+
+def test_a_file_goes_into_a_directory_as_in_a_shell(work, exports, tmp_path):
+    command("cp", exports / "a.csv", WORK)
+    command("cp", exports / "link", f"{WORK}/new/")
+    command("mv", f"{WORK}/a.csv", tmp_path)
+    assert (tmp_path / "a.csv").read_bytes() == (exports / "a.csv").read_bytes()
+    assert command("cat", f"{WORK}/new/link").stdout_bytes == (exports / "deep/big").read_bytes()
+    listed = [(one["name"], one["kind"], one["size"]) for one in command_json("ls", "-r", WORK)["entries"]]
+    assert listed == [("new", "directory", None), ("new/link", "file", 1 << 20)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["cp", f"{WORK}/d", f"{WORK}/e"], "copy it with -r"),
+        (["cp", "-r", f"{WORK}/d", f"{WORK}/d/inner"], "overlap"),
+        (["cp", "-r", "--delete", f"{WORK}/d", WORK], "overlap"),
+        (["cp", "-r", f"{WORK}/d", f"{WORK}/f"], "is not a directory"),
+        (["cp", f"{WORK}/missing", f"{WORK}/e"], "lakefuse://hr/@work/missing: No such file"),
+        (["cp", f"{WORK}/f", "lakefuse://hr"], "is not in a ref"),
+        (["mv", f"{WORK}/d", f"{WORK}/d/inner"], "Invalid argument"),
+        (["mv", f"{WORK}/f", "lakefuse://hr/@work~0/f"], "read-only"),
+        (["rm", f"{WORK}/d"], "remove it with -r"),
+        (["rm", "-r", WORK], "shared changes"),
+        (["rm", "-r", "lakefuse://hr"], "not empty"),
+        (["mkdir", f"{WORK}/f"], "File exists"),
+        (["ls", "lakefuse:/hr"], "write lakefuse://REPO/@REF/PATH"),
+        (["rerun", f"{WORK}/f"], "needs a mount"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(work, arguments, words):
+    (work / "d/a").write_text("a")
+    (work / "f").write_text("f")
+    assert words in command(*arguments, status=1).stderr
+    assert [change.path for change in work.status()] == ["d/a", "f"]
+
+
+@pytest.mark.slow
+def test_the_commands_take_a_mounts_paths(mounts, exports, tmp_path):
+    first = mounts()
+    command("mkdir", first / "hr", first / "hr/@work")
+    command("cp", "-r", exports, first / "hr/@work/raw")
+    command("commit", first / "hr/@work", "-m", "Load")
+    cold = mounts()
+    main, counts = cold / "hr/@main", lambda: command_json("stats", cold)["store"]
+    (main / "raw/deep").mkdir(parents=True)
+    (main / "raw/a.csv").write_text("staged, and in the way")
+    (main / "raw/deep/extra").write_text("only here")
+    command("cp", "-r", cold / "hr/@work/raw", main / "raw")
+    assert (main / "raw/deep/extra").exists()
+    command("cp", "-r", "--delete", cold / "hr/@work/raw", main / "raw")
+    command("mv", cold / "hr/@work/raw", main / "moved")
+    assert counts()["bytes_read"] < 100_000
+    assert command_json("prefetch", main / "raw")["bytes"] == (1 << 20) + 15
+    fetched = counts()["bytes_read"]
+    assert_same(exports, main / "raw")
+    assert counts()["bytes_read"] - fetched < 10_000
+    command("commit", main, "-m", "Copy")
+    assert_same(exports, cold / "hr/@main~0/moved")
+    for step in (("cp", "-r", exports, f"{WORK}/shared"), ("cp", exports / "a.csv", "lakefuse://hr/@main")):
+        command(*step, "--store", tmp_path / "store")
+    command("status", cold / "hr/@work")
+    command("cp", "-r", cold / "hr/@work/shared", main / "second")
+    command("reset", "--shared", cold / "hr/@work")
+    command("commit", main, "-m", "Copy again")
+    command("gc", cold / "hr", "--grace", "0")
+    command("fsck", cold / "hr", "--read-data")
+    assert_same(exports, mounts() / "hr/@main/second")
+    for name in ("raw", "second", "a.csv"):
+        command("rm", "-r", main / name)
+    assert [one["name"] for one in command_json("ls", main)["entries"]] == ["moved"]

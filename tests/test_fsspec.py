@@ -1,0 +1,168 @@
+"""The fsspec file system, under fsspec's own tests and the libraries that people use it from."""
+
+import errno
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import pytest
+from fsspec.tests import abstract
+
+import lakefuse
+from tests.support.systems import python
+from tests.support.urls import WORK, command
+
+ROWS = {"id": [1, 2, 3, 4], "department": ["Sales", "R&D", "Sales", "R&D"], "salary": [10.5, 20, 30, 40]}
+
+
+@pytest.fixture
+def fs(work):
+    return fsspec.filesystem("lakefuse")
+
+
+class TestFsspecsOwn(
+    abstract.AbstractCopyTests,
+    abstract.AbstractGetTests,
+    abstract.AbstractPutTests,
+    abstract.AbstractOpenTests,
+    abstract.AbstractPipeTests,
+    abstract.AbstractFixtures,
+):
+    @pytest.fixture
+    def fs(self, work):
+        return fsspec.filesystem("lakefuse")
+
+    @pytest.fixture
+    def fs_path(self):
+        return "hr/@work"
+
+
+@pytest.mark.slow
+def test_pandas_needs_only_the_url(work, tmp_path, monkeypatch):
+    monkeypatch.delenv("LAKEFUSE_STORE")
+    program = f"""
+import pandas, sys
+frame, options = pandas.DataFrame({ROWS}), {{"storage_options": {{"store": sys.argv[1]}}}}
+frame.to_parquet("{WORK}/new/staff.parquet", **options)
+frame.to_csv("{WORK}/staff.csv.gz", index=False, **options)
+frame.to_excel("{WORK}/staff.xlsx", index=False, **options)
+assert pandas.read_parquet("{WORK}/new/staff.parquet", **options).equals(frame)
+assert pandas.read_csv("{WORK}/staff.csv.gz", **options).equals(frame)
+assert pandas.read_excel("{WORK}/staff.xlsx", **options).equals(frame)
+"""
+    python(program, tmp_path / "store")
+    assert [change.path for change in work.status()] == ["new/staff.parquet", "staff.csv.gz", "staff.xlsx"]
+
+
+@pytest.mark.slow
+def test_pyarrow_writes_a_dataset_that_duckdb_and_dask_read(fs, work):
+    import dask.dataframe
+    import duckdb
+    import pyarrow.dataset
+
+    table, layout = pyarrow.table(ROWS), {"filesystem": fs, "format": "parquet"}
+    pyarrow.dataset.write_dataset(
+        table, "hr/@work/staff", partitioning=["department"], partitioning_flavor="hive", **layout
+    )
+    work.commit("Add staff")
+    found = pyarrow.dataset.dataset("hr/@work~0/staff", partitioning="hive", **layout).to_table()
+    assert found.sort_by("id").to_pydict() == ROWS
+    with duckdb.connect() as sql:
+        sql.register_filesystem(fs)
+        totals = f"select department, sum(salary) total from '{WORK}/staff/*/*.parquet' group by 1"
+        sql.sql(f"copy ({totals}) to '{WORK}/totals.parquet'")
+        sql.sql(f"copy ({totals} order by 2) to '{WORK}/totals.parquet'")
+    frame = dask.dataframe.read_parquet(f"{WORK}/totals.parquet")
+    assert frame.compute().total.tolist() == [40.5, 60]
+    with work.transaction("Repartition") as tx:
+        dask.dataframe.read_parquet(f"{WORK}/staff").to_parquet(str(tx / "again"), overwrite=True)
+    assert dask.dataframe.read_parquet(f"{WORK}~0/again").salary.sum().compute() == 100.5
+
+
+@pytest.mark.slow
+def test_xarray_on_zarr_keeps_each_version(work):
+    import numpy
+    import xarray
+
+    heat = xarray.Dataset({"t": (("day", "x"), numpy.arange(40.0).reshape(4, 10))}).chunk(day=1)
+    heat.to_zarr(f"{WORK}/heat.zarr", consolidated=False)
+    first = work.commit("Four days").commit
+    heat.to_zarr(f"{WORK}/heat.zarr", append_dim="day", consolidated=False)
+    assert xarray.open_zarr(f"{WORK}/heat.zarr", consolidated=False).t.sum().compute() == 2 * 780
+    (heat + 1).to_zarr(f"{WORK}/heat.zarr", mode="w", consolidated=False)
+    assert xarray.open_zarr(f"{WORK}/heat.zarr", consolidated=False).equals(heat + 1)
+    assert xarray.open_zarr(f"lakefuse://hr/@{first}/heat.zarr", consolidated=False).equals(heat)
+
+
+def _doubled(fs, name):
+    fs.pipe_file(f"hr/@work/{name}.twice", fs.cat_file(f"hr/@work/{name}") * 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_it_works_in_threads_and_forked_children_whatever_their_environment(fs, monkeypatch):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: fs.pipe_file(f"hr/@work/{n}", b"%d" % n), range(40)))
+    monkeypatch.delenv("LAKEFUSE_STORE")
+    assert pickle.loads(pickle.dumps(fs)).cat_file("hr/@work/7") == b"7"
+    unfinished = fs.open("hr/@work/unfinished", "wb")
+    with multiprocessing.get_context("fork").Pool(2) as children:
+        children.starmap(_doubled, [(fs, n) for n in range(6)])
+    unfinished.discard()
+    assert fs.cat("hr/@work/*.twice") == {f"hr/@work/{n}.twice": b"%d%d" % (n, n) for n in range(6)}
+    assert len(fs.ls("hr/@work")) == 46
+
+
+def test_an_open_file_keeps_its_version(fs, work):
+    fs.pipe_file("hr/@work/a", b"old" * 100_000)
+    with fs.open("hr/@work/a") as file:
+        assert file.read(3) == b"old"
+        fs.pipe_file("hr/@work/a", b"new")
+        work.commit("New")
+        assert (file.read(), fs.cat_file("hr/@work/a")) == (b"old" * 99_999, b"new")
+
+
+@pytest.mark.parametrize(
+    ("url", "number", "words"),
+    [
+        ("lakefuse://hr/@v1/a", errno.EROFS, "@v1 is read-only"),
+        ("lakefuse://hr/@main/a", errno.EROFS, "main of hr is protected"),
+        ("lakefuse://hr/@wrok/d/a", errno.ENOENT, "wrok"),
+        ("lakefuse://rh/@work/a", errno.ENOENT, "there is no repo 'rh'"),
+        ("lakefuse://hr/work/a", errno.EINVAL, "refs start with @"),
+        ("lakefuse://hr/@work/../@main/a", errno.EINVAL, "without '..'"),
+    ],
+)
+def test_a_bad_write_gives_the_mounts_error_and_makes_nothing(fs, work, tmp_path, url, number, words):
+    work.tag("v1")
+    (tmp_path / "settings").write_text('protected = ["main"]')
+    command("config", "lakefuse://hr", tmp_path / "settings")
+    with pytest.raises(OSError, match=words) as raised, fsspec.open(url, "wb") as file:
+        file.write(b"1")
+    assert raised.value.errno == pickle.loads(pickle.dumps(raised.value)).errno == number
+    assert isinstance(raised.value, lakefuse.LakeError)
+    assert fs.find("", withdirs=True, maxdepth=2) == ["hr", "hr/@main", "hr/@v1", "hr/@work", "hr/history"]
+    assert work.status() == []
+
+
+def test_with_no_store_named_nothing_is_created(tmp_path):
+    with pytest.raises(OSError, match="LAKEFUSE_STORE"):
+        fsspec.filesystem("lakefuse").exists("hr/@main/a")
+    assert not (tmp_path / "xdg-data").exists()
+
+
+@pytest.mark.slow
+def test_an_outage_is_never_absence_and_stages_nothing(faulty, monkeypatch):
+    proxy, store = faulty
+    monkeypatch.setattr("lakefuse.storage.remote.PATIENCE_SECONDS", 0.2)
+    command("mkdir", "lakefuse://hr", "--store", store.url)
+    fs = fsspec.filesystem("lakefuse", store=store.url)
+    file = fs.open("hr/@main/a", "wb")
+    file.write(bytes(range(256)) * 4096)
+    proxy.down()
+    for step in (file.close, lambda: fs.exists("hr/@main/b"), lambda: fs.find("hr/@main")):
+        with pytest.raises(OSError) as raised:
+            step()
+        assert raised.value.errno == errno.EIO
+    proxy.up()
+    assert lakefuse.ref("lakefuse://hr/@main", store=store.url).status() == []
