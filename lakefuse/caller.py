@@ -31,6 +31,7 @@ class Caller:
     uid: int
     gid: int
     pid: int = 0
+    is_unix: bool = True
 
     @classmethod
     def current(cls) -> "Caller":
@@ -40,7 +41,7 @@ class Caller:
     def named(cls, user: str, groups: Iterable[str] = ()) -> "Caller":
         """Someone with no account here. The numbers follow from the names, so this is never an owner."""
         uid, gids = _number(user), {group: _group_number(group) for group in groups}
-        caller = cls(uid, next(iter(gids.values()), uid))
+        caller = cls(uid, next(iter(gids.values()), uid), is_unix=False)
         caller.account, caller.login, caller.groups = None, user, frozenset([caller.gid, *gids.values()])
         caller.principals = frozenset([f"user:{user}", f"user:{uid}", *(f"group:{name}" for name in gids)])
         return caller

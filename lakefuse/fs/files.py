@@ -38,7 +38,7 @@ def describe(name: bytes, node: Inode, *, listed: bool = False) -> Info:
         access = node.access
         return Info(text, node.kind | access.mode, node.size, node.time_ns, access.uid, access.gid)
     entry, access = node.entry, node.access
-    stored = entry.content_id if isinstance(entry.data, Content) and not node.layers else None
+    stored = entry.data if isinstance(entry.data, Content) and not node.layers else None
     mode = stat.S_IFMT(entry.mode) | access.mode
     return Info(text, mode, node.size, entry.mtime_ns, access.uid, access.gid, stored, entry.xattrs)
 

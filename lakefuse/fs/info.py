@@ -1,7 +1,10 @@
 """What `stat` and a listing say of a name."""
 
 import stat
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from lakefuse.objects.model import Content
 
 
 class Info(NamedTuple):
@@ -11,9 +14,13 @@ class Info(NamedTuple):
     mtime_ns: int
     uid: int
     gid: int
-    content_id: str | None = None
+    content: "Content | None" = None
     """Of a file whose bytes are in the store. Through a mount it is not known."""
     xattrs: tuple[tuple[bytes, bytes], ...] = ()
+
+    @property
+    def content_id(self) -> str | None:
+        return self.content.content_id if self.content else None
 
     @property
     def is_storable(self) -> bool:

@@ -254,7 +254,9 @@ class SharedFiles(Files):
     def copy(self, old: AnyPath, new: AnyPath, *, delete: bool = False) -> None:
         """Make `new` a copy of a file, a link or a directory in any ref of its repo. No content moves."""
         self.catch_up(old)
-        source, target = self._source(old), self.in_ref(new)
+        source, target = self.source(old, follow=False), self.in_ref(new)
+        if is_directory(source.entry) and not self.lake.guard.is_owner(self.caller.uid):
+            raise FileError(errno.EPERM)  # It would be copied without a look at each file.
         if source.workspace.repo is not target.workspace.repo:
             raise FileError(errno.EXDEV)
         if source.ref == target.ref and is_directory(source.entry):
@@ -269,8 +271,8 @@ class SharedFiles(Files):
             borrowed = None if source.ref == target.ref else write.borrow(source.workspace, source.path)
             write.apply(edit, conditional=True)
 
-    def _source(self, path: AnyPath) -> Target:
-        """A directory is copied without a look at each file, so only an owner may copy one."""
+    def source(self, path: AnyPath, *, follow: bool) -> Target:
+        """What is stored at a path, if the caller may read it."""
 
         def judge(at: Found) -> Target:
             if not isinstance(node := at.existing, Node):
@@ -279,10 +281,7 @@ class SharedFiles(Files):
                 self._permissions.use(node, os.R_OK, self.caller)
             return Target(node.workspace, b"/".join(at.names[2:]), node.entry)
 
-        source = self._at(path, judge, follow=False)
-        if is_directory(source.entry) and not self.lake.guard.is_owner(self.caller.uid):
-            raise FileError(errno.EPERM)
-        return source
+        return self._at(path, judge, follow=follow)
 
     def _alter(self, target: Target, change: Callable[[Entry], Entry]) -> None:
         self._apply(target, lambda draft: draft.put(target.path, change(_existing(draft, target.path))))

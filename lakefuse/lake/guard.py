@@ -9,7 +9,7 @@ from lakefuse.errors import AccessDenied, LakeError, ProtectedBranch, ReadOnly
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.names import show_path
-from lakefuse.policy.access import AccessRules
+from lakefuse.policy.access import AccessRules, mode_admits
 from lakefuse.policy.settings import Settings, parse_settings
 
 _parse = lru_cache(maxsize=256)(parse_settings)
@@ -55,10 +55,7 @@ class Guard:
         return None if self.is_owner(uid) else settings_of(repo).access or None
 
     def admits(self, access: Access, caller: Caller, wanted: int) -> bool:
-        if self.is_owner(caller.uid):
-            return True
-        shift = 6 if access.uid == caller.uid else 3 if access.gid in caller.groups else 0
-        return (access.mode >> shift) & wanted == wanted
+        return self.is_owner(caller.uid) or mode_admits(access, caller, wanted)
 
     def require_mode(self, access: Access, caller: Caller, wanted: int, name: str) -> None:
         if not self.admits(access, caller, wanted):

@@ -54,13 +54,21 @@ class Source(msgspec.Struct, array_like=True, frozen=True, gc=False):
     version: str
 
 
-class Content(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True, tag=0):
+class Content(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True, tag=0, eq=False):
     """A file's bytes. At height 0 `id` names a chunk; above that, a list of chunks or of lists."""
 
     id: Id
     size: Size
     height: Annotated[int, msgspec.Meta(ge=0, le=MAX_HEIGHT)] = 0
     source: Source | None = None
+    etag: Annotated[str, msgspec.Meta(max_length=40)] = ""
+    """What an S3 client was told when it uploaded these bytes. It follows them, and is never a difference."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Content) and self.id == other.id and self.size == other.size
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @staticmethod
     def imported(source: Source, size: int) -> "Content":

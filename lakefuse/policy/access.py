@@ -4,6 +4,7 @@ Rules grant. Where several cover a path, one that names the caller is enough; wh
 path is left to its mode.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -133,5 +134,8 @@ class AccessRules:
 
 def mode_admits(owned: Access | Entry, caller: Caller, wanted: int) -> bool:
     """The kernel's test of `os.R_OK`, `os.W_OK` and `os.X_OK`, for work on another user's behalf."""
+    if wanted & os.W_OK and not caller.is_unix:
+        # No mode was ever chosen with a key's user in mind. Only what is private to others keeps them out.
+        wanted = wanted & ~os.W_OK | os.R_OK
     shift = 6 if owned.uid == caller.uid else 3 if owned.gid in caller.groups else 0
     return caller.uid == 0 or (owned.mode >> shift) & wanted == wanted
