@@ -1,19 +1,16 @@
 """`lakefuse rerun`: the recorded command, on the recorded inputs, into a new branch."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.support.commands import lakefuse, lakefuse_json, sh
-from tests.support.programs import unavailable
-from tests.support.provenance import JobRepo
+from tests.support.provenance import JobRepo, require_namespaces
 
 
 @pytest.fixture(scope="module", autouse=True)
 def namespaces():
-    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
-        unavailable("this user cannot have a mount namespace")
+    require_namespaces()
 
 
 def rerun(path, *flags, **options):
@@ -185,3 +182,63 @@ def test_it_cannot_act_on_the_branch_in_which_the_command_ran(job_repo):
     )
     assert refusal(job_repo / "@work/out", "--command", command)[0] == "rerun_failed"
     assert (job_repo.head(), job_repo.text("staged")) == (head, "precious\n")
+
+
+def test_one_model_of_a_sweep_that_makes_branches(job_repo, tmp_path):
+    (tmp_path / "train.py").write_text("open('model', 'w').write(open('params').read() + open('a').read())")
+    job_repo.sh("echo rate=0 > params")
+    job_repo.commit("main")
+    job_repo.sh(f"""
+        for rate in 1 2 3; do
+            mkdir ../@try-$rate
+            cd ../@try-$rate
+            sed -i s/0/$rate/ params
+            python {tmp_path}/train.py
+            echo "Try $rate" > .lakefuse/commit
+        done
+    """)
+    before = {path.name for path in job_repo.path.iterdir()}
+    assert refusal(job_repo / "@try-2/model", "--command", "echo > model; exit 3")[0] == "rerun_failed"
+    assert {path.name for path in job_repo.path.iterdir()} == before
+
+    done = lakefuse("rerun", job_repo / "@try-2/model", "--yes", process_group=0)
+    assert f"command  python {tmp_path}/train.py\n" in done.stderr and "are identical" in done.stdout
+    assert {path.name for path in job_repo.path.iterdir()} == {*before, "@rerun-1"}
+    assert job_repo.text("model", "rerun-1") == "rate=2\na\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "step"),
+    [
+        ("cp b other\ncp a out", "cp a out"),
+        ("cp b other\ncat a | sort -o out", "cat a | sort -o out"),
+        (
+            "printf 'out: a\\n\\tcp a tmp && mv tmp out\\n' > {tmp}/rules\nmake -j2 -sf {tmp}/rules",
+            "/bin/sh -c 'cp a tmp && mv tmp out'",
+        ),
+        ("export SUFFIX=x\npython -c \"import os; open('out', 'w').write(os.environ['SUFFIX'])\"", None),
+        ("sort -o out <<END\n2\n1\nEND", None),
+        ("for name in a b; do cat $name; done > out", None),
+        ("cp a tmp\ncp tmp out\nrm tmp", None),
+        ("cp a {tmp}/x\ncp {tmp}/x out\nrm {tmp}/x", None),
+    ],
+    ids=["command", "pipe", "recipe", "variable", "here-document", "loop", "temporary", "outside"],
+)
+def test_the_step_is_the_smallest_command_that_is_safe(job_repo, tmp_path, lines, step):
+    (script := tmp_path / "build.sh").write_text(lines.format(tmp=tmp_path) + "\ntrue\n")
+    job_repo.sh(f"exec bash {script}")
+    done = lakefuse("rerun", job_repo.main / "out", "--yes", process_group=0)
+    assert f"command  {step or f'bash {script}'}\n" in done.stderr and "are identical" in done.stdout
+
+
+def test_a_step_that_ran_in_an_empty_directory(job_repo):
+    job_repo.sh("mkdir work")
+    sh("exec cp ../b ../out", cwd=job_repo.main / "work")
+    job_repo.commit("main")
+    assert rerun(job_repo.main / "out")["identical"]
+
+
+def test_the_branch_is_named_in_the_environment(job_repo):
+    job_repo.sh("exec cp a out")
+    answer = rerun(job_repo.main / "out", "--command", f"echo $LAKEFUSE_REF > {job_repo}/@/out")
+    assert job_repo.text("out", answer["branch"]) == "main\n"

@@ -10,8 +10,14 @@ import subprocess
 
 from tests.support.commands import environment, sh
 from tests.support.mounts import Repo
+from tests.support.programs import unavailable
 
 _numbers = itertools.count(1)
+
+
+def require_namespaces():
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        unavailable("this user cannot have a mount namespace")
 
 
 def paused(script, cwd=None):

@@ -97,7 +97,8 @@ def _times(top: bytes, rights: Rights) -> tuple[int | None, int, tuple[tuple[int
         return max(map(nanoseconds, times), default=None if paths else 0)
 
     git = partial(_git, top, rights)
-    log = git(b"rev-list", b"-g", b"-n", _REFLOG_ENTRIES, b"--date=unix", b"--format=%gd %H", b"HEAD") or b""
+    form = (b"--no-show-signature", b"--date=unix", b"--format=%gd %H")
+    log = git(b"log", b"--walk-reflogs", b"-n", _REFLOG_ENTRIES, *form) or b""
     reflog = tuple((int(time), commit.decode()) for time, commit in re.findall(rb"@\{(\d+)\} (\w+)", log))
     branch = (git(b"symbolic-ref", b"-q", b"HEAD") or b"HEAD").strip()
     pointers = [word for name in (b"HEAD", branch, b"reftable/tables.list") for word in (b"--git-path", name)]

@@ -6,7 +6,7 @@ import re
 from lakefuse.platform.procfs import ProcessView
 
 SHELLS = frozenset([b"sh", b"dash", b"ash", b"bash", b"zsh", b"ksh", b"mksh", b"fish", b"busybox"])
-_MAKE = frozenset([b"make", b"gmake"])
+MAKE = frozenset([b"make", b"gmake"])
 _LOCK_FILES = {
     rb"i?python[\d.]*|pypy[\d.]*": b"uv.lock poetry.lock pixi.lock pdm.lock Pipfile.lock pylock.toml"
     b" conda-lock.yml requirements.txt",
@@ -56,7 +56,7 @@ def script_paths(view: ProcessView) -> tuple[bytes, ...]:
 
 def _script_names(view: ProcessView) -> list[bytes]:
     program, words = _program(view), iter(view.argv[1:])
-    if program in _MAKE:
+    if program in MAKE:
         return [next(words, b"")] if b"-f" in words else [b"GNUmakefile", b"makefile", b"Makefile"]
     if not (lock_names(view) or program in SHELLS) or shell_text(view) is not None:
         return []

@@ -12,7 +12,7 @@ _SET_BY_THE_WAY = frozenset(
     b"_ PWD OLDPWD SHLVL LC_CTYPE MAKEFLAGS MAKELEVEL MFLAGS MAKE_TERMOUT MAKE_TERMERR LAKEFUSE_REF".split()
 )
 """Variables that shells, make and Python give their children unasked, and one that a replay sets itself."""
-_LAUNCHERS = programs.SHELLS | {b"make", b"gmake", b"xargs", b"parallel", b"find", b"timeout", b"time"}
+_LAUNCHERS = programs.SHELLS | programs.MAKE | {b"xargs", b"parallel", b"find", b"timeout", b"time"}
 _SCRIPT_LIKE = re.compile(rb"\n|(?:^|[;&|({]\s*)(?:for|while|until)\s")
 
 
@@ -50,7 +50,11 @@ def _stands_alone(process: Process, parent: Process, root: Process, mountpoint: 
         return False
     # A here-document, or what the parent writes to it, is in no record.
     stdin = stages[0].streams[0]
-    if not programs.is_file(stdin) and stdin not in (b"/dev/null", root.first_view.streams[0]):
+    # `make -j` gives its recipes a pipe that carries nothing.
+    is_unused = stdin in (b"/dev/null", root.first_view.streams[0]) or (
+        parent.facts.name in programs.MAKE and stdin != parent.view.streams[0]
+    )
+    if not programs.is_file(stdin) and not is_unused:
         return False
     # It would replace all of a file that it only added to.
     shared = set(process.first_view.streams[1:]) & set(parent.view.streams[1:])
