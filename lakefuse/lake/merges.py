@@ -20,6 +20,7 @@ from lakefuse.lake.guard import settings_of
 from lakefuse.lake.landing import Outcome
 from lakefuse.lake.requests import CherryPickRequest, MergeRequest, RevertRequest, RollbackRequest
 from lakefuse.lake.rewrite import Rewrite
+from lakefuse.lake.table_merge import logged_table_around
 from lakefuse.lake.three_way import ThreeWay
 from lakefuse.names import path_from_json, show_path
 from lakefuse.objects import trees
@@ -127,6 +128,11 @@ class Revert(ThreeWay):
             raise NotFound(
                 f"{self._undone.hex[:8]} did not change {show_path(path)}",
                 hint="give a path from the ref's root, as `lakefuse diff` lists it",
+            )
+        if (table := logged_table_around(objects, roots, path)) is not None:
+            raise InvalidValue(
+                f"{show_path(path)} is part of the table {show_path(table)}, whose files belong together",
+                hint="revert the whole table",
             )
         return earlier
 

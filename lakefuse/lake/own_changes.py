@@ -7,6 +7,7 @@ from lakefuse.history.merge import Merge
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import conflict
+from lakefuse.lake.table_merge import logged_table_around
 from lakefuse.names import is_within
 from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
@@ -72,6 +73,9 @@ class OwnChanges:
         repo, branch = self._workspace.repo, self._workspace.name
         others = "shared changes or new commits" if branch in repo.state.summaries else "new commits"
         text = f"{branch} has moved, and its {others} also changed {{}}"
+        # To reset only the files that clash would leave a table with a part of each side's log.
+        tables = (logged_table_around(repo.objects, [self._workspace.base_root], path) for path in paths)
+        paths = [path if table is None else table for path, table in zip(paths, tables, strict=True)]
         return conflict(CommitConflict, self._lake, repo, self._caller, text, paths)
 
 

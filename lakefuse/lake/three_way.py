@@ -1,20 +1,33 @@
 """What a merge, a cherry-pick and a revert share: joining three trees, choosing sides, and dry runs."""
 
 import os
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property, partial
+
+import msgspec
 
 from lakefuse.errors import LakeError, MergeConflict, NotFound
-from lakefuse.history.diff import diff
-from lakefuse.history.merge import Merge, Side
+from lakefuse.history.diff import diff, walk
+from lakefuse.history.merge import Side
 from lakefuse.history.state import Recorded
+from lakefuse.lake.guard import settings_of
 from lakefuse.lake.landing import Outcome, with_writer
 from lakefuse.lake.requests import ThreeWayRequest
 from lakefuse.lake.rewrite import Rewrite
+from lakefuse.lake.row_merge import RowMerge, holds_rows
+from lakefuse.lake.table_merge import TableMerge
 from lakefuse.names import path_from_json, path_to_json, show_path, split_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Entry, Reader, Writer, tree_of
+from lakefuse.objects.model import Entry, Reader, Writer, is_directory, tree_of
 from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.access import mode_admits
+from lakefuse.tables.child_process import TableProcess
+from lakefuse.tables.merging.results import CLASHES_SHOWN
+from lakefuse.tables.results import spelled
+from lakefuse.units import counted
+
+_CELLS_IN_MESSAGE = 5
 
 
 class ThreeWay(Rewrite):
@@ -43,12 +56,49 @@ class ThreeWay(Rewrite):
                 raise NotFound(
                     f"neither side has {show_path(path)}", hint="give the path to resolve from the ref's root"
                 )
-        merge = Merge(writer, self._choose)
-        root = merge.roots(*roots)
-        self._joined = dest, root
-        if merge.conflicts:
-            raise self.conflict(MergeConflict, text, merge.conflicts, MergeConflict.hint + hint)
-        return root
+        user = None if self.lake.guard.is_owner(self.caller.uid) else self.caller
+        with closing(TableProcess(partial(self.progress, "merging rows", 0, None), user)) as process:
+            may_read = partial(self._may_read, writer, roots)
+            rows = RowMerge(self.repo.objects, settings_of(self.repo), self.request, process, may_read)
+            merge = TableMerge(writer, self._choose, rows, self._chosen)
+            root = merge.roots(*roots)
+        self._joined, self._notes = (dest, root), tuple(self._remarks(rows, merge.conflicts))
+        if not merge.conflicts:
+            return root
+        raise self._refusal(rows, merge.conflicts, text, hint)
+
+    def _remarks(self, rows: RowMerge, conflicts: list[bytes]) -> Iterator[str]:
+        rules = self.lake.guard.rules(self.repo, self.caller.uid)
+        for path, count in rows.merged.items():
+            if not conflicts:
+                settled = f"; {self._choose(path)} won {counted(count, 'cell')}" if count else ""
+                yield f"{show_path(path)}: merged by rows{settled}"
+        for path, reason in rows.reasons.items():
+            if not rules or rules.may_read(self.caller, path):
+                fate = "not merged by rows" if path in conflicts else f"taken whole from {self._choose(path)}"
+                yield f"{show_path(path)}: {fate}, since {reason}"
+
+    def _refusal(self, rows: RowMerge, conflicts: list[bytes], text: str, hint: str) -> LakeError:
+        hint = MergeConflict.hint + hint
+        if any(holds_rows(path) and not rows.is_wanted(path) for path in conflicts):
+            hint += "; --rows --key COLUMN merges a table's rows"
+        error = self.conflict(MergeConflict, text, conflicts, hint)
+        cells = [(path, one) for path, table in rows.clashing.items() for one in table.clashes][
+            :CLASHES_SHOWN
+        ]
+        lines = [error.message, *self._notes]
+        for path, cell in cells[:_CELLS_IN_MESSAGE]:
+            key = ", ".join(f"{name}={spelled(value)}" for name, value in cell.key.items())
+            base, source, dest = ("nothing" if one is None else spelled(one) for one in cell.values)
+            values = f"was {base}; source has {source}, dest has {dest}"
+            lines.append(f"{show_path(path)}: {key}: {cell.column} {values}")
+        if (more := sum(table.clash_count for table in rows.clashing.values()) - _CELLS_IN_MESSAGE) > 0:
+            lines.append(f"and {counted(more, 'more cell')}")
+        error.message = "\n".join(lines)
+        error.details["cell_conflicts"] = [
+            {"path": path_to_json(path), **msgspec.to_builtins(cell)} for path, cell in cells
+        ]
+        return error
 
     def _may_list(self, reader: Reader, roots: tuple[Entry, ...], path: bytes) -> bool:
         """Whether the access rules, and the modes of the directories above it, let the caller see a path."""
@@ -63,6 +113,18 @@ class ThreeWay(Rewrite):
                     return False
         rules = guard.rules(self.repo, self.caller.uid)
         return not rules or rules.may_read(self.caller, path)
+
+    def _may_read(self, reader: Reader, roots: tuple[Entry, ...], path: bytes) -> bool:
+        """Conflicts and refusals show a table's values, so merging its rows takes the right to read it."""
+        if self.lake.guard.is_owner(self.caller.uid):
+            return True
+        tables = filter(None, (trees.find(reader, root, path) for root in roots))
+        return all(
+            is_directory(entry)
+            or (self._may_list(reader, roots, inner) and mode_admits(entry, self.caller, os.R_OK))
+            for table in tables
+            for inner, entry in walk(reader, table, path)
+        )
 
     def finish(self, done: str, planned: str, needless: str = "") -> Outcome:
         """Land the commit, or only try it. The three texts say what happened, would, or need not."""

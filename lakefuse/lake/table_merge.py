@@ -1,0 +1,77 @@
+"""A merge of trees that knows tables: one with a log is a single value, and others may merge by the row."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from lakefuse.history.merge import Chooser, Merge
+from lakefuse.history.splice import splice
+from lakefuse.lake.delta_appends import LOG, appended_log
+from lakefuse.lake.row_merge import RowMerge
+from lakefuse.names import split_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Entry, Reader, Writer, tree_of
+from lakefuse.tables.stored import log_format_of
+
+
+def logged_table_around(reader: Reader, roots: Collection[Entry], path: bytes) -> bytes | None:
+    """The Delta, Iceberg or Hudi table that a path lies inside, in any of these trees."""
+    names = split_path(path)
+    for directory in (b"/".join(names[:length]) for length in range(len(names))):
+        if any(log_format_of(reader, trees.find(reader, root, directory)) for root in roots):
+            return directory
+    return None
+
+
+class TableMerge(Merge):
+    def __init__(self, writer: Writer, choose: Chooser, rows: RowMerge, named: Collection[bytes]) -> None:
+        """`named` are the paths for which a side was chosen by name."""
+        super().__init__(writer, choose)
+        self._named = named
+        self._rows = rows
+
+    def _entry(
+        self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
+    ) -> Entry | None:
+        sides = base, dest, source
+        if len({side and side.fingerprint for side in sides}) < 3:
+            return super()._entry(path, *sides)
+        if formats := {log_format_of(self._writer, side) for side in sides} - {None}:
+            merged = self._appended(path, *sides) if formats == {"delta"} else None
+            return merged or self._settle(path, dest, source)
+        if dest is None or source is None:
+            return super()._entry(path, *sides)
+        return self._by_rows(path, base, dest, source)
+
+    def _appended(
+        self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
+    ) -> Entry | None:
+        if not (base and dest and source and self._rows.is_wanted(path)):
+            return None
+        if (log := appended_log(self._writer, self._rows.objects, base, dest, source)) is None:
+            self._rows.reasons[path] = "it is a Delta table, and one side did more than append"
+            return None
+        # The source's checkpoints describe versions that now have other numbers.
+        old_log = trees.lookup(self._writer, tree_of(base), LOG)
+        files = Merge(self._writer)
+        merged = files.roots(base, dest, splice(self._writer, source, {LOG: old_log}, None))
+        return None if files.conflicts else splice(self._writer, merged, {LOG: log}, None)
+
+    def _by_rows(self, path: bytes, base: Entry | None, dest: Entry, source: Entry) -> Entry | None:
+        edits = self._rows.edits(self._writer, path, base, dest, source, self._choose(path))
+        if edits is None:
+            return super()._entry(path, base, dest, source)
+        if edits.failed:
+            # A side that was chosen for a table's cells must not drop all of the other's rows.
+            if path in self._named:
+                return self._settle(path, dest, source)
+            self.conflicts.append(path)
+            return dest
+        if file := edits.merged.get(b""):
+            dest, source = (
+                replace(file, mode=one.mode, xattrs=one.xattrs, uid=one.uid, gid=one.gid)
+                for one in (dest, source)
+            )
+            return super()._entry(path, base, dest, source)
+        rest = super()._entry(path, base, dest, splice(self._writer, source, edits.undone, base))
+        return splice(self._writer, rest or dest, edits.merged, source)

@@ -1,0 +1,1 @@
+"""Merges two changed versions of a table, by key and by cell."""

@@ -1,0 +1,170 @@
+"""CSV and TSV in a row merge. A cell keeps its quotes, unless it moves to a file of another dialect."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice, repeat, zip_longest
+from typing import NamedTuple, cast
+
+from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
+from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.text import LINE_END, TextFile, TextOutput
+
+
+class _Syntax(NamedTuple):
+    delimiter: str
+    quote: str
+    escape: str
+    padded: bool
+
+    @property
+    def cell(self) -> str:
+        """A pattern for one cell as it is written."""
+        delimiter, quote, escape = map(re.escape, self[:3])
+        bare = rf"[^{delimiter}\r\n]*+"
+        if not quote:
+            return rf"(?s:(?:[^{delimiter}{escape}\r\n]++|{escape}.)*+)" if escape else bare
+        inside = f"[^{quote}{escape}]++|{quote}{quote}" + (f"|{escape}." if escape else "")
+        return f"(?s:{' *' * self.padded}{quote}(?:{inside})*+{quote}{bare}|{bare})"
+
+    def value(self, cell: str) -> str:
+        quote, escape = self.quote, self.escape
+        cell = cell.lstrip(" ") if self.padded else cell
+        if escape and not quote:
+            return re.sub(f"(?s){re.escape(escape)}(.)", r"\1", cell)
+        if not (quote and cell.startswith(quote)):
+            return cell
+        if not escape:
+            return cell[1:-1].replace(quote * 2, quote)
+        marks = re.escape(quote + escape)
+        return re.sub(f"[{marks}]([{marks}])", r"\1", cell[1:-1])
+
+    def spelling(self, value: str) -> str | None:
+        """None if it needs quotes, and this dialect has none."""
+        quote, escape = self.quote, self.escape
+        is_plain = not any(mark and mark in value for mark in (self.delimiter, quote, escape, "\r", "\n"))
+        if is_plain and not (self.padded and value.startswith(" ")):
+            return value
+        if escape and not quote:
+            return "".join(escape * (one in f"{self.delimiter}{escape}\r\n") + one for one in value)
+        value = value.replace(escape, escape * 2) if escape else value
+        return quote + value.replace(quote, (escape or quote) + quote) + quote if quote else None
+
+
+class DelimitedFile(TextFile):
+    @cached_property
+    def syntax(self) -> _Syntax:
+        dialect = self.scan.dialect
+        assert dialect is not None
+        return _Syntax(dialect.delimiter, dialect.quote, dialect.escape, dialect.padded)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.scan.fields)
+
+    @cached_property
+    def _record_pattern(self) -> bytes:
+        cell, delimiter = self.syntax.cell, re.escape(self.syntax.delimiter)
+        return f"{cell}(?:{delimiter}{cell})*+".encode()
+
+    @cached_property
+    def _cell_pattern(self) -> re.Pattern[str]:
+        return re.compile(f"({self.syntax.cell}){re.escape(self.syntax.delimiter)}")
+
+    @cached_property
+    def head(self) -> tuple[bytes, bytes, bytes]:
+        """The lines above the header, the header, and its line end."""
+        assert self.scan.dialect is not None
+        title = rb"(?:[^\r\n]*+%s){%d}" % (LINE_END, self.scan.dialect.skip)
+        pattern = re.compile(b"(%s)(%s)(%s)" % (title, self._record_pattern, LINE_END))
+        with self.mapped() as data:
+            found = pattern.match(data, len(self.mark))
+            assert found is not None
+            return found[1], found[2], found[3]
+
+    @cached_property
+    def body(self) -> int:
+        return len(self.mark) + sum(map(len, self.head))
+
+    def _splittings(self) -> Iterator[Iterable[list[bytes]]]:
+        yield from super()._splittings()
+        with self.mapped() as data:  # Some cell holds a line break.
+            found = (one[0] for one in re.compile(self._record_pattern + LINE_END).finditer(data, self.body))
+            yield iter(lambda: list(islice(found, 8192)), [])
+
+    def _are_rows(self, records: list[bytes]) -> Sequence[object]:
+        layout = f" \t\r\n{self.syntax.delimiter}{self.syntax.quote}".encode()
+        rest = list(map(bytes.lstrip, records, repeat(layout)))
+        if all(rest):
+            return rest
+        return [some or self._has_value(record) for some, record in zip(rest, records, strict=True)]
+
+    def _has_value(self, record: bytes) -> bool:
+        values = list(map(self.syntax.value, self.cells(record.rstrip(b"\r\n"))))
+        return any(values if len(values) == len(self.names) else map(str.strip, values))
+
+    def cells(self, record: bytes) -> list[str]:
+        text, syntax = record.decode(), self.syntax
+        if (mark := syntax.quote or syntax.escape) and mark in text:
+            return self._cell_pattern.findall(text + syntax.delimiter)
+        return text.split(syntax.delimiter)
+
+    def row(self, number: int) -> Row:
+        return self._row_of(self.record(number), number)
+
+    @property
+    def has_row_names(self) -> bool:
+        """As R writes it, the header has no cell above the first column."""
+        return self.scan.dialect is not None and self.scan.dialect.row_names
+
+    def header(self) -> Row:
+        return self._row_of(self.syntax.delimiter.encode() * self.has_row_names + self.head[1], -1)
+
+    def _row_of(self, record: bytes, number: int) -> Row:
+        cells = dict(zip_longest(self.names, self.cells(record)[: len(self.names)], fillvalue=""))
+        return Row(self, number, dict(zip(cells, map(self.syntax.value, cells.values()), strict=True)), cells)
+
+    def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:
+        return _DelimitedOutput(self, layout, versions, is_new)
+
+
+class _DelimitedOutput(TextOutput):
+    model: DelimitedFile
+
+    def _head(self, versions: Versions) -> bytes:
+        files = cast(tuple[DelimitedFile | None, ...], versions)
+        title, header, line_end = self.model.head
+        base, dest, source = (file.head[0].splitlines() if file else None for file in files)
+        if base is not None and dest is not None and source not in (None, base, dest):
+            if dest != base:
+                raise Unmergeable(f"both sides changed the lines above the header of {self.model.label}")
+            title = b"".join(line + self.model.line_end for line in source or ())
+        if self.layout.columns != self.model.names:
+            headers = [file.header() for file in (*files, self.model) if file]
+            header = self._spelled({name: row for row in headers for name in row.values}).encode()
+            header = header.removeprefix(self.model.syntax.delimiter.encode() * self.model.has_row_names)
+        return title + header + line_end
+
+    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+        model = self.model
+        assert isinstance(file, DelimitedFile)
+        if file.syntax != model.syntax or file.names != self.layout.columns:
+            return False
+        if replaced is None or model.names != file.names:
+            return True
+        # Where there are quotes, a cell that did not change may have been given other ones.
+        quote = model.syntax.quote.encode()
+        return not quote or quote not in file.record(number) + model.record(replaced)
+
+    def _spelled(self, picks: Picks) -> str:
+        syntax, cells = self.model.syntax, []
+        for name in self.layout.columns or ():
+            if (row := picks.get(name)) is None:
+                cells.append("")
+            elif cast(DelimitedFile, row.file).syntax == syntax:
+                cells.append(row.spellings[name])
+            elif (spelling := syntax.spelling(row.values[name] or "")) is not None:
+                cells.append(spelling)
+            else:
+                raise Unmergeable(f"{self.model.label} has no quotes, which a value of {name!r} needs")
+        return syntax.delimiter.join(cells)

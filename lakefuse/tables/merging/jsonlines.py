@@ -1,0 +1,59 @@
+"""JSON Lines in a row merge. Each member keeps its spelling, and its place in its line."""
+
+import json
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from lakefuse.tables.merging.cells import Layout, Picks, Row, merged_order
+from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.text import TextFile, TextOutput
+
+_NAME = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
+_scan = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal).raw_decode
+
+
+def _canonical(value: object) -> str:
+    """One spelling for each value: 1.0 equals 1, and neither equals "1"."""
+    if isinstance(value, Decimal):
+        return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", str(value))
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_canonical(name)}:{_canonical(value[name])}" for name in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_canonical, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+class JsonLinesFile(TextFile):
+    @property
+    def columns(self) -> None:
+        return None
+
+    def _are_rows(self, records: list[bytes]) -> Sequence[object]:
+        return list(map(bytes.strip, records))
+
+    def row(self, number: int) -> Row:
+        line, at, values, members = self.record(number).decode(), 0, {}, {}
+        while found := _NAME.match(line, at):
+            name, (value, at) = json.loads(found[1]), _scan(line, found.end())
+            values[name] = None if value is None else _canonical(value)
+            members[name] = line[found.start(1) : at]
+        return Row(self, number, values, members)
+
+    def shown(self, value: str | None) -> str | None:
+        return json.loads(value) if value and value.startswith('"') else value
+
+    def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:
+        return _JsonLinesOutput(self, layout, versions, is_new)
+
+
+class _JsonLinesOutput(TextOutput):
+    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+        return replaced is None
+
+    def _spelled(self, picks: Picks) -> str:
+        rows = sorted(picks.values(), key=lambda row: row.file is not self.model)
+        names = merged_order((), list(rows[0].spellings), list(rows[-1].spellings))
+        members = [picks[name].spellings[name] for name in names if name in picks[name].spellings]
+        is_spaced = all(re.match(r'"(?:[^"\\]|\\.)*+": ', member) for member in rows[0].spellings.values())
+        return "{" + (", " if is_spaced else ",").join(members) + "}"

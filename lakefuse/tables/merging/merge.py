@@ -1,0 +1,208 @@
+"""Applies a plan: decides each row that it lists, and writes the files that change."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, islice
+from pathlib import Path
+
+from lakefuse.tables.engine import Rejected, open_engine
+from lakefuse.tables.merging.cells import (
+    Clash,
+    Layout,
+    Picks,
+    Row,
+    Side,
+    Unmergeable,
+    merge_columns,
+    merge_row,
+)
+from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.plan import LoadedVersion, Plan, Step
+from lakefuse.tables.merging.results import CLASHES_SHOWN, CellClash, MergedTable
+from lakefuse.tables.source import Table
+
+_BATCH = 4096
+
+
+def merge_rows(
+    base: Table, dest: Table, source: Table, key: Sequence[str], side: Side | None, directory: Path
+) -> MergedTable:
+    """Writes new files into `directory`. Cells that clash go to `side`, or else stay as in dest."""
+    with open_engine(ordered=True) as engine:
+        versions = [LoadedVersion(engine, table) for table in (base, dest, source)]
+        files = [file for version in versions for file in version.files.values()]
+        if len({type(file) for file in files}) > 1:
+            raise Unmergeable("its files are of more than one format")
+        if len({tuple(file.partition) for file in files}) > 1:
+            raise Unmergeable("its files are not all partitioned by the same columns")
+        try:
+            plan, restored = Plan(engine, versions, key), set[str]()
+            while True:
+                attempt = _Attempt(versions, plan, side, frozenset(restored))
+                merged = attempt.run(directory)
+                if not attempt.to_restore:
+                    return merged
+                restored |= attempt.to_restore
+        except Rejected as error:
+            raise Unmergeable(error.message) from error
+
+
+class _Attempt:
+    """It must be made again if `side` wins a clash over a column that the other side dropped."""
+
+    def __init__(
+        self, versions: Sequence[LoadedVersion], plan: Plan, side: Side | None, restored: frozenset[str]
+    ) -> None:
+        self._versions = versions
+        self._base, self._dest, self._source = versions
+        self._plan = plan
+        self._side = side
+        self._restored = restored
+        self._clashes: list[tuple[Step, InputFile, Clash]] = []
+        self._clash_count = 0
+        self._usual = [_usual_file(version) for version in versions]
+        self._read_from: set[InputFile] = set()
+        self.to_restore: set[str] = set()
+
+    def _counterparts(self, name: str) -> Versions:
+        """For a version that lacks the file, any other of its files, provided that they are all alike."""
+        base, dest, source = (
+            one.files.get(name, usual) for one, usual in zip(self._versions, self._usual, strict=True)
+        )
+        if base is None and self._base.files:
+            base = dest or source
+        return base, dest or base, source or base
+
+    def _layout(self, name: str) -> Layout:
+        files = self._counterparts(name)
+        if any(file and file.columns is None for file in files):
+            return Layout()
+        base, dest, source = ((file and file.columns) or () for file in files)
+        return merge_columns(base, dest, source, self._restored)
+
+    def run(self, directory: Path) -> MergedTable:
+        dest, source = self._dest, self._source
+        reshaped = {name for name, file in dest.files.items() if self._layout(name).columns != file.columns}
+        steps = groupby(chain.from_iterable(self._plan.steps(reshaped, self._side)), lambda step: step.file)
+        merged = MergedTable()
+        deleted = self._base.names - source.names
+        for name, own in self._with_idle_files(steps, reshaped):
+            model = dest.files.get(name) or source.files[name]
+            output = model.output(self._layout(name), self._counterparts(name), name not in dest.files)
+            edits, copies = self._fill(output, own)
+            path = output.finish()
+            if not output.rows and (name in deleted or name not in dest.files):
+                merged.removed.extend({name} & dest.names)
+            elif name not in dest.files and edits == copies == model.rows:
+                merged.from_source.append(name)
+            elif edits or name in reshaped:
+                merged.written[name] = str(shutil.move(path, directory / str(len(merged.written))))
+            for file in {model, *self._read_from}:
+                file.release()
+            self._read_from.clear()
+        holding = {name for name, file in dest.files.items() if file.rows}
+        merged.removed.extend((deleted & dest.names) - holding - {*merged.removed, *merged.written})
+        merged.clashes, merged.clash_count = self._named_clashes(), self._clash_count
+        return merged
+
+    def _with_idle_files(
+        self, steps: Iterable[tuple[int, Iterator[Step]]], reshaped: set[str]
+    ) -> Iterator[tuple[str, Iterator[Step]]]:
+        """A file with no rows has no steps, but may get another header."""
+        idle = set(reshaped)
+        for number, own in steps:
+            idle.discard(name := self._plan.file_names[number])
+            yield name, own
+        yield from ((name, iter(())) for name in sorted(idle))
+
+    def _fill(self, output: OutputFile, steps: Iterator[Step]) -> tuple[int, int]:
+        """Returns how many rows changed, and how many of those came whole from the source."""
+        edits = copies = 0
+        while batch := list(islice(steps, _BATCH)):
+            places = [None if step.before is None else self._dest.locate(step.before)[1] for step in batch]
+            whole = [self._whole(output, step, place) for step, place in zip(batch, places, strict=True)]
+            rows = self._read(output, [step for step, one in zip(batch, whole, strict=True) if one is False])
+            for step, place, taken in zip(batch, places, whole, strict=True):
+                row = self._decide(output, step, next(rows)) if taken is False else taken
+                if row is True or (row is None and not step.replaces):
+                    continue
+                output.keep_until(place)
+                if step.replaces:
+                    output.skip()
+                if row:
+                    output.add(row)
+                edits += 1
+                copies += isinstance(row, tuple)
+        return edits, copies
+
+    def _whole(
+        self, output: OutputFile, step: Step, place: int | None
+    ) -> tuple[InputFile, int] | bool | None:
+        """The source's row, or None for no row, where that needs no look at its cells. Otherwise False."""
+        if step.leaves:
+            return None
+        if step.dest_changed:
+            return False
+        if step.source is None:
+            return None
+        file, number = self._source.locate(step.source)
+        self._read_from.add(file)
+        return (file, number) if output.can_copy(file, number, place if step.replaces else None) else False
+
+    def _read(self, output: OutputFile, steps: list[Step]) -> Iterator[list[Row | None]]:
+        """For each step, its row in the base, dest and source."""
+        rows: list[list[Row | None]] = [[None] * 3 for _ in steps]
+        for at, version in enumerate(self._versions):
+            wanted: defaultdict[InputFile, dict[int, int]] = defaultdict(dict)
+            for index, step in enumerate(steps):
+                if (rowid := (step.base, step.dest, step.source)[at]) is not None:
+                    file, number = version.locate(rowid)
+                    wanted[file][index] = number
+            self._read_from.update(wanted)
+            for file, numbers in wanted.items():
+                for index, row in zip(numbers, output.read(file, list(numbers.values())), strict=True):
+                    if file.partition:  # One cell, since a row must go to a partition that some side chose.
+                        place = "/".join(value or "" for value in file.partition.values())
+                        row.values.setdefault("/".join(file.partition), place)
+                    rows[index][at] = row
+        return iter(rows)
+
+    def _decide(self, output: OutputFile, step: Step, rows: list[Row | None]) -> Picks | bool | None:
+        """The merged row, None for no row, or True if dest's row stays as it is."""
+        (base, dest, source), layout, model = rows, output.layout, output.model
+        picks, clashes = merge_row(base, dest, source, layout, self._side)
+        self._clash_count += len(clashes)
+        for clash in clashes:
+            if len(self._clashes) < CLASHES_SHOWN:
+                self._clashes.append((step, model, clash))
+            if self._side and layout.dropped.get(clash.column) == self._side:
+                self.to_restore.add(clash.column)
+        if picks is None:
+            return None
+        for name in picks.keys() - {*layout.columns, "/".join(model.partition)} if layout.columns else ():
+            if picks[name].values[name]:
+                raise Unmergeable(
+                    f"a row with a value of {name!r} belongs in {model.label}, which lacks that"
+                )
+        is_kept = all(row is dest for row in picks.values())
+        return (step.replaces and is_kept and layout.columns == model.columns) or picks
+
+    def _named_clashes(self) -> list[CellClash]:
+        in_dest = self._plan.keys_of("d", {step.dest for step, *_ in self._clashes if step.dest is not None})
+        in_source = self._plan.keys_of(
+            "s", {step.source for step, *_ in self._clashes if step.source is not None}
+        )
+        return [
+            CellClash(
+                in_source[step.source] if step.source is not None else in_dest[step.dest or 0],
+                clash.column,
+                *map(file.shown, clash[1:]),
+            )
+            for step, file, clash in self._clashes
+        ]
+
+
+def _usual_file(version: LoadedVersion) -> InputFile | None:
+    files = list(version.files.values())
+    return files[0] if len({file.columns for file in files}) == 1 else None

@@ -1,0 +1,192 @@
+"""Matches the rows of three versions by key, and lists those that the merged table cannot simply keep."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+from lakefuse.tables.engine import Engine
+from lakefuse.tables.equality import Pair
+from lakefuse.tables.formats.scan import Scan
+from lakefuse.tables.loading import Loaded, Loader
+from lakefuse.tables.merging.cells import Side, Unmergeable
+from lakefuse.tables.merging.delimited import DelimitedFile
+from lakefuse.tables.merging.files import InputFile
+from lakefuse.tables.merging.jsonlines import JsonLinesFile
+from lakefuse.tables.results import Value, spelled
+from lakefuse.tables.source import Table
+
+_BATCH = 8192
+
+
+class Step(NamedTuple):
+    """One row on its way into or out of the merged file `file`. Rows go by their rowids."""
+
+    file: int
+    before: int | None
+    """The row of dest that it replaces or comes before. None is the end."""
+    replaces: bool
+    leaves: bool
+    """It moves to another partition, for which it has a second step."""
+    dest_changed: bool
+    base: int | None
+    dest: int | None
+    source: int | None
+
+
+def _reader(scan: Scan, label: str) -> type[InputFile]:
+    if scan.dialect is not None:
+        return DelimitedFile
+    if scan.fields[0].format == "json":
+        return JsonLinesFile
+    if scan.fields[0].format == "parquet":
+        from lakefuse.tables.merging.parquet import ParquetFile
+
+        return ParquetFile
+    raise Unmergeable(f"{label} is not CSV, TSV, JSON Lines or Parquet")
+
+
+class LoadedVersion:
+    """One version of the table, whose rowids count through its files. `table` is None if it has none."""
+
+    def __init__(self, engine: Engine, table: Table) -> None:
+        self.names = {part.name for part in table.parts}
+        self.files: dict[str, InputFile] = {}
+        self.table: Loaded | None = None
+        loader = Loader(engine, table) if table.parts else None
+        scans = [(part, scan) for part in table.parts if loader and (scan := loader.add(part))]
+        if loader and scans:
+            self.table = loaded = loader.load()
+            if engine.count(f"SELECT max(rowid) + 1 FROM {loaded.sql}") != loaded.rows:
+                self.table = replace(loaded, sql=engine.store(f"FROM {loaded.sql}"))
+            rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
+            for index, (part, scan) in enumerate(scans):
+                label = table.label(part)
+                self.files[part.name] = _reader(scan, label)(engine, part, label, scan, rows.get(index, 0))
+        self._in_order = list(self.files.values())
+        self._firsts = list(accumulate((file.rows for file in self._in_order), initial=0))
+
+    def locate(self, rowid: int) -> tuple[InputFile, int]:
+        index = bisect_right(self._firsts, rowid) - 1
+        return self._in_order[index], rowid - self._firsts[index]
+
+
+class Plan:
+    """In its SQL, `b`, `d` and `s` are the base, dest and source."""
+
+    def __init__(self, engine: Engine, versions: Sequence[LoadedVersion], key: Sequence[str]) -> None:
+        self._engine = engine
+        self._key = key
+        self._versions = dict(zip("bds", versions, strict=True))
+        present = [version.table for version in versions if version.table]
+        if not present:
+            raise Unmergeable("no version of it holds a table")
+        for table in present:
+            self._require_unique(table, present[0])
+        empty = replace(present[0], sql=engine.store(f"FROM {present[0].sql} LIMIT 0"), rows=0)
+        self._tables = {alias: version.table or empty for alias, version in self._versions.items()}
+        self.file_names = sorted({name for version in versions for name in version.files})
+
+    def _require_unique(self, table: Loaded, other: Loaded) -> None:
+        for name in self._key:
+            one, two = table.column(name).field, other.column(name).field
+            if one.storage != two.storage and not {one.kind, two.kind} <= {"number", "float"}:
+                raise Unmergeable(f"its key {name!r} changed between {one.declared} and {two.declared}")
+        shown = ", ".join(f"min({table.column(name).shown('n')})" for name in self._key)
+        groups = ", ".join(self._key_of(table, "n"))
+        repeats = f"FROM {table.sql} AS n GROUP BY {groups} HAVING count(*) > 1"
+        if self._engine.rows(f"SELECT 1 {repeats} LIMIT 1"):
+            values = self._engine.rows(f"SELECT {shown} {repeats} ORDER BY ALL LIMIT 1")[0]
+            row = ", ".join(f"{name}={spelled(value)}" for name, value in zip(self._key, values, strict=True))
+            raise Unmergeable(f"its key is not unique: {table.label} repeats {row}")
+
+    def _key_of(self, table: Loaded, alias: str) -> list[str]:
+        return [Pair(column, column).value(alias) for column in map(table.column, self._key)]
+
+    def _from(self, alias: str) -> str:
+        return f"{self._tables[alias].sql} AS {alias}"
+
+    def _keys(self, alias: str) -> list[str]:
+        return self._key_of(self._tables[alias], alias)
+
+    @staticmethod
+    def _equal(left: Sequence[str], right: Sequence[str]) -> str:
+        return " AND ".join(f"{one} IS NOT DISTINCT FROM {two}" for one, two in zip(left, right, strict=True))
+
+    def _may_differ(self, alias: str) -> str:
+        """SQL that is false only if a side's row is the base's. Loading hides JSON's "1" against 1."""
+        old, new = self._tables["b"].columns, self._tables[alias].columns
+        if old != new or any(column.field.declared == "mixed" for column in old):
+            return f"(b.rowid IS NOT NULL OR {alias}.rowid IS NOT NULL)"
+        cells = (f"b.{column.id} IS DISTINCT FROM {alias}.{column.id}" for column in old)
+        return f"((b.rowid IS NULL) <> ({alias}.rowid IS NULL) OR {' OR '.join(cells)})"
+
+    def _file(self, alias: str) -> str:
+        numbers = {name: number for number, name in enumerate(self.file_names)}
+        return f"({[numbers[name] for name in self._versions[alias].files]}::INTEGER[])[{alias}.part + 1]"
+
+    def _partition(self, alias: str) -> str:
+        files = (file for version in self._versions.values() for file in version.files.values())
+        numbers = {tuple(file.partition.items()): number for number, file in enumerate(files)}
+        own = [numbers[tuple(file.partition.items())] for file in self._versions[alias].files.values()]
+        return f"({own}::INTEGER[])[{alias}.part + 1]"
+
+    def steps(self, reshaped: Collection[str], side: Side | None) -> Iterator[list[Step]]:
+        """In the order of the merged files. Every row of the `reshaped` files of dest gets a step."""
+        rows = self._rows(reshaped, side)
+        arriving = f"SELECT * FROM {rows} WHERE dest_file IS DISTINCT FROM file"
+        if self._engine.rows(f"{arriving} LIMIT 1"):
+            # A new row goes before the one that follows it in the source.
+            common = (
+                f"SELECT {self._file('d')} AS file, d.rowid AS d, s.rowid AS s FROM {self._from('d')}"
+                f" JOIN {self._from('s')} ON {self._equal(self._keys('d'), self._keys('s'))}"
+            )
+            arriving = (
+                f" UNION ALL SELECT a.file, c.d, false, false, dest_changed, b, a.d, a.s"
+                f" FROM ({arriving}) AS a ASOF LEFT JOIN ({common}) AS c ON a.file = c.file AND a.s < c.s"
+            )
+        else:
+            arriving = ""
+        steps = self._engine.store(
+            "SELECT dest_file, d AS place, true, dest_file <> file, dest_changed, b, d, s"
+            f" FROM {rows} WHERE d IS NOT NULL {arriving} ORDER BY 1, 2 NULLS LAST, 3, 8"
+        )
+        for at in range(0, self._engine.count(f"SELECT count(*) FROM {steps}"), _BATCH):
+            batch = self._engine.rows(f"FROM {steps} WHERE rowid >= {at} AND rowid < {at + _BATCH}")
+            yield list(map(Step._make, batch))
+
+    def _rows(self, reshaped: Collection[str], side: Side | None) -> str:
+        """A table of the rows that the source may have changed, each with the file that it belongs in."""
+        pairs = zip(self._keys("b"), self._keys("s"), strict=True)
+        keys = [f"coalesce({old}, {new}) AS k{index}" for index, (old, new) in enumerate(pairs)]
+        changed = self._engine.store(
+            f"SELECT b.rowid AS old, s.rowid AS new, {self._file('s')} AS file,"
+            f" {self._partition('s')} AS place, {', '.join(keys)}"
+            f" FROM {self._from('b')} FULL JOIN {self._from('s')}"
+            f" ON {self._equal(self._keys('b'), self._keys('s'))} WHERE {self._may_differ('s')}"
+            f" OR {bool(reshaped)}"  # A column that dest dropped may be coming back, with all its cells.
+        )
+        wanted = [number for number, name in enumerate(self.file_names) if name in reshaped]
+        before, here = self._partition("b"), self._partition("d")
+        moves = f"{here} <> c.place AND " + (
+            f"{before} IS DISTINCT FROM c.place" if side == "source" else f"{before} = {here}"
+        )
+        return self._engine.store(
+            f"SELECT c.old AS b, d.rowid AS d, c.new AS s, {self._file('d')} AS dest_file,"
+            f" CASE WHEN d.rowid IS NULL OR {moves} THEN c.file ELSE dest_file END AS file,"
+            f" {self._may_differ('d')} AS dest_changed"
+            f" FROM {changed} AS c {'FULL' if wanted else 'LEFT'} JOIN {self._from('d')}"
+            f" ON {self._equal([f'c.k{index}' for index in range(len(keys))], self._keys('d'))}"
+            f" LEFT JOIN {self._from('b')} ON b.rowid = c.old"
+            " WHERE c.new IS NOT NULL OR (d.rowid IS NOT NULL"
+            f" AND (c.old IS NOT NULL OR list_contains({wanted}::INTEGER[], dest_file)))"
+        )
+
+    def keys_of(self, alias: str, rowids: Collection[int]) -> dict[int, dict[str, Value]]:
+        table = self._tables[alias]
+        shown = ", ".join(table.column(name).shown("n") for name in self._key)
+        found = self._engine.rows(
+            f"SELECT rowid, {shown} FROM {table.sql} AS n WHERE rowid IN {list(rowids)}::BIGINT[]"
+        )
+        return {rowid: dict(zip(self._key, values, strict=True)) for rowid, *values in found}

@@ -1,0 +1,184 @@
+"""Text files as records of bytes, so that a row which nobody changed is copied and never rewritten."""
+
+import codecs
+import mmap
+import os
+import re
+import shutil
+from abc import abstractmethod
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, compress, islice
+from pathlib import Path
+from typing import BinaryIO
+
+from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
+from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+
+_BLOCK = 1 << 20
+LINE_END = rb"(?:\r\n|\r|\n|\Z)"
+
+
+@dataclass
+class _Records:
+    """Where each row starts and ends. Blank lines lie between them."""
+
+    starts: "array[int]"
+    ends: "array[int]"
+
+
+class TextFile(InputFile):
+    """Read as UTF-8. A file in another encoding is converted, and its merged copy converted back."""
+
+    @cached_property
+    def encoding(self) -> str:
+        """A codec that leaves a byte-order mark in the text, so that it is copied like the rest."""
+        name = codecs.lookup(self.scan.encoding or "utf-8").name.removesuffix("-sig")
+        if name in ("utf-16", "utf-32"):
+            with self.path.open("rb") as stream:
+                return f"{name}-{'le' if stream.read(2) == codecs.BOM_LE else 'be'}"
+        return name
+
+    @cached_property
+    def _as_utf8(self) -> Path:
+        return self.recoded(self.path, self.encoding, "utf-8")
+
+    def recoded(self, path: Path, old: str, new: str) -> Path:
+        if old == new:
+            return path
+        copy = self.engine.new_file()
+        with (
+            path.open(encoding=old, newline="") as source,
+            copy.open("w", encoding=new, newline="") as target,
+        ):
+            shutil.copyfileobj(source, target)
+        return copy
+
+    @cached_property
+    def stream(self) -> BinaryIO:
+        return self._as_utf8.open("rb")
+
+    @cached_property
+    def size(self) -> int:
+        return self._as_utf8.stat().st_size
+
+    def release(self) -> None:
+        if stream := self.__dict__.pop("stream", None):
+            stream.close()
+
+    def slice(self, start: int, stop: int) -> bytes:
+        return os.pread(self.stream.fileno(), stop - start, start)
+
+    def mapped(self) -> mmap.mmap:
+        return mmap.mmap(self.stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+    @cached_property
+    def mark(self) -> bytes:
+        return codecs.BOM_UTF8 if self.slice(0, 3) == codecs.BOM_UTF8 else b""
+
+    @cached_property
+    def line_end(self) -> bytes:
+        with self.mapped() as data:
+            found = re.compile(LINE_END).search(data, max(self.body - 2, 0))
+            return (found and found[0]) or b"\n"
+
+    @property
+    def body(self) -> int:
+        """Where its rows may start."""
+        return len(self.mark)
+
+    @cached_property
+    def records(self) -> _Records:
+        for batches in self._splittings():
+            found, at = _Records(array("q"), array("q")), self.body
+            for batch in batches:
+                bounds, filled = list(accumulate(map(len, batch), initial=at)), self._are_rows(batch)
+                found.starts.extend(compress(bounds, filled))
+                found.ends.extend(compress(islice(bounds, 1, None), filled))
+                at = bounds[-1]
+            if len(found.starts) == self.rows:
+                return found
+        raise Unmergeable(f"the rows of {self.label} cannot be told apart for certain")
+
+    def _splittings(self) -> Iterator[Iterable[list[bytes]]]:
+        """Ways to cut the body into records, the quickest first."""
+        self.stream.seek(self.body)
+        blocks = iter(lambda: self.stream.read(_BLOCK) + self.stream.readline(), b"")
+        yield (block.splitlines(keepends=True) for block in blocks)
+
+    @abstractmethod
+    def _are_rows(self, records: list[bytes]) -> Sequence[object]:
+        """For each record, a value that is false if it is blank."""
+
+    def record(self, number: int) -> bytes:
+        """Without its line end."""
+        return self.slice(self.records.starts[number], self.records.ends[number]).rstrip(b"\r\n")
+
+    @abstractmethod
+    def row(self, number: int) -> Row: ...
+
+
+class TextOutput(OutputFile):
+    model: TextFile
+
+    def __init__(self, model: TextFile, layout: Layout, versions: Versions, is_new: bool) -> None:
+        super().__init__(model, layout, is_new)
+        self._path = model.engine.new_file()
+        self._file = self._path.open("wb")
+        self._copied = model.size if is_new else model.body
+        self._line_is_open = False
+        self._file.write(model.mark)
+        self._put(self._head(versions))
+
+    def _head(self, versions: Versions) -> bytes:
+        return b""
+
+    @abstractmethod
+    def _spelled(self, picks: Picks) -> str: ...
+
+    def read(self, file: InputFile, numbers: Sequence[int]) -> list[Row]:
+        assert isinstance(file, TextFile)
+        return list(map(file.row, numbers))
+
+    def _put(self, data: bytes) -> None:
+        if data:
+            self._file.write(data)
+            self._line_is_open = not data.endswith((b"\n", b"\r"))
+
+    def _put_record(self, record: bytes) -> None:
+        self._put(self.model.line_end * self._line_is_open + record + self.model.line_end)
+
+    def _copy_until(self, stop: int) -> None:
+        for start in range(self._copied, stop, _BLOCK):
+            self._put(self.model.slice(start, min(start + _BLOCK, stop)))
+        self._copied = stop
+
+    def _keep(self, start: int, stop: int) -> None:
+        self._copy_until(self.model.records.ends[stop - 1])
+
+    def skip(self) -> None:
+        self._copy_until(self.model.records.starts[self._next])
+        self._copied = self.model.records.ends[self._next]
+        super().skip()
+
+    def _copy(self, file: InputFile, number: int) -> None:
+        assert isinstance(file, TextFile)
+        self._put_record(file.record(number))
+
+    def _write(self, picks: Picks) -> None:
+        self._put_record(self._spelled(picks).encode())
+
+    def _finish(self) -> Path:
+        model = self.model
+        with self._file:
+            self._copy_until(model.size)
+            was_open = model.slice(model.size - 1, model.size) not in b"\r\n"
+            if was_open and not self._line_is_open:
+                self._file.truncate(max(self._file.tell() - len(model.line_end), 0))
+        try:
+            return model.recoded(self._path, "utf-8", model.encoding)
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise Unmergeable(f"{model.label} is in {model.encoding}, which has no {character!r}") from None

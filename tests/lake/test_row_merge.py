@@ -1,0 +1,159 @@
+"""Row merges on a branch: when they happen, what they report, and what history says afterwards."""
+
+import pytest
+
+import lakefuse
+from lakefuse.caller import Caller
+from lakefuse.session.tables import blame_row
+from tests.support.commands import lakefuse as command
+from tests.support.commands import lakefuse_json, sh
+
+BASE = "id,name,pay\n1,Ada,10\n2,Bob,20\n"
+
+
+def ref(repo, name="main"):
+    return lakefuse.Ref((repo / f"@{name}").place)
+
+
+def diverge(repo, base, source, dest):
+    """Returns the commits of work and of main."""
+    repo.commit_files("main", base)
+    return repo.commit_files("work", source), repo.commit_files("main", dest)
+
+
+@pytest.fixture
+def commits(lake_repo):
+    source, dest = BASE.replace("10", "11") + "3,Cy,30\n", BASE.replace("Ada", "Ada L")
+    return diverge(lake_repo, {"s.csv": BASE}, {"s.csv": source}, {"s.csv": dest})
+
+
+MERGED = b"id,name,pay\n1,Ada L,11\n2,Bob,20\n3,Cy,30\n"
+
+
+def test_it_happens_only_when_asked_for_and_never_guesses_a_key(lake_repo, commits):
+    assert "--rows" in lake_repo.attempt("main", "merge", "work")["hint"]
+    for more in ({}, {"strategy": "source"}):
+        result = lake_repo.attempt("main", "merge", {"source": "work", "rows": True, **more})
+        assert (result["conflicts"], "it has no key" in result["message"]) == (["s.csv"], True)
+    lake_repo.configure('[[table]]\npaths = "*.csv"\nkey = ["id"]')
+    assert lake_repo.attempt("main", "merge", "work")["conflicts"] == ["s.csv"]
+    lake_repo.configure('[[table]]\npaths = "*.csv"\nkey = ["id"]\nmerge = "rows"')
+    lake_repo.merge("work")
+    assert lake_repo.files() == {"s.csv": MERGED}
+
+
+def test_each_cell_is_blamed_on_the_commit_of_its_own_side(lake_repo, commits):
+    merge = ref(lake_repo).merge("work", rows=True, key="id").commit
+    place = (lake_repo / "@main/s.csv").place
+    found = [blame_row(place, {"id": "1"}, column) for column in ("pay", "name")]
+    assert [(one.commit, one.merged_by) for one in found] == [(commits[0], merge), (commits[1], None)]
+
+
+@pytest.mark.slow
+def test_a_cherry_pick_and_a_revert_merge_rows_too(lake_repo, commits):
+    main = ref(lake_repo)
+    main.cherry_pick("work", rows=True, key=["id"])
+    assert lake_repo.files() == {"s.csv": MERGED}
+    main.revert(commits[1], rows=True, key=["id"])
+    assert lake_repo.files() == lake_repo.files("work")
+
+
+@pytest.mark.slow
+def test_cells_that_clash_are_listed_and_a_side_settles_only_those(lake_repo):
+    source, dest = "id,name,pay\n1,Ada L,11\n2,Bob,20\n", "id,name,pay\n1,Ada,12\n"
+    diverge(lake_repo, {"s.csv": BASE}, {"s.csv": source}, {"s.csv": dest})
+    request = {"source": "work", "rows": True, "key": ["id"]}
+    result = lake_repo.attempt("main", "merge", request)
+    cell = {"path": "s.csv", "key": {"id": "1"}, "column": "pay", "base": "10", "source": "11", "dest": "12"}
+    assert (result["errno"], result["conflicts"], result["cell_conflicts"]) == ("EBUSY", ["s.csv"], [cell])
+    assert "s.csv: id=1: pay was 10; source has 11, dest has 12" in result["message"]
+    lake_repo.act("main", "merge", {**request, "resolve": {"s.csv": "dest"}})
+    assert lake_repo.files() == {"s.csv": b"id,name,pay\n1,Ada L,12\n"}
+
+
+@pytest.mark.slow
+def test_a_table_with_a_repeated_key_is_taken_whole_only_by_name(lake_repo):
+    diverge(lake_repo, {"s.csv": BASE}, {"s.csv": BASE + "1,Al,5\n"}, {"s.csv": BASE + "3,Cy,30\n"})
+    main = ref(lake_repo)
+    with pytest.raises(lakefuse.MergeConflict, match=r"the source's s\.csv repeats id=1"):
+        main.merge("work", rows=True, key="id", strategy="source")
+    assert "taken whole from source" in main.merge("work", key="id", resolve={"s.csv": "source"}).message
+    assert lake_repo.files() == lake_repo.files("work")
+
+
+@pytest.mark.slow
+def test_checks_judge_the_merged_rows(lake_repo):
+    diverge(lake_repo, {"s.csv": BASE}, {"s.csv": BASE + "3,Cy,30\n"}, {"s.csv": BASE + "4,Cy,40\n"})
+    lake_repo.configure('[[check]]\npaths = "*.csv"\nunique = ["name"]')
+    with pytest.raises(lakefuse.CheckRefused, match="not unique"):
+        ref(lake_repo).merge("work", rows=True, key="id", dry_run=True)
+
+
+def test_no_value_is_shown_to_a_merger_who_may_not_read_the_table(lake, lake_repo):
+    diverge(lake_repo, {"s.csv": BASE}, {"s.csv": BASE + "3,Secret,1\n"}, {"s.csv": BASE + "3,Cy,1\n"})
+    (lake_repo / "@main").chmod(0o777)
+    (lake_repo / "@work/s.csv").chmod(0o600)
+    lake_repo.commit("work")
+    result = (
+        lake.as_user(Caller.named("bob", []))
+        .repo()
+        .attempt("main", "merge", {"source": "work", "key": ["id"]})
+    )
+    assert "you may not read" in result["message"] and "Secret" not in str(result)
+
+
+def test_bases_that_disagree_on_a_table_give_no_base_for_its_rows(lake_repo, commits):
+    lake_repo.merge(commits[0], strategy="dest")
+    lake_repo.merge(commits[1], "work", strategy="dest")
+    with pytest.raises(lakefuse.MergeConflict, match="several common ancestors"):
+        ref(lake_repo).merge("work", rows=True, key="id")
+
+
+@pytest.mark.slow
+def test_two_rewrites_by_spark_do_not_double_the_rows(lake_repo):
+    def output(run, east, west):
+        files = {f"t/side=e/part-{run}.csv": east, f"t/side=w/part-{run}.csv": west}
+        checksums = {path.replace("part-", ".part-") + ".crc": run for path in files}
+        return {**files, **checksums, "t/_SUCCESS": run}
+
+    base = output("0", "id,v\n1,a\n2,a\n", "id,v\n3,a\n")
+    gone = dict.fromkeys(base)
+    source = gone | output("s", "id,v\n1,a\n", "id,v\n3,a\n2,a\n") | {"t/README": "notes"}
+    diverge(lake_repo, base, source, gone | output("d", "id,v\n1,a\n2,D\n", "id,v\n3,a\n"))
+    lake_repo.merge("work", rows=True, key=["id"])
+    assert lake_repo.files() == {
+        "t/side=e/part-d.csv": b"id,v\n1,a\n",
+        "t/side=w/part-d.csv": b"id,v\n3,a\n",
+        "t/side=w/.part-d.csv.crc": b"d",
+        "t/side=w/part-s.csv": b"id,v\n2,D\n",
+        "t/_SUCCESS": b"d",
+        "t/README": b"notes",
+    }
+
+
+@pytest.mark.slow
+def test_a_partition_that_neither_side_changed_is_not_read_if_the_key_names_it(lake_repo):
+    base = {"t/day=1/0.csv": 'id,v\n1,"broken', "t/day=2/0.csv": "id,v\n1,a\n"}
+    source = {"t/day=2/0.csv": "id,v\n1,a\n2,s\n", "t/day=3/0.csv": "id,v\n1,s\n"}
+    diverge(lake_repo, base, source, {"t/day=2/0.csv": "id,v\n1,d\n"})
+    lake_repo.merge("work", rows=True, key=["day", "id"])
+    wanted = base | source | {"t/day=2/0.csv": "id,v\n1,d\n2,s\n"}
+    assert lake_repo.files() == {path: text.encode() for path, text in wanted.items()}
+
+
+@pytest.mark.slow
+def test_the_command_merges_rows_and_provenance_keeps_both_sides_inputs(mount, repo):
+    repo.commit_files("main", {"s.csv": BASE, "hired": "3,Cy,30\n", "moved": "4,Di,40\n"})
+    for branch, name in (("work", "hired"), ("main", "moved")):
+        repo.write(branch, {})
+        sh(f"cat {name} >> s.csv", cwd=repo / f"@{branch}")
+        repo.commit(branch)
+    said = command("merge", repo / "@work", repo / "@main", "--rows", "--key", "id", "--squash").stdout
+    assert said.splitlines()[1] == "s.csv: merged by rows"
+    (repo / "@work").rmdir()
+    command("gc", repo, "--grace", "0")
+    mount.remount(empty_state=True)
+    assert repo.files()["s.csv"].decode() == BASE + "4,Di,40\n3,Cy,30\n"
+    inputs = lakefuse_json("provenance", repo / "@main/s.csv")["inputs"]
+    assert {one["path"] for one in inputs} >= {"hired", "moved"}
+    assert lakefuse_json("fsck", repo, "--read-data")["ok"]
