@@ -14,6 +14,7 @@ from benchmarks.harness import Bench
 SUITES = (
     "files",
     "commits",
+    "urls",
     "scale",
     "load",
     "recording",

@@ -14,9 +14,10 @@ from msgspec.structs import asdict
 from lakefuse import tables
 from lakefuse.errors import InvalidValue, MountError, NotFound
 from lakefuse.names import path_from_json, path_to_json, show_path
-from lakefuse.session.locating import find_mount
+from lakefuse.session.locating import find_mount, locate
 from lakefuse.session.mounted import Mounted
 from lakefuse.session.places import AnyPath, Place, call
+from lakefuse.session.urls import is_url
 from lakefuse.tables.errors import printable, reading
 from lakefuse.tables.results import Value
 from lakefuse.tables.tracing import Tracer
@@ -66,6 +67,8 @@ class _Step(msgspec.Struct):
 
 def table_at(source: Place | AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
     """A file or a directory, in a lake or not. In a lake it has content ids and its settings."""
+    if isinstance(source, str) and is_url(source):
+        source = locate(source)
     if isinstance(source, Place) and not isinstance(source.session, Mounted):
         return _declared(source.resolved(), _unmounted(source, name or str(source), follow_links))
     root, place = source.location if isinstance(source, Place) else Path(os.fsdecode(source)), None
