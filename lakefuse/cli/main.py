@@ -10,7 +10,7 @@ from lakefuse.cli.output import fail
 from lakefuse.errors import LakeError
 
 SECTIONS = {
-    "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui"},
+    "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui", "gateway": "gateway"},
     "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
     "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
     "Looking": {"queries": "status log blame diff refs head content_id audit", "tables": "compare"},

@@ -1,0 +1,52 @@
+"""Listening for clients."""
+
+import socket
+import ssl
+from ipaddress import ip_address
+
+import uvicorn
+
+from lakefuse.errors import Busy, InvalidValue
+from lakefuse.gateway.app import MAX_HEADERS, Gateway
+
+_FAREWELL_SECONDS = 30
+_IDLE_SECONDS = 75
+"""Longer than clients keep a connection in their pools, so that none is closed as it is reused."""
+
+
+class Server:
+    """It listens from the start, so `url` works as soon as it is known."""
+
+    def __init__(self, host: str, port: int, tls_cert: str | None, tls_key: str | None) -> None:
+        self._tls_cert, self._tls_key = tls_cert, tls_key
+        try:
+            if tls_cert:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password="")
+        except OSError as error:
+            raise InvalidValue(
+                f"cannot use {tls_cert} and {tls_key} for TLS: {error.strerror}",
+                hint="give a certificate and its private key, in PEM form and with no passphrase",
+            ) from None
+        try:
+            family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            self._socket = socket.create_server(address, family=family, backlog=2048)
+        except OSError as error:
+            raise Busy(
+                f"cannot listen on {host}:{port}: {error.strerror}",
+                hint="choose another address with --listen; port 0 stands for any free one",
+            ) from None
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        bound, port = self._socket.getsockname()[:2]
+        self.is_exposed = not tls_cert and not ip_address(bound).is_loopback
+        self.url = f"http{'s' if tls_cert else ''}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def run(self, app: Gateway) -> None:
+        """Until SIGINT or SIGTERM, after which the requests under way may finish."""
+        # Only h11 limits the headers. An access log would hold the signatures of presigned URLs.
+        config = uvicorn.Config(
+            app, http="h11", h11_max_incomplete_event_size=2 * MAX_HEADERS, ws="none", lifespan="off",
+            log_config=None, access_log=False, proxy_headers=False, server_header=False,
+            timeout_keep_alive=_IDLE_SECONDS, timeout_graceful_shutdown=_FAREWELL_SECONDS,
+            ssl_certfile=self._tls_cert, ssl_keyfile=self._tls_key,
+        )  # fmt: skip
+        uvicorn.Server(config).run([self._socket])
