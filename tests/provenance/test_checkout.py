@@ -5,11 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from lakefuse.provenance.code.checkout import CodeVersion, code_version
+from lakefuse.provenance.code.checkout import CodeVersion, find_checkout
 from lakefuse.provenance.records.outside import Rights
 
 ME = Rights(os.geteuid(), os.getegid(), ())
 NOBODY = Rights(65534, 65534, ())
+
+
+def code_version(directories, rights):
+    checkout = find_checkout(directories, rights, os.path.lexists)
+    return checkout and checkout.now
 
 
 def git(directory, *arguments):

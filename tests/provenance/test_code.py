@@ -108,6 +108,8 @@ def test_the_reflog_names_the_commit_of_the_start():
         ("R --no-echo --file=/c/fit.R", "/c/fit.R"),
         ("make -j2 -f rules.mk all", "/w/rules.mk"),
         ("cp a.py b.py", None),
+        ("/env/bin/python /env/bin/torchrun --standalone train.py", "/w/train.py"),
+        ("/env/bin/python /env/bin/lakefuse cp a b", None),
     ],
 )
 def test_which_word_is_the_script(line, script):
@@ -177,3 +179,22 @@ def test_declared_inputs(job_repo, tmp_path):
     refused = job_repo.sh("lakefuse run --input absent -- cp a never", check=False)
     assert (refused.returncode, "'absent' does not exist" in refused.stderr) == (1, True)
     assert "never" not in job_repo.status()
+
+
+def test_a_program_with_no_mount_records_its_code_as_it_started(lake_repo, lake, code):
+    script = code / "write.py"
+    script.write_text(
+        "import lakefuse, os, sys, time\ntime.sleep(0.05)\nos.system(sys.argv[2])\n"
+        "(lakefuse.ref('lakefuse://hr/@main') / sys.argv[1]).write_text('1')\n"
+    )
+    first = commit(code)
+    for name, meanwhile in (("calm", "true"), ("late", f"{GIT} commit -q --allow-empty -m Later")):
+        sh(f"exec python write.py {name} '{meanwhile}'", cwd=code, env={"LAKEFUSE_STORE": str(lake.store)})
+    lake_repo.commit("main")
+    calm, late = (lake_repo.call("provenance", f"@main/{name}")["runs"][0] for name in ("calm", "late"))
+    assert (calm["code_version"], calm["code_dirty"], calm["script"]["hash"]) == (
+        first,
+        False,
+        sha256(script),
+    )
+    assert (late["code_version"], late["code_dirty"], late["code_uncertain"]) == (first, None, True)

@@ -46,17 +46,10 @@ class Checkout:
         return self.now
 
 
-def code_version(
-    directories: Sequence[bytes], rights: Rights, exists: Exists = os.path.lexists
-) -> CodeVersion | None:
-    """As it is now, in the first of the directories that lies in a checkout which this user can read."""
-    checkout = find_checkout(directories, rights, exists)
-    return checkout.now if checkout else None
-
-
 def find_checkout(
     directories: Sequence[bytes], rights: Rights, exists: Exists, script: bytes = b""
 ) -> Checkout | None:
+    """The first of the directories that lies in a checkout which this user can read."""
     for directory in filter(partial(_may_be_checkout, exists=exists), directories):
         found = _git(directory, rights, b"rev-parse", b"--show-toplevel", b"--verify", b"HEAD")
         if found:

@@ -1,6 +1,7 @@
 """The code behind a run: its checkout, scripts, interpreter and lock file, looked at in the background."""
 
 import logging
+import os
 import posixpath
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lakefuse.errors import as_lake_error
+from lakefuse.platform import procfs
 from lakefuse.platform.procfs import ProcessView
 from lakefuse.provenance.code import programs
 from lakefuse.provenance.code.checkout import Checkout, Exists, find_checkout
@@ -106,11 +108,31 @@ class Look:
 
 
 def _in_lake(path: bytes, run: Run) -> bool:
-    return path.startswith(run.mountpoint + b"/")
+    return bool(run.mountpoint) and path.startswith(run.mountpoint + b"/")
 
 
 def _main(ran: Sequence[Program]) -> Program:
     return next((program for program in ran if programs.script_paths(program.view)), ran[0])
+
+
+def _question(job: int, ran: Sequence[Program], rights: Rights) -> _Question:
+    view = _main(ran).view
+    scripts = tuple(filter(None, (programs.script_paths(program.view) for program in ran)))
+    return _Question(
+        job, rights, programs.code_directories(view), scripts, programs.interpreter_paths(view),
+        tuple(programs.lock_names(view)),
+    )  # fmt: skip
+
+
+def with_own_code(run: Run, argv: Sequence[bytes]) -> Run:
+    """For a run of this very process."""
+    facts = procfs.facts(os.getpid())
+    started = time.time_ns() - (procfs.since_boot() - facts.start) if facts else run.started
+    view = ProcessView(tuple(argv), run.directory, environment=b"PATH=" + os.environb.get(b"PATH", b""))
+    ran = [Program(view, started, is_above_step=False)]
+    look = Look(_question(0, ran, Rights(os.geteuid(), os.getegid(), tuple(os.getgroups()))))
+    look.take(os.path.lexists)
+    return look.added_to(run, ran, lake_is_current=True)
 
 
 def _lock_paths(question: _Question, exists: Exists) -> Iterator[bytes]:
@@ -134,12 +156,7 @@ class CodeReader:
 
     def ask(self, job: int, ran: Sequence[Program], rights: Rights) -> Look:
         """`ran` starts with the writer, and goes on to the processes above it."""
-        view = _main(ran).view
-        scripts = tuple(filter(None, (programs.script_paths(program.view) for program in ran)))
-        question = _Question(
-            job, rights, programs.code_directories(view), scripts, programs.interpreter_paths(view),
-            tuple(programs.lock_names(view)),
-        )  # fmt: skip
+        question = _question(job, ran, rights)
         with self._changed:
             look = self._waiting.setdefault(question, Look(question))
             self._changed.notify()

@@ -70,6 +70,9 @@ def _script_names(view: ProcessView) -> list[bytes]:
             return []
         if _TAKES_A_VALUE.fullmatch(word):
             next(words, b"")
+        elif word.startswith(b"/") and posixpath.dirname(word) == posixpath.dirname(view.argv[0]):
+            # An installed tool, such as torchrun, is no script of the user's. It may be given one.
+            return [*filter(_SOURCE_FILE.fullmatch, words)][:1]
         elif not word.startswith(b"-"):
             return [word]
     return [view.streams[0]] if is_file(view.streams[0]) else []

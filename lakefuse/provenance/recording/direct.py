@@ -16,7 +16,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.loose import Loose
 from lakefuse.objects.model import Content, Entry, Writer, meta_id
 from lakefuse.objects.packs import Kind
-from lakefuse.provenance.code.checkout import code_version
+from lakefuse.provenance.code.looks import with_own_code
 from lakefuse.provenance.recording.redaction import redact
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
@@ -35,7 +35,6 @@ from lakefuse.provenance.records.model import (
     encode,
     put_blocks,
 )
-from lakefuse.provenance.records.outside import Rights
 from lakefuse.provenance.records.reading import Records
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.watcher import Watcher
@@ -79,15 +78,11 @@ class Job:
 
     @cached_property
     def _run(self) -> Run:
-        rights = Rights(os.geteuid(), os.getegid(), tuple(os.getgroups()))
-        scripts = [os.path.abspath(word) for word in self._command[1:2] if os.path.isfile(word)]
-        places = [*(os.fsencode(os.path.dirname(one)) for one in scripts), self._directory]
-        code = code_version(places, rights) if self._directory else None
-        return Run(
+        run = Run(
             os.urandom(8), tuple(map(os.fsencode, redact(self._command))), self._user, socket.gethostname(),
-            self._directory, self._started, code_version=code.commit if code else None,
-            code_dirty=code.dirty if code else None, job=os.urandom(8), obstacle=Obstacle.NO_MOUNT,
+            self._directory, self._started, job=os.urandom(8), obstacle=Obstacle.NO_MOUNT,
         )  # fmt: skip
+        return with_own_code(run, list(map(os.fsencode, self._command))) if self._directory else run
 
     def record(self, repo: Repo, branch: str, base: bytes) -> tuple[bytes, list[Loose], Commits]:
         """The origin for a file that is written now, the objects of that record, and the commits read."""
