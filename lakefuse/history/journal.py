@@ -216,6 +216,13 @@ class Journal(StoredJournal):
             self._seen.lose()
             self._expected = self._seen.entry
 
+    def accept(self) -> None:
+        """Take what has been read for all that there ever was."""
+        if self._seen is not None:
+            self._seen.forget()
+            self._expected, self._dated = SeenEntry(), 0
+            self._caught_up()
+
     def check_store(self) -> None:
         """Refuse to build on an entry that the store no longer holds: the next would lie past a gap."""
         thread, at = self._checked

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -68,6 +69,14 @@ def _create_format(storage: Storage, create: bool) -> None:
         storage.create(FORMAT_KEY, msgspec.json.encode(marker) + b"\n")
     else:
         raise MountError(f"{storage.url} is not a lake: it is empty", hint="check the address")
+
+
+def _first_events(who: str, access: Access, time_ns: int) -> list[events.Event]:
+    commit = Commit(EMPTY_ROOT, (), who.rpartition("@")[0] or who, who, time_ns, "Create the repo")
+    return [
+        events.AccessChanged("", access),
+        events.Committed("main", msgspec.msgpack.encode(commit), "create"),
+    ]
 
 
 class Store:
@@ -136,6 +145,7 @@ class Store:
                 case events.RepoCreated():
                     self.ids[event.repo] = event.name
                     self.names[event.name] = event.repo
+                    self.deleted.pop(event.repo, None)  # It may have been lost, and brought back.
                 case events.RepoDeleted():
                     self.deleted[event.repo] = entry
                     self.names.pop(self.ids.get(event.repo, ""), None)
@@ -196,15 +206,43 @@ class Store:
         """A repo whose journal has not been read."""
         return Repo(self.storage, self.local, repo_id, name, self.require_writable, self.seen(repo_id, name))
 
-    def create_repo(self, name: str, who: str, access: Access, *more: events.Event) -> Repo:
-        """`more` goes into the repo's first entry. Its journal is written first, so a name is never empty."""
+    def open_lost(self, repo_id: str) -> None:
+        """Show a repo that the store no longer names as a deleted one, for the sake of its staged changes."""
+        self.journal.note_loss()
+        repo = self.unopened(repo_id, self.seen(repo_id, "lost").entry.repo)
+        with suppress(Corrupt):
+            repo.journal.load()
+        first = _first_events("lakefuse", Access(0o700, os.geteuid(), os.getegid()), 0)
+        self.deleted[repo_id] = entry = JournalEntry(1, b"", b"", 0, "", tuple(first))
+        if not repo.state.order:
+            repo.state.apply(entry)
+        repo.deleted, self.opened[repo_id] = True, repo
+
+    def reload(self) -> None:
+        """Read the list of repos again, after the store has gone back."""
+        self.seen("lake", "").forget()
+        journal = Journal(self.storage, "", self.local.requests, self._apply, self.seen("lake", ""))
+        self.names, self.ids, self.deleted, self.journal = {}, {}, {}, journal
+        journal.load()
+        for repo in list(self.opened.values()):
+            if repo.id not in self.ids:
+                self.deleted[repo.id] = JournalEntry(1, b"", b"", 0, "", ())
+            repo.deleted = repo.id in self.deleted
+
+    def create_repo(
+        self, name: str, who: str, access: Access, *more: events.Event, repo_id: str = ""
+    ) -> Repo:
+        """`more` goes into the repo's first entry. Its journal is written first, so a name is never empty.
+
+        `repo_id` is that of a repo which the store has lost, in whole or only from its list.
+        """
         check_name(name, "repo")
-        repo = self.unopened(os.urandom(16).hex(), name)
+        repo = self.unopened(repo_id or os.urandom(16).hex(), name)
+        if repo_id:
+            repo.journal.load()
 
         def first_entry(time_ns: int) -> list[events.Event]:
-            commit = Commit(EMPTY_ROOT, (), who.rpartition("@")[0] or who, who, time_ns, "Create the repo")
-            first = events.Committed("main", msgspec.msgpack.encode(commit), "create")
-            return [events.AccessChanged("", access), first, *more]
+            return [] if repo.state.order else [*_first_events(who, access, time_ns), *more]
 
         def claim_name(_: int) -> list[events.Event]:
             if name in self.names:

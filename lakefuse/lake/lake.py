@@ -22,6 +22,7 @@ from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
 from lakefuse.objects.model import Entry, is_directory
+from lakefuse.objects.remains import Remains
 from lakefuse.provenance.recording.direct import Job
 from lakefuse.sharing.log import View
 from lakefuse.sharing.registry import Sharing
@@ -29,6 +30,7 @@ from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.rebase import retire_node
+from lakefuse.staging.rescue import Rescue
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage import Storage, open_storage
@@ -60,6 +62,8 @@ class Lake(ExitStack[None]):
             self.store = opened.enter_context(self.state.open_store(storage, options))
             self.staging = StagingArea(self.state.path / "staging", self.store.local.loose)
             opened.callback(self.staging.close)
+            for repo_id in {repo_id for repo_id, _ in self.staging.branches} - self.store.ids.keys():
+                self.store.open_lost(repo_id)
             self.sources = Sources(
                 options.store, allowed=options.allow_sources, endpoint_url=options.endpoint_url,
                 state=self.state.path, mountpoint=options.mountpoint,
@@ -70,8 +74,9 @@ class Lake(ExitStack[None]):
 
     def kept_repos(self) -> dict[str, str]:
         """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""
+        ids, opened = self.store.ids, self.store.opened
         return {
-            f"{self.store.ids[one.repo_id]}~{one.repo_id[:8]}": one.repo_id
+            f"{ids.get(one.repo_id) or opened[one.repo_id].name}~{one.repo_id[:8]}": one.repo_id
             for one in list(self.staging.branches.values())
             if one.repo_id in self.store.deleted and one.root.staged
         }
@@ -225,6 +230,8 @@ class Lake(ExitStack[None]):
             if _has_landed(workspace):
                 view = view if had_landed else self._shared_view(workspace)
                 transitions.land(workspace)
+            if not workspace.is_current and workspace.root.staged:
+                _rescue_if_lost(workspace)
             if view is None:
                 run_locked(workspace.lock, lambda: self._drop_if_empty(workspace))
             elif (workspace.base, workspace.base_root, workspace.committed_root) != view.roots:
@@ -297,6 +304,16 @@ class Lake(ExitStack[None]):
                     self.staging.shared.kernel.node_changed(node.id)
                     for parent, name in () if is_directory(node.entry) else node.links:
                         self.staging.shared.kernel.name_changed(parent.id, name)
+
+
+def _rescue_if_lost(workspace: Workspace) -> None:
+    """For staged changes from before this lake was opened, so that they can always be listed and read."""
+    repo = workspace.repo
+    if workspace.base not in repo.state.commits:
+        repo.journal.note_loss()
+    if loss := repo.journal.loss:
+        log.warning("%s", loss)
+        Rescue(workspace, Remains(repo.objects), is_final=False).run()
 
 
 def _has_landed(workspace: Workspace) -> bool:

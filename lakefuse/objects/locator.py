@@ -144,6 +144,11 @@ class Locator:
                 chosen.append(pack)
         list(self._pool.map(self._try_index, chosen))
 
+    def learn_all(self) -> None:
+        """Read every pack's index. Afterwards `known` lacks only what the store does."""
+        packs = [*self.packs.live.values(), *self.staged.values()]
+        list(self._pool.map(self._try_index, [pack for pack in packs if not self._is_indexed(pack)]))
+
     def extend_segments(self) -> None:
         def contents(pack: Pack) -> list[Placed]:
             return self.contents(pack) if pack.id in self.packs.live else []

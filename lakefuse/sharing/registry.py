@@ -21,6 +21,8 @@ class Sharing:
 
     def appender(self, repo: Repo, branch: str) -> Appender:
         key = repo.id, branch
+        if (known := self._appenders.get(key)) and known.log.repo is not repo:
+            self._appenders.pop(key, None)  # A repair has read the repo again.
         return self._appenders.get(key) or self._appenders.setdefault(key, Appender(SharedLog(repo, branch)))
 
     def log(self, repo: Repo, branch: str) -> SharedLog:

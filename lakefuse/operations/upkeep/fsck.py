@@ -1,21 +1,27 @@
 """Checking a repo, and telling each caller as much of the outcome as they may see."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
 import msgspec
 
-from lakefuse.errors import InvalidValue, LakeError
+from operator import methodcaller
+from lakefuse.errors import AccessDenied, InvalidValue, LakeError
 from lakefuse.fsck.checking import PathVersion, check
+from lakefuse.history.repo import repo_prefix
+from lakefuse.lake.repair import loss_of, repair_lake, repair_repo, repo_loss
 from lakefuse.names import path_to_json, show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.stored_records import CheckedRecords
+from lakefuse.pipelines.planner import planner_of
 from lakefuse.units import counted
 
 
 class FsckRequest(Arguments, frozen=True, kw_only=True):
     read_data: bool = False
+    repair: bool = False
 
 
 class DamagedObject(msgspec.Struct):
@@ -46,9 +52,10 @@ class Checked(msgspec.Struct):
     restricted: int
     """Damaged paths that the caller may not see."""
     collected: list[CollectedPath]
+    repaired: list[str] = []
 
     def plain(self) -> str:
-        lines = [f"store   {one.key}: {one.problem}" for one in self.objects]
+        lines = [*self.repaired, *(f"store   {one.key}: {one.problem}" for one in self.objects)]
         lines += [
             f"path    {one.path}, from commit {one.commit[:8]} on: {one.problem}" for one in self.damaged
         ]
@@ -61,19 +68,50 @@ class Checked(msgspec.Struct):
         lines.append(f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {commits}, {depth}")
         if count := len(self.collected):
             lines.append(f"{count:,} file version{'s were' if count > 1 else ' was'} collected on purpose")
+        if any(re.search("(journal|bundles|segments)/.", one.key) for one in self.objects):
+            lines.append("copy those keys back, or if the store has gone back, run `lakefuse fsck --repair`")
         return "\n".join(map(show_text, lines))
 
 
-@operation("fsck", "command", FsckRequest, Checked.plain)
-def fsck(call: Call, request: FsckRequest) -> Checked:
-    lake = call.lake
-    if not call.repo_name:
+class CheckedLake(msgspec.Struct):
+    ok: bool
+    repaired: list[str]
+    repos: list[Checked]
+
+    def plain(self) -> str:
+        return "\n".join([*map(show_text, self.repaired), *(one.plain() for one in self.repos)])
+
+
+@operation("fsck", "command", FsckRequest, methodcaller("plain"))
+def fsck(call: Call, request: FsckRequest) -> Checked | CheckedLake:
+    lake, repaired = call.lake, []
+    if request.repair:
+        if not lake.guard.is_owner(call.caller.uid):
+            raise AccessDenied("only the mount's owner may repair a store", hint="ask them")
+        repaired = list(repair_lake(lake, call.caller))
+    if call.repo_name:
+        return _check_repo(call, request, repaired)
+    if not request.repair:
         raise InvalidValue("fsck needs a repo", hint="give MOUNTPOINT/REPO")
+    calls = (Call(lake, call.caller, name, progress=call.progress) for name in sorted(lake.store.names))
+    repos = [_check_repo(one, request, []) for one in calls]
+    return CheckedLake(all(one.ok for one in repos), repaired, repos)
+
+
+def _check_repo(call: Call, request: FsckRequest, repaired: list[str]) -> Checked:
+    lake = call.lake
     # Others' rights are recorded in the journal, so only the owner can check a repo that does not open.
     repo_id = lake.store.repo_id(call.repo_name) if lake.guard.is_owner(call.caller.uid) else call.repo.id
+    if request.repair:
+        repaired += repair_repo(lake, call.caller, repo_id)
+        planner_of.cache_clear()  # It holds the repos as they were.
     found = check(
         lake.store, repo_id, lake.state.path, CheckedRecords, call.progress, read_data=request.read_data
     )
+    losses = {"": loss_of(lake.store.journal), repo_prefix(repo_id): repo_loss(lake, repo_id)}
+    for prefix, loss in losses.items():
+        if loss and not any(key.startswith(f"{prefix}journal/") for key, _ in found.objects):
+            found.report(f"{prefix}journal/", str(loss))
     may_see = _visibility(call)
     damaged = list(filter(may_see, found.damaged))
     return Checked(
@@ -85,6 +123,7 @@ def fsck(call: Call, request: FsckRequest) -> Checked:
         found.damaged_refs,
         len(found.damaged) - len(damaged),
         [CollectedPath(path_to_json(one.path), one.commit.hex()) for one in filter(may_see, found.collected)],
+        repaired,
     )  # fmt: skip
 
 
