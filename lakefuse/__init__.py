@@ -15,7 +15,7 @@ from lakefuse.errors import (
 )
 
 if TYPE_CHECKING:
-    from lakefuse.api import Blame, Change, Commit, Ref, RefInfo, Result, ref
+    from lakefuse.api import Blame, Change, Commit, Ref, RefInfo, Result, metrics, ref
 
 __all__ = [
     "AccessDenied",
@@ -33,6 +33,7 @@ __all__ = [
     "RefInfo",
     "Result",
     "StagedChanges",
+    "metrics",
     "ref",
 ]
 

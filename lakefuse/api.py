@@ -65,6 +65,7 @@ class Result:
     """What a dry run would change."""
     conflicts: tuple[str, ...] = ()
     """Always empty: conflicts raise `MergeConflict`, in whose `details` they are."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,18 @@ def ref(
     place.ref_within(place)
     call(place, "head")
     return Ref(place)
+
+
+def metrics(
+    *paths: _Path, store: str | os.PathLike[str] | None = None, endpoint_url: str | None = None
+) -> dict[str, Any]:
+    """JSON or YAML files side by side, as `lakefuse metrics --json` prints them."""
+    from lakefuse.session.metrics import side_by_side
+
+    near = None if store is endpoint_url is None else Place(Direct.of(store, endpoint_url=endpoint_url))
+    return side_by_side(
+        path.place if isinstance(path, LakePath) else locate(_spelled(path), near) for path in paths
+    )
 
 
 class Ref:
@@ -194,7 +207,8 @@ class Ref:
                     one["path"] = _text(one["path"])
             raise
         changes = tuple(_changes({"changes": [], **found}))
-        return Result(found["message"], found["commit"], tuple(map(_text, found["open_files"])), changes)
+        open_files, warnings = tuple(map(_text, found["open_files"])), tuple(found.get("warnings", ()))
+        return Result(found["message"], found["commit"], open_files, changes, warnings=warnings)
 
     def refs(self) -> list[RefInfo]:
         """The branches and tags of this ref's repo."""
@@ -309,10 +323,23 @@ class Ref:
 
     def diff(self, new: _Commitish, path: _Path = ".", *, since_base: bool = False) -> list[Change]:
         """What changes on the way to `new`: from this ref or, with `since_base`, from where they parted."""
+        old, other = self._sides(new, path, since_base)
+        return _changes(call(other, "diff", old.as_old_side))
+
+    def patch(self, new: _Commitish, path: _Path = ".", *, since_base: bool = False) -> list[dict[str, Any]]:
+        """The change inside each file of `diff`: the `patches` of `lakefuse diff --patch --json`."""
+        import msgspec
+
+        from lakefuse.session.patches import patches
+
+        old, other = self._sides(new, path, since_base)
+        found = patches(old, other, call(other, "diff", old.as_old_side)["changes"])
+        return [{**msgspec.to_builtins(one), "path": _text(one.path)} for one in found]
+
+    def _sides(self, new: _Commitish, path: _Path, since_base: bool) -> tuple[Place, Place]:
         old = self._at(path)
-        old = merge_base(old, old._replace(ref=self._name_of(new))) if since_base else old
-        arguments = {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}
-        return _changes(call(old._replace(ref=self._name_of(new)), "diff", arguments))
+        other = old._replace(ref=self._name_of(new))
+        return merge_base(old, other) if since_base else old, other
 
     def log(
         self, path: _Path = ".", *, limit: int | None = None, metadata: Mapping[str, str] | None = None

@@ -13,13 +13,12 @@ SECTIONS = {
     "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui", "gateway": "gateway"},
     "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
     "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
-    "Looking": {"queries": "status log blame diff refs head content_id audit", "tables": "compare"},
+    "Looking": {"queries": "status log blame diff metrics refs head content_id audit", "tables": "compare"},
     "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
     "Pipelines": {"pipelines": "pipeline worker flush"},
     "Running a lake": {
         "policy": "config import",
-        "upkeep": "get fsck gc repo stats",
-        "stores": "check-store",
+        "upkeep": "get fsck gc repo stats check-store",
     },
 }
 """For each heading of the help: modules, and the commands in them."""

@@ -8,7 +8,6 @@ from lakefuse.cli.declare import PATH, F, command, pairs
 from lakefuse.cli.output import print_answer, report
 from lakefuse.errors import InvalidValue
 from lakefuse.folding import LINES, fold
-from lakefuse.names import path_to_json
 from lakefuse.session import Place, locate, request
 from lakefuse.session.places import merge_base
 
@@ -103,13 +102,30 @@ def content_id(path: str | None, as_json: bool) -> None:
 @click.argument("old_path", type=PATH)
 @click.argument("new_path", type=PATH)
 @click.option("--since-base", is_flag=True, help="Only what NEW changed since the two refs parted.")
-def diff(old_path: str, new_path: str, since_base: bool, as_json: bool) -> None:
+@click.option("--patch", "-p", is_flag=True, help="Show the change inside each file.")
+def diff(old_path: str, new_path: str, since_base: bool, patch: bool, as_json: bool) -> None:
     """List the files that differ between two refs or directories."""
     old, new = locate(old_path), locate(new_path)
     if old.session != new.session:
         raise InvalidValue("the two paths are in different mounts", hint="use `diff -rq` for that")
     old = merge_base(old, new) if since_base else old
-    report(new, "diff", {"repo": old.repo, "ref": old.ref, "path": path_to_json(old.path)}, as_json)
+    if patch:
+        from lakefuse.cli.file_changes import print_patches
+
+        print_patches(old, new, as_json)
+    else:
+        report(new, "diff", old.as_old_side, as_json)
+
+
+@command("metrics", "lakefuse metrics /mnt/ml/@exp-*/metrics.json")
+@click.argument("paths", type=PATH, nargs=-1, required=True, metavar="PATH...")
+def metrics(paths: tuple[str, ...], as_json: bool) -> None:
+    """Show the values of JSON or YAML files side by side, one file to a row."""
+    from lakefuse.cli.file_changes import metrics_lines
+    from lakefuse.session.metrics import side_by_side
+
+    found = side_by_side(map(locate, paths))
+    print_answer(found, "" if as_json else "\n".join(metrics_lines(found)), as_json)
 
 
 @command("refs", "lakefuse refs /mnt/hr")

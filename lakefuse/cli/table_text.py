@@ -1,6 +1,5 @@
 """How comparisons and the changes of a row look on a terminal."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -8,7 +7,7 @@ import click
 from rich.cells import cell_len
 
 from lakefuse.cli.output import print_answer, say
-from lakefuse.cli.terminal import terminal_width
+from lakefuse.cli.terminal import is_coloured, terminal_width
 from lakefuse.names import show_text
 from lakefuse.session.tables import CommitFields, RowBlame, RowCommit, RowLog, Shown
 from lakefuse.tables import ColumnChange, Comparison
@@ -23,8 +22,7 @@ _MOST_PADDING = 40
 
 def print_tables(found: Comparison | RowBlame | RowLog, lines: Iterable[str], as_json: bool) -> None:
     text = "" if as_json else "\n".join(lines)
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print_answer(found, text if coloured else click.unstyle(text), as_json)
+    print_answer(found, text if is_coloured() else click.unstyle(text), as_json)
     sys.stdout.flush()
     for note in () if as_json else found.notes:
         say(f"note: {show_text(note)}")

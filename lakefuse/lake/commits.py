@@ -12,6 +12,7 @@ from lakefuse.errors import InvalidValue, NotFound, NothingToCommit
 from lakefuse.history.diff import diff
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
+from lakefuse.lake import iceberg_paths
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands, with_writer
 from lakefuse.lake.own_changes import OwnChanges, require_unprotected
@@ -60,7 +61,9 @@ def commit(
             share(lake, workspace, caller, scope)  # They undo the shared ones, so neither need stay staged.
     open_files = tuple(sorted(taken.open_files))
     if recorded is not None:
-        return Outcome(f"committed {recorded.hex[:8]} to {branch}", recorded, open_files)
+        written = (file.path for file in taken.files) if same(taken.shared, taken.old) else None
+        warnings = iceberg_paths.warnings(repo, recorded, written)
+        return Outcome(f"committed {recorded.hex[:8]} to {branch}", recorded, open_files, warnings=warnings)
     nothing = f"nothing to commit on {branch}" + (f" in {show_path(scope)}" if scope else "")
     if not request.if_changed:
         raise NothingToCommit(nothing)

@@ -52,6 +52,7 @@ class Outcome:
     open_files: tuple[bytes, ...] = ()
     changes: list[dict[str, str]] | None = None
     """What a dry run would change, as JSON has it."""
+    warnings: tuple[str, ...] = ()
 
 
 def conflict(

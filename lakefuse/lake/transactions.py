@@ -9,6 +9,7 @@ from lakefuse.history.merge import Merge
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
+from lakefuse.lake import iceberg_paths
 from lakefuse.lake.commits import require_message, with_records
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands
@@ -80,7 +81,8 @@ def commit(
             (transaction.remove if recorded else transaction.abandon)()
         if recorded is None:
             return Outcome(f"nothing to commit on {branch}", repo.branch(branch).head)
-    return Outcome(f"committed {recorded.hex[:8]} to {recorded.event.branch}", recorded)
+    warnings = iceberg_paths.warnings(repo, recorded)
+    return Outcome(f"committed {recorded.hex[:8]} to {recorded.event.branch}", recorded, warnings=warnings)
 
 
 def _commit_of(repo: Repo, ref: str) -> Recorded | None:

@@ -26,13 +26,15 @@ class ActionResult(msgspec.Struct, frozen=True):
     cell_conflicts: list[dict[str, Any]] = []
     changes: list[dict[str, str]] | msgspec.UnsetType = msgspec.UNSET
     """Only a dry run has them."""
+    warnings: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
     @staticmethod
     def of(outcome: Outcome) -> "ActionResult":
         commit = outcome.commit.hex if outcome.commit else None
         open_files = list(map(path_to_json, outcome.open_files))
         changes = msgspec.UNSET if outcome.changes is None else outcome.changes
-        return ActionResult(True, None, outcome.message, None, commit, [], open_files, [], changes)
+        warnings = outcome.warnings or msgspec.UNSET
+        return ActionResult(True, None, outcome.message, None, commit, [], open_files, [], changes, warnings)
 
     @staticmethod
     def failed(error: LakeError) -> "ActionResult":
@@ -48,6 +50,7 @@ class ActionResult(msgspec.Struct, frozen=True):
         lines += [f"{one['change']:<9}{show_text(one['path'])}" for one in self.changes or ()]
         lines += [f"conflict: {show_text(path)}" for path in self.conflicts]
         lines += [f"still open for writing: {show_text(path)}" for path in self.open_files]
+        lines += [f"warning: {show_text(text)}" for text in self.warnings or ()]
         return "\n".join([*lines, f"hint: {show_text(self.hint)}"] if self.hint else lines)
 
 

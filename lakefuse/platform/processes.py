@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import subprocess
 
+_OWN_ENVIRONMENT = dict(os.environb)
+
 
 def _status(pid: int) -> dict[bytes, list[bytes]]:
     try:
@@ -22,6 +24,19 @@ def supplementary_groups(pid: int, uid: int) -> list[int] | None:
     if b"%d" % uid not in status.get(b"Uid", ()) or b"Groups" not in status:
         return None
     return [int(gid) for gid in status[b"Groups"]]
+
+
+def starting_environment(pid: int) -> dict[bytes, bytes] | None:
+    """A process's variables as it got them. None if they are hidden from this one, or were overwritten."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")[:-1]]
+    except OSError:
+        return _OWN_ENVIRONMENT if pid == os.getpid() else None
+    # A program that sets its own title, as Ray's workers do, writes it over them and pads it.
+    if not all(equals for _, equals, _ in entries):
+        return None
+    return {name: value for name, _, value in reversed(entries)}
 
 
 def is_dying(pid: int) -> bool:

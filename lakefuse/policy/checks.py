@@ -138,6 +138,8 @@ class _CheckRunner:
             "LAKEFUSE_AFTER": str(self._directory(proposal.after)),
         }
         directory, payload = self._directory(proposal.after), self._payload(check)
+        if directory.name.startswith("@"):
+            variables["LAKEFUSE_REF"] = directory.name[1:]
         status, output = run_command(command, directory, self._caller, variables, payload, check.timeout)
         if status:
             ending = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from lakefuse.errors import InvalidValue
 from lakefuse.fs.info import Info
+from lakefuse.fs.ref_variable import chosen_ref
 from lakefuse.names import path_to_json
 from lakefuse.progress import Progress
 
@@ -60,7 +61,9 @@ class Place(NamedTuple):
         """From a path below the lake's top, such as `hr/@main/staff.csv`."""
         names = [name for name in os.fsencode(below).split(b"/") if name]
         repo, ref = (os.fsdecode(one) for one in (*names, b"", b"")[:2])
-        if ref and (not ref.startswith("@") or ref == "@"):
+        if ref == "@":
+            ref += chosen_ref(os.getpid())
+        if ref and not ref.startswith("@"):
             raise InvalidValue(
                 f"{os.path.join(str(Place(session)), os.fsdecode(below))} is not in a ref",
                 hint=f"refs start with @: {repo}/@main",
@@ -90,6 +93,11 @@ class Place(NamedTuple):
     @property
     def whole_ref(self) -> "Place":
         return self._replace(path=b"")
+
+    @property
+    def as_old_side(self) -> dict[str, str]:
+        """The arguments of a `diff` from here."""
+        return {"repo": self.repo, "ref": self.ref, "path": path_to_json(self.path)}
 
     def ref_within(self, other: "Place") -> str:
         """This ref's name, for an action on `other`."""

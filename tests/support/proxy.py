@@ -51,6 +51,8 @@ class FaultyProxy:
         self.upstream = urlsplit(upstream).netloc
         self.latency = latency
         self.counts = Counter()
+        self.denied = []
+        """The requests that the server answered with 403."""
         self._rules = []
         self._random = random.Random(seed)
         self._lock = threading.Lock()
@@ -173,6 +175,8 @@ class _Handler(BaseHTTPRequestHandler):
         return self.upstream.getresponse()
 
     def answer(self, reply, fault):
+        if reply.status == 403:
+            self.proxy.denied.append(f"{self.command} {self.path}")
         if fault is Fault.LOSE_REPLY:
             self.close_connection = True
             return
