@@ -1,10 +1,12 @@
 """Finding the pack that holds an object, reading as few pack indexes as will do."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from lakefuse.errors import ContentCollected, Corrupt
 from lakefuse.objects.cache import Cache
@@ -38,8 +40,8 @@ class Locator:
         self.packs = packs
         self.unpublished: dict[bytes, Pack] = {}
         """Uploaded by a writer here, whose journal entry is still to come."""
-        self.staged: dict[bytes, Pack] = {}
-        """Named by shared changes, but not yet by the journal."""
+        self._staged: WeakValueDictionary[bytes, Pack] = WeakValueDictionary()
+        self._staging = threading.Lock()
         self.segments = Segments(storage, prefix)
         self.directory = f"{prefix}packs/"
         self._storage = storage
@@ -52,11 +54,16 @@ class Locator:
     def key(self, pack_id: bytes) -> str:
         return self.directory + pack_id.hex()
 
+    def stage(self, packs: Iterable[Pack]) -> list[Pack]:
+        """For those that shared changes name. Each is searched for as long as something keeps the result."""
+        with self._staging:
+            return [self._staged.setdefault(pack.id, pack) for pack in packs]
+
     def known(self, object_id: bytes, kind: Kind) -> list[Location]:
         """The copies that the local index knows of."""
         found = []
         for pack_id, offset, length in self._index.places(object_id):
-            pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id) or self.staged.get(pack_id)
+            pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id) or self._staged.get(pack_id)
             if pack is not None and pack.kind is kind:
                 found.append(Location(pack, offset, length))
         return found
@@ -86,7 +93,9 @@ class Locator:
 
     def _likely(self, object_id: bytes, kind: Kind) -> Iterator[list[Pack]]:
         recorded = self.packs.recorded
-        yield [pack for pack in reversed(list(self.staged.values())) if pack.kind is kind]
+        with self._staging:
+            staged = [pack for pack in self._staged.values() if pack.kind is kind]
+        yield staged[::-1]
         if not deserve_a_segment(recorded):
             yield self._live(kind)
             return

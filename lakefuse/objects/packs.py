@@ -28,7 +28,7 @@ class Kind(IntEnum):
     """An index with no bytes: these chunks were removed on purpose."""
 
 
-class Pack(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class Pack(msgspec.Struct, array_like=True, frozen=True, weakref=True):
     """Ids are random, so a pack written again never takes the name of one that is being deleted."""
 
     id: Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, TypeVar, cast
 
 from lakefuse.errors import Busy, LakeError, StoreError
@@ -27,7 +28,7 @@ _PATIENCE = 120.0
 _FRESH_SECONDS = 1.0
 """A write heeds a protection or a deletion that is this old."""
 _BATCH_BYTES = 4 << 20
-_LONGEST_PAUSE = 1.5
+_LONGEST_PAUSE = 2.0
 
 
 @dataclass(eq=False)
@@ -50,6 +51,8 @@ class Appender:
         self._is_writing = False
         self._checked = self._resume_at = -1e9
         self._rivals = 0
+        self._effort = 0.0
+        """The seconds that recent writes took to win a slot."""
 
     def write(self, edit: Callable[[Draft], T], payload: Payload, who: str, conditional: bool = False) -> T:
         """Store what `edit` does to the log's latest state. One thread writes for all that wait."""
@@ -102,7 +105,7 @@ class Appender:
             self._checked = started
             shared.forget_if_replaced()
         if self._rivals:
-            shared.read_new(min(self._rivals + 1, 32))
+            shared.read_new(3)
         needs_refresh = any(write.conditional for write in writes)
         while time.monotonic() < started + _PATIENCE:
             is_fresh = needs_refresh or time.monotonic() - shared.refreshed > _FRESH_SECONDS
@@ -119,6 +122,7 @@ class Appender:
             if view.summary is None or view.is_barred:
                 shared.summarise(writes[0].who, view)
             elif self._append(view, batch):
+                self._give_way(view, time.monotonic() - started)
                 return self._summarise_if_due(view, batch, writes[0].who)
         raise Busy(f"other writers kept {shared.branch} busy", hint="try again, or write in a transaction")
 
@@ -143,7 +147,6 @@ class Appender:
             is_created = shared.repo.storage.create(key, stored)
         except Unreachable as error:
             raise _unconfirmed(error) from None
-        took = time.monotonic() - started
         if is_created:
             shared.accept(log_id, replace(batch, receipt=receipt))
         else:
@@ -156,18 +159,15 @@ class Appender:
         if shared.receipt(log_id, batch.number) != receipt:
             return False
         shared.refreshed = started
-        self._give_way(view, took)
         return True
 
     def _give_way(self, view: View, took: float) -> None:
         """Whoever wrote last knows the next slot first, and would keep winning. So it lets others go."""
-        rivals: set[bytes] = set()
-        for batch in reversed(view.batches):
-            if batch.writer == self._id:
-                self._rivals = len(rivals)
-                break
-            rivals.add(batch.writer)
-        pause = min(2.5 * took * self._rivals, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+        since = list(takewhile(lambda batch: batch.writer != self._id, reversed(view.batches)))
+        if len(since) < len(view.batches):
+            self._rivals = len({batch.writer for batch in since})
+        self._effort += (took - self._effort) / 4
+        pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         self._resume_at = time.monotonic() + pause
 
     def _summarise_if_due(self, view: View, batch: Batch, who: str) -> None:

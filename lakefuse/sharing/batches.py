@@ -122,8 +122,7 @@ class Batch:
             objects.local.loose.add(object_id, kind, bytes(decode_object(data, object_id, kind)))
             for object_id, kind, data in found.objects
         ]
-        objects.locator.staged.update((pack.id, pack) for pack in found.packs)
-        payload = Payload(loose, found.packs, found.made)
+        payload = Payload(loose, objects.locator.stage(found.packs), found.made)
         return Batch(found.writer, found.number, found.changes, payload, found.seen, stored[:RECEIPT_BYTES])
 
 
@@ -157,5 +156,6 @@ class Upload(PackWriter):
                     objects += [(one, kind, bytes(decode_object(held[one], one, kind))) for one in held]
             packs = self.flush()[self._handed_over :]
             self._handed_over += len(packs)
-        self.objects.locator.staged.update((pack.id, pack) for pack in packs)
-        return Payload([self.objects.local.loose.add(*one) for one in objects], packs)
+        return Payload(
+            [self.objects.local.loose.add(*one) for one in objects], self.objects.locator.stage(packs)
+        )

@@ -90,6 +90,7 @@ class SharedLog:
         """When the journal was last read after the log, by the monotonic clock."""
         self._lock = threading.Lock()
         self._building = threading.Lock()
+        self._reading = threading.Lock()
         self._summary: Summary | None = None
         self._batches: list[Batch] = []
         self._view: View | None = None
@@ -103,9 +104,6 @@ class SharedLog:
             covered = (
                 new.position - old.position if old and new and old.log == new.log else len(self._batches)
             )
-            for batch in self._batches[:covered]:
-                for pack in batch.payload.packs:
-                    self.repo.objects.locator.staged.pop(pack.id, None)
             self._summary, self._batches = new, self._batches[covered:]
         return new
 
@@ -124,26 +122,31 @@ class SharedLog:
 
     def read_new(self, count: int = 1) -> str | None:
         """Read to the first empty slot, `count` at a time at first. Returns its key if it is a gap."""
-        storage, objects, missed = self.repo.storage, self.repo.objects, ""
-        while True:
-            with self._lock:
-                summary = self._align()
-                first = summary.position + len(self._batches) + 1 if summary else 0
-            if summary is None:
-                return None
-            keys = [log_key(self.repo, summary.log, number) for number in range(first, first + count)]
-            found = list((map if count == 1 else objects.local.requests.map)(storage.get_if_present, keys))
-            for key, stored in zip(keys, found, strict=True):
-                if stored is not None:
-                    self.accept(summary.log, Batch.decode(objects, key, stored))
-                elif not any(found[keys.index(key) :]):
+        storage, objects, missed, read = self.repo.storage, self.repo.objects, "", 0
+        with self._reading:
+            while True:
+                with self._lock:
+                    summary = self._align()
+                    first = summary.position + len(self._batches) + 1 if summary else 0
+                if summary is None:
                     return None
-                elif key == missed:
-                    return key
-                else:
-                    missed = key  # It may have been filled while the later one was being read.
-                    break
-            count = min(count * 2, 32)
+                keys = [log_key(self.repo, summary.log, number) for number in range(first, first + count)]
+                found = list(
+                    (map if count == 1 else objects.local.requests.map)(storage.get_if_present, keys)
+                )
+                for at, (key, stored) in enumerate(zip(keys, found, strict=True)):
+                    if stored is not None:
+                        self.accept(summary.log, Batch.decode(objects, key, stored))
+                        read += 1
+                    elif not any(found[at:]):
+                        return None
+                    elif key == missed:
+                        return key
+                    else:
+                        missed = key  # It may have been filled while the later one was being read.
+                        break
+                # With many writers every process reads every batch, so requests past the end add up.
+                count = min(3 + read // 6, 32)
 
     def refresh(self) -> None:
         """Catch up with the log and the journal. With nothing new, this is one request to each."""

@@ -42,7 +42,6 @@ class Sharing:
 
     def forget(self, transaction: Transaction) -> None:
         self.transactions.pop((transaction.repo.id, transaction.ref), None)
-        transaction.forget()
 
     def flush(self) -> None:
         """Store what openers have buffered, and let go of the transactions that are over."""

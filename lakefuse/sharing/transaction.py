@@ -239,8 +239,3 @@ class Transaction:
         storage = self.repo.storage
         storage.delete(f"{self._directory}open")
         list(self.repo.objects.local.requests.map(storage.delete, [*self._parts, f"{self._directory}end"]))
-
-    def forget(self) -> None:
-        for part in list(self._parts.values()):
-            for pack in part.payload.packs:
-                self.repo.objects.locator.staged.pop(pack.id, None)

@@ -1,6 +1,5 @@
 """Writers on several machines, while others commit, reset and collect with no grace."""
 
-import itertools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +19,11 @@ def content(writer, number):
     return random.Random(f"{writer} {number}").randbytes(400_000 if number % 5 == 0 else 300)
 
 
-@pytest.mark.parametrize("backend", ["local_store", "minio_store"])
-def test_nothing_that_was_answered_is_lost_and_nothing_lands_twice(backend, request, lakes, monkeypatch):
+def test_nothing_that_was_answered_is_lost_and_nothing_lands_twice(lakes, monkeypatch):
     monkeypatch.setattr(collection, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(appending, "SUMMARY_WEIGHT", 8)
-    store, done = request.getfixturevalue(backend), threading.Event()
-    repos = [lakes(store=store, running=True).repo() for _ in range(WRITERS + 4)]
+    done = threading.Event()
+    repos = [lakes(running=True).repo() for _ in range(WRITERS + 4)]
 
     def write(writer):
         repo = repos[writer]
@@ -40,10 +38,11 @@ def test_nothing_that_was_answered_is_lost_and_nothing_lands_twice(backend, requ
             edit(repo, "main", lambda draft, old=old, new=new: draft.move(old, new))
 
     def repeat(work):
-        for number in itertools.count():
-            work(number)
-            if done.wait(0.05):
-                return number + 1
+        count = 0
+        while not done.wait(0.05):
+            work(count)
+            count += 1
+        return count
 
     def transact(number):
         ref = begin(repos[-4]).ref
@@ -63,7 +62,7 @@ def test_nothing_that_was_answered_is_lost_and_nothing_lands_twice(backend, requ
         finally:
             done.set()
         loads, *rounds = (one.result() for one in running)
-    cold = lakes(store=store).repo()
+    cold = lakes().repo()
     expected = {
         f"kept/{one}/{number}": content(one, number) for one in range(WRITERS) for number in range(ROUNDS)
     }

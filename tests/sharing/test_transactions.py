@@ -172,5 +172,6 @@ def test_any_process_can_list_one_and_stage_its_content_on_the_branch(here, ther
         write.include(ref)
         write.apply(lambda draft: draft.put(b"whole", entry))
     abort(there, ref)
+    assert there.files("work")["whole"] == data
     here.call("gc", grace="0")
     assert machine().files("work")["whole"] == data and transactions.listed(lake.repo("hr")) == []

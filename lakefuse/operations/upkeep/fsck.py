@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from operator import methodcaller
 
 import msgspec
 
-from operator import methodcaller
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError
 from lakefuse.fsck.checking import PathVersion, check
 from lakefuse.history.repo import repo_prefix
