@@ -67,6 +67,9 @@ class Content(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defau
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Content) and self.id == other.id and self.size == other.size
 
+    def __ne__(self, other: object) -> bool:
+        return not self.__eq__(other)  # msgspec's own would compare identities.
+
     def __hash__(self) -> int:
         return hash(self.id)
 
