@@ -155,7 +155,8 @@ class Locator:
 
     def learn_all(self) -> None:
         """Read every pack's index. Afterwards `known` lacks only what the store does."""
-        packs = [*self.packs.live.values(), *self.staged.values()]
+        with self._staging:
+            packs = [*self.packs.live.values(), *self._staged.values()]
         list(self._pool.map(self._try_index, [pack for pack in packs if not self._is_indexed(pack)]))
 
     def extend_segments(self) -> None:
