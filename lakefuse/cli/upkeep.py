@@ -75,14 +75,18 @@ def get(
     sys.exit(0 if copied.ok else 1)
 
 
-@command("fsck", "lakefuse fsck /mnt/hr --read-data")
+@command("fsck", "lakefuse fsck /mnt/hr --read-data\nlakefuse fsck /mnt --repair")
 @click.argument("repo_path", type=PATH)
 @click.option(
     "--read-data", is_flag=True, help="Also fetch all file content, and check it against its hashes."
 )
-def fsck(repo_path: str, read_data: bool, as_json: bool) -> None:
-    """Check a repo in the store, and name each damaged path and commit."""
-    found = report(_repo_at(repo_path), "fsck", {"read_data": read_data}, as_json)
+@click.option("--repair", is_flag=True, help="First mend the journal, and accept a store that has gone back.")
+def fsck(repo_path: str, as_json: bool, **options: bool) -> None:
+    """Check a repo in the store, and name each damaged path and commit.
+
+    With --repair, the mount point stands for every repo.
+    """
+    found = report(_repo_at(repo_path, or_mountpoint=options["repair"]), "fsck", options, as_json)
     sys.exit(0 if found["ok"] else 1)
 
 

@@ -40,7 +40,7 @@ def describe(name: bytes, node: Inode, *, listed: bool = False) -> Info:
     entry, access = node.entry, node.access
     stored = entry.data if isinstance(entry.data, Content) and not node.layers else None
     mode = stat.S_IFMT(entry.mode) | access.mode
-    return Info(text, mode, node.size, entry.mtime_ns, access.uid, access.gid, stored, entry.xattrs)
+    return Info(text, mode, node.size, node.mtime_ns, access.uid, access.gid, stored, entry.xattrs)
 
 
 class Found(NamedTuple):

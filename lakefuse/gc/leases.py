@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -18,12 +19,13 @@ from lakefuse.history.events import Time
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.history.times import TOLERANCE_NS
+from lakefuse.names import join_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import Nodes
-from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher, is_stored
+from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher, is_stored, tree_of
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
-from lakefuse.staging.nodes import Directory
+from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage.base import MissingKey, Storage
@@ -118,17 +120,23 @@ def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
         needs.bases.update(filter(None, (workspace.base, workspace.made_on)))
         base, shown, loose = workspace.base, workspace.base_root, workspace.trees
         stored = [
-            (node.committed_path(), node.entry, node.path() if isinstance(node, Directory) else None)
-            for node in workspace.staged_nodes()
+            (committed_path, node.entry, path if isinstance(node, Directory) else None)
+            for node, path, committed_path in _with_paths(workspace)
             if is_stored(node.entry.data)
         ]
+
+    @cache
+    def find(root: Entry, path: bytes) -> Entry | None:
+        """Parents come first, so each costs one lookup however deep it lies."""
+        above, _, name = path.rpartition(b"/")
+        objects = store.repo_by_id(workspace.repo_id).objects
+        return trees.lookup(objects, tree_of(find(root, above)), name) if path else root
 
     def holds(root: Entry | None, path: bytes, entry: Entry) -> bool:
         # Damage makes the lease larger than it need be, but must not keep it from being written.
         with suppress(Corrupt):
-            repo = store.repo_by_id(workspace.repo_id)
-            commit = repo.state.commits.get(base)
-            found = trees.find(repo.objects, root or (commit.root if commit else EMPTY_ROOT), path)
+            commit = store.repo_by_id(workspace.repo_id).state.commits.get(base)
+            found = find(root or (commit.root if commit else EMPTY_ROOT), path)
             return found is not None and found.data == entry.data
         return False
 
@@ -136,6 +144,20 @@ def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
         # A directory that stays in its place follows the shared changes, and so needs none of them.
         if not holds(None, path, entry) and (directory is None or not holds(shown, directory, entry)):
             needs.data.update(_in_the_store(entry.data, loose))
+
+
+def _with_paths(workspace: Workspace) -> Iterator[tuple[Node, bytes, bytes]]:
+    """Each staged node, with its path and its path before any staged rename."""
+    waiting: list[tuple[Node, bytes, bytes]] = [(workspace.root, b"", b"")]
+    while waiting:
+        node, path, before = found = waiting.pop()
+        yield found
+        if isinstance(node, Directory):
+            waiting += [
+                (child, join_path(path, name), child.extra.moved_from or join_path(before, name))
+                for name, child in node.overlay.items()
+                if child is not None
+            ]
 
 
 def _in_the_store(top: Content | Tree | bytes, loose: Nodes) -> Iterator[Content | Tree]:

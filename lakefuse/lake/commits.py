@@ -10,6 +10,7 @@ import msgspec
 from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue, NotFound, NothingToCommit
 from lakefuse.history.diff import diff
+from lakefuse.history.mtimes import is_replaced
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake import iceberg_paths
@@ -190,7 +191,8 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes, *, shar
         if not workspace.has_staged:
             require_unprotected(workspace)
         taken = snapshot.take(workspace, path)
-        changed = {change.path for change in taken.changes(own=True)}
+        own = taken.changes(own=True)
+        changed = {change.path for change in own}
         staying = {change.path for change in diff(repo.objects, taken.old, taken.shared, path)}
         lake.guard.require_writes(repo, caller, changed | staying if shared else changed)
         if shared and taken.old != taken.shared and branch in repo.state.summaries:
@@ -204,6 +206,8 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes, *, shar
 
             lake.sharing.appender(repo, branch).write(drop, Payload(), caller.committer)
             changed, staying = changed | staying, set()
+        coming_back = ((path, old) for path, old, new in own if old and is_replaced(new, old))
+        lake.staging.shared.mtimes.set((repo.id, branch), coming_back)
         with suppress(NotFound):  # Only the commit has it.
             transitions.reset(workspace, path)
         if shared:

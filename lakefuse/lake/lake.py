@@ -21,6 +21,7 @@ from lakefuse.imports.sources import Sources
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
+from lakefuse.objects.depth import TooDeep, allow_deep_recursion
 from lakefuse.objects.model import Entry, is_directory
 from lakefuse.objects.remains import Remains
 from lakefuse.provenance.recording.direct import Job
@@ -45,6 +46,7 @@ _PROPOSED = ".proposed-"
 class Lake(ExitStack[None]):
     def __init__(self, options: Options, storage: Storage | None = None) -> None:
         super().__init__()
+        allow_deep_recursion()
         self.options = options
         self.guard = Guard()
         self.watcher = Watcher()
@@ -190,6 +192,7 @@ class Lake(ExitStack[None]):
         with workspace.lock:
             retire_node(workspace.root)
             transitions.forget_intent(workspace)
+            workspace.shared.mtimes.forget((workspace.repo_id, workspace.name))
         with self._lock:
             for table in (self._views, self.staging.branches):
                 if table.get((workspace.repo_id, workspace.name)) is workspace:
@@ -215,7 +218,10 @@ class Lake(ExitStack[None]):
         """Whether dropping it would lose anything of this machine's. Removals are no loss."""
         if not workspace.root.staged:
             return False
-        taken = snapshot.take(workspace, with_ignored=True)
+        try:
+            taken = snapshot.take(workspace, with_ignored=True)
+        except TooDeep:
+            return True
         return bool(taken.open_files) or any(change.new is not None for change in taken.changes(own=True))
 
     def catch_up(self, workspace: Workspace, patience: float = -1) -> None:

@@ -25,7 +25,7 @@ def of_node(node: Node, timeout: float) -> EntryAttributes:
     found.st_size = size
     found.st_blksize = _BLOCK_SIZE
     found.st_blocks = (size + 511) // 512
-    found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime_ns, entry.mtime_ns, node.ctime_ns
+    found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime_ns, node.mtime_ns, node.ctime_ns
     workspace = node.workspace
     if node is workspace.root:
         access = workspace.access

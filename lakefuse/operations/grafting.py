@@ -14,6 +14,7 @@ from lakefuse.history.publish import append_with_packs
 from lakefuse.lake.landing import conflict
 from lakefuse.names import CONTROL_DIRECTORY, show_path, split_path
 from lakefuse.objects import trees
+from lakefuse.objects.depth import require_depth
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Reader, Tree, Writer, tree_of
 from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.operations.call import Call
@@ -81,6 +82,7 @@ def stage(
     call.lake.guard.require_writes(
         call.repo, call.caller, (one.path for one in diff(writer, old, new, path, hidden=True))
     )
+    require_depth(writer, path, tree_of(new))
     call.progress("storing the listing", 0, None)
     _publish(call, writer, [hold(tree_of(new)), *notes])
 

@@ -13,8 +13,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 def tune_process() -> None:
     # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
     sys.setswitchinterval(0.0005)
-    # Trees are walked by recursion, and paths can be thousands deep.
-    sys.setrecursionlimit(20_000)
     gc.set_threshold(50_000, 20, 100)
     faulthandler.enable()
     with suppress(OSError, ValueError):

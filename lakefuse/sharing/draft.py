@@ -15,6 +15,7 @@ from lakefuse.errors import Corrupt, FileError, InvalidValue
 from lakefuse.history.events import Time
 from lakefuse.names import CONTROL_DIRECTORY, is_within, split_path
 from lakefuse.objects import trees
+from lakefuse.objects.depth import require_depth
 from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Entry, Writer, is_directory, tree_of
 
 T = TypeVar("T")
@@ -69,6 +70,7 @@ class Draft:
             raise FileError(errno.EISDIR if is_directory(old) else errno.ENOTDIR)
         if not names and not is_directory(entry):
             raise FileError(errno.EISDIR)
+        require_depth(self.objects, b"/".join(names), tree_of(entry))
         self._record("put", names, entry)
 
     def make_directory(self, path: bytes, mode: int = 0o755) -> None:

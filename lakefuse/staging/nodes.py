@@ -72,6 +72,14 @@ class Node:
         return len(data) if isinstance(data, bytes) else 4096
 
     @property
+    def mtime_ns(self) -> int:
+        """As `stat` gives it."""
+        mtimes, branch = self.workspace.shared.mtimes, (self.workspace.repo_id, self.workspace.name)
+        return (
+            mtimes.of(branch, self.path(), self.entry) if branch in mtimes.branches else self.entry.mtime_ns
+        )
+
+    @property
     def is_special(self) -> bool:
         """FIFOs, sockets and devices live on a branch, but no commit takes them."""
         return stat.S_IFMT(self.entry.mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)

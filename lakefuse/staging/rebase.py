@@ -59,26 +59,35 @@ def absorb(directory: Directory, committed: Entry) -> None:
 
 def retire(directory: Directory, name: bytes) -> None:
     """Let the tree's entry show under this name. Files that are open keep the node that they have."""
+    if node := _take_name(directory, name):
+        retire_node(node)
+
+
+def _take_name(directory: Directory, name: bytes) -> Node | None:
+    """Returns its node if that was the last of its names."""
     workspace = directory.workspace
     workspace.clear_overlay(directory, name)
     if name not in directory.children:
-        return
+        return None
     node = workspace.detach(directory, name)
     if node.lookups:
         workspace.shared.kernel.name_changed(directory.id, name)
     if not node.is_attached:
-        retire_node(node)
-    else:
-        _announce(node)
-
-
-def retire_node(node: Node) -> None:
-    node.stale = True
-    if isinstance(node, Directory):
-        for name in list(node.children):
-            retire(node, name)
-    node.workspace.discard(node)
+        return node
     _announce(node)
+    return None
+
+
+def retire_node(top: Node) -> None:
+    """It does not recurse, since staged directories can be nested to any depth."""
+    parents_first = [top]
+    for node in parents_first:
+        node.stale = True
+        if isinstance(node, Directory):
+            parents_first += filter(None, [_take_name(node, name) for name in list(node.children)])
+    for node in reversed(parents_first):
+        node.workspace.discard(node)
+        _announce(node)
 
 
 def _announce(node: Node) -> None:

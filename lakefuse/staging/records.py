@@ -10,6 +10,8 @@ NODE = b"n"
 LINK = b"l"
 EXTENT = b"x"
 WATCHER = b"p"
+MTIME = b"m"
+"""MTIME + a hash of a branch and a path holds the mtime to show there. See `staging.mtimes`."""
 TREE = b"t"
 """TREE + workspace key + id holds a tree node that is in no pack, as shared changes make them."""
 

@@ -7,21 +7,19 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lakefuse.blocking import before_waiting, run_locked
-from lakefuse.errors import InvalidValue, NotFound
+from lakefuse.errors import NotFound
 from lakefuse.history.diff import Change, diff
 from lakefuse.names import join_path, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_content
+from lakefuse.objects.depth import MAX_DEPTH, TooDeep, require_depth
 from lakefuse.objects.files import FileReader
-from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Writer, is_directory, tree_of
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, is_directory, tree_of
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.staging.ignoring import ignored, matches_nothing
 from lakefuse.staging.layers import Layer, Layered
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.workspace import Workspace
-
-MAX_DEPTH = 4096
-"""Merging and following a branch walk trees by recursion, so no commit may go deeper than they can."""
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +75,10 @@ def _entry_of(writer: Writer, item: _Item, name: bytes) -> Entry | None:
     return item and replace(item, name=name)
 
 
+def _is_deeper(path: bytes, before: bytes) -> bool:
+    return path.count(b"/") > before.count(b"/")
+
+
 class Snapshot:
     """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed.
 
@@ -118,7 +120,9 @@ class Snapshot:
         self.scope_is_ignored = node is not None and bool(scope) and self._is_ignored(node, scope)
         if self.scope_is_ignored and not seal:
             self._matches = matches_nothing
-        self._top = self._take(node, scope)
+        self._moved_down: list[tuple[bytes, Tree, set[bytes]]] = []
+        """Stored trees that renames have put deeper than they were, and the names staged over each."""
+        self._top = self._take(node, scope, node is not None and _is_deeper(scope, node.committed_path()))
 
     def _is_ignored(self, node: Node, path: bytes) -> bool:
         """Only what was written here as new can be. What is committed, shared or imported stays tracked."""
@@ -131,17 +135,18 @@ class Snapshot:
         known = {path, node.committed_path()}
         return not any(trees.find(self._objects, self.base_root, one) for one in known)
 
-    def _take(self, node: Node | None, path: bytes) -> _Item:
+    def _take(self, node: Node | None, path: bytes, is_deeper: bool) -> _Item:
         if node is None or node.is_special:
             return None
         if isinstance(node, Directory):
             if len(path) > MAX_DEPTH and path.count(b"/") >= MAX_DEPTH:
-                raise InvalidValue(
-                    f"directories are nested over {MAX_DEPTH} deep in {show_path(path.partition(b'/')[0])}",
-                    hint="move the deep part up, or remove it",
-                )
+                raise TooDeep(path)
+            is_deeper = _is_deeper(path, node.extra.moved_from) if node.extra.moved_from else is_deeper
+            if is_deeper and node.tree.subdirectories:
+                self._moved_down.append((path, node.tree, set(node.overlay)))
             children = {
-                name: self._take(child, join_path(path, name)) for name, child in node.overlay.items()
+                name: self._take(child, join_path(path, name), is_deeper)
+                for name, child in node.overlay.items()
             }
             is_bare = not any(children.values()) and not node.tree.count
             holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in children)
@@ -168,6 +173,8 @@ class Snapshot:
 
     def build_root(self, writer: Writer) -> Entry:
         """The base commit's tree, with the scope as it is staged."""
+        for moved in self._moved_down:
+            require_depth(writer, *moved)
         names = split_path(self.scope)
         way: list[Entry | None] = [self.base_root]
         for name in names[:-1]:

@@ -1,10 +1,16 @@
 """What actions do to staging: take a commit out of it, follow the branch, reset, graft and copy."""
 
+from collections.abc import Iterator
+from itertools import takewhile
+
 import msgspec
 from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.errors import NotFound, StagedChanges
+from lakefuse.history import graph
+from lakefuse.history.diff import diff
+from lakefuse.history.mtimes import is_replaced
 from lakefuse.names import is_within, join_path, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import reachable
@@ -18,6 +24,8 @@ from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
 
 _SPARE_NODES = 64
+_DATING_NS = 60 * 10**9
+"""Ample for a merge to land, once it has dated its files."""
 
 
 def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
@@ -94,6 +102,7 @@ def in_the_way(workspace: Workspace, root: Entry) -> list[bytes]:
 
 def follow(workspace: Workspace, view: View) -> None:
     """Show `view` beneath the staged changes. Paths that it changed too are marked as contested."""
+    workspace.shared.mtimes.set((workspace.repo_id, workspace.name), _dated_too_early(workspace, view))
 
     def step() -> None:
         move = Move(workspace.root, workspace.base_root, view.root)
@@ -106,6 +115,27 @@ def follow(workspace: Workspace, view: View) -> None:
         _finish(workspace)
 
     run_locked(workspace.lock, step)
+
+
+def _dated_too_early(workspace: Workspace, view: View) -> Iterator[tuple[bytes, Entry]]:
+    """The files that `view` replaces, but which would look older than what was built from them here.
+
+    Either `reset --shared` brings them back, or a merge dated them before this machine heard of it.
+    """
+    objects, base = workspace.repo.objects, workspace.repo.state.commits[workspace.base]
+    changes = diff(objects, workspace.base_root, view.root)
+    replaced = ((path, new) for path, old, new in changes if new and is_replaced(old, new))
+    if view.head is base:
+        actions = (change.action for batch in view.batches for change in batch.changes)
+        if workspace.committed_root is not None and (view.root == base.root or "reset" in actions):
+            yield from (one for one in replaced if one[1] == trees.find(objects, base.root, one[0]))
+    elif workspace.root.staged:
+        arrived = takewhile(lambda one: one.number > base.number, graph.walk([view.head]))
+        if merged_at := [one.commit.time_ns for one in arrived if one.event.action != "commit"]:
+            with workspace.lock:
+                built = max((one.entry.mtime_ns for one in workspace.staged_nodes() if one.layers), default=0)
+            if built > min(merged_at) - _DATING_NS:
+                yield from ((path, new) for path, new in replaced if new.mtime_ns <= built)
 
 
 def lie_on(workspace: Workspace, view: View) -> None:

@@ -19,6 +19,7 @@ from lakefuse.objects.model import Entry
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import ExtentChanges, Files, Layer
+from lakefuse.staging.mtimes import LocalMtimes
 from lakefuse.staging.nodes import Directory, Inodes, Node, Root, node_for
 from lakefuse.staging.records import number
 
@@ -41,6 +42,9 @@ class StagingContext:
     kernel: Kernel = field(default_factory=Kernel)
     replacing: deque[Node] = field(default_factory=deque)
     """Files that took the place of staged bytes, by rename or truncation. As ext4 does, sync them unasked."""
+
+    def __post_init__(self) -> None:
+        self.mtimes = LocalMtimes(self.database)
 
 
 class Workspace:
