@@ -51,6 +51,14 @@ class Glob:
         """False where a walk in search of matches can skip the directory's content."""
         return any(position < self._end for position in self._positions(directory))
 
+    def beyond_link(self, link: bytes) -> list["Glob"]:
+        """The globs that apply where a symlink leads. As in the shell, `**` follows none."""
+        name, before = _split(link)[-1], self._positions(link.rpartition(b"/")[0])
+        named = (
+            at for at in sorted(before) if at < self._end - 1 and (fits := self._matchers[at]) and fits(name)
+        )
+        return [Glob("/".join(self._names[at + 1 :])) for at in named]
+
     def covers(self, path: bytes) -> bool:
         """True for a match, for everything inside a match, and for the directory `a` of `a/**`."""
         return () in self.remainders(path)

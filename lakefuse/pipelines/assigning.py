@@ -6,6 +6,7 @@ from lakefuse.errors import ContentCollected, Corrupt
 from lakefuse.history.store import Store
 from lakefuse.pipelines import claims
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
+from lakefuse.pipelines.matching import JobCannotRun
 from lakefuse.pipelines.messages import (
     Assignment,
     Assignments,
@@ -16,7 +17,7 @@ from lakefuse.pipelines.messages import (
     Poll,
 )
 from lakefuse.pipelines.planner import planner_of
-from lakefuse.pipelines.runs import JobCannotRun, orders_to_run
+from lakefuse.pipelines.runs import orders_to_run
 from lakefuse.pipelines.schedule import PipelineJob, Schedule
 from lakefuse.pipelines.timeline import turn_of
 

@@ -7,19 +7,18 @@ from lakefuse.errors import ContentCollected, Corrupt, SourceChanged
 from lakefuse.history.diff import walk
 from lakefuse.imports.sources import SourceNotAllowed
 from lakefuse.lake.lake import Lake
-from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Tree
+from lakefuse.pipelines.matching import JobCannotRun, resolve
 from lakefuse.pipelines.messages import CopyOrder
-from lakefuse.pipelines.runs import JobCannotRun
 
 
 def copy_out(lake: Lake, order: CopyOrder) -> None:
     repo = lake.store.repo_by_id(order.pin.repo_id)
     try:
-        top = trees.find(repo.objects, lake.resolve(repo, order.pin.commit).root, order.path)
-        assert top is not None
-        for path, entry in walk(repo.objects, top):
+        found = resolve(repo.objects, lake.resolve(repo, order.pin.commit).root, order.path)
+        assert found is not None
+        for path, entry in walk(repo.objects, found[1]):
             target = os.path.join(order.target, path).rstrip(b"/")
             if isinstance(entry.data, Tree):
                 os.mkdir(target, stat.S_IMODE(entry.mode) | stat.S_IRWXU)

@@ -19,10 +19,11 @@ from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Content, Entry, Tree,
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.writer import PackWriter
 from lakefuse.pipelines import claims, records
+from lakefuse.pipelines.matching import JobCannotRun
 from lakefuse.pipelines.messages import JobReport
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.records import Failure, Finished, RunRecord, describe, noted
-from lakefuse.pipelines.runs import JobCannotRun, last_runs, orders_of
+from lakefuse.pipelines.runs import last_runs, orders_of
 from lakefuse.pipelines.schedule import PipelineJob
 from lakefuse.pipelines.timeline import turn_of
 from lakefuse.pipelines.uploading import provenance_run

@@ -1,7 +1,6 @@
 """Splitting a job into runs, and finding those that need not run again."""
 
 import math
-from collections.abc import Iterator
 from functools import cache
 from itertools import product
 
@@ -10,10 +9,11 @@ import msgspec
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, NotFound
 from lakefuse.globs import Glob
 from lakefuse.history import refs
-from lakefuse.history.diff import diff, walk
+from lakefuse.history.diff import diff
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader, hasher
+from lakefuse.objects.model import Content, Entry, hasher
+from lakefuse.pipelines.matching import JobCannotRun, matches
 from lakefuse.pipelines.messages import RunOrder
 from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
 from lakefuse.pipelines.schedule import PipelineJob
@@ -23,18 +23,6 @@ MAX_RUNS = 100_000
 _run_key = hasher("pipeline run")
 
 
-class JobCannotRun(InvalidValue):
-    """A job fails, and no command is at fault."""
-
-    code = "cannot_run"
-
-
-def _matches(reader: Reader, glob: Glob, root: Entry) -> Iterator[tuple[bytes, Entry]]:
-    """A directory that matches is one match, with all that it holds."""
-    found = walk(reader, root, enter=lambda path: not glob.matches(path) and glob.may_match_below(path))
-    return ((path, entry) for path, entry in found if glob.matches(path))
-
-
 def orders_of(store: Store, job: PipelineJob) -> list[RunOrder]:
     """One for each combination of the inputs' matches. Its key covers all that the run is given."""
     choices = []
@@ -42,7 +30,7 @@ def orders_of(store: Store, job: PipelineJob) -> list[RunOrder]:
         repo = store.repo_by_id(source.node.repo)
         if repo.deleted:
             raise JobCannotRun(f"its input {source.name} is the repo {repo.name}, which has been deleted")
-        found = _matches(repo.objects, Glob(source.glob), job.inputs[source.name].root)
+        found = matches(repo.objects, Glob(source.glob), job.inputs[source.name].root).items()
         choices.append([(Match(source.name, path), repo.id, entry.identity) for path, entry in found])
     if (count := math.prod(map(len, choices))) > MAX_RUNS:
         raise JobCannotRun(f"its globs make {count:,} runs, and the limit is {MAX_RUNS:,}; match directories")

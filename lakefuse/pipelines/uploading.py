@@ -17,9 +17,9 @@ from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes, write_content
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xattrs
 from lakefuse.pipelines import failed_reads
+from lakefuse.pipelines.matching import JobCannotRun, resolve
 from lakefuse.pipelines.messages import FinishedRun, JobSpec, Upload, Uploaded
 from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
-from lakefuse.pipelines.runs import JobCannotRun
 from lakefuse.platform import disk
 from lakefuse.provenance.recording.redaction import redact
 from lakefuse.provenance.records import declared
@@ -57,6 +57,9 @@ def _store(
 ) -> RunRecord:
     log = writer.put_meta(tail) if (tail := end_of_log(ran.directory, LOG_BYTES)) else b""
     record = RunRecord(ran.order.key, ran.order.matches, spec.number, failure=ran.failure, log=log)
+    # Reads are recorded where the files really are.
+    order = replace(ran.order, matches=_resolved(lake, spec, ran.order.matches))
+    ran = replace(ran, order=order, unwatched=_resolved(lake, spec, ran.unwatched))
     if problem := _read_problem(lake, spec, ran):
         return replace(record, failure=Failure(problem, ran.failure.exit_code if ran.failure else None))
     if ran.failure is not None:
@@ -77,6 +80,15 @@ def _store(
         return replace(record, output=output.tree(), others=tuple(others))
     except JobCannotRun as error:
         return replace(record, failure=Failure(error.message))
+
+
+def _resolved(lake: Lake, spec: JobSpec, matches: Sequence[Match]) -> tuple[Match, ...]:
+    def real(match: Match) -> Match:
+        repo = lake.store.repo_by_id((pin := spec.inputs[match.input]).repo_id)
+        found = resolve(repo.objects, lake.resolve(repo, pin.commit).root, match.path)
+        return replace(match, path=found[0]) if found else match
+
+    return tuple(real(match) if b"/" in match.path else match for match in matches)
 
 
 def _read_problem(lake: Lake, spec: JobSpec, ran: FinishedRun) -> str | None:

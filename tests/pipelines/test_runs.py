@@ -186,3 +186,17 @@ def test_a_mount_that_does_not_watch_lists_the_matches_and_admits_the_gap(mounts
         lake.apply("copy", NOTE_AND_COPY, {"a": globbed("source")})
         lake.run("source/@main")
         assert inputs_of(lake, "copy/@main/d/f") == ({("source", "d/f")}, False)
+
+
+@pytest.mark.slow
+def test_a_glob_follows_a_link_as_it_moves(lake):
+    source = lake.mount.repo("source")
+    source.write("main", {"v1/a": "1", "v2/a": "2", "v2/b": "3"})
+    lake.apply("copy", NOTE_AND_COPY, {"a": globbed("source", "/latest/*")})
+    for target, copied in (("v1", {"latest/a": "1"}), ("v2", {"latest/a": "2", "latest/b": "3"})):
+        (source / "@main/latest").unlink(missing_ok=True)
+        (source / "@main/latest").symlink_to(target)
+        source.commit("main")
+        assert lake.outputs(lake.run("source/@main"))["copy"] == copied
+    [read] = lakefuse_json("provenance", lake.mount / "copy/@main/latest/a")["inputs"]
+    assert read["path"] == "v2/a" and not read["stale"]
