@@ -1,9 +1,8 @@
 """Checking one repo in the store: its journal, checkpoints, packs, trees and provenance."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -14,6 +13,7 @@ from lakefuse.errors import Corrupt, MountError
 from lakefuse.fsck.faults import Faults
 from lakefuse.fsck.inventory import Inventory
 from lakefuse.fsck.shared import StoredBatches
+from lakefuse.fsck.spool import Spool
 from lakefuse.gc.leases import read_leases
 from lakefuse.history import events
 from lakefuse.history.events import Commit, JournalEntry
@@ -124,7 +124,7 @@ def check(
     history = _History(slots, findings)
     opened = store.opened.get(repo_id)
     history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
-    with tempfile.TemporaryFile(dir=scratch) as spool:
+    with closing(Spool(scratch)) as spool:
         inventory = Inventory(storage, prefix, pool, spool, read_data)
         shared = batches.payload(history.state or RepoState())
         inventory.add_loose(shared.objects)

@@ -1,11 +1,11 @@
 """What a repo's packs really hold, read from the store past every cache and index."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from typing import IO, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from lakefuse.errors import Corrupt
+from lakefuse.fsck.spool import Spool
 from lakefuse.objects.loose import Loose
 from lakefuse.objects.packs import Kind, Pack, Placed, decode_index, decode_object, encode_object
 from lakefuse.progress import Progress
@@ -27,9 +27,7 @@ class _Examined(NamedTuple):
 class Inventory:
     """It also reads metadata objects, from copies in `spool`, so that no pack is fetched twice."""
 
-    def __init__(
-        self, storage: Storage, prefix: str, pool: Executor, spool: IO[bytes], read_data: bool
-    ) -> None:
+    def __init__(self, storage: Storage, prefix: str, pool: Executor, spool: Spool, read_data: bool) -> None:
         self.problems: dict[bytes, str] = {}
         """By pack id."""
         self.collected: dict[bytes, int] = {}
@@ -111,8 +109,7 @@ class Inventory:
         elif pack.kind is Kind.COLLECTED:
             self.collected.update((placed.id, sequence) for placed, _ in examined.sound)
         else:
-            base = self._spool.tell()
-            self._spool.write(examined.data)
+            base = self._spool.add(examined.data)
             self._meta.update(
                 (placed.id, (base + placed.offset, placed.length)) for placed, _ in examined.sound
             )
@@ -124,12 +121,10 @@ class Inventory:
                 self._chunks[one.id] = len(one.data)
             else:
                 stored = encode_object(one.data)
-                self._meta[one.id] = self._spool.tell(), len(stored)
-                self._spool.write(stored)
+                self._meta[one.id] = self._spool.add(stored), len(stored)
 
     def settle(self, removed: set[bytes]) -> None:
         """End the examination, forgetting the packs that a collector removed while it ran."""
-        self._spool.flush()
         self.problems = {pack: problem for pack, problem in self.problems.items() if pack not in removed}
         self._damaged = {item: pack for item, pack in self._damaged.items() if pack not in removed}
         while self._chunks_of:
@@ -151,7 +146,7 @@ class Inventory:
         if object_id not in self._meta:
             raise Corrupt(self._absence("a metadata object", object_id))
         offset, length = self._meta[object_id]
-        return bytes(decode_object(os.pread(self._spool.fileno(), length, offset), object_id, Kind.META))
+        return bytes(decode_object(self._spool.read(offset, length), object_id, Kind.META))
 
     def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
         return decode(self.get_meta(object_id))

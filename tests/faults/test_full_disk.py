@@ -38,6 +38,19 @@ def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, faulty_m
     assert Repo(faulty_mounts() / "hr").files() == committed | later
 
 
+@pytest.mark.parametrize("room", [0, 16 << 10])
+def test_fsck_needs_no_room(disk, tmp_path, noise, room):
+    machine = Machine(str(tmp_path / "store"), disk / "state")
+    with machine.lake:
+        for _ in range(4):
+            machine.commit("main", {noise(40).hex(): noise(10) for _ in range(100)})
+        (disk / "spare").write_bytes(bytes(room))
+        disk.fill()
+        (disk / "spare").unlink()
+        found = machine.fsck()
+    assert (found.ok, found.commits) == (True, 5)
+
+
 def test_a_commit_is_a_way_out_of_a_full_disk(disk, faulty_mounts, noise):
     repo = faulty_mounts(state=disk / "state").repo()
     accepted = fill_through(repo / "@main/big", noise)
