@@ -199,6 +199,9 @@ def test_openlineage_events_are_valid(job_repo, report_repo):
         for holder in (event["run"], *event["inputs"], *event["outputs"]):
             for facet in holder["facets"].values():
                 check(facet, facet["_schemaURL"])
+    for start, end in zip(events[::2], events[1::2], strict=True):
+        assert (start["eventType"], end["eventType"], start["run"]) == ("START", "COMPLETE", end["run"])
+        assert start["eventTime"] <= end["eventTime"]
     made_from = {one["name"]: {i["name"] for i in e["inputs"]} for e in events for one in e["outputs"]}
     assert made_from[f"{report_repo.name}/report"] == {f"{job_repo.name}/clean/ab", f"{report_repo.name}/d"}
     assert made_from[f"{job_repo.name}/clean/ab"] == {f"{job_repo.name}/a", f"{job_repo.name}/b"}

@@ -43,7 +43,7 @@ def _label(*lines: str) -> str:
 
 
 def to_openlineage(steps: Sequence[Step], lake: str) -> list[dict[str, object]]:
-    """One COMPLETE event for each step, oldest first. Exporting again gives the same run ids."""
+    """A START and a COMPLETE event for each step, in order. Exporting again gives the same run ids."""
     producer = f"urn:lakefuse:{version('lakefuse')}"
     namespace = f"lakefuse://{lake}"
     runs: dict[str, tuple[RunAnswer, dict[FileAnswer, None], dict[FileAnswer, None]]] = {}
@@ -60,8 +60,8 @@ def to_openlineage(steps: Sequence[Step], lake: str) -> list[dict[str, object]]:
 
     return [
         {
-            "eventType": "COMPLETE",
-            "eventTime": run.ended,
+            "eventType": kind,
+            "eventTime": time,
             "producer": producer,
             "schemaURL": _CORE + "RunEvent",
             "run": {
@@ -73,6 +73,7 @@ def to_openlineage(steps: Sequence[Step], lake: str) -> list[dict[str, object]]:
             "outputs": [dataset(file) for file in outputs],
         }
         for run, inputs, outputs in sorted(runs.values(), key=lambda item: item[0].ended)
+        for kind, time in (("START", run.started), ("COMPLETE", run.ended))
     ]
 
 
