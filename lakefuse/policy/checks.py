@@ -15,11 +15,14 @@ import msgspec
 
 from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused, LakeError
+from lakefuse.history.diff import walk
 from lakefuse.names import path_to_json
+from lakefuse.objects import trees
 from lakefuse.objects.model import Entry
 from lakefuse.objects.store import Objects
 from lakefuse.policy.hooks import CheckCannotRun, post, run_command
 from lakefuse.policy.settings import Check, Settings
+from lakefuse.tables.source import log_format
 
 ChangedPath = tuple[bytes, str]
 _PAYLOAD_VERSION = 1
@@ -82,7 +85,7 @@ class _CheckRunner:
             raise self._refusal(check, "it is a hook, and this mount runs none", hint)
         self._check_metadata(check)
         try:
-            if check.schema or check.unique or check.not_null:
+            if check.reads_tables:
                 self._check_tables(check)
             if check.command:
                 self._check_command(check, check.command)
@@ -96,7 +99,23 @@ class _CheckRunner:
         globs = check.paths
         if globs is None:
             return self._changes
-        return [change for change in self._changes if any(glob.covers(change[0]) for glob in globs)]
+        judged_by = self._data_file if check.reads_tables else lambda path: path
+        return [
+            (path, change)
+            for path, change in self._changes
+            if any(glob.covers(one) for one in {path, judged_by(path)} for glob in globs)
+        ]
+
+    def _data_file(self, path: bytes) -> bytes:
+        """For an entry in a table's log, one of its data files: a log alone can bring rows back."""
+        log = os.path.dirname(path)
+        table = os.path.dirname(log)
+        if not log_format(os.fsdecode(path[len(table) :].lstrip(b"/"))):
+            return path
+        objects = self._proposal.objects()
+        entry = trees.find(objects, self._proposal.after, table)
+        below = walk(objects, entry, table, enter=lambda directory: directory != log) if entry else ()
+        return next((file for file, _ in below if file.endswith(b".parquet")), path)
 
     def _check_metadata(self, check: Check) -> None:
         missing = [key for key in check.metadata if not self._proposal.metadata.get(key, "").strip()]

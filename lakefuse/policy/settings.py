@@ -47,6 +47,10 @@ class Check:
     url: str | None = None
     timeout: float = DEFAULT_TIMEOUT
 
+    @property
+    def reads_tables(self) -> bool:
+        return bool(self.schema or self.unique or self.not_null)
+
     def guards(self, action: str, branch: str) -> bool:
         return action in self.on and (self.branches is None or _names_branch(self.branches, branch))
 

@@ -9,7 +9,7 @@ from lakefuse.tables.comparison import compare
 from lakefuse.tables.engine import Engine, open_engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.errors import TableError, UnknownColumn, printable
-from lakefuse.tables.formats.scan import unique_names
+from lakefuse.tables.formats.scan import UNNAMED, unique_names
 from lakefuse.tables.loading import Loaded, Loader, shortened
 from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
@@ -45,6 +45,11 @@ class Edit:
 class _Row:
     table: Loaded  # Holds this row alone.
     values: dict[str, Value]
+
+    @property
+    def is_numbered(self) -> bool:
+        """As by pandas and R, in a first column with no name. Removing an earlier row changes the number."""
+        return self.table.names[0] == UNNAMED and (self.values[UNNAMED] or "").isdigit()
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,13 @@ class Tracer:
             return old is new
         conditions = []
         for name in [self._column] if self._column is not None else old.values | new.values:
+            if (
+                name == UNNAMED != self._column
+                and name not in self._key
+                and old.is_numbered
+                and new.is_numbered
+            ):
+                continue
             if name in old.values and name in new.values:
                 pair = Pair(old.table.column(name), new.table.column(name), old.table.crlf != new.table.crlf)
                 conditions.append(f"NOT ({pair.differs()})")

@@ -164,6 +164,24 @@ def test_a_check_on_tables_is_ended_at_its_timeout(propose):
     )
 
 
+@pytest.mark.parametrize("name", ["t/b.csv.zst", "t/k=1/part-0.snappy.orc"])
+@pytest.mark.parametrize("paths", ["t", "t/**"])
+def test_rows_that_a_check_cannot_read_refuse_it(propose, paths, name):
+    message = refusal(f'paths = "{paths}"\nunique = "id"', propose({"t/a.csv": "id\n1\n", name: "?"}))
+    assert f"{name} is in a format or a compression that a check cannot read" in message
+
+
+@needs_root
+@pytest.mark.slow
+def test_a_delta_table_is_checked_for_another_user(propose, tmp_path):
+    import deltalake
+    import pyarrow
+
+    deltalake.write_deltalake(tmp_path / "t", pyarrow.table({"id": [7, 7]}))
+    files = {str(one.relative_to(tmp_path)): one.read_bytes() for one in tmp_path.rglob("*.*")}
+    assert "t: column 'id' is not unique" in refusal('unique = "id"', propose(files, caller=STRANGER))
+
+
 def test_a_symlink_is_not_followed(propose):
     def link(tree):
         (tree / "a.csv").unlink()

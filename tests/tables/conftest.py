@@ -2,10 +2,6 @@ import os
 
 import pytest
 
-from lakefuse.lake.lake import Lake
-from lakefuse.lake.options import Options
-from lakefuse.session import call
-from lakefuse.session.in_process import InProcess
 from lakefuse.tables.engine import open_engine
 from lakefuse.tables.loading import load
 from lakefuse.tables.rows import has_key
@@ -36,33 +32,3 @@ def write(tmp_path):
         return path
 
     return write
-
-
-class UnmountedRepo:
-    def __init__(self, lake):
-        self.session = InProcess(lake)
-        self.session.files.mkdir("hr")
-
-    def at(self, path="", ref="main"):
-        return self.session.place(f"hr/@{ref}/{path}")
-
-    def write(self, files):
-        for path, content in files.items():
-            data = content.encode() if isinstance(content, str) else content
-            self.session.files.write_bytes(f"hr/@main/{path}", data)
-
-    def commit(self, files, message="Change"):
-        self.write(files)
-        call(self.at(), "commit", {"message": message})
-
-    def configure(self, settings):
-        call(self.session.place("hr"), "config", {"settings": settings})
-
-    def descriptions(self, path):
-        return [one["description"] for one in call(self.at(path), "lineage")["versions"]]
-
-
-@pytest.fixture
-def hr(tmp_path):
-    with Lake(Options(str(tmp_path / "store"), state=tmp_path / "state")) as lake:
-        yield UnmountedRepo(lake)

@@ -64,9 +64,8 @@ def workbook(path, row, strings=(b"<si><t>x</t></si>",)):
     return path
 
 
-@pytest.mark.parametrize("mebibytes", [40, 63])
-def test_a_long_last_row_is_compared(write, mebibytes):
-    old, new = write("old.csv", "id,v\n1,a\n"), write("new.csv", f"id,v\n1,a\n2,{'x' * mebibytes * MIB}\n")
+def test_a_last_row_just_below_the_limit_is_compared(write):
+    old, new = write("old.csv", "id,v\n1,a\n"), write("new.csv", f"id,v\n1,a\n2,{'x' * 63 * MIB}\n")
     done = compare(old, new)
     assert json.loads(done.stdout).get("summary", {}).get("rows_added") == 1, done.stdout
 
@@ -84,11 +83,12 @@ def test_a_check_sees_a_long_last_row_or_refuses(lake_repo):
     [
         ("a.jsonl.gz", b'{"v":"', b"x" * MIB, 1000, "500 times"),
         ("a.jsonl.gz", b'{"v":"', b"x" * MIB, 100, "64 MiB"),
+        ("a.csv.gz", b"a,b\n1,", "語".encode() * MIB, 22, "64 MiB"),
         ("a.csv.gz", b"a,b\n", b"1,2\n" * (MIB // 4), 4000, "500 times"),
         ("a.csv.gz", b'a,b\n1,"', (b"x" * 1023 + b"\n") * 1024, 100, "line 2: a row is longer"),
         ("a.csv.gz", b"a", b",a" * 200_000, 1, "100,000 columns"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_text_past_a_limit_is_refused(write, name, start, block, count, limit):
     assert limit in refusal(write(name, gzipped(start, block, count)))
@@ -125,3 +125,6 @@ def test_parquet_past_a_limit_is_refused(tmp_path):
             for _ in range(rows):
                 writer.write_table(pyarrow.table({"v": [cell]}))
         assert limit in refusal(path)
+    repeated = pyarrow.DictionaryArray.from_arrays([0] * 100_000, ["x" * 500_000])
+    pyarrow.parquet.write_table(pyarrow.table({"v": repeated}), path, write_statistics=False)
+    assert "500 times" in refusal(path)

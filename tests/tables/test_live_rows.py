@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import struct
+import uuid
+import zlib
 
 import deltalake
 import pyarrow
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.types import LongType
 
 from lakefuse import tables
 from lakefuse.errors import CheckRefused, MissingExtra
@@ -138,3 +142,43 @@ def test_without_the_extra_it_is_named(table, monkeypatch):
     monkeypatch.setattr(live_rows, "find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match=type(table).__name__.lower()):
         tables.shape(table.path)
+
+
+@pytest.mark.slow
+def test_a_log_that_alone_brings_a_duplicate_back_is_refused(tmp_path, lake_repo):
+    table = Delta(tmp_path)
+    table.append({1: 10, 2: 20})
+    table.append({1: 11})
+    table.delete(1)
+    lake_repo.configure('[[check]]\npaths = "**/*.parquet"\nunique = "id"')
+    commit(lake_repo, table, "Clean")
+    deltalake.DeltaTable(table.path).restore(1)
+    with pytest.raises(CheckRefused, match="not unique"):
+        commit(lake_repo, table, "Restore")
+
+
+def test_rows_that_a_deletion_vector_hides_are_gone(tmp_path):
+    """The vector is written by hand, from Delta's protocol: a portable 64-bit Roaring bitmap of row 1."""
+    deltalake.write_deltalake(tmp_path, rows({1: 10, 2: 20, 3: 30}))
+    first = (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines()
+    added = next(action["add"] for action in map(json.loads, first) if "add" in action)
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
+    framed = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    (tmp_path / f"deletion_vector_{uuid.UUID(int=0)}.bin").write_bytes(framed)
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": len(bitmap)}
+    features = {name: ["deletionVectors"] for name in ("readerFeatures", "writerFeatures")}
+    actions = [
+        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
+        {"remove": {"path": added["path"], "dataChange": True}},
+        {"add": added | {"deletionVector": vector | {"cardinality": 1}}},
+    ]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert sorted(row[0] for row in tables.preview(tmp_path).rows) == ["1", "3"]
+
+
+def test_an_iceberg_column_keeps_its_values_under_a_new_name(tmp_path):
+    table = Iceberg(tmp_path)
+    table.append({1: 10})
+    table.table.update_schema().rename_column("pay", "salary").add_column("n", LongType()).commit()
+    page = tables.preview(table.path)
+    assert (page.columns, page.rows) == (("id", "salary", "team", "n"), (("1", "10", TEAM, None),))

@@ -153,3 +153,9 @@ def test_a_column_that_takes_the_name_of_a_dropped_one_keeps_its_own_history(gra
     graph.commit("renamed", "dropped", "1,Ada,5 2,Bob,6", header="id,name,pay")
     with graph.trace("renamed") as tracer:
         assert tracer.blame().commit == "both"
+
+
+def test_a_new_row_number_does_not_change_a_row(graph):
+    graph.commit("numbered", "root", "0,1,10 1,2,20", header=",id,pay")
+    graph.commit("filtered", "numbered", "0,2,20", header=",id,pay")
+    assert graph.log("filtered", None, "2") == [("numbered", None)]

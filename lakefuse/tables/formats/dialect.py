@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.header import filled
-from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long
+from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long, utf8_length
 from lakefuse.units import counted
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Dialect:
             nonlocal length
             # Pasting files side by side leaves their byte-order marks before later names.
             for one in chain([next(lines, "").replace("\ufeff", "")], lines):
-                if (length := length + len(one)) > MAX_ROW_BYTES:
+                if (length := length + utf8_length(one)) > MAX_ROW_BYTES:
                     raise row_too_long(text.file.label, line)
                 yield one
 

@@ -4,7 +4,7 @@ from lakefuse.tables.errors import TableTooLarge
 from lakefuse.units import format_size
 
 MAX_ROW_BYTES = 64 << 20
-"""Text is counted in characters."""
+"""Text is counted as UTF-8."""
 MAX_COLUMNS = 100_000
 MAX_SHEET_CELLS = 32_000_000
 """From A1 to the last row and column with a value, all of which is held in memory."""
@@ -12,6 +12,12 @@ MAX_SHEET_BYTES = 2 << 30
 MAX_EXPANSION = 500
 FREE_EXPANSION_BYTES = 256 << 20
 """Up to this size, a file may expand by any factor."""
+FREE_ROW_BYTES = 4096
+"""Parquet stores a repeated text once. Only rows with more text than this count towards its expansion."""
+
+
+def utf8_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def row_too_long(label: str, line: int | None = None) -> TableTooLarge:

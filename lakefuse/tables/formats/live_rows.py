@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from lakefuse.errors import LakeError, MissingExtra
-from lakefuse.tables.engine import Engine
+from lakefuse.tables.engine import Engine, Rejected
 from lakefuse.tables.errors import MalformedTable, printable
+from lakefuse.tables.formats.parquet import require_page_sizes
 from lakefuse.tables.source import LoggedFiles, log_format
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def write_live_rows(engine: Engine, logged: LoggedFiles, label: str, head: int |
 
     path = engine.new_file()
     with tempfile.TemporaryDirectory(dir=path.parent) as directory:
-        files = _LocalFiles(logged, Path(directory).resolve(), label)
+        files = _LocalFiles(engine, logged, Path(directory).resolve(), label)
         try:
             batches = _delta(files) if logged.format == "delta" else _iceberg(files)
             with parquet.ParquetWriter(path, batches.schema, compression="none") as writer:
@@ -49,7 +50,8 @@ def write_live_rows(engine: Engine, logged: LoggedFiles, label: str, head: int |
                         break
         except Exception as error:
             # Each library has many kinds of error for a log that it cannot follow.
-            if isinstance(error, LakeError | MemoryError) or getattr(error, "errno", None):
+            is_ours = isinstance(error, LakeError | MemoryError) and not isinstance(error, Rejected)
+            if is_ours or (isinstance(error, OSError) and error.errno):
                 raise
             cause = str(error).replace(f"{files.root}/", "").partition("\n")[0]
             message = f"{label} cannot be read as {logged.format.title()}: {cause}"
@@ -60,9 +62,10 @@ def write_live_rows(engine: Engine, logged: LoggedFiles, label: str, head: int |
 class _LocalFiles:
     """Lays out a table's files under `root`, each when it is first needed."""
 
-    def __init__(self, logged: LoggedFiles, root: Path, label: str) -> None:
+    def __init__(self, engine: Engine, logged: LoggedFiles, root: Path, label: str) -> None:
         self.root = root
         self.parts = {part.name: part for part in logged.parts}
+        self._engine = engine
         self._label = label
         self._lock = threading.Lock()
 
@@ -81,6 +84,8 @@ class _LocalFiles:
                 elif not isinstance(content, LoggedFiles):
                     with path.open("wb") as file:
                         file.writelines(content.read())
+                if path.suffix == ".parquet":
+                    require_page_sizes(self._engine, path, f"{self._label}/{printable(name)}")
         return path
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
@@ -22,7 +23,9 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
         rows = engine.count(f"SELECT num_rows FROM parquet_file_metadata({path})")
         metadata = dict(engine.rows(f"SELECT key, value FROM parquet_kv_metadata({path})"))
         aliases = ", ".join(f"s{index}" for index in range(len(types)))
-        _require_limits(engine, file, path, f"{source} AS file({aliases})", types)
+        limits.require_columns(file.label, len(types))
+        if require_page_sizes(engine, file.path, file.label) > limits.FREE_ROW_BYTES:
+            _require_text_sizes(engine, file, f"(FROM {source} AS file({aliases}) {paging(head, 0)})", types)
     except Rejected as error:
         cause = "it is cut short, or is not Parquet" if "magic bytes" in error.message else error.message
         raise MalformedTable(f"{file.label} cannot be read as Parquet: {cause}", file=file.label) from error
@@ -50,23 +53,30 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
     return Scan(fields, query(source), notes, rows=rows, file=file, fallback=clamping_times)
 
 
-def _require_limits(engine: Engine, file: TableFile, path: str, source: str, types: list[str]) -> None:
-    limits.require_columns(file.label, len(types))
-    sizes = engine.rows(
-        f"SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata({path})"
-        " GROUP BY row_group_id"
-    )
+def require_page_sizes(engine: Engine, path: Path, label: str) -> int:
+    """Refuses a file whose pages expand too far. Gives their size."""
     # A run of equal values takes no room in a page, but a byte or more each once it is read.
-    expanded = sum(max(size or 0, values or 0) for size, values in sizes)
-    limits.require_expansion(file.label, expanded, file.path.stat().st_size)
+    size = "greatest(total_uncompressed_size, num_values)"
+    expanded = engine.count(f"SELECT sum({size}) FROM parquet_metadata({engine.file(path)})")
+    limits.require_expansion(label, expanded, path.stat().st_size)
+    return expanded
+
+
+def _require_text_sizes(engine: Engine, file: TableFile, source: str, types: list[str]) -> None:
     lengths = [
         f"coalesce({'octet_length' if type == 'BLOB' else 'strlen'}(s{index}), 0)"
         for index, type in enumerate(types)
         if type in ("VARCHAR", "BLOB")
     ]
-    if lengths and any((size or 0) > limits.MAX_ROW_BYTES for size, _ in sizes):
-        longest = engine.count(f"SELECT max(list_sum([{', '.join(lengths)}])) FROM {source}")
-        if longest > limits.MAX_ROW_BYTES:
+    while len(lengths) > 1:  # In pairs, as DuckDB limits how deeply an expression may nest.
+        lengths = [f"({' + '.join(lengths[at : at + 2])})" for at in range(0, len(lengths), 2)]
+    for length in lengths:
+        ((longest, total),) = engine.rows(
+            f"SELECT max(size), sum(size) FILTER (size > {limits.FREE_ROW_BYTES})"
+            f" FROM (SELECT {length} AS size FROM {source})"
+        )
+        limits.require_expansion(file.label, total or 0, file.path.stat().st_size)
+        if (longest or 0) > limits.MAX_ROW_BYTES:
             raise limits.row_too_long(file.label)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lakefuse.tables.errors import MalformedTable, NotATable
-from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long
+from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long, utf8_length
 from lakefuse.tables.formats.scan import BLOCK, TableFile
 from lakefuse.text import LEGACY, encoding_of
 
@@ -33,7 +33,7 @@ class Text:
         try:
             with self.open() as stream:
                 for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_BYTES + 1), ""), 1):
-                    if len(line) > MAX_ROW_BYTES:
+                    if len(line) > MAX_ROW_BYTES // 4 and utf8_length(line) > MAX_ROW_BYTES:
                         raise row_too_long(self.file.label, number)
                     yield line
         except UnicodeError as error:
