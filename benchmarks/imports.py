@@ -11,13 +11,17 @@ from tests.support import servers
 _PER_DIRECTORY = 1000
 
 
-def _fill(server: servers.Server, data: Path, count: int) -> servers.Store:
+def key_of(number: int) -> str:
+    return f"{number // _PER_DIRECTORY}/part-{number}.csv"
+
+
+def fill(server: servers.Server, data: Path, count: int, prefix: str = "") -> servers.Store:
     """MinIO keeps a small object in one file that omits its name, so links spare 100,000 uploads."""
     source = server.fresh_store()
-    source.open().put("0/part-0.csv", b"id\n1\n")
-    root = data / source.url.removeprefix("s3://")
+    source.open().put(prefix + key_of(0), b"id\n1\n")
+    root = data / source.url.removeprefix("s3://") / prefix
     for number in range(1, count):
-        place = root / str(number // _PER_DIRECTORY) / f"part-{number}.csv"
+        place = root / key_of(number)
         place.mkdir(parents=True)
         os.link(root / "0/part-0.csv/xl.meta", place / "xl.meta")
         if not number % 10_000:
@@ -32,7 +36,7 @@ def _fill(server: servers.Server, data: Path, count: int) -> servers.Store:
 def run(bench: Bench) -> list[Row]:
     count = bench.scaled(100_000)
     with bench.scratch() as directory, servers.minio(directory) as server:
-        source = _fill(server, directory / "data", count)
+        source = fill(server, directory / "data", count)
         storage = source.open()
         assert sum(1 for _ in storage.list()) == count
         quiesce()

@@ -37,6 +37,8 @@ def demo_store(tmp_path_factory):
 @pytest.mark.slow
 def test_the_examples_run(page, demo_store, tmp_path):
     require("setfattr")
+    if "aws --" in examples(page):
+        require("aws")
     shutil.copytree(demo_store, tmp_path / "store")
     (tmp_path / "scratch").mkdir()
     with Mounts(tmp_path) as mounts:

@@ -81,8 +81,8 @@ def gateway(
             json.dumps({"url": server.url, "access_key": own and own.id, "secret_key": own and own.secret})
         )
     else:
-        key = [f"AWS_ACCESS_KEY_ID={own.id}", f"AWS_SECRET_ACCESS_KEY={own.secret}"] if own else []
-        print_text("\n".join(f"export {one}" for one in [f"AWS_ENDPOINT_URL={server.url}", *key]))
+        key = [f"access key  {own.id}", f"secret key  {own.secret}"] if own else []
+        print_text("\n".join([f"endpoint    {server.url}", *key]))
         say("Give these to your S3 client. Press Ctrl-C to stop.")
     sys.stdout.flush()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, takewhile
 
 from lakefuse.errors import InvalidValue, LakeError
-from lakefuse.fs.files import Files
 from lakefuse.fs.info import Info
+from lakefuse.fs.shared import SharedFiles
 from lakefuse.gateway.buckets import MAX_KEY, Bucket
 from lakefuse.gateway.errors import S3Error
 from lakefuse.names import CONTROL_DIRECTORY
@@ -19,7 +19,9 @@ Listed = tuple[bytes, Info | None]
 
 
 class Walk:
-    def __init__(self, files: Files, bucket: Bucket, prefix: bytes, delimiter: bytes, after: bytes) -> None:
+    def __init__(
+        self, files: SharedFiles, bucket: Bucket, prefix: bytes, delimiter: bytes, after: bytes
+    ) -> None:
         self._files, self._bucket = files, bucket
         self._prefix, self._delimiter, self._after = prefix, delimiter, after
 

@@ -26,7 +26,12 @@ UNITS = CHECKOUT / "systemd"
 
 
 @pytest.mark.parametrize(
-    ("unit", "scope"), [("lakefuse@.service", "--system"), ("lakefuse.service", "--user")]
+    ("unit", "scope"),
+    [
+        ("lakefuse@.service", "--system"),
+        ("lakefuse-gateway@.service", "--system"),
+        ("lakefuse.service", "--user"),
+    ],
 )
 def test_a_unit_passes_verification(unit, scope, tmp_path):
     command = [require("systemd-analyze"), scope, "verify", "--man=no", UNITS / unit]
