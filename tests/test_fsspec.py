@@ -113,6 +113,27 @@ def test_it_works_in_threads_and_forked_children_whatever_their_environment(fs, 
     assert len(fs.ls("hr/@work")) == 46
 
 
+@pytest.mark.slow
+def test_a_file_left_open_at_exit_or_across_a_fork_says_so(fs, work):
+    fs.pipe_file("hr/@work/a", b"1")
+    program = f"""
+import fsspec, os
+reading, writing = fsspec.open("{WORK}/a").open(), fsspec.open("{WORK}/b", "w").open()
+writing.write("half")
+if not os.fork():
+    try:
+        reading.read()
+    except OSError as error:
+        os.write(1, error.strerror.encode())
+    os._exit(0)
+os.wait()
+"""
+    done = python(program)
+    assert "opened before a fork" in done.stdout
+    assert "b was never closed, so it was not saved" in done.stderr
+    assert [change.path for change in work.status()] == ["a"]
+
+
 def test_an_open_file_keeps_its_version(fs, work):
     fs.pipe_file("hr/@work/a", b"old" * 100_000)
     with fs.open("hr/@work/a") as file:

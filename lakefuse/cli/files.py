@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_json, print_text, progress_bar
-from lakefuse.errors import InvalidValue
+from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.fs.info import Info
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.names import join_path, path_to_json, show_text
@@ -30,6 +31,9 @@ def _below(place: Place, prefix: bytes, recursive: bool) -> Iterator[tuple[bytes
     files = place.session.files
     path = join_path(place.below_top, prefix) if prefix else place.below_top
     for info in files.list_known(path) if prefix else files.list(path):
+        if not place.repo and not prefix:
+            with suppress(LakeError, OSError):  # A repo's time is known only once its journal is read.
+                info = files.stat(os.fsencode(info.name))
         yield (name := join_path(prefix, os.fsencode(info.name))), info
         if recursive and info.kind == "directory":
             yield from _below(place, name, recursive)

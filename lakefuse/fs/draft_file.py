@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -71,9 +72,13 @@ class DraftFile(io.BufferedIOBase):
     def close(self) -> None:
         try:
             # A forked child holds a copy, which it must not share when it exits.
-            if not self.closed and self._pid == os.getpid():
-                if self._failure is not None:
-                    raise self._failure
+            if self.closed or self._pid != os.getpid():
+                return
+            if sys.is_finalizing():
+                print(f"lakefuse: {self.name} was never closed, so it was not saved", file=sys.stderr)
+            elif self._failure is not None:
+                raise self._failure
+            else:
                 with OsErrors(self.name):
                     self.entry = self._share(PlainBytes(self._spool.seek(0, os.SEEK_END), self._read_at))
         finally:

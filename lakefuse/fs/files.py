@@ -133,7 +133,8 @@ class Files:
             elif name != b".":
                 node, reason = None, None
                 try:
-                    node = run(partial(self._fs.lookup, parent, name, self.caller, enter))
+                    look_up = partial(self._fs.lookup, parent, name, self.caller, enter)
+                    node = run(look_up) if isinstance(parent, Node) else look_up()
                 except LakeError as error:
                     if error.errno != errno.ENOENT:
                         raise

@@ -22,9 +22,11 @@ from lakefuse.fs.locking import Reading
 from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Virtual
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.shared_writes import SharedWrite
+from lakefuse.names import CONTROL_DIRECTORY, split_path
 from lakefuse.objects.chunks import Readable
 from lakefuse.objects.model import Entry, Xattrs, is_directory, tree_of
 from lakefuse.provenance.recording.direct import Job
+from lakefuse.sharing.batches import Payload
 from lakefuse.sharing.draft import Draft
 from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging.nodes import Directory, Node
@@ -33,6 +35,8 @@ from lakefuse.staging.workspace import Workspace
 
 T = TypeVar("T")
 Expectation = Callable[[Entry | None], None]
+
+_TRANSACTION = f"@{REF_PREFIX}".encode()
 
 
 class Target(NamedTuple):
@@ -56,6 +60,27 @@ def _existing(draft: Draft, path: bytes) -> Entry:
     if (entry := draft.find(path)) is None:
         raise FileError(errno.ENOENT)
     return entry
+
+
+def _drafted(
+    write: SharedWrite, path: bytes, old: Entry | None, mode: int, xattrs: Xattrs, mtime_ns: int | None,
+    expect: Expectation | None,
+) -> DraftFile:  # fmt: skip
+    if is_directory(old):
+        raise FileError(errno.EISDIR)
+
+    def share(content: Readable) -> Entry:
+        def edit(draft: Draft) -> None:
+            if expect is not None:
+                expect(draft.find(path))
+            draft.put(path, entry)
+
+        with write:
+            entry = write.file(content, mode=mode, mtime_ns=mtime_ns, xattrs=xattrs)
+            write.apply(edit, conditional=expect is not None)
+        return entry
+
+    return DraftFile(os.fsdecode(path), share)
 
 
 class SharedFiles(Files):
@@ -150,50 +175,45 @@ class SharedFiles(Files):
         expect: Expectation | None = None,
     ) -> DraftFile:  # fmt: skip
         """A new file, or a new version of one. `expect` gets what it is to replace, and raises to refuse."""
-        return self._draft(self.in_ref(path), mode, xattrs, mtime_ns, expect)
+        target = self.in_ref(path)
+        return _drafted(self.writing(target), target.path, target.entry, mode, xattrs, mtime_ns, expect)
 
-    def _draft(
-        self, target: Target, mode: int, xattrs: Xattrs, mtime_ns: int | None, expect: Expectation | None
-    ) -> DraftFile:
-        if is_directory(target.entry):
-            raise FileError(errno.EISDIR)
-        write = self.writing(target)
-
-        def share(content: Readable) -> Entry:
-            def edit(draft: Draft) -> None:
-                if expect is not None:
-                    expect(draft.find(target.path))
-                draft.put(target.path, entry)
-
-            with write:
-                entry = write.file(content, mode=mode, mtime_ns=mtime_ns, xattrs=xattrs)
-                write.apply(edit, conditional=expect is not None)
-            return entry
-
-        return DraftFile(os.fsdecode(target.path), share)
+    def _in_transaction(self, path: AnyPath) -> tuple[SharedWrite, bytes, Entry | None] | None:
+        """A short cut for an owner: to show a transaction's tree after each file is most of the cost."""
+        repo_name, ref, inner = (*os.fsencode(path).split(b"/", 2), b"", b"")[:3]
+        if not ref.startswith(_TRANSACTION) or not self.lake.guard.is_owner(self.caller.uid):
+            return None
+        repo, name, names = self.lake.repo(os.fsdecode(repo_name)), os.fsdecode(ref[1:]), split_path(inner)
+        way = self.lake.sharing.transaction(repo, name).write(
+            lambda draft: [draft.peek(b"/".join(names[:end])) for end in range(len(names) + 1)], Payload()
+        )
+        if any(entry and isinstance(entry.data, bytes) for entry in way) or names[:1] == [CONTROL_DIRECTORY]:
+            return None
+        return SharedWrite(self.lake, repo, name, self.caller, self.job), inner, way[-1]
 
     def open(self, path: AnyPath, mode: str = "rb") -> BinaryIO:
-        is_exclusive = mode[0] == "x"
-        if mode[0] == "r" and "+" not in mode:
+        kind = mode[0]
+        if kind == "r" and "+" not in mode:
             return super().open(path, mode)
-        if mode[0] != "w":
+        if kind != "w":
             self.catch_up(path)
-        if (target := self.target(path, follow=not is_exclusive)) is None:
-            return super().open(path, mode)
-        old = target.entry
-        if is_exclusive:
-            require_absent(old)
+        if (found := self._in_transaction(path)) is None:
+            if (target := self.target(path, follow=kind != "x")) is None:
+                return super().open(path, mode)
+            found = self.writing(target), target.path, target.entry
+        if (old := found[2]) is not None and kind == "x":
+            raise FileError(errno.EEXIST)
         kept = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
-        file = self._draft(target, *kept, None, require_absent if is_exclusive else None)
-        if mode[0] == "r" or (mode[0] == "a" and old is not None):
+        file = _drafted(*found, *kept, None, require_absent if kind == "x" else None)
+        if kind == "r" or (kind == "a" and old is not None):
             try:
                 with super().open(path) as earlier:
                     shutil.copyfileobj(earlier, file, 4 << 20)
             except BaseException:
                 file.discard()
                 raise
-            file.seek(0, os.SEEK_END if mode[0] == "a" else os.SEEK_SET)
-        file.appends = mode[0] == "a"
+            file.seek(0, os.SEEK_END if kind == "a" else os.SEEK_SET)
+        file.appends = kind == "a"
         return cast(BinaryIO, file)
 
     def _make_parents(self, path: AnyPath) -> None:

@@ -4,6 +4,7 @@ import io
 import os
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from lakefuse.errors import InvalidValue
 from lakefuse.fs.locking import run
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.fs.virtual import OpenFile
@@ -22,6 +23,7 @@ def stream(file: OpenFile, flags: int) -> BinaryIO:
 class _Raw(io.RawIOBase):
     def __init__(self, file: OpenFile, flags: int) -> None:
         self._file = file
+        self._pid = os.getpid()
         self._appends = flags & os.O_APPEND
         self._position = file.size if self._appends else 0
 
@@ -36,6 +38,9 @@ class _Raw(io.RawIOBase):
 
     def _next(self, size: int) -> bytes | memoryview:
         with OsErrors():
+            if self._pid != os.getpid():
+                # Its lake's threads and connections stayed with the parent, so a read could wait for ever.
+                raise InvalidValue("this file was opened before a fork", hint="open it in the child")
             data = run(lambda: self._file.read(self._position, size))
         self._position += len(data)
         return data
@@ -66,4 +71,5 @@ class _Raw(io.RawIOBase):
     def close(self) -> None:
         if not self.closed:
             super().close()
-            self._file.close()
+            if self._pid == os.getpid():
+                self._file.close()
