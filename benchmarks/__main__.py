@@ -20,6 +20,7 @@ SUITES = (
     "recording",
     "provenance",
     "tables",
+    "merges",
     "pipelines",
     "imports",
     "web",

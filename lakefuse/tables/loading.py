@@ -1,6 +1,6 @@
 """Gathers the files of a table into one DuckDB table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lakefuse.tables.engine import Engine, Rejected, literal
@@ -101,12 +101,16 @@ class Loader:
         for name in part.partition:
             self._partitions.setdefault(name, Field(name))
 
-    def load(self, *, keep_blank_rows: bool = False) -> Loaded:
-        """A blank line is never a row, but with `keep_blank_rows` a row of bare delimiters is."""
+    def load(self, *, keep_blank_rows: bool = False, only: Collection[str] = ()) -> Loaded:
+        """A blank line is never a row, but with `keep_blank_rows` a row of bare delimiters is.
+
+        With `only`, the files' other columns are left out, and a row that has none of these counts as blank.
+        """
         engine, name = self._engine, self._engine.new_name()
         columns = [
             Stored(field, f"v{index}", field.name in self._partitions)
             for index, field in enumerate(self.fields.values())
+            if not only or field.name in only or field.name in self._partitions
         ]
         if not columns:
             raise NotATable(f"{self._label} is empty", hint="a table needs at least a header")

@@ -1,7 +1,7 @@
 """CSV and TSV in a row merge. A cell keeps its quotes, unless it moves to a file of another dialect."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, repeat, zip_longest
 from typing import NamedTuple, cast
@@ -62,6 +62,10 @@ class DelimitedFile(TextFile):
     def names(self) -> tuple[str, ...]:
         return tuple(field.name for field in self.scan.fields)
 
+    @property
+    def form(self) -> Hashable:
+        return self.names, self.syntax
+
     @cached_property
     def _record_pattern(self) -> bytes:
         cell, delimiter = self.syntax.cell, re.escape(self.syntax.delimiter)
@@ -86,11 +90,11 @@ class DelimitedFile(TextFile):
     def body(self) -> int:
         return len(self.mark) + sum(map(len, self.head))
 
-    def _splittings(self) -> Iterator[Iterable[list[bytes]]]:
+    def _splittings(self) -> Iterator[tuple[Iterable[list[bytes]], bool]]:
         yield from super()._splittings()
         with self.mapped() as data:  # Some cell holds a line break.
             found = (one[0] for one in re.compile(self._record_pattern + LINE_END).finditer(data, self.body))
-            yield iter(lambda: list(islice(found, 8192)), [])
+            yield iter(lambda: list(islice(found, 8192)), []), True
 
     def _are_rows(self, records: list[bytes]) -> Sequence[object]:
         layout = f" \t\r\n{self.syntax.delimiter}{self.syntax.quote}".encode()
@@ -122,6 +126,8 @@ class DelimitedFile(TextFile):
 
     def _row_of(self, record: bytes, number: int) -> Row:
         cells = dict(zip_longest(self.names, self.cells(record)[: len(self.names)], fillvalue=""))
+        if not (self.syntax.padded or (self.syntax.quote or self.syntax.escape).encode() in record):
+            return Row(self, number, dict(cells), cells)
         return Row(self, number, dict(zip(cells, map(self.syntax.value, cells.values()), strict=True)), cells)
 
     def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:

@@ -29,14 +29,14 @@ def merge_rows(
     base: Table, dest: Table, source: Table, key: Sequence[str], side: Side | None, directory: Path
 ) -> MergedTable:
     """Writes new files into `directory`. Cells that clash go to `side`, or else stay as in dest."""
-    with open_engine(ordered=True) as engine:
-        versions = [LoadedVersion(engine, table) for table in (base, dest, source)]
-        files = [file for version in versions for file in version.files.values()]
-        if len({type(file) for file in files}) > 1:
-            raise Unmergeable("its files are of more than one format")
-        if len({tuple(file.partition) for file in files}) > 1:
-            raise Unmergeable("its files are not all partitioned by the same columns")
-        try:
+    try:
+        with open_engine(ordered=True) as engine:
+            versions = [LoadedVersion(engine, table, key) for table in (base, dest, source)]
+            files = [file for version in versions for file in version.files.values()]
+            if len({type(file) for file in files}) > 1:
+                raise Unmergeable("its files are of more than one format")
+            if len({tuple(file.partition) for file in files}) > 1:
+                raise Unmergeable("its files are not all partitioned by the same columns")
             plan, restored = Plan(engine, versions, key), set[str]()
             while True:
                 attempt = _Attempt(versions, plan, side, frozenset(restored))
@@ -44,8 +44,10 @@ def merge_rows(
                 if not attempt.to_restore:
                     return merged
                 restored |= attempt.to_restore
-        except Rejected as error:
-            raise Unmergeable(error.message) from error
+    except Rejected as error:
+        raise Unmergeable(error.message) from error
+    except UnicodeDecodeError as error:
+        raise Unmergeable(f"one of its versions has bytes that are not {error.encoding}") from error
 
 
 class _Attempt:

@@ -2,20 +2,22 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.equality import Pair
-from lakefuse.tables.formats.scan import Scan
-from lakefuse.tables.loading import Loaded, Loader
+from lakefuse.tables.formats.scan import Field, Scan
+from lakefuse.tables.loading import Loaded, Loader, Stored
 from lakefuse.tables.merging.cells import Side, Unmergeable
 from lakefuse.tables.merging.delimited import DelimitedFile
 from lakefuse.tables.merging.files import InputFile
 from lakefuse.tables.merging.jsonlines import JsonLinesFile
+from lakefuse.tables.merging.text import TextFile
 from lakefuse.tables.results import Value, spelled
-from lakefuse.tables.source import Table
+from lakefuse.tables.source import Table, TablePart
 
 _BATCH = 8192
 
@@ -48,24 +50,58 @@ def _reader(scan: Scan, label: str) -> type[InputFile]:
 
 
 class LoadedVersion:
-    """One version of the table, whose rowids count through its files. `table` is None if it has none."""
+    """One version of the table, whose rowids count through its files. `table` is None if it has none.
 
-    def __init__(self, engine: Engine, table: Table) -> None:
+    Of text, only the key is loaded. A hash of each row's bytes stands for its other cells.
+    """
+
+    def __init__(self, engine: Engine, table: Table, key: Sequence[str]) -> None:
+        self._engine = engine
         self.names = {part.name for part in table.parts}
         self.files: dict[str, InputFile] = {}
         self.table: Loaded | None = None
         loader = Loader(engine, table) if table.parts else None
-        scans = [(part, scan) for part in table.parts if loader and (scan := loader.add(part))]
+        scans = [
+            (part, table.label(part), scan) for part in table.parts if loader and (scan := loader.add(part))
+        ]
         if loader and scans:
-            self.table = loaded = loader.load()
-            if engine.count(f"SELECT max(rowid) + 1 FROM {loaded.sql}") != loaded.rows:
-                self.table = replace(loaded, sql=engine.store(f"FROM {loaded.sql}"))
-            rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
-            for index, (part, scan) in enumerate(scans):
-                label = table.label(part)
-                self.files[part.name] = _reader(scan, label)(engine, part, label, scan, rows.get(index, 0))
+            held = {field.name for *_, scan in scans for field in scan.fields}
+            if (
+                all(scan.encoding for *_, scan in scans)
+                and held & set(key)
+                and set(key) <= set(loader.fields)
+            ):
+                with suppress(Unmergeable):  # A row whose key is empty was taken for a blank one.
+                    self.table = self._with_files(loader.load(only=key), scans)
+            self.table = self.table or self._with_files(loader.load(), scans)
         self._in_order = list(self.files.values())
         self._firsts = list(accumulate((file.rows for file in self._in_order), initial=0))
+
+    def _with_files(self, loaded: Loaded, scans: Sequence[tuple[TablePart, str, Scan]]) -> Loaded:
+        engine = self._engine
+        rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
+        for index, (part, label, scan) in enumerate(scans):
+            self.files[part.name] = _reader(scan, label)(engine, part, label, scan, rows.get(index, 0))
+        texts = [file for file in self.files.values() if isinstance(file, TextFile)]
+        if 0 < len(texts) < len(self.files):
+            raise Unmergeable("its files are of more than one format")
+        if not (texts and loaded.rows):
+            return loaded
+
+        def lines(file: TextFile) -> bytes:
+            digests = file.records.digests.tobytes()
+            file.release()
+            return digests and digests.hex("\n", 8).encode() + b"\n"
+
+        path = engine.file(engine.copy(map(lines, texts)))
+        digests = f"read_csv({path}, auto_detect = false, header = false, columns = {{hex: 'VARCHAR'}})"
+        forms = f"({[hash(file.form) % 2**64 for file in texts]}::UBIGINT[])[part + 1]"
+        sql = engine.store(
+            f"SELECT n.*, xor(('0x' || hex)::UBIGINT, {forms}) AS digest FROM {loaded.sql} AS n"
+            f" POSITIONAL JOIN {digests}"
+        )
+        engine.rows(f"DROP TABLE {loaded.sql}")
+        return replace(loaded, sql=sql, columns=(*loaded.columns, Stored(Field("", "UBIGINT"), "digest")))
 
     def locate(self, rowid: int) -> tuple[InputFile, int]:
         index = bisect_right(self._firsts, rowid) - 1
@@ -115,11 +151,11 @@ class Plan:
         return " AND ".join(f"{one} IS NOT DISTINCT FROM {two}" for one, two in zip(left, right, strict=True))
 
     def _may_differ(self, alias: str) -> str:
-        """SQL that is false only if a side's row is the base's. Loading hides JSON's "1" against 1."""
+        """SQL that is false only if a side's row is the base's."""
         old, new = self._tables["b"].columns, self._tables[alias].columns
-        if old != new or any(column.field.declared == "mixed" for column in old):
+        if [column.field for column in old] != [column.field for column in new]:
             return f"(b.rowid IS NOT NULL OR {alias}.rowid IS NOT NULL)"
-        cells = (f"b.{column.id} IS DISTINCT FROM {alias}.{column.id}" for column in old)
+        cells = (f"b.{one.id} IS DISTINCT FROM {alias}.{two.id}" for one, two in zip(old, new, strict=True))
         return f"((b.rowid IS NULL) <> ({alias}.rowid IS NULL) OR {' OR '.join(cells)})"
 
     def _file(self, alias: str) -> str:

@@ -7,12 +7,11 @@ import re
 import shutil
 from abc import abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, compress, islice
+from itertools import accumulate, compress, repeat
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
 from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
@@ -21,12 +20,12 @@ _BLOCK = 1 << 20
 LINE_END = rb"(?:\r\n|\r|\n|\Z)"
 
 
-@dataclass
-class _Records:
-    """Where each row starts and ends. Blank lines lie between them."""
+class _Records(NamedTuple):
+    """Where each row starts and ends, and a hash of its bytes. Blank lines lie between them."""
 
     starts: "array[int]"
     ends: "array[int]"
+    digests: "array[int]"
 
 
 class TextFile(InputFile):
@@ -91,22 +90,36 @@ class TextFile(InputFile):
 
     @cached_property
     def records(self) -> _Records:
-        for batches in self._splittings():
-            found, at = _Records(array("q"), array("q")), self.body
+        for batches, may_be_blank in self._splittings():
+            found, at = _Records(array("q"), array("q"), array("q")), self.body
             for batch in batches:
-                bounds, filled = list(accumulate(map(len, batch), initial=at)), self._are_rows(batch)
-                found.starts.extend(compress(bounds, filled))
-                found.ends.extend(compress(islice(bounds, 1, None), filled))
-                at = bounds[-1]
+                places = list(accumulate(map(len, batch), initial=at))
+                digests = map(hash, map(bytes.rstrip, batch, repeat(b"\r\n")))
+                filled = self._are_rows(batch) if may_be_blank else None
+                for known, new in zip(found, (places[:-1], places[1:], list(digests)), strict=True):
+                    known.fromlist(new if filled is None else list(compress(new, filled)))
+                at = places[-1]
             if len(found.starts) == self.rows:
                 return found
         raise Unmergeable(f"the rows of {self.label} cannot be told apart for certain")
 
-    def _splittings(self) -> Iterator[Iterable[list[bytes]]]:
-        """Ways to cut the body into records, the quickest first."""
+    @property
+    def form(self) -> Hashable:
+        """Equal for two files in which equal bytes are equal rows."""
+        return None
+
+    def _lines(self) -> Iterator[list[bytes]]:
         self.stream.seek(self.body)
         blocks = iter(lambda: self.stream.read(_BLOCK) + self.stream.readline(), b"")
-        yield (block.splitlines(keepends=True) for block in blocks)
+        return (block.splitlines(keepends=True) for block in blocks)
+
+    def _splittings(self) -> Iterator[tuple[Iterable[list[bytes]], bool]]:
+        """Ways to cut the body into records, the quickest first, each with whether some may be blank.
+
+        A wrong way always finds more rows than there are.
+        """
+        yield self._lines(), False
+        yield self._lines(), True
 
     @abstractmethod
     def _are_rows(self, records: list[bytes]) -> Sequence[object]:
