@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -51,6 +51,8 @@ class Blame:
 class Change:
     path: str
     change: Literal["added", "modified", "removed"]
+    shared: bool = field(default=False, compare=False)
+    """In a status: it is kept in the store, and not on this machine."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _commit_fields(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _changes(found: dict[str, Any]) -> list[Change]:
-    return [Change(_text(one["path"]), one["change"]) for one in found["changes"]]
+    return [Change(_text(one["path"]), one["change"], one.get("shared", False)) for one in found["changes"]]
 
 
 def ref(

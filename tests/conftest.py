@@ -23,6 +23,7 @@ def own_home(tmp_path, monkeypatch):
     """Keep every test away from the default store, state and anchor of whoever runs it."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg-cache"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in [name for name in os.environ if name.startswith("LAKEFUSE_")]:
         monkeypatch.delenv(name)

@@ -77,6 +77,8 @@ def _describe(
             return "gc", f"collected garbage: removed {len(event.packs)} packs", "", None
         case events.Configured():
             return "config", "changed the settings", "", None
+        case events.Required() if event.write:
+            return "require", f"writing here now takes the feature {', '.join(event.write)}", "", None
         case events.Noted() if event.summary:
             return event.topic, event.summary, "", None
     return None

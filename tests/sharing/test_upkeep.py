@@ -9,7 +9,6 @@ from lakefuse.caller import Caller
 from lakefuse.errors import Corrupt
 from lakefuse.fsck.shared import skip_lost_batches
 from lakefuse.gc import collection
-from lakefuse.gc.leases import LeaseKeeper
 from lakefuse.lake import transactions
 from lakefuse.sharing.transaction import TransactionEnded
 from tests.support.sharing import begin, finish, interrupted, keys, put, status, storage_of, writing
@@ -115,12 +114,11 @@ def test_a_very_slow_upload_that_is_shared_as_gc_removes_it_is_stored_again(
     assert machine().files("work~0")["f"] == data
 
 
-def test_a_lease_keeps_shared_content_that_a_local_change_rests_on(here, there, noise, tmp_path):
-    data, lake = noise(), there.path.lake.opened
+def test_a_lease_keeps_shared_content_that_a_local_change_rests_on(here, machine, noise):
+    data, there = noise(), machine(running=True)
     put(here, "work", {"d/f": data})
     there.head("work")
     (there / "@work/d").rename(there / "@work/mine")
-    LeaseKeeper(lake.store, lake.staging, lake.state.marker.id, tmp_path / "leases").renew(lake.watcher)
     there.path.lake.close()
     here.act("work", "reset", {"path": ".", "shared": True})
     gc(here)

@@ -9,7 +9,7 @@ from tests.support.commands import lakefuse
 SPELLINGS = ["file", "xattr", "command"]
 
 _PLAIN_FIELD = {"commit": "message", "merge": "source", "reset": "path", "revert": "commit", "rollback": "to"}
-_PLAIN_FIELD["cherry_pick"] = "commit"
+_PLAIN_FIELD |= {"cherry_pick": "commit", "share": "path"}
 
 
 def _arguments(repo, ref, action, value):
@@ -18,7 +18,7 @@ def _arguments(repo, ref, action, value):
     target = repo / f"@{ref}"
     if action == "commit":
         words = [target]
-    elif action == "reset":
+    elif field == "path":
         words = [target / fields.pop(field)]
     elif field == "name":
         words = [target, fields.pop(field)]
