@@ -124,7 +124,12 @@ class Corrupt(LakeError):
 
 class ContentCollected(LakeError):
     code = "content_collected"
-    hint = "no branch or tag reached it when `lakefuse gc` ran"
+    hint = "when `lakefuse gc` ran, no branch or tag reached it, or a retention rule had let it expire"
+
+
+class ContentPurged(ContentCollected):
+    code = "content_purged"
+    hint = "`lakefuse audit` shows who purged it, and why"
 
 
 class SourceChanged(LakeError):

@@ -2,19 +2,22 @@
 
 import stat
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lakefuse.errors import Corrupt, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
+from lakefuse.history.purges import ERASURE, PURGE, RETAIN, Purge
 from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.model import Entry, decoder, is_directory
-from lakefuse.objects.packs import PackList
+from lakefuse.objects.packs import Kind, PackList
 
-FEATURES = frozenset([SHARING])
+FEATURES = frozenset([SHARING, PURGE, RETAIN])
 """The optional features of the format that this version understands."""
 
 _decode_commit = decoder(Commit, "a commit")
+_decode_purge = decoder(Purge, "a purge")
 _decode_summary = decoder(Summary, "a summary of shared changes")
 
 
@@ -23,6 +26,15 @@ def decode_commit(stored: bytes) -> Commit:
     if not is_directory(commit.root) or not stat.S_ISDIR(commit.root.mode):
         raise Corrupt("a commit is malformed: its root is no directory")
     return commit
+
+
+def purged_packs(entry: JournalEntry) -> Iterator[bytes]:
+    """Of an erasure: the packs that it removes, and those that list the chunks which it erases."""
+    for event in entry.events:
+        if isinstance(event, events.PacksRemoved):
+            yield from event.packs
+        elif isinstance(event, events.PacksAdded):
+            yield from (pack.id for pack in event.packs if pack.kind is Kind.COLLECTED)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -64,8 +76,11 @@ class Requirements:
 
     def __init__(self) -> None:
         self._missing: dict[str, set[str]] = {"read": set(), "write": set(), "collect": set()}
+        self.named: set[str] = set()
+        """Every feature that has been required, for any purpose."""
 
     def add(self, required: events.Required) -> None:
+        self.named.update(required.read, required.write, required.collect)
         for purpose, missing in self._missing.items():
             missing.update(set(getattr(required, purpose)) - FEATURES)
         self.check("read")
@@ -97,6 +112,7 @@ class RepoState:
         self.logs: defaultdict[bytes, list[tuple[JournalEntry, Summary]]] = defaultdict(list)
         """For each log that has ever been, its summaries and their entries."""
         self.shares: set[bytes] = set()
+        self.purges: list[tuple[JournalEntry, Purge]] = []
         self.is_closed = False
         self.refs_deleted = 0
 
@@ -141,6 +157,12 @@ class RepoState:
                 self.logs[summary.log].append((entry, summary))
                 self.shares.update(filter(None, [summary.share]))
                 self.summaries[self.refs[summary.branch].name] = summary
+            case events.Noted() if event.topic == PURGE:
+                purge = _decode_purge(event.body)
+                self.packs.purged_files.update(file.id for file in purge.files)
+                self.purges.append((entry, purge))
+            case events.Noted() if event.topic == ERASURE:
+                self.packs.purged.update(purged_packs(entry))
             case events.Noted():
                 self.notes[event.topic].append((entry, event.body))
             case events.Required():

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from lakefuse.errors import ContentCollected, Corrupt
+from lakefuse.errors import ContentCollected, ContentPurged, Corrupt
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.index import Index
 from lakefuse.objects.packs import Kind, Pack, PackList, Placed, decode_index
@@ -78,8 +78,16 @@ class Locator:
             if found := self._search(object_id, kind, groups(kind)):
                 return found
             if kind is Kind.DATA and self._search(object_id, Kind.COLLECTED, groups(Kind.COLLECTED)):
+                if self.was_purged(object_id):
+                    raise ContentPurged("this content was purged")
                 raise ContentCollected("this content was removed by garbage collection")
         raise Corrupt(f"object {object_id.hex()[:16]} is in no readable pack")
+
+    def was_purged(self, chunk: bytes) -> bool:
+        """Whether a purge has ever erased it."""
+        lists = [pack for one in list(self.packs.purged) if (pack := self.packs.live.get(one))]
+        list(self._pool.map(self._try_index, [pack for pack in lists if not self._is_indexed(pack)]))
+        return any(place.pack.id in self.packs.purged for place in self.known(chunk, Kind.COLLECTED))
 
     def learn_copies(self, object_id: bytes, kind: Kind) -> None:
         """`find` stops at the first copy, and a writer may since have stored a damaged object again."""

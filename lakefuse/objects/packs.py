@@ -109,6 +109,10 @@ class PackList:
         """In the order of the journal, removed ones included. Segments name packs by position here."""
         self.live: dict[bytes, Pack] = {}
         self.removed: set[bytes] = set()
+        self.purged: set[bytes] = set()
+        """Those that a purge removed, and its packs of the kind `COLLECTED`. None may be stored again."""
+        self.purged_files: set[bytes] = set()
+        """The ids of purged content. The same bytes may have been written again since."""
 
     def add(self, pack: Pack) -> None:
         self.recorded.append(pack)
