@@ -13,6 +13,7 @@ from benchmarks.harness import Bench
 
 SUITES = (
     "files",
+    "large_files",
     "commits",
     "urls",
     "scale",

@@ -1,9 +1,11 @@
 """The work that every file system is given. Each returns its seconds, and checks contents off the clock."""
 
 import os
+import random
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -13,10 +15,10 @@ _BLOCK = 1 << 20
 
 
 class SmallFiles:
-    """Random bytes, 4 KiB to a file, and 100 files to a directory."""
+    """Random bytes, 100 files to a directory."""
 
-    def __init__(self, count: int) -> None:
-        self.files = {f"small/{n // 100:03d}/{n:05d}.bin": os.urandom(4096) for n in range(count)}
+    def __init__(self, count: int, size: int = 4096) -> None:
+        self.files = {f"small/{n // 100:03d}/{n:05d}.bin": os.urandom(size) for n in range(count)}
 
     def parts(self, size: int) -> Iterator["SmallFiles"]:
         for start in range(0, len(self.files), size):
@@ -48,6 +50,14 @@ class SmallFiles:
         assert not verify or found == wanted, f"{root} gave wrong bytes"
         return taken
 
+    def read_shuffled(self, root: Path, threads: int) -> float:
+        names, found = random.Random(0).sample(sorted(self.files), len(self.files)), []
+        quiesce()
+        with ThreadPoolExecutor(threads) as pool:
+            taken = seconds(lambda: found.extend(pool.map(lambda name: (root / name).read_bytes(), names)))
+        assert found == [self.files[name] for name in names], f"{root} gave wrong bytes"
+        return taken
+
     def list(self, root: Path) -> float:
         quiesce()
         started = time.perf_counter()
@@ -63,29 +73,65 @@ class SmallFiles:
 class LargeFile:
     """Random bytes, in reads and writes of 1 MiB."""
 
-    def __init__(self, mebibytes: int) -> None:
+    def __init__(self, mebibytes: int, name: str = "large.bin") -> None:
+        self.name = name
         self.data = os.urandom(mebibytes << 20)
-        self._buffer = bytearray(self.data)
+        self.found = bytearray(self.data)
 
-    def write(self, root: Path) -> float:
+    def write(self, root: Path, *, sync: bool = True) -> float:
         def work() -> None:
-            with open(root / "large.bin", "wb", buffering=0) as file:
+            with open(root / self.name, "wb", buffering=0) as file:
                 for offset in range(0, len(self.data), _BLOCK):
                     assert file.write(memoryview(self.data)[offset : offset + _BLOCK]) == _BLOCK
-                os.fsync(file.fileno())
+                if sync:
+                    os.fsync(file.fileno())
 
-        quiesce()
+        if sync:
+            quiesce()
         return seconds(work)
 
     def read(self, root: Path, *, verify: bool = True) -> float:
-        def work() -> None:
-            with open(root / "large.bin", "rb", buffering=0) as file:
-                offset = 0
-                while count := file.readinto(memoryview(self._buffer)[offset : offset + _BLOCK]):
-                    offset += count
+        return read_large([self], root, verify=verify)
 
-        self._buffer[:] = bytes(len(self.data))
+    def read_at_random(self, root: Path, count: int) -> float:
+        offsets, found = random.Random(0).choices(range(0, len(self.data), 4096), k=count), []
+
+        def work() -> None:
+            with open(root / self.name, "rb", buffering=0) as file:
+                found.extend(os.pread(file.fileno(), 4096, offset) for offset in offsets)
+
         quiesce()
         taken = seconds(work)
-        assert not verify or self._buffer == self.data, f"{root} gave wrong bytes"
+        assert found == [self.data[offset : offset + 4096] for offset in offsets], f"{root} gave wrong bytes"
         return taken
+
+
+def read_large(files: list[LargeFile], root: Path, *, verify: bool = True, threads: int = 1) -> float:
+    def work(large: LargeFile) -> None:
+        with open(root / large.name, "rb", buffering=0) as file:
+            offset = 0
+            while count := file.readinto(memoryview(large.found)[offset : offset + _BLOCK]):
+                offset += count
+
+    for large in files:
+        large.found[:] = bytes(len(large.data))
+    quiesce()
+    with ThreadPoolExecutor(threads) as pool:
+        taken = seconds(lambda: list(pool.map(work, files)))
+    assert not verify or all(large.found == large.data for large in files), f"{root} gave wrong bytes"
+    return taken
+
+
+def append_lines(path: Path, count: int) -> float:
+    """As a log is written: one open file, and one call for each line of 100 bytes."""
+    lines = [b"%99d\n" % number for number in range(count)]
+
+    def work() -> None:
+        with open(path, "ab", buffering=0) as file:
+            for line in lines:
+                file.write(line)
+
+    quiesce()
+    taken = seconds(work)
+    assert path.read_bytes() == b"".join(lines), f"{path} has wrong bytes"
+    return taken
