@@ -85,7 +85,8 @@ def _theirs(bench: Bench, store: servers.Store) -> Iterator[_Client]:
     command = [
         require("rclone"), "serve", "s3", f":s3:{store.url.removeprefix('s3://')}", "-q",
         "--addr", f"127.0.0.1:{port}", "--auth-key", "key,secret", "--s3-provider", "Minio", "--s3-env-auth",
-        "--s3-endpoint", store.endpoint, "--s3-no-check-bucket", "--use-server-modtime", "--config", os.devnull,
+        "--s3-endpoint", store.endpoint, "--s3-no-check-bucket", "--use-server-modtime",
+        "--config", os.devnull,
     ]  # fmt: skip
     with subprocess.Popen(command, env={"PATH": os.environ["PATH"], **store.env}) as process:
         try:

@@ -48,7 +48,7 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = Headers(scope=scope), unquote_to_bytes(scope["raw_path"])
-        incoming, user = _Receiver(receive), "-"
+        incoming, user, request_id = _Receiver(receive), "-", os.urandom(8).hex()
         try:
             request = self._request(scope, path, headers, incoming)
             user = request.files.caller.login
@@ -66,8 +66,11 @@ class Gateway:
                     error.code,
                     show_text(error.message),
                 )
-            fields = elements(Code=error.code, Message=error.message, Resource=os.fsdecode(path))
+            fields = elements(
+                Code=error.code, Message=error.message, Resource=os.fsdecode(path), RequestId=request_id
+            )
             response = reply("Error", fields, error.headers, error.status)
+        response.headers["x-amz-request-id"] = request_id
         if "expect" in headers and not incoming.has_begun:
             # Its body will never come, and the next request would be taken for it.
             response.headers["connection"] = "close"

@@ -1,10 +1,12 @@
 """PutObject, CopyObject and deleting. Each is a shared staged change, durable before the reply."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from urllib.parse import quote
 
 from msgspec.structs import replace
 from starlette.responses import Response
@@ -28,6 +30,11 @@ from lakefuse.objects.model import Content, Entry, is_directory, tree_of
 from lakefuse.operations.table import MAX_VALUE
 from lakefuse.sharing.draft import Draft
 
+_CONDITIONS = ("if-match", "if-none-match")
+_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_BUCKET_NAME = re.compile(rf"(?=.{{,63}}\Z)(?![0-9]+(\.[0-9]+){{3}}\Z){_LABEL}(\.{_LABEL})*")
+"""S3's rule, which clients count on, except that a repo such as `hr` may be shorter than three letters."""
+
 
 def create_bucket(request: Request) -> Response:
     """Making one that exists succeeds, as in S3's first region. rclone does it before each upload."""
@@ -35,9 +42,13 @@ def create_bucket(request: Request) -> Response:
     if request.bucket.ref:
         request.require_bucket()
     elif not request.files.exists(request.bucket.location):
+        if not _BUCKET_NAME.fullmatch(request.bucket.name):
+            raise S3Error(
+                "InvalidBucketName", "a new bucket's name is a host name in lower case, such as hr-2026"
+            )
         with suppress(NameTaken):
             request.files.mkdir(request.bucket.location)
-    return Response(headers={"location": f"/{request.bucket.name.encode().decode('latin-1')}"})
+    return Response(headers={"location": f"/{quote(request.bucket.name)}"})
 
 
 def destination(request: Request) -> Target:
@@ -64,19 +75,15 @@ def stage(request: Request, write: SharedWrite, target: Target, entry: Entry | b
         draft.put(target.path, replace(new, mode=old.mode) if old and isinstance(old.data, Content) else new)
         return new
 
-    is_tested = "if-match" in request.headers or "if-none-match" in request.headers
+    is_tested = any(name in request.headers for name in _CONDITIONS)
     return write.apply(edit, conditional=is_tested or isinstance(entry, bytes))
 
 
 def _require_conditions(headers: Mapping[str, str], old: Entry | None) -> None:
-    if headers.get("if-none-match", "*") != "*":
-        raise not_implemented("If-None-Match on a write with any value but *")
-    if old is not None and "if-none-match" in headers:
+    if old is None and "if-match" in headers:
+        raise S3Error("NoSuchKey", "no object has this key, so none matches")
+    if old and not has_changed(old, {name: headers[name] for name in _CONDITIONS if name in headers}):
         raise S3Error("PreconditionFailed", "an object with this key exists")
-    if "if-match" in headers:
-        if old is None:
-            raise S3Error("NoSuchKey", "no object has this key, so none matches")
-        has_changed(old, {"if-match": headers["if-match"]})
 
 
 def store_body(request: Request, write: SharedWrite) -> Entry:

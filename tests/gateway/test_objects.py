@@ -28,6 +28,8 @@ def test_buckets_are_repos(s3, bucket, owned):
     assert bucket in [one["Name"] for one in s3.list_buckets()["Buckets"]]
     assert s3.get_bucket_location(Bucket=bucket)["LocationConstraint"] is None
     assert owned.files() == {}
+    for name in ("Upper", "a_b", "a..b", "a-", "192.0.2.1"):
+        assert refusal(s3.create_bucket, Bucket=name)[0] == "InvalidBucketName"
     assert refusal(s3.get_object, Bucket="absent", Key="main/a") == (
         "NoSuchBucket",
         "there is no repo named absent",
