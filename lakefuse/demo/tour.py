@@ -64,6 +64,7 @@ def steps(*, has_attr: bool) -> list[TourStep]:
             "lakefuse commit mnt/hr/@raise -m 'Give 101 a raise'",
             *_the_raise("mnt/hr"),
         )),
+        _row_merge("mnt/hr", "mkdir", "cp"),
         _integrity("mnt/hr"),
         TourStep("Pipelines turn each commit of sales into matching commits downstream.", (
             "mkdir mnt/sales",
@@ -110,6 +111,7 @@ def steps_with_no_mount() -> list[TourStep]:
             f"lakefuse commit {hr}/@raise -m 'Give 101 a raise'",
             *_the_raise(hr),
         )),
+        _row_merge(hr, "lakefuse mkdir", "lakefuse cp"),
         _integrity(hr),
     ]  # fmt: skip
 
@@ -121,6 +123,24 @@ def _the_raise(hr: str) -> tuple[str, ...]:
         f"lakefuse blame {hr}/@main/Salaries.csv --row id=101 --column salary",
         f"lakefuse impact {hr}/@main~1/Salaries.csv",
     )
+
+
+def _row_merge(hr: str, mkdir: str, cp: str) -> TourStep:
+    def edit(branch: str, change: str, message: str) -> tuple[str, ...]:
+        return (
+            f"sed '/^101,/{change}' samples/Employees.csv > Employees.csv",
+            f"{cp} Employees.csv {hr}/@{branch}/",
+            f"lakefuse commit {hr}/@{branch} -m '{message}'",
+        )
+
+    return TourStep("Two people change one row. A row merge keeps both changes, and who made each.", (
+        f"{mkdir} {hr}/@birthday {hr}/@transfer",
+        *edit("birthday", "s/,30,/,31,/", "101 is a year older"),
+        *edit("transfer", "s/Engineering/Sales/", "Move 101 to Sales"),
+        f"lakefuse merge {hr}/@birthday {hr}/@transfer --rows --key id",
+        f"lakefuse compare {hr}/@main/Employees.csv {hr}/@transfer/Employees.csv",
+        f"lakefuse blame {hr}/@transfer/Employees.csv --row id=101 --column age",
+    ))  # fmt: skip
 
 
 def _integrity(hr: str) -> TourStep:

@@ -22,6 +22,8 @@ def test_the_demo_leaves_a_lake_to_explore(tmp_path):
         assert lakefuse_json("blame", engineering)["message"] == "Repartitioned by departments"
         inputs = lakefuse_json("provenance", engineering / "part-0.csv")["inputs"]
         assert sorted(one["path"] for one in inputs) == ["Employees.csv", "Salaries.csv"]
+        merged = rows(mountpoint / "hr/@transfer/Employees.csv")[0]
+        assert (merged["age"], merged["department"]) == ("31", "Sales")
         months = sorted((tmp_path / "a demo/samples").glob("2026-*.csv"))
         margins = [sum(int(sale["price"]) - int(sale["cost"]) for sale in rows(month)) for month in months]
         assert [int(row["margin"]) for row in rows(mountpoint / "margin/@main/margin.csv")] == margins

@@ -78,7 +78,17 @@ def test_from_a_partition_to_the_data_before_it(page, site):
 
 def test_branches_tags_the_graph_and_metadata(page, site, lake):
     page.goto(site.address("/refs/hr"))
-    branches = ["main", "ingest1", "ingest2", "raise", "review", "transformation", "trim"]
+    branches = [
+        "main",
+        "birthday",
+        "ingest1",
+        "ingest2",
+        "raise",
+        "review",
+        "transfer",
+        "transformation",
+        "trim",
+    ]
     expect(cells(page, 1)).to_have_text(branches)
     click(page, "Tags")
     expect(cells(page, 1)).to_have_text(["v1"])
