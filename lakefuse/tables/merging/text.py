@@ -91,14 +91,15 @@ class TextFile(InputFile):
     @cached_property
     def records(self) -> _Records:
         for batches, may_be_blank in self._splittings():
-            found, at = _Records(array("q"), array("q"), array("q")), self.body
+            lengths, digests, filled = array("q", [self.body]), array("q"), bytearray()
             for batch in batches:
-                places = list(accumulate(map(len, batch), initial=at))
-                digests = map(hash, map(bytes.rstrip, batch, repeat(b"\r\n")))
-                filled = self._are_rows(batch) if may_be_blank else None
-                for known, new in zip(found, (places[:-1], places[1:], list(digests)), strict=True):
-                    known.fromlist(new if filled is None else list(compress(new, filled)))
-                at = places[-1]
+                lengths.fromlist(list(map(len, batch)))
+                digests.fromlist(list(map(hash, map(bytes.rstrip, batch, repeat(b"\r\n")))))
+                filled.extend(map(bool, self._are_rows(batch)) if may_be_blank else ())
+            bounds = array("q", accumulate(lengths))
+            found = _Records(bounds[:-1], bounds[1:], digests)
+            if may_be_blank:
+                found = _Records(*(array("q", compress(numbers, filled)) for numbers in found))
             if len(found.starts) == self.rows:
                 return found
         raise Unmergeable(f"the rows of {self.label} cannot be told apart for certain")
