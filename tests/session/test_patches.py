@@ -45,6 +45,11 @@ def test_git_applies_each_line_diff(tmp_path, monkeypatch, effort):
     assert {name: (tmp_path / name).read_bytes() for name in wanted} == wanted
 
 
+def test_a_long_file_that_repeats_itself_still_gets_a_short_diff():
+    old = "".join(f"{number % 500}\n" for number in range(100_000))
+    assert line_diff.hunks(old, old + "new\n") == "@@ -99998,3 +99998,4 @@\n 497\n 498\n 499\n+new\n"
+
+
 def test_text_gives_lines_and_the_rest_gives_sizes(patch):
     found = patch(
         {"notes": "a\nb\n", "model.pt": b"\0\1\2", "gone.txt": "x\n", "huge.log": "x"},
