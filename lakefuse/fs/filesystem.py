@@ -162,7 +162,7 @@ class FileSystem:
 
     def readlink(self, node: Inode, caller: Caller) -> bytes:
         if isinstance(node, Virtual):
-            return node.target()
+            return node.target(caller)
         with Reading(node.workspace):
             require_current(node)
             self._permissions.use(node, os.R_OK, caller)

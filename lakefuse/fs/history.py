@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from lakefuse.blocking import on_a_thread
+from lakefuse.caller import Caller
 from lakefuse.errors import FileError
 from lakefuse.fs.virtual import Virtual
 from lakefuse.history import graph
@@ -107,7 +108,11 @@ class _Link(_Part):
         super().__init__(
             repo, f"{branch} {commit.hex}", Access(0o777, access.uid, access.gid), commit.commit.time_ns
         )
-        self._commit = commit
+        self._target = f"../../@{commit.hex}".encode()
 
-    def target(self) -> bytes:
-        return f"../../@{self._commit.hex}".encode()
+    @property
+    def size(self) -> int:
+        return len(self._target)
+
+    def target(self, caller: Caller) -> bytes:
+        return self._target

@@ -8,6 +8,7 @@ from functools import partial
 from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName
+from lakefuse.fs.chosen_ref import ChosenRef
 from lakefuse.fs.history import HistoryDirectory
 from lakefuse.fs.virtual import Controls, Virtual
 from lakefuse.history.events import Access
@@ -93,6 +94,8 @@ class RepoDirectory(Virtual):
     def child(self, name: str) -> Virtual | Workspace:
         if name == "history":
             return HistoryDirectory(self._repo)
+        if name == "@":
+            return ChosenRef(self)
         if not name.startswith("@"):
             raise FileError(errno.ENOENT)
         if view := self._lake.unmoved_view(self._repo, name[1:]):

@@ -62,7 +62,7 @@ class Virtual:
 
     @property
     def size(self) -> int:
-        return len(self.target()) if self.kind == stat.S_IFLNK else 0
+        return 0
 
     def refresh(self, *, listed: bool = False) -> bool:
         """Bring `access` and `time_ns` up to date, and say whether they may be cached."""
@@ -87,7 +87,7 @@ class Virtual:
     def open(self, flags: int, caller: Caller) -> OpenFile:
         raise FileError(errno.EISDIR)
 
-    def target(self) -> bytes:
+    def target(self, caller: Caller) -> bytes:
         raise FileError(errno.EINVAL)
 
 
