@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from lakefuse.errors import InvalidValue
@@ -13,6 +14,7 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.queries import require_path
 from lakefuse.operations.results import ActionResult
 from lakefuse.operations.table import operation
+from lakefuse.sharing.log import upgrade_notice
 from lakefuse.staging.workspace import Workspace
 
 A = TypeVar("A")
@@ -42,7 +44,10 @@ def reset(call: Call, request: requests.ResetRequest) -> Outcome:
 
 @action("share", requests.ShareRequest, "path")
 def share(call: Call, request: requests.ShareRequest) -> Outcome:
-    return commits.share(call.lake, call.branch(), call.caller, _below(call, request.path), call.progress)
+    was_shared = call.repo.state.is_shared
+    done = commits.share(call.lake, call.branch(), call.caller, _below(call, request.path), call.progress)
+    is_first = call.repo.state.is_shared and not was_shared
+    return replace(done, warnings=(upgrade_notice(call.repo),)) if is_first else done
 
 
 def _below(call: Call, path: str) -> bytes:

@@ -4,6 +4,7 @@ From time to time a summary in the journal says what the batches so far add up t
 they be deleted. So whoever reads or fills a slot then reads the journal, to learn whether that slot counts.
 """
 
+import logging
 import os
 import threading
 import time
@@ -25,6 +26,8 @@ from lakefuse.objects.model import Entry, decoder, same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, Batch, Made, Payload
 from lakefuse.sharing.draft import Draft
+
+log = logging.getLogger(__name__)
 
 LOG_KEY = r"([0-9a-f]{32})/(\d{12})"
 
@@ -286,4 +289,14 @@ class SharedLog:
 
 def require_sharing(repo: Repo) -> list[events.Event]:
     """The event that keeps out versions which would delete or collect shared changes, if it is still due."""
-    return [] if repo.state.is_shared else [events.Required(write=(SHARING,), collect=(SHARING,))]
+    if repo.state.is_shared:
+        return []
+    if len(repo.state.order) > 1:  # No older version can be counting on a repo that has no commits yet.
+        log.warning("%s", upgrade_notice(repo))
+    return [events.Required(write=(SHARING,), collect=(SHARING,))]
+
+
+def upgrade_notice(repo: Repo) -> str:
+    return (
+        f"{repo.name} now uses shared changes, so lakefuse 0.1.0 can read it, but not write to it or run gc"
+    )
