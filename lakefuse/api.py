@@ -314,11 +314,15 @@ class Ref:
             expect=expect,
         )  # fmt: skip
 
-    def reset(self, path: _Path = ".") -> None:
-        """Discard staged changes."""
+    def share(self, path: _Path = ".") -> Result:
+        """Upload a mount's staged changes, so that every machine sees them."""
+        return self._act("share", path)
+
+    def reset(self, path: _Path = ".", *, shared: bool = False) -> None:
+        """Discard staged changes. In a mount, shared ones go only with `shared`."""
         if path == "":
             raise InvalidValue("the path to reset is empty", hint='give "." for the whole branch')
-        call(self._at(path), "reset", {"path": "."})
+        call(self._at(path), "reset", {"path": ".", **({"shared": True} if shared else {})})
 
     def status(self, path: _Path = ".") -> list[Change]:
         return _changes(call(self._at(path), "status"))

@@ -110,3 +110,14 @@ def test_a_transaction_takes_a_dask_load_whole_though_a_worker_is_killed(minio_s
     frame = pandas.read_parquet("lakefuse://hr/@main/sales", storage_options={"store": minio_store.url})
     assert sorted(frame["id"]) == list(range(12_000))
     close_process_lakes()
+
+
+def test_python_shares_a_mounts_changes_and_discards_them(work, mounts):
+    mounted = lakefuse.ref(mounts().repo() / "@work")
+    (mounted / "a").write_text("1")
+    mounted.share()
+    assert [(one.path, one.shared) for one in work.status()] == [("a", True)]
+    mounted.reset()
+    assert (mounted / "a").read_text() == "1"
+    mounted.reset(shared=True)
+    assert work.status() == []
