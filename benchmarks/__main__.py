@@ -16,6 +16,7 @@ SUITES = (
     "large_files",
     "commits",
     "urls",
+    "gateway",
     "scale",
     "load",
     "recording",
