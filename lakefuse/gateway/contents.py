@@ -7,16 +7,13 @@ from typing import NamedTuple
 
 from lakefuse.gateway.bodies import Body
 from lakefuse.gateway.errors import S3Error
-from lakefuse.objects.chunks import Piece, pieces
+from lakefuse.objects.chunks import LOOKAHEAD, parts_at
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content
 from lakefuse.objects.store import Objects
 
 MAX_PUT = 5 << 30
 """For one request, as in S3."""
-
-_LOOKAHEAD = 2
-"""The chunker sees this many bytes beyond a cut."""
 
 
 class Incoming:
@@ -77,14 +74,14 @@ class Joined:
             offset, length = offset + count, length - count
         return b"".join(blocks)
 
-    def is_hole(self, offset: int, length: int) -> bool:
-        return False
+    def known_zeros(self, offset: int) -> int:
+        return 0
 
-    def known_chunk(self, offset: int) -> Piece | None:
+    def known_part(self, offset: int, height: int) -> Content | None:
         if offset >= self.size:
             return None
         stretch, inner = self._within(offset)
-        piece = next(pieces(self._objects, stretch.content, inner, inner + 1), None)
-        if piece is None or piece.start != inner or piece.end + _LOOKAHEAD > stretch.end:
-            return None
-        return Piece(piece.id, offset, offset + piece.end - inner)
+        for part in parts_at(self._objects, stretch.content, inner):
+            if part.height <= height and inner + part.size + LOOKAHEAD <= stretch.end:
+                return part
+        return None

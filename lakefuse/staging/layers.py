@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lakefuse.errors import Corrupt
-from lakefuse.objects.chunks import Piece, pieces
+from lakefuse.objects.chunks import LOOKAHEAD, end_of_zeros, parts_at
 from lakefuse.objects.files import FileReader
+from lakefuse.objects.model import Content
 from lakefuse.objects.store import Objects
 from lakefuse.platform.disk import sync_path, write_behind
 from lakefuse.staging.database import write_all
@@ -150,12 +151,12 @@ class Layer:
         finally:
             os.close(fd)
 
-    def is_hole(self, start: int, end: int) -> bool:
+    def end_of_hole(self, start: int) -> int:
         with open(self.backing.path, "rb", buffering=0) as file:
             try:
-                return file.seek(start, os.SEEK_DATA) >= end
+                return file.seek(start, os.SEEK_DATA)
             except OSError as error:
-                return error.errno == errno.ENXIO
+                return self.size if error.errno == errno.ENXIO else start
 
     def sync(self) -> None:
         with suppress(FileNotFoundError):  # A layer that was never written has no file.
@@ -202,20 +203,28 @@ class Layered:
         ]
         return parts[0] if len(parts) == 1 else b"".join(parts)
 
-    def known_chunk(self, offset: int) -> Piece | None:
-        content = self._committed.content
-        if offset >= content.size or self._sources(offset, offset + 1)[0][2] is not None:
-            return None
-        piece = next(pieces(self._objects, content, offset, offset + 1), None)
-        if piece is None or piece.start != offset:
-            return None
-        # The end of a file makes a cut of its own, and a cut depends on the bytes just beyond it.
-        is_last = piece.end == content.size
-        checked = piece.end if is_last else piece.end + 2
-        if checked > self.size or (is_last and self.size != content.size):
-            return None
-        return piece if all(layer is None for _, _, layer in self._sources(offset, checked)) else None
+    def _first_source(self, offset: int) -> tuple[Layer | None, int]:
+        """What holds the byte at this offset, and up to where."""
+        end = self.size
+        for layer in reversed(self._layers):
+            _, end, own = next(layer.spans(offset, end))
+            if own:
+                return layer, end
+        return None, end
 
-    def is_hole(self, offset: int, length: int) -> bool:
-        parts = self._sources(offset, offset + length)
-        return all(layer is not None and layer.is_hole(low, high) for low, high, layer in parts)
+    def known_part(self, offset: int, height: int) -> Content | None:
+        if offset >= self.size:
+            return None
+        (layer, end), content = self._first_source(offset), self._committed.content
+        for part in () if layer else parts_at(self._objects, content, offset):
+            # The end of a file makes a cut of its own, and a cut depends on the bytes just beyond it.
+            is_last = offset + part.size == content.size == self.size == end
+            if part.height <= height and (is_last or offset + part.size + LOOKAHEAD <= end):
+                return part
+        return None
+
+    def known_zeros(self, offset: int) -> int:
+        layer, end = self._first_source(offset)
+        if layer is None:
+            return end_of_zeros(self._objects, self._committed.content, offset, end) - offset
+        return min(layer.end_of_hole(offset), end) - offset

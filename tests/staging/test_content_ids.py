@@ -9,8 +9,10 @@ from lakefuse.caller import Caller
 from lakefuse.errors import Corrupt
 from lakefuse.lake import commits
 from lakefuse.lake.requests import CommitRequest
+from lakefuse.objects import chunks
 from lakefuse.objects.chunks import MAX_CHUNK, MIN_CHUNK, pieces, write_bytes
 from lakefuse.objects.files import FileReader
+from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.staging import posix, snapshot
 from lakefuse.staging.snapshot import StagedFile
@@ -28,7 +30,11 @@ def new_file(workspace, data):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_EXAMPLES", 6))))
-def test_an_edited_file_has_the_id_of_a_fresh_copy(seed, lake, workspace):
+def test_an_edited_file_has_the_id_of_a_fresh_copy(seed, lake, workspace, monkeypatch):
+    if seed % 3:
+        # Short lists give a small file several heights of them.
+        monkeypatch.setattr(chunks, "_MAX_LIST", 1 + seed % 3)
+        monkeypatch.setattr(chunks, "_MIN_LIST", 2)
     random, objects = Random(seed), workspace.repo.objects
     expected = bytearray(random.randbytes(random.randrange(1, 2 << 20)))
     node = new_file(workspace, bytes(expected))
@@ -53,6 +59,39 @@ def test_an_edited_file_has_the_id_of_a_fresh_copy(seed, lake, workspace):
             commit(lake, workspace)
             assert node.content == fresh
             assert b"".join(FileReader(objects, node.content)) == expected
+
+
+@pytest.mark.parametrize(
+    "edit", [b"x", Random(2).randbytes(300_000)], ids=["a byte", "one that moves the cuts"]
+)
+def test_an_edit_costs_the_same_in_a_sparse_file_of_any_size(edit, lake, workspace, monkeypatch):
+    calls = []
+    for owner, name in [(Objects, "load"), (FileReader, "read"), (chunks._ListBuilder, "add")]:
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *call, real=real: calls.append(real.__name__) or real(*call))
+    node = new_file(workspace, b"head")
+    for size in (20 << 30, 200 << 30, 8 << 40):
+        posix.truncate(node, size)
+        commit(lake, workspace)
+        calls.clear()
+        posix.write(node, size // 2, edit)
+        commit(lake, workspace)
+        # There are at most 1,024 items in each list on the way to the edit, and to the end.
+        assert calls.count("add") < 8 * 1024 and calls.count("load") < 300 and calls.count("read") < 10
+        around = FileReader(workspace.repo.objects, node.content).read(size // 2 - 1, len(edit) + 2)
+        assert (node.content.size, around) == (size, b"\0" + edit + b"\0")
+
+
+@pytest.mark.slow
+def test_a_sparse_file_has_the_id_of_one_whose_zeros_were_written(lake, workspace):
+    size, edit = 900 << 20, Random(3).randbytes(200_000)
+    node = new_file(workspace, b"")
+    posix.truncate(node, size)
+    commit(lake, workspace)
+    posix.write(node, 0, edit)
+    commit(lake, workspace)
+    plain = chunks.PlainBytes(size, lambda at, length: edit[at : at + length].ljust(length, b"\0"))
+    assert node.content == chunks.write_content(ScratchWriter(workspace.repo.objects), plain)
 
 
 def test_an_append_reads_only_the_end_of_the_file(lake, workspace, monkeypatch):
