@@ -1,4 +1,5 @@
 import itertools
+import random
 import subprocess
 
 import pytest
@@ -60,3 +61,21 @@ def test_patterns_that_make_other_matchers_backtrack_are_answered():
 def test_a_glob_that_would_not_mean_what_it_says_is_refused(text):
     with pytest.raises(InvalidValue):
         Glob(text)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_glob_is_refused_or_never_skips_a_directory_with_a_match(seed):
+    chance, accepted = random.Random(seed), 0
+    for _ in range(300):
+        text = "".join(
+            chance.choices([*"ab./*?[]!^-&~|{},é", "**", "/", "[a-", "\udcff"], k=chance.randrange(9))
+        )
+        try:
+            glob = Glob(text)
+        except InvalidValue as error:
+            assert error.hint
+            continue
+        accepted += 1
+        for path in (path.encode() for path in PATHS if glob.matches(path.encode())):
+            assert glob.covers(path) and glob.may_match_below(path.rpartition(b"/")[0]), (text, path)
+    assert accepted > 50

@@ -9,9 +9,10 @@ from tests.support.spellings import act
 
 FIELDS = {
     "commit": ["message", "metadata", "author", "allow_empty", "if_changed", "expect"],
-    "merge": ["source", "message", "strategy", "resolve", "expect"],
-    "reset": ["path"],
-    "revert": ["commit", "parent"],
+    "merge": ["source", "message", "strategy", "resolve", "expect", "squash", "rows", "key", "dry_run"],
+    "cherry_pick": ["commit", "parent", "resolve", "key"],
+    "reset": ["path", "shared"],
+    "revert": ["commit", "parent", "paths", "strategy"],
     "rollback": ["to", "author"],
     "branch": ["name", "with_staged"],
     "tag": ["name"],

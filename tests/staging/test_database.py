@@ -1,5 +1,6 @@
 """What the staging database holds after a death, and after power loss has torn its log."""
 
+import random
 import shutil
 
 import pytest
@@ -63,3 +64,21 @@ def test_a_fold_that_never_finished_keeps_both_logs_in_order(database, tmp_path,
     database.write({b"k1": b"second"})
     assert found_after_death(tmp_path) == {b"k1": b"second", b"k2": b"torn"}
     assert found_after_death(tmp_path, tear(b"torn")) == {b"k1": b"first"}
+
+
+def test_any_damage_to_the_log_leaves_the_batches_before_it(database, tmp_path):
+    chance, states = random.Random(1), [{}]
+    for number in range(8):
+        database.write(batch := {b"k%d" % chance.randrange(4): chance.randbytes(9), b"k9": b"%d" % number})
+        states.append(states[-1] | batch)
+
+    def damage(directory):
+        for log in directory.glob("redo-*"):
+            with log.open("r+b") as file:
+                file.seek(chance.randrange(database.unfolded))
+                file.write(chance.choice([b"\xff" * 4, bytes(8), chance.randbytes(chance.randrange(1, 40))]))
+                if chance.random() < 0.2:
+                    file.truncate()
+
+    kept = {states.index(found_after_death(tmp_path, damage)) for _ in range(20)}
+    assert len(kept) > 3
