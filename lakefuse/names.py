@@ -68,3 +68,12 @@ def show_text(text: str) -> str:
         return text
     text = _ESCAPED.sub(r"\\x\1", text)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def login_of(committer: str) -> str:
+    return committer.rpartition("@")[0] or committer
+
+
+def credit(author: str, committer: str) -> str:
+    """The author is whatever was typed, so it stands alone only where it is the committer."""
+    return author if author in (committer, login_of(committer)) else f"{author} (committed by {committer})"

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from lakefuse.cli.output import print_answer, say
 from lakefuse.cli.terminal import is_coloured, terminal_width
-from lakefuse.names import show_text
+from lakefuse.names import credit, show_text
 from lakefuse.session.tables import CommitFields, RowBlame, RowCommit, RowLog, Shown
 from lakefuse.tables import ColumnChange, Comparison
 from lakefuse.tables.results import Value, spelled
@@ -72,7 +72,8 @@ def _cells(shown: Shown, column: str | None) -> dict[str, Value]:
 
 def _commit(commit: CommitFields) -> str:
     title = commit.message.strip().partition("\n")[0]
-    return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {commit.author} {title}")
+    who = credit(commit.author, commit.committer)
+    return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {who} {title}")
 
 
 def _row(cells: Mapping[str, Value]) -> str:
