@@ -31,6 +31,7 @@ class Unmounted(NamedTuple):
     endpoint_url: str | None
     repo: str
     path: bytes
+    ref: str = ""
 
 
 def anchor(place: Place, address: str | None = None, progress: Progress = no_progress) -> Receipt:
@@ -38,7 +39,7 @@ def anchor(place: Place, address: str | None = None, progress: Progress = no_pro
     if isinstance(target, FileAnchor) and find_mount(os.path.realpath(target.path)):
         raise InvalidValue(f"the anchor {target.path} is in a lake", hint="keep it outside")
     source = _EvidenceSource(place, progress, read_content=False)
-    return anchor_dataset(target, place.repo, path_to_json(place.path), source.examine)
+    return anchor_dataset(target, place.repo, path_to_json(place.path), source.examine, ref=place.ref)
 
 
 def verify(
@@ -54,7 +55,9 @@ def verify(
         target = open_anchor(address)
     except MissingExtra as error:
         return verdict.could_not_check(address or "", error)
-    report = verdict.verify(target, dataset.repo, path_to_json(dataset.path), source.examine, strict=strict)
+    report = verdict.verify(
+        target, dataset.repo, path_to_json(dataset.path), source.examine, ref=dataset.ref, strict=strict
+    )
     return msgspec.structs.replace(report, read_by=source.read_by)
 
 

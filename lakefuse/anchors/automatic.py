@@ -15,7 +15,7 @@ from lakefuse.errors import InvalidValue, LakeError, NotFound
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.lineage.model import Evidence
-from lakefuse.lineage.tracing import Family, Member, family_tree
+from lakefuse.lineage.tracing import Family, Member, family_tree, taggings
 from lakefuse.names import check_name, path_to_json, show_text, split_path
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class _Watch:
         self._repo = repo
         self._path = path
         self._families: dict[str, Family] = {}
-        self._anchored: tuple[str, int] | None = None
+        self._anchored: tuple[str, int, set[tuple[str, bytes]]] | None = None
         self._pause = POLL_SECONDS
 
     def attempt(self) -> None:
@@ -99,10 +99,11 @@ class _Watch:
         count = len(self._members(repo))
         if not count:
             raise NotFound("no version")
-        if self._anchored != (repo.id, count):
+        tags = {(ref.name, ref.head.id) for ref in list(repo.state.refs.values()) if ref.is_tag}
+        if self._anchored != (repo.id, count, tags):
             path = path_to_json(self._path)
             receipt = anchor_dataset(self._anchor, self._repo, path, self._evidence, only_new_versions=True)
-            self._anchored = repo.id, receipt.anchored_versions
+            self._anchored = repo.id, receipt.anchored_versions, tags
         self.progress = AnchoringState("anchored", self._anchored[1])
 
     def _members(self, repo: Repo) -> list[Member]:
@@ -116,9 +117,11 @@ class _Watch:
         repo.refresh()
         members = self._members(repo)
         journal = tuple(digest.hex() for digest in repo.journal.hashes())
-        return Evidence(
-            self._store.storage.url, family_tree(repo.name, repo.id, self._path, members), journal
+        tree, entries = (
+            family_tree(repo.name, repo.id, self._path, members),
+            repo.journal.entries[: len(journal)],
         )
+        return Evidence(self._store.storage.url, tree, journal, tags=taggings(entries))
 
     def _failed(self, state: Literal["could_not_check", "tampered"], message: str) -> None:
         if message != self.progress.message:

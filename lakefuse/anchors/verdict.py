@@ -1,13 +1,16 @@
 """Holding what the store says now against everything that was anchored."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 import msgspec
 import rfc8785
+from msgspec.structs import replace
 
 from lakefuse.anchors.base import MARK_BYTES, Anchor, AnchoredHashes, AnchorRecord
+from lakefuse.anchors.tags import AnchoredTags
 from lakefuse.errors import LakeError
 from lakefuse.lineage.canonical import canonical_version, prefix_hashes
 from lakefuse.lineage.labels import Labeller
@@ -37,19 +40,19 @@ class Verification(msgspec.Struct, frozen=True):
     """The label of the first version that is not as it was anchored, where that can be told."""
     read_by: str | None = None
     """Who read the store: the "client" itself, or the "mount" on its behalf."""
+    moved_tags: tuple[str, ...] = ()
+    """Those that were anchored at one commit, and are now at another."""
 
 
 def verify(
-    anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence], *, strict: bool = False
-) -> Verification:
+    anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence], *,
+    ref: str = "", strict: bool = False,
+) -> Verification:  # fmt: skip
     """Give a verdict on a dataset. `examine` must read the store itself."""
     try:
-        report = AnchorCheck(anchor, repo, path, examine).report()
+        return AnchorCheck(anchor, repo, path, examine).report(ref, strict=strict)
     except (LakeError, OSError) as error:
         return could_not_check(anchor.address, error)
-    if strict and report.verdict is Verdict.VERIFIED and report.unanchored_versions:
-        return msgspec.structs.replace(report, verdict=Verdict.NOT_ANCHORED)
-    return report
 
 
 def could_not_check(address: str, error: Exception) -> Verification:
@@ -79,16 +82,39 @@ class AnchorCheck:
         self._store = _hash("store", self.evidence.store)
         # A record that shares neither is of another lake, which may well use the same names.
         self.records = [r for r in self._named if r.claim.repo == self._repo or r.claim.store == self._store]
+        self.sequences = {digest: at for at, digest in enumerate(self.evidence.journal, 1)}
+        """The number of the journal entry with each hash."""
+        anchored = [self.sequences.get(record.claim.journal, 0) for record in self.records]
+        self.tags = AnchoredTags(self.evidence.tags, anchored)
 
     def claim(self, length: int) -> AnchoredHashes:
         """What to anchor for the first `length` versions."""
         return AnchoredHashes(self._hashes[length], self.evidence.journal[-1], self._repo, self._store)
 
-    def report(self) -> Verification:
+    def report(self, ref: str = "", *, strict: bool = False) -> Verification:
+        """`ref` is the one through which the dataset was named. If it is a tag, it must not have moved."""
+        report = self._report_on_versions()
+        if report.verdict is not Verdict.VERIFIED:
+            return report
+        tag, verdict, notes = re.split("[~^]", ref)[0], Verdict.VERIFIED, [report.message]
+        if contradiction := self.tags.contradiction(tag):
+            return replace(
+                report, verdict=Verdict.TAMPERED, message=contradiction, moved_tags=self.tags.moved
+            )
+        if is_new := tag in self.tags.unanchored():
+            notes.append(f"the tag {tag} is newer than the anchor")
+        if has_moved := self.tags.has_moved_unanchored(tag):
+            notes[-1] += ", and has been at another commit"
+        if has_moved or (strict and (is_new or report.unanchored_versions)):
+            verdict = Verdict.NOT_ANCHORED
+        notes += [f"the tag {name} has moved since it was anchored" for name in self.tags.moved]
+        return replace(report, verdict=verdict, message="; ".join(notes), moved_tags=self.tags.moved)
+
+    def _report_on_versions(self) -> Verification:
         """Every record must hold, not only the newest, or anchoring again would clear a forgery."""
         if self.evidence.withheld and self.evidence.damage:
             return Verification(Verdict.TAMPERED, self.evidence.damage.message, self.anchor.address)
-        journal, proven, newest = set(self.evidence.journal), 0, None
+        proven, newest = 0, None
         for record in self.records:
             length = self._lengths.get(record.claim.tree)
             if length is None:
@@ -104,7 +130,7 @@ class AnchorCheck:
             if self._named:
                 message += "; it holds one of the same name, but for a different repo in a different store"
             return self._report(Verdict.NOT_ANCHORED, message, None, 0)
-        if any(record.claim.journal not in journal for record in self.records):
+        if any(record.claim.journal not in self.sequences for record in self.records):
             message = (
                 "the versions match, but the repo's journal was rolled back or rewritten after anchoring"
             )

@@ -94,7 +94,9 @@ def anchor(
 )
 @click.argument("path", type=PATH)
 @click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
-@click.option("--strict", is_flag=True, help="Give not_anchored if any version is newer than the anchor.")
+@click.option(
+    "--strict", is_flag=True, help="Give not_anchored if anything is newer than the anchor."
+)
 @click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH, or a lakefuse:// path.")
 @click.option("--endpoint-url", metavar="URL", help="With --store, the store's server.")
 def verify(
@@ -116,7 +118,7 @@ def verify(
         dataset: Place | integrity.Unmounted
         if is_url(path):
             place = (session := Direct.of(store, endpoint_url=endpoint_url)).locate(path)
-            dataset = integrity.Unmounted(session.store, endpoint_url, place.repo, place.path)
+            dataset = integrity.Unmounted(session.store, endpoint_url, place.repo, place.path, place.ref)
         else:
             dataset = (
                 locate(path)

@@ -17,7 +17,7 @@ from lakefuse.history.state import Recorded, RepoState
 from lakefuse.history.store import Store
 from lakefuse.lineage.content_check import BATCH_BYTES, ContentCheck
 from lakefuse.lineage.model import Damage, Evidence
-from lakefuse.lineage.tracing import Family, Member, family_tree
+from lakefuse.lineage.tracing import Family, Member, family_tree, taggings
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, same
 from lakefuse.objects.packs import Kind, Pack
@@ -46,7 +46,7 @@ def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, pro
             repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
             found = repo.run(read_content, progress) or damage_to_lake
             tree = family_tree(name, repo_id, path, repo.family.members)
-            return Evidence(storage.url, tree, repo.hashes, found, repo.met_collected)
+            return Evidence(storage.url, tree, repo.hashes, found, repo.met_collected, tags=repo.tags)
 
 
 class _CheckedJournal:
@@ -100,17 +100,20 @@ class _Examination:
     def __init__(self, storage: Storage, prefix: str, local: Local, path: bytes) -> None:
         self._state = RepoState()
         self._collections: list[_Collection] = []
+        self._entries: list[JournalEntry] = []
         self._journal = _CheckedJournal(storage, prefix, local, self._apply)
         # The state goes on following the journal, in case a collector moves objects while we read.
         self._objects = Objects(storage, prefix, self._state.packs, local, self._journal.catch_up)
         self._commits = self._state.order.copy()
         self.hashes = tuple(digest.hex() for digest in self._journal.hashes)
+        self.tags = taggings(self._entries)
         self.met_collected = False
         self.family = Family(self._objects, path)
 
     def _apply(self, entry: JournalEntry) -> None:
         state, known = self._state, len(self._state.packs.recorded)
         state.apply(entry)
+        self._entries.append(entry)
         if packs := [pack for pack in state.packs.recorded[known:] if pack.kind is Kind.COLLECTED]:
             heads = [ref.head for ref in state.refs.values()]
             self._collections.append(_Collection(packs, heads, len(state.order)))

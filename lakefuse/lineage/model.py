@@ -42,6 +42,18 @@ class Damage(msgspec.Struct, frozen=True):
     version: str | None = None
 
 
+class Tagging(msgspec.Struct, frozen=True):
+    """One life of a tag, with the numbers of the journal entries that began and ended it."""
+
+    name: str
+    commit: str
+    created: int
+    deleted: int | None = None
+
+    def stood_at(self, sequence: int) -> bool:
+        return self.created <= sequence and (self.deleted is None or sequence < self.deleted)
+
+
 class Evidence(msgspec.Struct, frozen=True):
     """What the store itself says of a dataset, as far as it could be read and checked."""
 
@@ -55,3 +67,4 @@ class Evidence(msgspec.Struct, frozen=True):
     """Some of the content was removed by garbage collection, and so could not be checked."""
     withheld: bool = False
     """The versions are left out, as the damage keeps the mount from telling who may see them."""
+    tags: tuple[Tagging, ...] = ()

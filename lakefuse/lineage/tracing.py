@@ -1,13 +1,16 @@
 """A dataset's family tree, worked out from a repo's commits."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from lakefuse.history.events import JournalEntry, RefCreated, RefDeleted
 from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.descent import Descent
-from lakefuse.lineage.model import FamilyTree, Version
+from lakefuse.lineage.model import FamilyTree, Tagging, Version
 from lakefuse.names import path_to_json
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader
@@ -86,3 +89,15 @@ class Family:
 
 def family_tree(name: str, repo_id: str, path: bytes, members: Sequence[Member]) -> FamilyTree:
     return FamilyTree(name, repo_id, path_to_json(path), tuple(member.version for member in members))
+
+
+def taggings(entries: Iterable[JournalEntry]) -> tuple[Tagging, ...]:
+    ended: list[Tagging] = []
+    standing: dict[str, Tagging] = {}
+    for entry in entries:
+        for event in entry.events:
+            if isinstance(event, RefCreated) and event.is_tag:
+                standing[event.name] = Tagging(event.name, event.commit.hex(), entry.sequence)
+            elif isinstance(event, RefDeleted) and event.name in standing:
+                ended.append(replace(standing.pop(event.name), deleted=entry.sequence))
+    return (*ended, *standing.values())
