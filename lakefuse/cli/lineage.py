@@ -94,9 +94,7 @@ def anchor(
 )
 @click.argument("path", type=PATH)
 @click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
-@click.option(
-    "--strict", is_flag=True, help="Give not_anchored if anything is newer than the anchor."
-)
+@click.option("--strict", is_flag=True, help="Give not_anchored if anything is newer than the anchor.")
 @click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH, or a lakefuse:// path.")
 @click.option("--endpoint-url", metavar="URL", help="With --store, the store's server.")
 def verify(

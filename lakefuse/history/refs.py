@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from datetime import UTC, date, datetime
+from functools import partial
 
 from lakefuse.errors import AmbiguousRef, Busy, InvalidName, NameTaken, UnknownRef
 from lakefuse.history import events, graph
@@ -121,14 +122,16 @@ def delete_ref(repo: Repo, who: str, name: str, allow: Callable[[RefState], None
     repo.append(who, decide)
 
 
+def sources(repo: Repo, commit: Recorded) -> tuple[Recorded, ...]:
+    """Its parents, and the commit that it squashed."""
+    squashed = repo.state.commits.get(commit.commit.squashed)
+    return (*commit.parents, squashed) if squashed else commit.parents
+
+
 def holds(repo: Repo, heads: list[Recorded], target: Recorded) -> bool:
     """Whether they reach the commit, counting what was squashed as if it had been merged."""
-
-    def follow(commit: Recorded) -> tuple[Recorded, ...]:
-        squashed = repo.state.commits.get(commit.commit.squashed)
-        return (*commit.parents, squashed) if squashed else commit.parents
-
-    return next((one for one in graph.walk(heads, follow) if one.number <= target.number), None) is target
+    reached = graph.walk(heads, partial(sources, repo))
+    return next((one for one in reached if one.number <= target.number), None) is target
 
 
 def require_no_orphans(repo: Repo, ref: RefState) -> None:
@@ -138,3 +141,11 @@ def require_no_orphans(repo: Repo, ref: RefState) -> None:
             f"{ref.name} has commits that no other branch or tag reaches",
             hint="merge or tag it first, or use `lakefuse branch --delete --force`",
         )
+
+
+def was_head(repo: Repo, branch: str, commit: Recorded) -> bool:
+    """Since the branch was last created: an earlier branch of that name passed none of today's checks."""
+    for _, head in reversed(repo.state.moves[branch]):
+        if head is None or head is commit:
+            return head is commit
+    return False

@@ -13,7 +13,8 @@ from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import Kind, PackList
 
-FEATURES = frozenset([SHARING, PURGE, RETAIN])
+PROTECTED_TAGS = "protected_tags"
+FEATURES = frozenset([SHARING, PURGE, RETAIN, PROTECTED_TAGS])
 """The optional features of the format that this version understands."""
 
 _decode_commit = decoder(Commit, "a commit")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from lakefuse.caller import Caller
-from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, StagedChanges, UnknownRef
+from lakefuse.errors import Busy, CheckRefused, FileError, InvalidValue, ReadOnly, StagedChanges, UnknownRef
 from lakefuse.gc.presence import require_content
 from lakefuse.history import events, refs
 from lakefuse.history.diff import diff
@@ -19,10 +19,15 @@ from lakefuse.history.summary import Summary
 from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
+from lakefuse.lake.separation import require_separate_merger
 from lakefuse.names import check_name
 from lakefuse.sharing.log import View
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
+
+
+class ProtectedTag(ReadOnly):
+    code = "protected_tag"
 
 
 def create_ref(
@@ -47,6 +52,8 @@ def create_ref(
 
     def allow() -> None:
         require_content(repo, commit)
+        if settings_of(repo).protects_tag(name):
+            _require_fit_for_protected_tag(lake, repo, caller, name, commit, is_tag)
         is_guarded = not is_tag and settings_of(repo).protects(name)
         if is_guarded and (not was_judged or repo.state.settings != judged_under):
             raise Busy(f"the settings or refs of {repo.name} changed meanwhile", hint="try again")
@@ -56,12 +63,28 @@ def create_ref(
     return Outcome(f"created the {kind} {name} at {commit.hex[:8]}", commit)
 
 
+def _require_fit_for_protected_tag(
+    lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, is_tag: bool
+) -> None:
+    if not is_tag:
+        # In a path, a branch of this name would pass for the tag.
+        raise ProtectedTag(f"the name {name} is kept for a protected tag", hint="choose another name")
+    lake.guard.require_merger(repo, name, caller, is_tag=True)
+    branches = (one.name for one in list(repo.state.refs.values()) if not one.is_tag)
+    if not any(refs.was_head(repo, one, commit) for one in filter(settings_of(repo).protects, branches)):
+        raise ProtectedTag(
+            f"the tag {name} is protected, and no protected branch has been at {commit.hex[:8]}",
+            hint="merge it into a protected branch, and tag that",
+        )
+
+
 def _pass_as_merge(
     lake: Lake, repo: Repo, caller: Caller, name: str, commit: Recorded, may_run_commands: bool
 ) -> None:
     """Or a new name under a protected glob would bring anything past the checks."""
     lake.guard.require_merger(repo, name, caller)
     main = repo.branch("main").head
+    require_separate_merger(repo, name, caller, commit, main)
     for check in () if may_run_commands else settings_of(repo).checks:
         if check.command and check.guards("merge", name) and (check.paths is None or commit is not main):
             raise CheckRefused(
@@ -162,6 +185,8 @@ def delete_ref(
             )
         if not is_tag and (refusal := write_refusal(repo, name)):
             raise refusal
+        if is_tag and settings_of(repo).protects_tag(name):
+            raise ProtectedTag(f"the tag {name} is protected, so it is never deleted", hint="make another")
         if name == "main":
             raise Busy("main cannot be deleted", hint="`lakefuse repo delete` removes the whole repo")
         if caller.uid != ref.access.uid and not lake.guard.is_admin(repo, caller):

@@ -75,8 +75,10 @@ class Guard:
                     hint="aim the action at your own paths, or ask someone who may write there",
                 )
 
-    def require_merger(self, repo: Repo, branch: str, caller: Caller) -> None:
-        if settings_of(repo).protects(branch) and not settings_of(repo).may_merge(caller):
+    def require_merger(self, repo: Repo, ref: str, caller: Caller, *, is_tag: bool = False) -> None:
+        settings = settings_of(repo)
+        is_protected = settings.protects_tag(ref) if is_tag else settings.protects(ref)
+        if is_protected and not settings.may_merge(caller):
             raise AccessDenied(
                 f"{caller.login} is not among the mergers of {repo.name}",
                 hint="ask one of them; see `lakefuse config`",

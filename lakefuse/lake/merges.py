@@ -12,14 +12,14 @@ from lakefuse.errors import (
 from lakefuse.history import graph
 from lakefuse.history.merge import merge_base
 from lakefuse.history.publish import NewCommit
-from lakefuse.history.refs import holds
-from lakefuse.history.repo import Repo
+from lakefuse.history.refs import holds, was_head
 from lakefuse.history.splice import splice
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
 from lakefuse.lake.landing import Outcome
 from lakefuse.lake.requests import CherryPickRequest, MergeRequest, RevertRequest, RollbackRequest
 from lakefuse.lake.rewrite import Rewrite
+from lakefuse.lake.separation import require_separate_merger
 from lakefuse.lake.table_merge import logged_table_around
 from lakefuse.lake.three_way import ThreeWay
 from lakefuse.names import path_from_json, show_path
@@ -55,6 +55,7 @@ class Merging(ThreeWay):
         name, branch, source = self._name, self.workspace.name, self.source
         if graph.reaches([head], source):
             return None
+        require_separate_merger(self.repo, branch, self.caller, source, head)
         scratch = ScratchWriter(self.repo.objects)
         base = merge_base(scratch, [head], [source])
         text = f"{name} and {branch} both changed {{}}"
@@ -84,6 +85,7 @@ class CherryPick(ThreeWay):
 
     def propose(self, head: Recorded, writer: PackWriter) -> NewCommit:
         picked, branch, short = self.source.commit, self.workspace.name, self.source.hex[:8]
+        require_separate_merger(self.repo, branch, self.caller, self.source, self._base)
         text = f"{short} and {branch} both changed {{}}"
         root = self.join(writer, self._base.root, head.root, picked.root, text)
         if same(root, head.root):
@@ -109,6 +111,8 @@ class Revert(ThreeWay):
 
     def propose(self, head: Recorded, writer: PackWriter) -> NewCommit:
         undone, branch, short = self._undone, self.workspace.name, self._undone.hex[:8]
+        # Undoing a commit that the branch never had brings in what came before that commit.
+        require_separate_merger(self.repo, branch, self.caller, undone, head)
         before = self.source.root
         if self._paths:
             before = splice(writer, undone.root, {path: self._earlier(path) for path in self._paths}, before)
@@ -143,7 +147,7 @@ class Rollback(Rewrite):
     def _run(self) -> Outcome:
         branch = self.workspace.name
         self.source = self.resolve(self.request.to)
-        self.needs_checks = not _was_head(self.repo, branch, self.source)
+        self.needs_checks = not was_head(self.repo, branch, self.source)
         recorded = self.land()
         assert recorded is not None
         return Outcome(f"rolled {branch} back to {self.source.hex[:8]} as {recorded.hex[:8]}", recorded)
@@ -156,11 +160,3 @@ class Rollback(Rewrite):
                 hint="roll back to one of its own earlier states, or merge",
             )
         return self.new_commit("rollback", self.source.root, (head,), f"Roll back to {short}")
-
-
-def _was_head(repo: Repo, branch: str, commit: Recorded) -> bool:
-    """Since the branch was last created: an earlier branch of that name passed none of today's checks."""
-    for _, head in reversed(repo.state.moves[branch]):
-        if head is None or head is commit:
-            return head is commit
-    return False

@@ -44,7 +44,10 @@ def config(call: Call, arguments: ConfigArguments) -> Config:
 
     def decide(_: int) -> list[events.Event]:
         require_admin()  # Another mount may have removed this admin meanwhile.
-        return [] if text == repo.state.settings else [events.Configured(text)]
+        if text == repo.state.settings:
+            return []
+        new = tuple(sorted(settings.features - repo.state.requirements.named))
+        return [*([events.Required(write=new, collect=new)] if new else []), events.Configured(text)]
 
     warnings = _warnings(repo, settings, call.lake.options.allow_hooks)
     changed = repo.append(call.caller.committer, decide) is not None
@@ -77,6 +80,19 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
         f"no branch matches {glob.text!r} yet"
         for glob in dict.fromkeys(named)
         if not any(map(glob.matches, branches))
+    ]
+    found += [
+        f"the branch {name} has a name that protected_tags keeps for tags"
+        for name in map(os.fsdecode, branches)
+        if settings.protects_tag(name)
+    ]
+    if not settings.protected and settings.protected_tags:
+        found.append("no branch is protected, so no protected tag can be made")
+    if not settings.protected and settings.separate_merger:
+        found.append("no branch is protected, so separate_merger binds nobody")
+    found += [
+        f"from now on, versions of lakefuse that lack the feature {feature} cannot write to {repo.name}"
+        for feature in sorted(settings.features - repo.state.requirements.named)
     ]
     if settings.access and _is_open_to_all(repo.storage.url):
         found.append(f"anyone can read {repo.storage.url} and so get past the access rules: chmod it to 700")

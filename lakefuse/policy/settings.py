@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
+from lakefuse.history.state import PROTECTED_TAGS
 from lakefuse.policy.access import AccessRule, AccessRules, Principals
 from lakefuse.storage import is_web_address
 from lakefuse.tables.options import ReadOptions, TableSettings
@@ -18,6 +19,7 @@ from lakefuse.tables.options import ReadOptions, TableSettings
 MAX_SETTINGS_BYTES = 1 << 20
 DEFAULT_TIMEOUT = 300.0
 
+_PLAIN_KEYS = ("protected", "protected_tags", "mergers", "separate_merger", "admins")
 _ACTIONS = ("commit", "merge")
 _KINDS = ("metadata", "schema", "unique", "not_null", "command", "url")
 _READ_OPTIONS = ("encoding", "delimiter", "quote", "escape")
@@ -63,6 +65,13 @@ class Settings:
     checks: tuple[Check, ...] = ()
     access: AccessRules = field(default_factory=AccessRules)
     tables: tuple[tuple[Glob, TableSettings], ...] = ()
+    protected_tags: tuple[Glob, ...] = ()
+    separate_merger: bool = False
+
+    @property
+    def features(self) -> set[str]:
+        """What the repo must require, since a version that lacks it would act without reading these."""
+        return {feature for feature, is_used in [(PROTECTED_TAGS, self.protected_tags)] if is_used}
 
     def table_at(self, path: bytes) -> TableSettings:
         """The first `[[table]]` that names the path or a directory around it."""
@@ -70,6 +79,9 @@ class Settings:
 
     def protects(self, branch: str) -> bool:
         return _names_branch(self.protected, branch)
+
+    def protects_tag(self, name: str) -> bool:
+        return _names_branch(self.protected_tags, name)
 
     def may_merge(self, caller: Caller) -> bool:
         """Whether the caller may change a protected branch by merge, revert or rollback."""
@@ -105,7 +117,7 @@ def parse_settings(text: str) -> Settings:
         last_line = f"at line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("at end of document", last_line)
         raise InvalidSettings(f"the settings are not valid TOML: {cause}") from None
-    top = _Section(document, "", ("protected", "mergers", "admins", "check", "access", "table"))
+    top = _Section(document, "", (*_PLAIN_KEYS, "check", "access", "table"))
     check_keys = ("name", "on", "branches", "paths", "timeout", *_KINDS)
     checks: dict[str, Check] = {}
     for table in top.tables("check", check_keys):
@@ -119,6 +131,8 @@ def parse_settings(text: str) -> Settings:
         checks=tuple(checks.values()),
         access=AccessRules(map(_rule, top.tables("access", ("paths", "read", "write")))),
         tables=tuple(chain(*map(_declared, top.tables("table", ("paths", "key", "merge", *_READ_OPTIONS))))),
+        protected_tags=top.branches("protected_tags", may_be_empty=True) or (),
+        separate_merger=top.flag("separate_merger"),
     )
 
 
@@ -184,7 +198,7 @@ class _Section:
         for key in values:
             if key in known:
                 continue
-            if place and key in ("protected", "mergers", "admins"):
+            if place and key in _PLAIN_KEYS:
                 hint = "move it above the first [[check]], [[access]] or [[table]]"
             elif close := difflib.get_close_matches(key.lower(), known, n=1):
                 hint = f"did you mean {close[0]!r}?"
@@ -205,6 +219,11 @@ class _Section:
 
     def text(self, key: str) -> str | None:
         return self._as_text(key, self.values[key]) if key in self.values else None
+
+    def flag(self, key: str) -> bool:
+        if not isinstance(value := self.values.get(key, False), bool):
+            raise self.mistake(key, f"has {value!r}", "write true or false, without quotes")
+        return value
 
     def texts(self, key: str, *, may_be_empty: bool = False) -> tuple[str, ...] | None:
         """A list of strings, or one string standing for a list of one."""
@@ -233,7 +252,7 @@ class _Section:
         for glob in globs or ():
             if re.search(r"[@/,~:\s]", glob.text) or not glob.text.isprintable():
                 hint = 'list names without the @, as in ["main", "release-*"]'
-                raise self.mistake(key, f"has {glob.text!r}, which cannot match a branch", hint)
+                raise self.mistake(key, f"has {glob.text!r}, which cannot match a branch or a tag", hint)
         return globs
 
     def principals(self, key: str) -> Principals | None:
