@@ -18,6 +18,7 @@ SUITES = (
     "urls",
     "gateway",
     "scale",
+    "upkeep",
     "load",
     "recording",
     "provenance",

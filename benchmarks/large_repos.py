@@ -45,12 +45,12 @@ def new_repo(bench: Bench, store: Store) -> Iterator[Repo]:
             list(uploads.map(lambda item: remote.put(item.key, local.get(item.key)), local.list()))
 
 
-def commit(repo: Repo, files: Iterable[tuple[str, bytes]], message: str) -> None:
-    head = repo.branch("main").head
+def commit(repo: Repo, files: Iterable[tuple[str, bytes]], message: str, branch: str = "main") -> None:
+    head = repo.branch(branch).head
     with repo.writer() as writer:
         root = _with_files(writer, head.root, [(path.encode(), data) for path, data in files])
         assert publish(
-            repo, "main", NewCommit("commit", root, (head,), "bench", "bench@bench", message), writer
+            repo, branch, NewCommit("commit", root, (head,), "bench", "bench@bench", message), writer
         )
     repo.write_checkpoints()
 

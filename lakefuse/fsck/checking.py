@@ -2,27 +2,28 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
 
 from lakefuse.errors import Corrupt, MountError
 from lakefuse.fsck.faults import Faults
-from lakefuse.fsck.inventory import Inventory
+from lakefuse.fsck.inventory import PURGED, Inventory
 from lakefuse.fsck.shared import StoredBatches
-from lakefuse.fsck.spool import Spool
 from lakefuse.gc.leases import read_leases
 from lakefuse.history import events
 from lakefuse.history.events import Commit, JournalEntry
+from lakefuse.history.metadata import damaged_copies
+from lakefuse.history.purges import ERASURE
 from lakefuse.history.repo import repo_prefix
 from lakefuse.history.slots import Slots
-from lakefuse.history.state import RepoState
+from lakefuse.history.state import RepoState, purged_packs
 from lakefuse.history.store import FORMAT_KEY, Store, read_format
+from lakefuse.history.summary import SHARING
 from lakefuse.objects.model import tree_of
-from lakefuse.objects.packs import Pack
+from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.segments import Segments
 from lakefuse.progress import Progress
 
@@ -55,6 +56,9 @@ class FsckFindings:
     damaged_commits: list[bytes] = field(default_factory=list)
     damaged_refs: list[str] = field(default_factory=list)
     collected: list[PathVersion] = field(default_factory=list)
+    purged: list[PathVersion] = field(default_factory=list)
+    absent: dict[bytes, Kind] = field(default_factory=dict)
+    """Objects that are needed, and that no pack has a sound copy of."""
 
     def report(self, key: str, problem: str) -> None:
         self.objects.append((key, problem))
@@ -68,9 +72,17 @@ class _History:
         self.heads: dict[str, bytes] = {}
         self.packs: dict[bytes, tuple[Pack, int]] = {}
         self.removed: set[bytes] = set()
+        self.purged: set[bytes] = set()
+        """As `PackList.purged`."""
+        self.of_commits: set[int] = set()
+        """The entries whose packs hold only what commits or shared changes need."""
         self._slots = slots
         self._findings = findings
         self.state: RepoState | None = RepoState()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.state is not None and self._slots.is_whole
 
     def add(self, entries: list[JournalEntry]) -> None:
         for entry in entries:
@@ -82,6 +94,11 @@ class _History:
                 self.state = None
             for event in entry.events:
                 self._add(event, entry.sequence)
+            topics = {event.topic for event in entry.events if isinstance(event, events.Noted)}
+            if topics <= {SHARING, ERASURE}:
+                self.of_commits.add(entry.sequence)
+            if ERASURE in topics:
+                self.purged.update(purged_packs(entry))
 
     def _add(self, event: events.Event, sequence: int) -> None:
         match event:
@@ -109,7 +126,6 @@ class _History:
 def check(
     store: Store,
     repo_id: str,
-    scratch: Path,
     record_checks: Callable[[Callable[[bytes], bytes]], RecordChecks],
     progress: Progress,
     *,
@@ -124,37 +140,47 @@ def check(
     history = _History(slots, findings)
     opened = store.opened.get(repo_id)
     history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
-    with closing(Spool(scratch)) as spool:
-        inventory = Inventory(storage, prefix, pool, spool, read_data)
-        shared = batches.payload(history.state or RepoState())
-        inventory.add_loose(shared.objects)
-        inventory.examine([*history.live_packs(), *history.unrecorded(shared.packs)], progress)
-        # A pack that seems lost may have been repacked since the journal was read.
-        while inventory.problems.keys() - history.removed:
-            removed = len(history.removed)
-            history.add(slots.read_new())
-            inventory.examine(history.live_packs(), progress)
-            if len(history.removed) == removed:
-                break
-        inventory.settle(history.removed)
-        for pack_id, problem in inventory.problems.items():
-            findings.report(inventory.key(pack_id), problem)
-            store.local.damaged.add(pack_id)
-        records = record_checks(inventory.get_meta)
-        faults = Faults(inventory, records.record)
-        _check_commits(history, faults, records, findings, progress)
-        for branch, path, problem in batches.check(history.state or RepoState(), faults, findings.report):
-            problem = f"in the shared changes of {branch}, {problem}"
-            findings.damaged.append(PathVersion(path, history.heads[branch], problem))
+    inventory = Inventory(storage, prefix, pool, read_data)
+    shared = batches.payload(history.state or RepoState())
+    inventory.add_loose(shared.objects)
+    inventory.examine([*history.live_packs(), *history.unrecorded(shared.packs)], history.purged, progress)
+    # A pack that seems lost may have been repacked since the journal was read.
+    while inventory.problems.keys() - history.removed:
+        removed = len(history.removed)
+        history.add(slots.read_new())
+        inventory.examine(history.live_packs(), history.purged, progress)
+        if len(history.removed) == removed:
+            break
+    inventory.settle(history.removed)
+    records = record_checks(inventory.get_meta)
+    faults = Faults(inventory, records.record)
+    _check_commits(history, faults, records, findings, progress)
+    for branch, path, problem in batches.check(history.state or RepoState(), faults, findings.report):
+        problem = f"in the shared changes of {branch}, {problem}"
+        findings.damaged.append(PathVersion(path, history.heads[branch], problem))
+    _report_packs(store, history, inventory, findings)
     for key in Segments(storage, prefix).damaged():
         findings.report(key, "this segment is damaged, and can safely be deleted")
+    for key in damaged_copies(storage, prefix):
+        findings.report(key, "this copy of metadata is damaged, and can safely be deleted")
     try:
         list(read_leases(storage, repo_id))
     except Corrupt as error:
         findings.report(f"{prefix}leases/", error.message)
+    findings.absent = inventory.absent
     findings.entries, findings.commits = slots.count, len(history.commits)
     findings.packs, findings.bytes_read = len(history.live_packs()), inventory.bytes_read
     return findings
+
+
+def _report_packs(store: Store, history: _History, inventory: Inventory, findings: FsckFindings) -> None:
+    is_whole = history.is_whole and not findings.damaged and not findings.damaged_commits
+    for pack_id, problem in inventory.problems.items():
+        store.local.damaged.add(pack_id)
+        pack, sequence = history.packs.get(pack_id, (None, 0))
+        # What a lost pack held is known only through the commits that need it.
+        if pack is None or not inventory.is_supplied_again(pack, is_whole and sequence in history.of_commits):
+            findings.report(inventory.key(pack_id), problem)
 
 
 def _check_lake(store: Store, findings: FsckFindings, progress: Progress) -> None:
@@ -179,6 +205,7 @@ def _check_commits(
         is_damaged = worst is not None and worst.is_damage_in(sequence)
         for path, fault in sorted(faults.newly_faulty(root, sequence)):
             listed = findings.damaged if fault.is_damage_in(sequence) else findings.collected
+            listed = findings.purged if fault.collected_by == PURGED else listed
             listed.append(PathVersion(path, commit_id, fault.problem))
         try:
             if commit.provenance:

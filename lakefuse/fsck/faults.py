@@ -8,7 +8,9 @@ from lakefuse.fsck.inventory import Inventory
 from lakefuse.names import join_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import parts
+from lakefuse.objects.id_table import IdTable
 from lakefuse.objects.model import Content, Entry, Tree, is_stored
+from lakefuse.objects.packs import Kind
 
 
 class Fault(NamedTuple):
@@ -32,22 +34,30 @@ class Faults:
         """`check_record` raises `Corrupt` unless the whole of a file's provenance can be read."""
         self._inventory = inventory
         self._check_record = check_record
-        self._trees: dict[tuple[bytes, int | None], Fault | None] = {}
-        self._lists: dict[Content, Fault | None] = {}
+        self._verdicts = IdTable()
+        """For each node or chunk list, as it was described, the number of its worst fault."""
+        self._faults: list[Fault | None] = [None]
+        self._numbers: dict[Fault | None, int] = {None: 0}
         self._named: set[tuple[bytes, bytes, bool]] = set()
+
+    def _note(self, key: bytes, fault: Fault | None) -> Fault | None:
+        if fault not in self._numbers:
+            self._numbers[fault] = len(self._faults)
+            self._faults.append(fault)
+        self._verdicts.put(key, self._numbers[fault])
+        return fault
 
     def of_tree(self, tree: Tree, level: int | None = None) -> Fault | None:
         """The worst fault in a directory, or anywhere below it."""
-        if (tree.id, level) not in self._trees:
-            try:
-                node = trees.load_node(self._inventory, tree, level)
-            except Corrupt as error:
-                found: Fault | None = Fault(0, f"this directory cannot be listed whole: {error.message}")
-            else:
-                below = [self.of_tree(child.tree, node.level - 1) for child in node.children]
-                found = _worst(iter([*below, *map(self.of_entry, node.entries)]))
-            self._trees[tree.id, level] = found
-        return self._trees[tree.id, level]
+        key = b"%b level %r" % (tree.id, level)
+        if (number := self._verdicts.get(key)) is not None:
+            return self._faults[number]
+        try:
+            node = trees.load_node(self._inventory, tree, level)
+        except Corrupt as error:
+            return self._note(key, Fault(0, f"this directory cannot be listed whole: {error.message}"))
+        below = [self.of_tree(child.tree, node.level - 1) for child in node.children]
+        return self._note(key, _worst(iter([*below, *map(self.of_entry, node.entries)])))
 
     def of_entry(self, entry: Entry) -> Fault | None:
         return self.of_tree(entry.data) if isinstance(entry.data, Tree) else self._of_file(entry)
@@ -65,13 +75,18 @@ class Faults:
     def _of_content(self, content: Content) -> Fault | None:
         if not content.height:
             problem = self._inventory.chunk_problem(content.id, content.size)
-            return Fault(self._inventory.was_collected(content.id), problem) if problem else None
-        if content not in self._lists:
-            try:
-                self._lists[content] = _worst(map(self._of_content, parts(self._inventory, content)))
-            except Corrupt as error:
-                self._lists[content] = Fault(0, error.message)
-        return self._lists[content]
+            if not problem:
+                return None
+            if not (collected_by := self._inventory.was_collected(content.id)):
+                self._inventory.note_absent(content.id, Kind.DATA)
+            return Fault(collected_by, problem)
+        key = b"%b size %d" % (content.id, content.size)
+        if (number := self._verdicts.get(key)) is not None:
+            return self._faults[number]
+        try:
+            return self._note(key, _worst(map(self._of_content, parts(self._inventory, content))))
+        except Corrupt as error:
+            return self._note(key, Fault(0, error.message))
 
     def newly_faulty(self, root: Tree, sequence: int) -> Iterator[tuple[bytes, Fault]]:
         """The faulty paths of a commit, but for versions that an earlier call has given."""

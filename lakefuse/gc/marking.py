@@ -2,23 +2,21 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from itertools import islice
 
 from lakefuse.errors import Corrupt
 from lakefuse.gc.holds import held
 from lakefuse.gc.leases import Lease, Needs, read_leases
 from lakefuse.gc.shared import SharedContent, summarised_since
-from lakefuse.history import graph
+from lakefuse.gc.walking import Hold, RecordSource, RepoMarks
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
-from lakefuse.objects import trees
-from lakefuse.objects.chunks import decode_list
-from lakefuse.objects.model import Content, Tree
-from lakefuse.objects.packs import Kind
+from lakefuse.objects.id_table import IdTable
+from lakefuse.objects.model import Content
 from lakefuse.progress import Progress
 
 _FRESH_SECONDS = 0.5
@@ -26,26 +24,8 @@ _FRESH_SECONDS = 0.5
 
 Reading them for every attempt would lose each race for a busy journal.
 """
+_RECORDS_AT_ONCE = 50_000
 _CURE = "see `lakefuse fsck` on that repo; nothing is collected until it is restored or deleted"
-
-
-class RecordedInput(NamedTuple):
-    """An input that a record names."""
-
-    repo_id: str
-    content: Content | None
-    origin: bytes
-    was_staged: bool
-
-
-class RecordSource(Protocol):
-    """What marking needs to know of provenance records."""
-
-    def origins(self, repo: Repo, manifest: bytes) -> Iterable[bytes]:
-        """The records of the files that a commit wrote."""
-
-    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterable[RecordedInput]:
-        """The inputs of these records."""
 
 
 class Repos:
@@ -90,88 +70,6 @@ class Repos:
             return list(filter(None, pool.map(current, list(self.store.ids))))
 
 
-class _RepoMarks:
-    """What is kept of one repo. Only for the repo being collected are chunks noted."""
-
-    def __init__(self, repo: Repo, chunks: set[bytes] | None, tick: Callable[[], None]) -> None:
-        self.repo = repo
-        self.new_origins: set[bytes] = set()
-        self.new_manifests: set[bytes] = set()
-        self._chunks = chunks
-        self._tick = tick
-        self._histories: set[Recorded] = set()
-        self._commits: set[Recorded] = set()
-        self._nodes: set[bytes] = set()
-        self._lists: set[bytes] = set()
-        self._origins: set[bytes] = {b""}
-
-    def keep_history(self, heads: Iterable[Recorded]) -> None:
-        def unseen(commits: Iterable[Recorded]) -> list[Recorded]:
-            return [commit for commit in commits if commit not in self._histories]
-
-        for commit in graph.walk(unseen(heads), lambda commit: unseen(commit.parents)):
-            self._histories.add(commit)
-            self.keep_commit(commit)
-
-    def keep_commit(self, commit: Recorded) -> None:
-        if commit not in self._commits:
-            self._commits.add(commit)
-            self.new_manifests.update(filter(None, [commit.commit.provenance]))
-            self.keep_data(commit.root.data)
-
-    def keep_needs(self, needs: Needs) -> None:
-        known = self.repo.state.commits
-        self.keep_history(known[one] for one in needs.bases if one in known)
-        for one in needs.inputs & known.keys():
-            self.keep_commit(known[one])
-        for data in needs.data:
-            self.keep_data(data)
-
-    def keep_input(self, named: RecordedInput) -> None:
-        self.keep_origin(named.origin)
-        if named.content and (not named.was_staged or self._has_list(named.content)):
-            self._keep_content(named.content)
-
-    def _has_list(self, content: Content) -> bool:
-        """Bytes that were read while staged may never have been committed."""
-        try:
-            if self._chunks is not None and content.height:
-                self.repo.objects.locator.find(content.id, Kind.META)
-        except Corrupt:
-            return False
-        return True
-
-    def keep_origin(self, origin: bytes) -> None:
-        if origin not in self._origins:
-            self._origins.add(origin)
-            self.new_origins.add(origin)
-
-    def keep_data(self, top: Content | Tree | bytes) -> None:
-        waiting = [top]
-        while waiting:
-            data = waiting.pop()
-            if isinstance(data, Content):
-                self._keep_content(data)
-            elif isinstance(data, Tree) and data.count and data.id not in self._nodes:
-                self._nodes.add(data.id)
-                self._tick()
-                node = trees.load_node(self.repo.objects, data)
-                waiting += [child.tree for child in node.children]
-                for entry in node.entries:
-                    waiting.append(entry.data)
-                    self.keep_origin(entry.origin)
-
-    def _keep_content(self, content: Content) -> None:
-        if self._chunks is None or content.source is not None:
-            return
-        ids = [content.id]
-        for _ in range(content.height):
-            lists = set(ids) - self._lists
-            self._lists |= lists
-            ids = [item for one in lists for item in self.repo.objects.load(one, decode_list).ids]
-        self._chunks.update(ids)
-
-
 @dataclass(frozen=True)
 class Scope:
     """What one run of the collector works with."""
@@ -184,18 +82,23 @@ class Scope:
     own_needs: Callable[[], Mapping[str, Needs]]
     """They take the place of this machine's leases."""
     progress: Progress
+    may_write: bool = False
+    """Copies of metadata that are lacking may be added to the store, to speed up the next run."""
+    expired: Callable[[Repo], Container[Content]] = lambda repo: ()
+    """The content that history and old provenance do not keep."""
 
 
 class Marks:
     """Anything unreadable on the way is an error, since what lies below it might be needed."""
 
     def __init__(self, scope: Scope, target: Repo) -> None:
-        self.chunks: set[bytes] = set()
+        self.chunks = IdTable()
+        """Each with its `Hold`."""
         self.leases: dict[str, Lease] = {}
         """Those that other machines hold on the target."""
         self._scope = scope
         self._target = target
-        self._marks: dict[str, _RepoMarks] = {}
+        self._marks: dict[str, RepoMarks] = {}
         self._shared = {target.id: SharedContent(target)}
         self.shared_packs = self._shared[target.id].packs
         """Those that the target's shared changes name, whether or not the journal does."""
@@ -240,41 +143,63 @@ class Marks:
             shared.look()
         return shared.sources | {source for commit in repo.state.order for source, _ in commit.commit.inputs}
 
-    def _of(self, repo_id: str) -> _RepoMarks:
+    def _of(self, repo_id: str) -> RepoMarks:
         if repo_id not in self._marks:
-            chunks = self.chunks if repo_id == self._target.id else None
-            self._marks[repo_id] = _RepoMarks(self._scope.repos.get(repo_id), chunks, self._tick)
+            repo, scope = self._scope.repos.get(repo_id), self._scope
+            self._marks[repo_id] = (
+                RepoMarks(repo, self.chunks, scope.expired(repo), scope.may_write, self._tick)
+                if repo_id == self._target.id
+                else RepoMarks(repo, None, (), False, self._tick)
+            )
         return self._marks[repo_id]
 
-    def _tick(self) -> None:
+    def _tick(self, marks: RepoMarks) -> None:
         self._visited += 1
         self._scope.progress(f"{self._target.name}: reading trees", self._visited, None)
+        if sum(map(len, marks.new_origins.values())) >= _RECORDS_AT_ONCE:
+            self._follow_origins(marks)
 
     def _keep_roots(self, repo: Repo) -> None:
         repo.state.requirements.check("collect")
-        if not is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns):
-            marks = self._of(repo.id)
-            marks.keep_history(_heads_since(repo, self._scope.cutoff_ns))
-            for data in held(repo.state, self._scope.cutoff_ns):
-                marks.keep_data(data)
-            shared = self._shared[repo.id]
-            marks.keep_history(shared.bases)
-            entries, shared.unmarked = shared.unmarked, []
-            for entry in (*entries, *summarised_since(repo, self._scope.cutoff_ns)):
-                marks.keep_data(entry.data)
-                marks.keep_origin(entry.origin)
+        cutoff_ns = self._scope.cutoff_ns
+        if is_gone(self._scope.repos.store, repo.id, cutoff_ns):
+            return
+        marks, shared = self._of(repo.id), self._shared[repo.id]
+        for ref in sorted(repo.state.refs.values(), key=lambda ref: ref.is_tag):
+            marks.keep_commit(ref.head, Hold.REFS if ref.is_tag else Hold.HEADS)
+        for data in held(repo.state, cutoff_ns):
+            marks.keep_data(data, Hold.REFS)
+        for base in shared.bases:
+            marks.keep_commit(base, Hold.REFS)
+        entries, shared.unmarked = shared.unmarked, []
+        marks.keep_entries([*entries, *summarised_since(repo, cutoff_ns)], Hold.REFS)
+        recent = list(_heads_since(repo, cutoff_ns))
+        for head in recent:
+            marks.keep_commit(head, Hold.RECENT)
+        marks.keep_history([*recent, *shared.bases])
 
     def _follow_records(self) -> None:
         while waiting := [one for one in self._marks.values() if one.new_origins or one.new_manifests]:
             for marks in waiting:
                 while marks.new_manifests:
-                    for origin in self._scope.provenance.origins(marks.repo, marks.new_manifests.pop()):
-                        marks.keep_origin(origin)
-                origins, marks.new_origins = marks.new_origins, set()
-                for named in self._scope.provenance.inputs(marks.repo, origins):
+                    manifest, hold = marks.new_manifests.pop()
+                    origins = iter(self._scope.provenance.origins(marks.get_meta, manifest))
+                    while some := list(islice(origins, _RECORDS_AT_ONCE)):
+                        marks.keep_origins(some, hold)
+                        self._tick(marks)
+                self._follow_origins(marks)
+
+    def _follow_origins(self, marks: RepoMarks) -> None:
+        while marks.new_origins:
+            hold = min(marks.new_origins)
+            origins = marks.new_origins.pop(hold)
+            for at in range(0, len(origins), _RECORDS_AT_ONCE):
+                for named in self._scope.provenance.inputs(
+                    marks.get_meta, origins[at : at + _RECORDS_AT_ONCE]
+                ):
                     # No record of the other repos leads to the target.
                     if holder := self._marks.get(named.repo_id):
-                        holder.keep_input(named)
+                        holder.keep_input(named, hold)
 
 
 def is_gone(store: Store, repo_id: str, cutoff_ns: int) -> bool:

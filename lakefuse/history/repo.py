@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from lakefuse.errors import LakeError, NotFound, UnknownRef
 from lakefuse.history.events import Event, JournalEntry
 from lakefuse.history.journal import Journal
+from lakefuse.history.metadata import ENTRIES, MetadataCopies
 from lakefuse.history.seen import Seen
 from lakefuse.history.state import RefState, RepoState
 from lakefuse.objects.store import Local, Objects
@@ -33,6 +34,8 @@ class Repo:
         self.state = RepoState()
         self.journal = Journal(storage, self.prefix, local.requests, self.state.apply, seen)
         self.objects = Objects(storage, self.prefix, self.state.packs, local, self.refresh)
+        self.metadata = MetadataCopies(self.objects, self.prefix, self.journal.entries)
+        self._copies_due: list[int] = []
         self._require_writable = require_writable
         self._checkpointing = threading.Lock()
         self._has_appended = False
@@ -67,11 +70,13 @@ class Repo:
             return decide(time_ns)
 
         entry = self.journal.append(who, checked)
+        if entry is not None and entry.sequence % ENTRIES == 0:
+            self._copies_due.append(entry.sequence - ENTRIES + 1)
         self._has_appended = True
         return entry
 
     def write_checkpoints(self) -> None:
-        """Write the bundles and segments that are due after this machine's entries, for cold mounts."""
+        """Write the bundles, segments and copies that are due after this machine's entries."""
         with self._checkpointing:
             if not self._has_appended or self.deleted:
                 return
@@ -79,5 +84,7 @@ class Repo:
             try:
                 self.journal.write_bundles()
                 self.objects.locator.extend_segments()
+                while self._copies_due:
+                    self.metadata.write(self._copies_due.pop())
             except LakeError as error:
                 log.warning("could not write a checkpoint for %s: %s", self.name, error)

@@ -11,6 +11,7 @@ from lakefuse.fsck.shared import skip_lost_batches
 from lakefuse.history import refs
 from lakefuse.history.events import Access, RefCreated, RepoCreated
 from lakefuse.history.journal import Journal
+from lakefuse.history.metadata import damaged_copies
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.seen import StoreWentBack
 from lakefuse.lake.guard import write_refusal
@@ -83,6 +84,9 @@ def repair_repo(lake: Lake, caller: Caller, repo_id: str) -> Iterator[str]:
     for key in Segments(store.storage, prefix).damaged():
         store.storage.delete(key)
         yield f"removed the damaged segment {key}"
+    for key in damaged_copies(store.storage, prefix):
+        store.storage.delete(key)
+        yield f"removed the damaged copy {key}"
     with suppress(Corrupt):
         if repo_loss(lake, repo_id):
             yield from _accept(lake, caller, repo_id)

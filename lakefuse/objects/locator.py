@@ -15,7 +15,7 @@ from lakefuse.objects.packs import Kind, Pack, PackList, Placed, decode_index
 from lakefuse.objects.segments import Segments, deserve_a_segment
 from lakefuse.storage.base import MissingKey, Storage
 
-_SMALL_PACK = 256 << 10
+SMALL_PACK = 256 << 10
 """Up to this size, the whole pack costs no more to fetch than its index."""
 _BATCH = 24
 
@@ -143,12 +143,16 @@ class Locator:
                 return decode_index(pack, cached)
             except Corrupt:
                 self._cache.discard(pack.id, start, length)
-        if pack.size > _SMALL_PACK:
+        if pack.size > SMALL_PACK:
             return decode_index(pack, self._storage.get(self.key(pack.id), start, length))
         whole = self._storage.get(self.key(pack.id))
         placed = decode_index(pack, whole[start:])
         self._cache.put(pack.id, 0, whole)
         return placed
+
+    def whole(self, pack: Pack) -> bytes:
+        """Unchecked, and from the cache if it has all of it."""
+        return self._cache.get(pack.id, 0, pack.size) or self._storage.get(self.key(pack.id))
 
     def learn_chunks(self, budget: int) -> None:
         """Read up to `budget` bytes of pack indexes, newest first, so that a writer can deduplicate."""
@@ -161,6 +165,11 @@ class Locator:
                 chosen.append(pack)
         list(self._pool.map(self._try_index, chosen))
 
+    def learn_removed(self) -> None:
+        """Read every list of the chunks that were removed on purpose."""
+        waiting = [pack for pack in self._live(Kind.COLLECTED) if not self._is_indexed(pack)]
+        list(self._pool.map(self._try_index, waiting))
+
     def learn_all(self) -> None:
         """Read every pack's index. Afterwards `known` lacks only what the store does."""
         with self._staging:
@@ -169,6 +178,8 @@ class Locator:
 
     def extend_segments(self) -> None:
         def contents(pack: Pack) -> list[Placed]:
-            return self.contents(pack) if pack.id in self.packs.live else []
+            with suppress(MissingKey, Corrupt):  # A search finds it without a segment, once it is restored.
+                return self.contents(pack) if pack.id in self.packs.live else []
+            return []
 
         self.segments.extend(list(self.packs.recorded), contents)

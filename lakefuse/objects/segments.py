@@ -3,12 +3,15 @@
 Segments are hints derived from the packs. A missing or damaged one costs time, never data.
 """
 
+import heapq
+import io
 import struct
 import zlib
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from lakefuse.errors import Corrupt
@@ -19,6 +22,9 @@ _PREFIX = 8
 _RECORD = _PREFIX + 4
 _BUCKET = struct.Struct(">II")
 _BUCKET_RECORDS = 1024
+_READ_SIZE = 8 << 20
+"""More than the largest header."""
+_AFTER_ALL = b"\xff" * 33
 _TAIL_PACKS = 48
 _TAIL_OBJECTS = 30_000
 
@@ -96,32 +102,45 @@ class Segments:
         if not self._is_due(packs):
             return
         first = self.covered()
-        records = [
-            placed.id[:_PREFIX] + position.to_bytes(4, "big")
-            for position in range(first, len(packs))
-            for placed in contents(packs[position])
-        ]
+        records = _Records()
+        for position in range(first, len(packs)):
+            records.add(one.id[:_PREFIX] + position.to_bytes(4, "big") for one in contents(packs[position]))
         while chain and sum(pack.count for pack in packs[chain[-1].first : first]) <= 2 * len(records):
             earlier = chain.pop()
-            records.extend(self._read_whole(earlier))
+            records.add(self._read_whole(earlier))
             first = earlier.first
         segment = Segment(first, len(packs), min(19, (len(records) // _BUCKET_RECORDS).bit_length()))
-        self._storage.create(self._prefix + segment.name, _encode(records, segment.bits))
+        self._storage.create(self._prefix + segment.name, records.encode(segment.bits))
         self._chain = [*chain, segment]
 
     def _is_due(self, packs: list[Pack]) -> bool:
         return deserve_a_segment(packs) and deserve_a_segment(packs[self.covered() :])
 
     def _read_whole(self, segment: Segment) -> Iterator[bytes]:
-        data = self._storage.get(self._prefix + segment.name)
-        header_size = _BUCKET.size << segment.bits
-        start = header_size
+        """Its records, in order."""
+        key, header_size = self._prefix + segment.name, _BUCKET.size << segment.bits
+        data, offset, start = self._storage.get(key, 0, _READ_SIZE), 0, header_size
         for count, checksum in _BUCKET.iter_unpack(data[:header_size].ljust(header_size, b"\xff")):
-            bucket = data[start : header_size + count * _RECORD]
-            if zlib.crc32(bucket) != checksum:
-                raise Corrupt(f"{self._prefix}{segment.name} is damaged", hint="it is safe to delete")
+            end = header_size + count * _RECORD
+            if end > offset + len(data):
+                data, offset = self._storage.get(key, start, max(end - start, _READ_SIZE)), start
+            bucket = data[start - offset : end - offset]
+            if zlib.crc32(bucket) != checksum or len(bucket) != end - start:
+                raise Corrupt(f"{key} is damaged", hint="it is safe to delete")
             yield from _records(bucket)
-            start += len(bucket)
+            start = end
+
+    def count_among(self, ids: Iterator[bytes]) -> Counter[int]:
+        """For each pack's position, how many of its objects seem to be among `ids`, which come in order."""
+        counts, prefix = Counter[int](), b""
+        with suppress(MissingKey, Corrupt):
+            for record in heapq.merge(*map(self._read_whole, self.chain(reload=True))):
+                wanted = record[:_PREFIX]
+                while prefix < wanted:
+                    prefix = next(ids, _AFTER_ALL)
+                if prefix.startswith(wanted):
+                    counts[int.from_bytes(record[_PREFIX:], "big")] += 1
+        return counts
 
     def damaged(self) -> Iterator[str]:
         """The keys of those that fail their checksums."""
@@ -139,13 +158,36 @@ class Segments:
                 self._storage.delete(self._prefix + segment.name)
 
 
-def _encode(records: list[bytes], bits: int) -> bytes:
-    buckets: defaultdict[int, list[bytes]] = defaultdict(list)
-    for record in records:
-        buckets[_bucket_of(record, bits)].append(record)
-    header, bodies, count = [], [], 0
-    for bucket in range(1 << bits):
-        bodies.append(b"".join(sorted(buckets[bucket])))
-        count += len(buckets[bucket])
-        header.append(_BUCKET.pack(count, zlib.crc32(bodies[-1])))
-    return b"".join(header + bodies)
+class _Records:
+    """End to end, and divided by their first byte. As separate objects they take five times the memory."""
+
+    def __init__(self) -> None:
+        self._parts = [bytearray() for _ in range(256)]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts)) // _RECORD
+
+    def add(self, records: Iterable[bytes]) -> None:
+        for record in records:
+            self._parts[record[0]] += record
+
+    def encode(self, bits: int) -> bytes:
+        """It uses them up."""
+        output, header, count = io.BytesIO(), [], 0
+        output.seek(_BUCKET.size << bits)
+        buckets = groupby(self._drain(), lambda record: _bucket_of(record, bits))
+        bucket, records = next(buckets, (-1, iter(())))
+        for number in range(1 << bits):
+            body = b""
+            if number == bucket:
+                body = b"".join(records)
+                bucket, records = next(buckets, (-1, iter(())))
+            count += output.write(body) // _RECORD
+            header.append(_BUCKET.pack(count, zlib.crc32(body)))
+        output.seek(0)
+        output.write(b"".join(header))
+        return output.getvalue()
+
+    def _drain(self) -> Iterator[bytes]:
+        while self._parts:
+            yield from sorted(_records(bytes(self._parts.pop(0))))

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, LakeError, UnsupportedFormat
-from lakefuse.gc import collection
+from lakefuse.gc import collection, sweeping
 from lakefuse.gc.holds import hold
 from lakefuse.history import events
 from lakefuse.lake import branches
@@ -97,7 +97,7 @@ def test_collected_content_can_be_committed_again(shared_store, noise):
 
 
 def test_many_small_packs_are_gathered_in_batches(shared_store, noise, monkeypatch):
-    monkeypatch.setattr(collection, "BATCH_BYTES", 110_000)
+    monkeypatch.setattr(sweeping, "BATCH_BYTES", 110_000)
     one, files = shared_store.machine(), {f"f{number}": noise() for number in range(40)}
     for name, data in files.items():
         one.commit("main", {name: data})
@@ -165,7 +165,7 @@ def test_a_pack_with_a_damaged_survivor_is_left_alone(shared_store, noise):
     [key] = shared_store.holding(shared)
     shared_store.flip(key, shared)
 
-    done = one.gc()
+    done = shared_store.machine().gc()
 
     assert not done.ok
     assert key[-32:] in done.repos[0].problems[0]

@@ -105,9 +105,7 @@ def _check_repo(call: Call, request: FsckRequest, repaired: list[str]) -> Checke
     if request.repair:
         repaired += repair_repo(lake, call.caller, repo_id)
         planner_of.cache_clear()  # It holds the repos as they were.
-    found = check(
-        lake.store, repo_id, lake.state.path, CheckedRecords, call.progress, read_data=request.read_data
-    )
+    found = check(lake.store, repo_id, CheckedRecords, call.progress, read_data=request.read_data)
     losses = {"": loss_of(lake.store.journal), repo_prefix(repo_id): repo_loss(lake, repo_id)}
     for prefix, loss in losses.items():
         if loss and not any(key.startswith(f"{prefix}journal/") for key, _ in found.objects):

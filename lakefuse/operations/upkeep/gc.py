@@ -7,9 +7,10 @@ from functools import partial
 import msgspec
 
 from lakefuse.errors import Busy, Corrupt, UnsupportedFormat
-from lakefuse.gc.collection import Collected, Collector
+from lakefuse.gc.collection import Collector
 from lakefuse.gc.grace import parse_grace
 from lakefuse.gc.leases import Needs, staged_needs
+from lakefuse.gc.sweeping import Collected
 from lakefuse.lake.lake import Lake
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call

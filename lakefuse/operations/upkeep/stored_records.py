@@ -2,48 +2,43 @@
 
 from collections.abc import Iterable, Iterator
 
-from lakefuse.gc.marking import RecordedInput
-from lakefuse.history.repo import Repo
-from lakefuse.objects.packs import Kind
+from lakefuse.gc.walking import RecordedInput
+from lakefuse.objects.id_table import IdTable
 from lakefuse.provenance.records.model import GetMeta
 from lakefuse.provenance.records.reading import Records, named_content
 
 
-def _reader(repo: Repo) -> GetMeta:
-    return lambda object_id: bytes(repo.objects.read(object_id, Kind.META))
-
-
 class KeptRecords:
-    def origins(self, repo: Repo, manifest: bytes) -> Iterator[bytes]:
-        records = Records(_reader(repo))
+    def origins(self, get_meta: GetMeta, manifest: bytes) -> Iterator[bytes]:
+        records = Records(get_meta)
         return (output.origin for output in records.outputs(records.manifest(manifest)))
 
-    def inputs(self, repo: Repo, origins: Iterable[bytes]) -> Iterator[RecordedInput]:
-        found = named_content(_reader(repo), origins)
+    def inputs(self, get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[RecordedInput]:
+        found = named_content(get_meta, origins)
         return (RecordedInput(one.repo, one.content, one.origin, one.was_staged) for one in found)
 
 
 class CheckedRecords:
     def __init__(self, get_meta: GetMeta) -> None:
         self._records = Records(get_meta)
-        self._sound: set[bytes] = {b""}
+        self._sound = IdTable()
 
     def record(self, origin: bytes) -> None:
         chain = []
-        while origin not in self._sound:
+        while origin and origin not in self._sound:
             record = self._records.record(origin)
             self._run_table(record.run_table)
             chain.append(origin)
             origin = record.derivation.previous
-        self._sound.update(chain)
+        self._sound.add(chain)
 
     def manifest(self, manifest: bytes) -> None:
         for output in self._records.outputs(self._records.manifest(manifest)):
             self.record(output.origin)
 
     def _run_table(self, run_table: bytes) -> None:
-        if run_table not in self._sound:
+        if run_table and run_table not in self._sound:
             for span in self._records.whole_lists(run_table):
                 for _ in self._records.inputs(run_table, span):
                     pass
-            self._sound.add(run_table)
+            self._sound.add([run_table])
