@@ -2,10 +2,10 @@
 
 import errno
 
-from lakefuse.errors import LakeError, StoreError
+from lakefuse.errors import ContentCollected, LakeError, StoreError
 
 _STATUSES = {
-    403: "AccessDenied InvalidAccessKeyId RequestTimeTooSkewed SignatureDoesNotMatch",
+    403: "AccessDenied InvalidAccessKeyId InvalidObjectState RequestTimeTooSkewed SignatureDoesNotMatch",
     404: "NoSuchBucket NoSuchKey NoSuchUpload",
     405: "MethodNotAllowed",
     409: "BucketAlreadyOwnedByYou OperationAborted",
@@ -45,6 +45,8 @@ def as_s3_error(error: LakeError) -> S3Error:
     """Clients retry a status of 500 or more, so a refusal never gets one."""
     is_outage = isinstance(error, StoreError)
     code = "ServiceUnavailable" if is_outage else _CODE_OF.get(error.errno, "InvalidRequest")
+    if isinstance(error, ContentCollected):
+        code = "InvalidObjectState"  # As for an archived object: it is listed, but cannot be read.
     return S3Error(code, str(error), {"x-lakefuse-error": error.code})
 
 

@@ -6,6 +6,7 @@ import msgspec
 
 from lakefuse.history.events import Noted
 from lakefuse.history.state import RepoState
+from lakefuse.objects.chunks import MIN_CHUNK
 from lakefuse.objects.model import Content, Tree, decoder
 
 _TOPIC = "hold"
@@ -21,6 +22,11 @@ class _Hold(msgspec.Struct, frozen=True):
 def hold(*data: Content | Tree) -> Noted:
     """An event for the entry that adds the content's packs."""
     return Noted(_TOPIC, msgspec.msgpack.encode(_Hold(data, _HANDOVER_SECONDS)), "")
+
+
+def is_chunk_list(held: Content) -> bool:
+    """Whether it only lists chunks that a write counts on, each with the size 1, and so is no file."""
+    return held.height == 1 and held.size < MIN_CHUNK
 
 
 def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:

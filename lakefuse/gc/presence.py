@@ -1,17 +1,22 @@
-"""Keeping collected content out of refs: each head is whole, though its ancestors need not be."""
+"""Keeping collected content out of refs: each branch's head is whole, though its ancestors need not be."""
 
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Literal
 
-from lakefuse.errors import ContentCollected
+from msgspec.structs import replace
+
+from lakefuse.errors import ContentCollected, ContentPurged
+from lakefuse.history import graph
 from lakefuse.history.diff import diff
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import parts
 from lakefuse.objects.locator import Location
-from lakefuse.objects.model import Content, Entry, Reader, Tree, is_stored
+from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Reader, Tree, is_stored
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.writer import PackWriter
 
@@ -19,16 +24,56 @@ _NAMED = 5
 
 _Data = Content | Tree
 
+Removal = Literal["purged", "expired", "collected"]
+
 
 def require_content(repo: Repo, commit: Recorded) -> None:
     """Call it while deciding the entry. A collector that lands later then sees the new ref."""
-    if any(ref.head is commit for ref in list(repo.state.refs.values())):
+    if any(ref.head is commit and is_whole(repo, ref.is_tag) for ref in list(repo.state.refs.values())):
         return
-    if is_collected(repo, repo.branch("main").head.root, commit.root):
-        raise ContentCollected(
-            f"garbage collection has removed files of {commit.hex[:8]}",
+    main = repo.branch("main").head.root
+    if is_collected(repo, main, commit.root):
+        kind, cause = cause_of_gap(repo, main, commit.root)
+        raise kind(
+            f"{cause} has removed files of {commit.hex[:8]}",
             hint=f"copy what is left of them out of {repo.name}/@{commit.hex[:8]}",
         )
+
+
+def is_whole(repo: Repo, is_tag: bool) -> bool:
+    """Whether a ref is sure to have all its content. A purge can change no tag, so it leaves gaps in them."""
+    return not (is_tag and repo.state.purges)
+
+
+def cause_of_gap(repo: Repo, whole: Entry | None, entry: Entry | None) -> tuple[type[ContentCollected], str]:
+    """For what `is_collected`: the error, and the subject of its sentence."""
+    is_purged = repo.state.purges and _has_gap(repo, whole, entry, only_purged=True)
+    return (ContentPurged, "a purge") if is_purged else (ContentCollected, "garbage collection")
+
+
+def removal_of(repo: Repo, commit: Recorded, path: bytes) -> Removal | None:
+    """Why some of that version cannot be read, if so. It asks the store nothing about each version."""
+    state = repo.state
+    if not state.packs.may_lack_content:
+        return None
+    whole, entry = (trees.find(repo.objects, one.root, path) for one in (repo.branch("main").head, commit))
+    if state.purges and _has_gap(repo, whole, entry, only_purged=True):
+        return "purged"
+    if not _has_gap(repo, whole, entry):
+        return None
+    heads = (ref.head for ref in list(state.refs.values()))
+    return "expired" if RETAIN in state.requirements.named and graph.reaches(heads, commit) else "collected"
+
+
+def _has_gap(repo: Repo, whole: Entry | None, entry: Entry | None, *, only_purged: bool = False) -> bool:
+    objects, packs, locator = repo.objects, repo.state.packs, repo.objects.locator
+    new = _new_content(objects, whole, entry)
+    if only_purged:
+        files = [one for one in new if one.id in packs.purged_files]
+        return any(one.source or _has_gap(repo, None, replace(EMPTY_ROOT, data=one)) for one in files)
+    locator.learn_all()
+    removed = (one.id for one in new if not one.height and locator.known(one.id, Kind.COLLECTED))
+    return any(objects.local.loose.get(chunk) is None and unheld(repo, {chunk}) for chunk in removed)
 
 
 def collected_paths(repo: Repo, writer: PackWriter, head: Entry, root: Entry) -> list[bytes]:
@@ -36,7 +81,7 @@ def collected_paths(repo: Repo, writer: PackWriter, head: Entry, root: Entry) ->
 
     The answer holds until the journal records another collection.
     """
-    if not repo.state.packs.removed:
+    if not repo.state.packs.may_lack_content:
         return []
     own = writer.flush()
 
@@ -59,11 +104,13 @@ def is_collected(repo: Repo, whole: Entry | None, entry: Entry | None, own: Iter
         return any(place.pack.id in packs.live or place.pack.id in arriving for place in places)
 
     try:
-        for chunk in _new_chunks(repo.objects, whole, entry) if packs.removed else ():
-            if not is_held(locator.find(chunk, Kind.DATA)):
+        for one in _new_content(repo.objects, whole, entry) if packs.may_lack_content else ():
+            if one.source and one.id in packs.purged_files:
+                return True
+            if is_stored(one) and not one.height and not is_held(locator.find(one.id, Kind.DATA)):
                 # The search stopped at another writer's pack, which may never land.
                 locator.learn_chunks(sys.maxsize)
-                if not is_held(locator.known(chunk, Kind.DATA)):
+                if not is_held(locator.known(one.id, Kind.DATA)):
                     return True
     except ContentCollected:
         return True
@@ -80,20 +127,20 @@ def unheld(repo: Repo, chunks: set[bytes]) -> set[bytes]:
     }
 
 
-def _new_chunks(reader: Reader, old: Entry | None, new: Entry | None) -> Iterator[bytes]:
-    """Both sides descend in step, so that a moved directory or an edited file costs only what differs."""
+def _new_content(reader: Reader, old: Entry | None, new: Entry | None) -> Iterator[Content]:
+    """Files, lists and chunks. Both sides descend in step, so a move or an edit costs only what differs."""
     before, after = _stored([old] if old else []), _stored([new] if new else [])
     seen: set[_Data] = set()
     while after:
         before, after = before - after, after - before - seen
         seen.update(before, after)
-        yield from (data.id for data in after if isinstance(data, Content) and not data.height)
+        yield from (data for data in after if isinstance(data, Content))
         after = _below(reader, after)
         before = _below(reader, before) if after else set()
 
 
 def _stored(entries: Iterable[Entry]) -> set[_Data]:
-    return {entry.data for entry in entries if is_stored(entry.data)}
+    return {data for one in entries if isinstance(data := one.data, Content) or is_stored(data)}
 
 
 def _below(reader: Reader, level: set[_Data]) -> set[_Data]:

@@ -24,6 +24,8 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Metadata objects that list the provenance records of the shared files."""
     share: bytes = b""
     """Lets a mount find out, after a crash, whether its `share` landed."""
+    written: bytes = b""
+    """A metadata object that lists the files which those batches wrote, replaced ones included."""
 
     def as_event(self) -> Noted:
         """A note, so that a version which knows no shared changes can still read the commits."""

@@ -14,8 +14,8 @@ from typing import TypeVar
 import msgspec
 
 from lakefuse.caller import Caller
-from lakefuse.errors import BranchMoved, ContentCollected, LakeError, StagedChanges, UnknownRef
-from lakefuse.gc.presence import collected_paths
+from lakefuse.errors import BranchMoved, LakeError, StagedChanges, UnknownRef
+from lakefuse.gc.presence import cause_of_gap, collected_paths
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
 from lakefuse.history.merge import Merge
@@ -276,7 +276,8 @@ class Landing(ABC):
 
     def require_uncollected(self, new: NewCommit, writer: PackWriter, hint: str) -> None:
         if paths := collected_paths(self.repo, writer, new.parents[0].root, new.root):
-            raise self.conflict(ContentCollected, "garbage collection has removed content of {}", paths, hint)
+            kind, cause = cause_of_gap(self.repo, new.parents[0].root, new.root)
+            raise self.conflict(kind, f"{cause} has removed content of {{}}", paths, hint)
 
     def require_clear_way(self, writer: PackWriter) -> None:
         workspace = self.workspace

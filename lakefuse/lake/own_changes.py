@@ -1,8 +1,8 @@
 """What one machine has staged, on its way into a commit or into the shared changes."""
 
 from lakefuse.caller import Caller
-from lakefuse.errors import CommitConflict, ContentCollected, LakeError, NotFound
-from lakefuse.gc.presence import collected_paths
+from lakefuse.errors import CommitConflict, LakeError, NotFound
+from lakefuse.gc.presence import cause_of_gap, collected_paths
 from lakefuse.history.merge import Merge
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
@@ -60,11 +60,10 @@ class OwnChanges:
 
     def require_uncollected(self, old: Entry, new: Entry, writer: PackWriter) -> None:
         if paths := collected_paths(self._workspace.repo, writer, old, new):
-            text = "garbage collection has removed content of {}"
+            kind, cause = cause_of_gap(self._workspace.repo, old, new)
+            text = f"{cause} has removed content of {{}}"
             hint = "write each such file anew, or remove it; the rest stays staged"
-            raise conflict(
-                ContentCollected, self._lake, self._workspace.repo, self._caller, text, paths, hint
-            )
+            raise conflict(kind, self._lake, self._workspace.repo, self._caller, text, paths, hint)
 
     def intend(self) -> None:
         transitions.intend(self._workspace, self.taken, self._root)

@@ -12,9 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from lakefuse.caller import Caller
-from lakefuse.errors import ContentCollected, FileError, NotFound, ReadOnly
+from lakefuse.errors import FileError, NotFound, ReadOnly
 from lakefuse.gc.holds import hold
-from lakefuse.gc.presence import is_collected, unheld
+from lakefuse.gc.presence import cause_of_gap, is_collected, is_whole, unheld
 from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
 from lakefuse.history.publish import append_with_packs
@@ -26,7 +26,7 @@ from lakefuse.names import show_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import Readable, write_bytes, write_content
 from lakefuse.objects.model import Content, Entry, Xattrs
-from lakefuse.objects.packs import Kind
+from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.writer import PacksCollected
 from lakefuse.provenance.recording.direct import Job
 from lakefuse.sharing.batches import SMALL, Made, Payload, Upload
@@ -102,8 +102,8 @@ class SharedWrite:
         collected, root = len(repo.state.packs.removed), source.base_root
         if self._lake.is_branch(source):
             root = self._lake.sharing.log(repo, source.name).summarised(self._caller.committer).root
-        elif not source.is_tag:
-            collected = 0  # No ref may have kept that commit whole.
+        elif not (source.is_tag and is_whole(repo, is_tag=True)):
+            collected = -1  # No ref may have kept that commit whole.
         entry = trees.find(repo.objects, root, path)
         if entry is None:
             raise NotFound(f"there is no {show_path(path)} at {source.name}", hint="check the path")
@@ -125,6 +125,7 @@ class SharedWrite:
         def permitted(draft: Draft) -> T:
             require_writable_branch(lake, repo, self._branch, caller)
             _require_uncollected(repo, payload)
+            _require_unpurged(repo, reused)
             draft.owner, count = (caller.uid, caller.gid), len(draft.changes)
             before = draft.root if lake.guard.rules(repo, caller.uid) else None
             result = edit(draft)
@@ -137,6 +138,7 @@ class SharedWrite:
         with self._applying:
             is_buffered = transaction is None or transaction.is_buffered
             self._due.append(self.writer.finish(SMALL if is_buffered else RIDING))
+            reused = self.writer.reused_chunks[:]
             self._hold()
             count = len(self._due)
             payload = Payload.joined(self._due[:count])
@@ -148,6 +150,7 @@ class SharedWrite:
                 result = lake.sharing.appender(repo, self._branch).write(
                     permitted, payload, caller.committer, conditional
                 )
+            _require_unpurged(repo, reused)
             if self._has_changed:
                 del self._due[:count]
                 if self._job is not None and payload.made.origins:
@@ -176,9 +179,8 @@ class SharedWrite:
                     raise PacksCollected("garbage collection removed content that this write counted on")
                 for entry, collected in borrowed:
                     if collected != len(repo.state.packs.removed) and is_collected(repo, None, entry):
-                        raise ContentCollected(
-                            f"garbage collection has removed content of {show_path(entry.name)}"
-                        )
+                        kind, cause = cause_of_gap(repo, None, entry)
+                        raise kind(f"{cause} has removed content of {show_path(entry.name)}")
                 return [hold(*held)]
 
             append_with_packs(repo, self._caller.committer, writer, decide)
@@ -188,3 +190,9 @@ class SharedWrite:
 def _require_uncollected(repo: Repo, payload: Payload) -> None:
     if any(pack.id in repo.state.packs.removed for pack in payload.packs):
         raise PacksCollected("this upload took so long that garbage collection has removed some of it")
+
+
+def _require_unpurged(repo: Repo, reused: list[tuple[bytes, Pack]]) -> None:
+    """A purge heeds no hold on chunks. It reads the logs after its entry, and a writer the journal."""
+    if unheld(repo, {chunk for chunk, pack in reused if pack.id in repo.state.packs.purged}):
+        raise PacksCollected("a purge removed content that this write counted on")

@@ -16,7 +16,7 @@ class Invalidator(Kernel):
     """Dropping a name takes its directory's lock in the kernel, so names go through a thread."""
 
     def __init__(self) -> None:
-        self._names: queue.SimpleQueue[tuple[int, bytes] | threading.Event] = queue.SimpleQueue()
+        self._names: queue.SimpleQueue[tuple[int, bytes] | int | threading.Event] = queue.SimpleQueue()
         self._put_aside: dict[int, list[bytes]] = {}
         self._lock = threading.Lock()
         self._is_open = True
@@ -27,6 +27,9 @@ class Invalidator(Kernel):
         with self._lock, suppress(OSError):
             if self._is_open:
                 pyfuse3.invalidate_inode(node_id, attr_only=True)
+
+    def content_changed(self, node_id: int) -> None:
+        self._names.put(node_id)  # Dropping pages waits for the reads of them that are under way.
 
     def name_changed(self, directory_id: int, name: bytes) -> None:
         with self._lock:
@@ -42,7 +45,10 @@ class Invalidator(Kernel):
                 item.set()
             elif self._is_open:
                 with suppress(OSError):
-                    pyfuse3.invalidate_entry(*item)
+                    if isinstance(item, int):
+                        pyfuse3.invalidate_inode(item)
+                    else:
+                        pyfuse3.invalidate_entry(*item)
 
     def settle(self) -> None:
         """Wait until the kernel has heard of every change so far."""

@@ -17,6 +17,7 @@ MAX_OBJECT = 64 << 20
 _RAW, _ZSTD = b"\0", b"\1"
 _RECORD = struct.Struct(">32sI")
 _TRAILER = struct.Struct(">IB4s")
+TRAILER_BYTES = _TRAILER.size
 _MAGIC = b"LFP1"
 _checksum = hasher("pack index")
 
@@ -86,6 +87,15 @@ def build_pack(kind: Kind, objects: dict[bytes, bytes]) -> tuple[Pack, bytes]:
     return Pack(pack_id, kind, len(data), len(objects)), data
 
 
+def pack_of(pack_id: bytes, size: int, trailer: bytes) -> Pack:
+    """For a stored pack that no journal describes."""
+    try:
+        count, kind, _ = _TRAILER.unpack(trailer)
+        return Pack(pack_id, Kind(kind), size, count)
+    except (struct.error, ValueError):
+        raise Corrupt(f"the index of pack {pack_id.hex()} is damaged") from None
+
+
 def decode_index(pack: Pack, tail: bytes) -> list[Placed]:
     """Where each object lies, from the pack's bytes from `index_start` on."""
     end = pack.count * _RECORD.size
@@ -113,6 +123,11 @@ class PackList:
         """Those that a purge removed, and its packs of the kind `COLLECTED`. None may be stored again."""
         self.purged_files: set[bytes] = set()
         """The ids of purged content. The same bytes may have been written again since."""
+
+    @property
+    def may_lack_content(self) -> bool:
+        """Purging an imported file removes no pack."""
+        return bool(self.removed or self.purged_files)
 
     def add(self, pack: Pack) -> None:
         self.recorded.append(pack)

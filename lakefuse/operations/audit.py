@@ -7,6 +7,7 @@ import msgspec
 
 from lakefuse.history import events
 from lakefuse.history.events import JournalEntry
+from lakefuse.history.purges import ERASURE
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
@@ -73,7 +74,7 @@ def _describe(
         case events.Reserved(branch=branch):
             text = f"reserved {branch} for {event.holder}" if event.holder else f"freed {branch}"
             return "reserve", text, branch, heads.get(branch)
-        case events.PacksRemoved():
+        case events.PacksRemoved() if not _is_erasure(entry):
             return "gc", f"collected garbage: removed {len(event.packs)} packs", "", None
         case events.Configured():
             return "config", "changed the settings", "", None
@@ -82,6 +83,10 @@ def _describe(
         case events.Noted() if event.summary:
             return event.topic, event.summary, "", None
     return None
+
+
+def _is_erasure(entry: JournalEntry) -> bool:
+    return any(isinstance(event, events.Noted) and event.topic == ERASURE for event in entry.events)
 
 
 @operation("audit", "command", Arguments, Audit.plain)

@@ -7,12 +7,13 @@ from itertools import product
 import msgspec
 
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, NotFound
+from lakefuse.gc.presence import is_collected
 from lakefuse.globs import Glob
 from lakefuse.history import refs
 from lakefuse.history.diff import diff
 from lakefuse.history.store import Store
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, hasher
+from lakefuse.objects.model import EMPTY_TREE, Content, Entry, hasher
 from lakefuse.pipelines.matching import JobCannotRun, matches
 from lakefuse.pipelines.messages import RunOrder
 from lakefuse.pipelines.records import Match, OtherRead, RunRecord, read_runs
@@ -43,10 +44,15 @@ def orders_of(store: Store, job: PipelineJob) -> list[RunOrder]:
 
 
 def last_runs(job: PipelineJob) -> dict[bytes, RunRecord]:
-    """Those of the last job that succeeded. Their outputs are in the head, so collection has kept them."""
+    """Those of the last job that succeeded. Their outputs are in the head, unless a purge has taken them."""
     done = (ending.note for ending in reversed(job.pipeline.endings) if ending.note.commit)
-    last = next(done, None)
-    return {run.key: run for run in read_runs(job.pipeline.repo, last)} if last else {}
+    last, repo = next(done, None), job.pipeline.repo
+
+    def is_purged(run: RunRecord) -> bool:
+        return is_collected(repo, repo.branch("main").head.root, Entry(b"", 0, run.output or EMPTY_TREE))
+
+    runs = read_runs(repo, last) if last else ()
+    return {run.key: run for run in runs if not (repo.state.purges and is_purged(run))}
 
 
 def orders_to_run(store: Store, job: PipelineJob) -> list[RunOrder]:

@@ -22,7 +22,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
-from lakefuse.objects.model import Entry, decoder, same
+from lakefuse.objects.model import Content, Entry, decoder, same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, Batch, Made, Payload
 from lakefuse.sharing.draft import Draft
@@ -35,6 +35,7 @@ _More = Callable[[], Sequence[events.Event] | None]
 """Gives further events for a summary's entry, or None to give up."""
 
 _decode_made = decoder(Made, "a list of shared changes' records")
+_decode_written = decoder(list[tuple[bytes, Entry]], "a list of shared files")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,10 @@ class View:
 
 def made_of(repo: Repo, summary: Summary) -> list[Made]:
     return [repo.objects.load(one, _decode_made) for one in summary.made]
+
+
+def written_by(repo: Repo, summary: Summary) -> list[tuple[bytes, Entry]]:
+    return repo.objects.load(summary.written, _decode_written) if summary.written else []
 
 
 def log_key(repo: Repo, log_id: bytes, number: int) -> str:
@@ -234,7 +239,13 @@ class SharedLog:
             records += (writer.put_meta(msgspec.msgpack.encode(new)),)
         receipts = b"".join(batch.receipt for batch in view.batches)
         log_id = old.log if old else os.urandom(16)
-        return Summary(self.branch, log_id, view.position, view.head.id, root, receipts, records)
+        # A version that was replaced is stored too, and a purge must be able to tell whose it is.
+        changes = (change for batch in view.batches for change in batch.changes)
+        files = [(one.path, one.entry) for one in changes if one.entry and type(one.entry.data) is Content]
+        written = writer.put_meta(msgspec.msgpack.encode(files)) if files else b""
+        return Summary(
+            self.branch, log_id, view.position, view.head.id, root, receipts, records, b"", written
+        )
 
     def is_as_in(self, view: View) -> bool:
         """Whether the journal, as it has been read, has neither moved the branch nor summarised its log."""

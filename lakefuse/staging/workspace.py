@@ -25,7 +25,10 @@ from lakefuse.staging.records import number
 
 
 class Kernel:
-    """Told what changed behind the back of whoever caches nodes. Neither call may wait."""
+    """Told what changed behind the back of whoever caches nodes. No call may wait."""
+
+    def content_changed(self, node_id: int) -> None:
+        pass
 
     def node_changed(self, node_id: int) -> None:
         pass

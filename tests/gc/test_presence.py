@@ -88,7 +88,7 @@ def test_only_what_differs_is_looked_for(shared_store, noise, monkeypatch):
     moved = one.abandon({"big": big + b"more", "in": None, "out": directory(b"out")})
     repo = one.repo()
     roots = repo.branch("main").head.root, repo.state.commits[bytes.fromhex(moved)].root
-    assert len(list(presence._new_chunks(repo.objects, *roots))) == 1
+    assert sum(not one.height for one in presence._new_content(repo.objects, *roots)) == 1
 
 
 @pytest.mark.slow
