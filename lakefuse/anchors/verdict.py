@@ -15,6 +15,7 @@ from lakefuse.errors import LakeError
 from lakefuse.lineage.canonical import canonical_version, prefix_hashes
 from lakefuse.lineage.labels import Labeller
 from lakefuse.lineage.model import Evidence, Version
+from lakefuse.units import counted, format_size
 
 _LABEL_DIGITS = 8
 
@@ -42,6 +43,10 @@ class Verification(msgspec.Struct, frozen=True):
     """Who read the store: the "client" itself, or the "mount" on its behalf."""
     moved_tags: tuple[str, ...] = ()
     """Those that were anchored at one commit, and are now at another."""
+    purged_versions: int = 0
+    purged_bytes: int = 0
+    expired_versions: int = 0
+    expired_bytes: int = 0
 
 
 def verify(
@@ -50,9 +55,24 @@ def verify(
 ) -> Verification:  # fmt: skip
     """Give a verdict on a dataset. `examine` must read the store itself."""
     try:
-        return AnchorCheck(anchor, repo, path, examine).report(ref, strict=strict)
+        check = AnchorCheck(anchor, repo, path, examine)
+        return _with_gaps(check.report(ref, strict=strict), check.evidence)
     except (LakeError, OSError) as error:
         return could_not_check(anchor.address, error)
+
+
+def _with_gaps(report: Verification, evidence: Evidence) -> Verification:
+    """Whatever the verdict, since whoever can write to the store can purge."""
+    purged, expired = evidence.purged, evidence.expired
+    notes = [
+        f"{format_size(gap.bytes)} of {counted(gap.versions, 'version')} {fate}"
+        for gap, fate in ((purged, "was purged"), (expired, "has expired"))
+        if gap.versions
+    ]
+    return msgspec.structs.replace(
+        report, message="; ".join([report.message, *notes]), purged_versions=purged.versions,
+        purged_bytes=purged.bytes, expired_versions=expired.versions, expired_bytes=expired.bytes,
+    )  # fmt: skip
 
 
 def could_not_check(address: str, error: Exception) -> Verification:

@@ -16,6 +16,7 @@ import msgspec
 from lakefuse.errors import Corrupt, StoreError, UnsupportedFormat
 from lakefuse.history import graph
 from lakefuse.history.events import Time
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.history.times import TOLERANCE_NS
@@ -101,7 +102,7 @@ def _decode(key: str, stored: bytes) -> Lease:
 
 
 def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[str, Needs]:
-    """This machine's needs, by repo id. What main reaches is kept for good, and so is left out."""
+    """This machine's needs, by repo id. What main reaches is left out, unless it can expire."""
     found: defaultdict[str, Needs] = defaultdict(Needs)
     for workspace in list(staging.branches.values()):
         if workspace.root.staged and workspace.repo_id not in store.deleted:
@@ -172,7 +173,13 @@ def _in_the_store(top: Content | Tree | bytes, loose: Nodes) -> Iterator[Content
             yield data
 
 
+def _can_expire(repo: Repo) -> bool:
+    return RETAIN in repo.state.requirements.named
+
+
 def _drop_permanent(repo: Repo, needs: Needs) -> None:
+    if _can_expire(repo):
+        return
     known = repo.state.commits
     oldest = min((known[one].number for one in needs.bases | needs.inputs if one in known), default=None)
     for commit in graph.walk([repo.branch("main").head]):
@@ -202,17 +209,21 @@ class LeaseKeeper:
         # A file of tokens for each repo in which a lease may stand, so that a later mount can release it.
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
-        self._deletions = 0
+        self._deletions = self._commits = 0
 
     def renew_if_due(self, watcher: Watcher) -> None:
         """Call it often. Renewing reads all of staging, so it is rationed unless something was deleted."""
         repos = list(self._store.opened.values())
         deletions = len(self._store.deleted) + sum(repo.state.refs_deleted for repo in repos)
-        if deletions != self._deletions or time.monotonic() >= self._due:
+        # Where versions expire, any commit may replace what a staged change without a lease rests on.
+        commits = sum(
+            len(one.state.order) for one in repos if _can_expire(one) and one.id not in self._standing
+        )
+        if (deletions, commits) != (self._deletions, self._commits) or time.monotonic() >= self._due:
             if deletions != self._deletions:
                 # Now the leases matter, so write each again: a clone of this machine may have ended it.
                 self._standing = dict.fromkeys(self._standing, (Needs(), 0))
-            self._deletions, started = deletions, time.thread_time()
+            self._deletions, self._commits, started = deletions, commits, time.thread_time()
             try:
                 self.renew(watcher)
             finally:

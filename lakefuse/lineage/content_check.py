@@ -1,12 +1,14 @@
 """Whether the store holds the content of a dataset's versions, going through each shared part once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from lakefuse.errors import Corrupt
-from lakefuse.lineage.model import Damage
+from lakefuse.lineage.model import Damage, Gap
 from lakefuse.lineage.tracing import Member
+from lakefuse.names import join_path
 from lakefuse.objects import trees
-from lakefuse.objects.chunks import Piece, pieces
+from lakefuse.objects.chunks import Piece, parts, pieces
 from lakefuse.objects.model import Content, Entry, Tree
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.store import Objects
@@ -25,15 +27,21 @@ class ContentCheck:
         self._bytes = 0
         self._sound: set[bytes] = set()
 
-    def check(self, members: Sequence[Member], is_wanted: Callable[[bytes], bool]) -> Damage | None:
-        """Read the wanted chunks of these versions. One that was collected raises `ContentCollected`."""
+    def check(
+        self, members: Sequence[Member], is_wanted: Callable[[bytes], bool],
+        is_excused: Callable[[bytes], bool] | None = None,
+    ) -> Damage | None:  # fmt: skip
+        """Read the wanted chunks of these versions. One that was collected raises `ContentCollected`.
+
+        `is_excused` takes a path within the dataset, and spares that file or directory.
+        """
         walked: set[object] = set()
         for member in members:
             self._current = member
             batch: dict[bytes, int] = {}
             size = 0
             try:
-                for piece in self._pieces(member.entry, walked):
+                for piece in self._pieces(member.entry, walked, is_excused):
                     if piece.id not in self._sound and is_wanted(piece.id):
                         batch[piece.id] = piece.end - piece.start
                         size += piece.end - piece.start + 4096
@@ -51,18 +59,39 @@ class ContentCheck:
         label = self._current.version.label
         return Damage(f"the content of version {label} is damaged: {cause}", label)
 
-    def _pieces(self, entry: Entry | None, walked: set[object]) -> Iterator[Piece]:
-        waiting = [entry.data] if entry else []
-        while waiting:
-            data = waiting.pop()
-            if data in walked:
-                continue
-            walked.add(data)
+    def gap(self, members: Sequence[Member], is_missing: Callable[[Content], bool]) -> Gap:
+        """`is_missing` is asked about each chunk, and each imported file."""
+        missing: set[Content] = set()
+
+        @cache
+        def lacks(data: Content | Tree | bytes) -> bool:
             if isinstance(data, Tree):
                 node = trees.load_node(self._objects, data)
-                waiting += reversed(
-                    [*(one.data for one in node.entries), *(one.tree for one in node.children)]
-                )
+                below = [*(one.data for one in node.entries), *(one.tree for one in node.children)]
+                return True in [lacks(one) for one in below]
+            if isinstance(data, Content) and data.height:
+                return True in [lacks(one) for one in parts(self._objects, data)]
+            if isinstance(data, Content) and is_missing(data):
+                missing.add(data)
+            return data in missing
+
+        versions = sum(lacks(member.entry.data) for member in members if member.entry)
+        return Gap(versions, sum(one.size for one in missing))
+
+    def _pieces(
+        self, entry: Entry | None, walked: set[object], is_excused: Callable[[bytes], bool] | None
+    ) -> Iterator[Piece]:
+        waiting = [(b"", entry.data)] if entry else []
+        while waiting:
+            path, data = waiting.pop()
+            seen = (path, data) if is_excused else data
+            if seen in walked or (is_excused and is_excused(path)):
+                continue
+            walked.add(seen)
+            if isinstance(data, Tree):
+                node = trees.load_node(self._objects, data)
+                waiting += [(path, one.tree) for one in reversed(node.children)]
+                waiting += [(join_path(path, one.name), one.data) for one in reversed(node.entries)]
             elif isinstance(data, Content):
                 yield from pieces(self._objects, data)
 

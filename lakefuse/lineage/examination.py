@@ -1,9 +1,11 @@
 """A dataset's family tree read from the store itself, trusting nothing that this machine remembers."""
 
+import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,16 +14,19 @@ from lakefuse.history import graph
 from lakefuse.history.diff import diff
 from lakefuse.history.events import JournalEntry
 from lakefuse.history.journal import Journal, decode_entry
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import repo_prefix
 from lakefuse.history.state import Recorded, RepoState
 from lakefuse.history.store import Store
 from lakefuse.lineage.content_check import BATCH_BYTES, ContentCheck
-from lakefuse.lineage.model import Damage, Evidence
+from lakefuse.lineage.model import Damage, Evidence, Gap
 from lakefuse.lineage.tracing import Family, Member, family_tree, taggings
+from lakefuse.names import join_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Entry, same
+from lakefuse.objects.model import Content, Entry, same
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.store import Local, Objects
+from lakefuse.policy.settings import RetainRule, parse_settings
 from lakefuse.progress import Progress
 from lakefuse.storage.base import MissingKey, Storage
 
@@ -46,7 +51,10 @@ def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, pro
             repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
             found = repo.run(read_content, progress) or damage_to_lake
             tree = family_tree(name, repo_id, path, repo.family.members)
-            return Evidence(storage.url, tree, repo.hashes, found, repo.met_collected, tags=repo.tags)
+            return Evidence(
+                storage.url, tree, repo.hashes, found, repo.met_collected,
+                tags=repo.tags, purged=repo.purged, expired=repo.expired,
+            )  # fmt: skip
 
 
 class _CheckedJournal:
@@ -94,6 +102,8 @@ class _Collection(NamedTuple):
     packs: list[Pack]
     heads: list[Recorded]
     commits: int
+    settings: str
+    is_purge: bool
 
 
 class _Examination:
@@ -108,6 +118,7 @@ class _Examination:
         self.hashes = tuple(digest.hex() for digest in self._journal.hashes)
         self.tags = taggings(self._entries)
         self.met_collected = False
+        self.purged = self.expired = Gap()
         self.family = Family(self._objects, path)
 
     def _apply(self, entry: JournalEntry) -> None:
@@ -116,7 +127,9 @@ class _Examination:
         self._entries.append(entry)
         if packs := [pack for pack in state.packs.recorded[known:] if pack.kind is Kind.COLLECTED]:
             heads = [ref.head for ref in state.refs.values()]
-            self._collections.append(_Collection(packs, heads, len(state.order)))
+            is_purge = bool(state.purges) and packs[0].id in state.packs.purged
+            settings = state.settings if RETAIN in state.requirements.named else ""
+            self._collections.append(_Collection(packs, heads, len(state.order), settings, is_purge))
 
     def run(self, read_content: bool, progress: Progress) -> Damage | None:
         fault = self._journal.fault or (
@@ -149,8 +162,10 @@ class _Examination:
     def _check_content(self, progress: Progress) -> Damage | None:
         content = ContentCheck(self._objects, progress)
         with suppress(ContentCollected):
-            return content.check(self.family.members, lambda _: True)
-        self.met_collected = True
+            damage = content.check(self.family.members, lambda _: True)
+            if self._state.purges and damage is None:
+                self.purged = content.gap(self.family.members, self._is_purged_import)
+            return damage
         while True:
             known = len(self._collections)
             try:
@@ -160,20 +175,71 @@ class _Examination:
                 if len(self._collections) == known:
                     return content.damage("it is marked as collected, though a ref reached it at the time")
 
+    def _is_purged_import(self, content: Content) -> bool:
+        return content.source is not None and content.id in self._state.packs.purged_files
+
     def _check_around_collections(self, content: ContentCheck) -> Damage | None:
-        """A chunk's last removal excuses it only in the versions that existed then, and no ref reached."""
+        """A chunk's last removal excuses it only in the versions that the removal was entitled to take."""
         members = self.family.members
-        removed: set[bytes] = set()
-        needed_by: defaultdict[tuple[Member, ...], set[bytes]] = defaultdict(set)
-        for packs, heads, commits in self._collections[::-1]:
-            reached = set(graph.walk(heads))
-            kept = tuple(one for one in members if one.commit in reached or one.commit.number > commits)
-            for pack in packs:
+        removed: dict[bytes, _Collection] = {}
+        needed_by: defaultdict[tuple[tuple[Member, ...], tuple[RetainRule, ...]], set[bytes]] = defaultdict(
+            set
+        )
+        for collection in self._collections[::-1]:
+            chunks: set[bytes] = set()
+            for pack in collection.packs:
                 with suppress(Corrupt, MissingKey):  # What it listed then shows as missing.
-                    chunks = {placed.id for placed in self._objects.locator.contents(pack)} - removed
-                    needed_by[kept] |= chunks
-                    removed |= chunks
+                    chunks.update(
+                        one.id for one in self._objects.locator.contents(pack) if one.id not in removed
+                    )
+            removed.update(dict.fromkeys(chunks, collection))
+            for kept in self._kept_by(collection):
+                needed_by[kept] |= chunks
         damage = content.check(members, lambda chunk: chunk not in removed)
-        for kept, chunks in needed_by.items():
-            damage = damage or content.check(kept, chunks.__contains__)
+        for (versions, rules), chunks in needed_by.items():
+            is_excused = partial(self._is_covered, rules) if rules else None
+            damage = damage or content.check(versions, chunks.__contains__, is_excused)
+        if damage is None:
+            self._count_gaps(content, removed)
         return damage
+
+    def _kept_by(
+        self, collection: _Collection
+    ) -> Iterator[tuple[tuple[Member, ...], tuple[RetainRule, ...]]]:
+        """The versions that it had to leave whole, but for the paths that the rules cover."""
+        members = self.family.members
+        yield tuple(one for one in members if one.commit.number > collection.commits), ()
+        if collection.is_purge:
+            return
+        reached, rules = set(graph.walk(collection.heads)), parse_settings(collection.settings).retain
+        if not self._is_covered(rules, b""):
+            yield tuple(one for one in members if one.commit in reached), rules
+        if rules:
+            shown = [trees.find(self._objects, head.root, self.family.path) for head in set(collection.heads)]
+            yield tuple(one for one in members if any(same(one.entry, entry) for entry in shown)), ()
+
+    def _is_covered(self, rules: tuple[RetainRule, ...], below: bytes) -> bool:
+        return any(rule.covers(join_path(self.family.path, below).rstrip(b"/")) for rule in rules)
+
+    def _count_gaps(self, content: ContentCheck, removed: dict[bytes, _Collection]) -> None:
+        locator, members = self._objects.locator, self.family.members
+        locator.learn_chunks(sys.maxsize)
+
+        def removal(chunk: Content) -> _Collection | None:
+            return (
+                None if chunk.id not in removed or locator.known(chunk.id, Kind.DATA) else removed[chunk.id]
+            )
+
+        def is_purged(chunk: Content) -> bool:
+            return self._is_purged_import(chunk) or bool((found := removal(chunk)) and found.is_purge)
+
+        def is_collected(chunk: Content) -> bool:
+            return bool((found := removal(chunk)) and not found.is_purge)
+
+        reached = set(graph.walk(ref.head for ref in self._state.refs.values()))
+        can_expire = RETAIN in self._state.requirements.named
+        self.purged = content.gap(members, is_purged)
+        self.expired = content.gap(
+            [one for one in members if can_expire and one.commit in reached], is_collected
+        )
+        self.met_collected = content.gap(members, is_collected).versions > self.expired.versions

@@ -10,9 +10,11 @@ import msgspec
 from msgspec.structs import astuple
 
 from lakefuse.errors import Corrupt, LakeError, NotFound, StoreError, UnknownRef
+from lakefuse.gc.presence import Removal, removal_of
 from lakefuse.history import log as history
 from lakefuse.history.diff import Change, diff
 from lakefuse.history.repo import Repo
+from lakefuse.history.state import Recorded
 from lakefuse.lake.lake import Lake
 from lakefuse.names import path_from_json, path_to_json, show_path, show_text
 from lakefuse.objects import trees
@@ -117,11 +119,19 @@ class LogArguments(Arguments, frozen=True, kw_only=True):
     metadata: dict[str, str] = {}
 
 
+class LogEntry(CommitInfo, gc=False):
+    removed: Removal | msgspec.UnsetType = msgspec.UNSET
+    """Why the path's content at this commit cannot be read, if it cannot."""
+
+    def line(self) -> str:
+        return super().line() + self.metadata_note() + (f" ({self.removed})" if self.removed else "")
+
+
 class Log(msgspec.Struct):
-    commits: list[CommitInfo]
+    commits: list[LogEntry]
 
     def plain(self) -> str:
-        return "\n".join(commit.line() + commit.metadata_note() for commit in self.commits)
+        return "\n".join(commit.line() for commit in self.commits)
 
 
 @operation("log", "query", LogArguments, Log.plain)
@@ -136,7 +146,13 @@ def log(call: Call, arguments: LogArguments) -> Log:
         if wanted <= one.commit.metadata.items()
     )
     end = None if arguments.limit is None else arguments.offset + arguments.limit
-    return Log([CommitInfo.of(one) for one in islice(found, arguments.offset, end)])
+
+    def entry(commit: Recorded) -> LogEntry:
+        made = LogEntry(*astuple(CommitInfo.of(commit)))
+        made.removed = (removal_of(call.repo, commit, call.path) if call.path else None) or msgspec.UNSET
+        return made
+
+    return Log(list(map(entry, islice(found, arguments.offset, end))))
 
 
 class BlameAnswer(CommitInfo, gc=False):

@@ -74,6 +74,11 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
         for glob, _ in settings.tables
         if _is_idle(repo, glob)
     ]
+    found += [
+        f"the retention rule for {glob.text!r} covers nothing on main yet"
+        for glob in dict.fromkeys(glob for rule in settings.retain for glob in rule.paths)
+        if _is_idle(repo, glob)
+    ]
     branches = [os.fsencode(name) for name, ref in list(repo.state.refs.items()) if not ref.is_tag]
     named = (*settings.protected, *(glob for check in settings.checks for glob in check.branches or ()))
     found += [

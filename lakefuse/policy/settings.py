@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.state import PROTECTED_TAGS
 from lakefuse.policy.access import AccessRule, AccessRules, Principals
 from lakefuse.storage import is_web_address
@@ -58,6 +59,18 @@ class Check:
 
 
 @dataclass(frozen=True)
+class RetainRule:
+    """One `[[retain]]`. A version stays while either limit keeps it."""
+
+    paths: tuple[Glob, ...]
+    days: float | None
+    versions: int | None
+
+    def covers(self, path: bytes) -> bool:
+        return any(glob.covers(path) for glob in self.paths)
+
+
+@dataclass(frozen=True)
 class Settings:
     protected: tuple[Glob, ...] = ()
     mergers: Principals | None = None
@@ -67,11 +80,13 @@ class Settings:
     tables: tuple[tuple[Glob, TableSettings], ...] = ()
     protected_tags: tuple[Glob, ...] = ()
     separate_merger: bool = False
+    retain: tuple[RetainRule, ...] = ()
 
     @property
     def features(self) -> set[str]:
         """What the repo must require, since a version that lacks it would act without reading these."""
-        return {feature for feature, is_used in [(PROTECTED_TAGS, self.protected_tags)] if is_used}
+        uses = {PROTECTED_TAGS: self.protected_tags, RETAIN: self.retain}
+        return {feature for feature, is_used in uses.items() if is_used}
 
     def table_at(self, path: bytes) -> TableSettings:
         """The first `[[table]]` that names the path or a directory around it."""
@@ -117,7 +132,7 @@ def parse_settings(text: str) -> Settings:
         last_line = f"at line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("at end of document", last_line)
         raise InvalidSettings(f"the settings are not valid TOML: {cause}") from None
-    top = _Section(document, "", (*_PLAIN_KEYS, "check", "access", "table"))
+    top = _Section(document, "", (*_PLAIN_KEYS, "check", "access", "table", "retain"))
     check_keys = ("name", "on", "branches", "paths", "timeout", *_KINDS)
     checks: dict[str, Check] = {}
     for table in top.tables("check", check_keys):
@@ -133,6 +148,7 @@ def parse_settings(text: str) -> Settings:
         tables=tuple(chain(*map(_declared, top.tables("table", ("paths", "key", "merge", *_READ_OPTIONS))))),
         protected_tags=top.branches("protected_tags", may_be_empty=True) or (),
         separate_merger=top.flag("separate_merger"),
+        retain=tuple(map(_retain_rule, top.tables("retain", ("paths", "days", "versions")))),
     )
 
 
@@ -171,6 +187,19 @@ def _rule(table: "_Section") -> AccessRule:
     return AccessRule(paths, read, write or frozenset())
 
 
+def _retain_rule(table: "_Section") -> RetainRule:
+    paths, days, versions = table.globs("paths"), table.values.get("days"), table.values.get("versions")
+    if paths is None:
+        raise table.mistake("paths", "is missing", 'write paths = "**" for the whole repo')
+    if days is None and versions is None:
+        raise table.mistake("days", "is missing, and so is 'versions'", "write days = 30, or versions = 5")
+    if isinstance(days, bool) or not (days is None or (isinstance(days, int | float) and 0 <= days <= 1e5)):
+        raise table.mistake("days", f"is {days!r}", "write a number of days, without quotes, such as 30")
+    if isinstance(versions, bool) or not (versions is None or (isinstance(versions, int) and versions > 0)):
+        raise table.mistake("versions", f"is {versions!r}", "write a whole number from 1, without quotes")
+    return RetainRule(paths, days, versions)
+
+
 def _declared(table: "_Section") -> list[tuple[Glob, TableSettings]]:
     paths, key, merge = table.globs("paths"), table.texts("key") or (), table.text("merge")
     if paths is None:
@@ -199,7 +228,7 @@ class _Section:
             if key in known:
                 continue
             if place and key in _PLAIN_KEYS:
-                hint = "move it above the first [[check]], [[access]] or [[table]]"
+                hint = "move it above the first [[check]], [[access]], [[table]] or [[retain]]"
             elif close := difflib.get_close_matches(key.lower(), known, n=1):
                 hint = f"did you mean {close[0]!r}?"
             else:
