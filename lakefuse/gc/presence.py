@@ -71,7 +71,7 @@ def _has_gap(repo: Repo, whole: Entry | None, entry: Entry | None, *, only_purge
     if only_purged:
         files = [one for one in new if one.id in packs.purged_files]
         return any(one.source or _has_gap(repo, None, replace(EMPTY_ROOT, data=one)) for one in files)
-    locator.learn_all()
+    locator.learn_removed()
     removed = (one.id for one in new if not one.height and locator.known(one.id, Kind.COLLECTED))
     return any(objects.local.loose.get(chunk) is None and unheld(repo, {chunk}) for chunk in removed)
 
