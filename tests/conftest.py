@@ -1,7 +1,10 @@
 import os
 import signal
+import sys
 
 import pytest
+
+from lakefuse.objects.depth import allow_deep_recursion
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
@@ -27,3 +30,10 @@ def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in [name for name in os.environ if name.startswith("LAKEFUSE_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def usual_recursion_limit():
+    """Tests that import web3 themselves raise it beyond what the stack holds."""
+    sys.setrecursionlimit(1000)
+    allow_deep_recursion()

@@ -1,6 +1,7 @@
 """From the address that a user gives to the anchor that it names."""
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,8 +39,10 @@ def deploy_anchor(url: str) -> Anchor:
 
 
 def _ethereum() -> "type[EthereumAnchor]":
+    limit = sys.getrecursionlimit()
     try:
         from lakefuse.anchors.ethereum import EthereumAnchor
     except ModuleNotFoundError as error:
         raise MissingExtra("ethereum", "an Ethereum anchor") from error
+    sys.setrecursionlimit(limit)  # py_ecc raises it so far that deep JSON would overflow the stack.
     return EthereumAnchor

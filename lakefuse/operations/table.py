@@ -53,7 +53,7 @@ class Operation:
         if not text.lstrip().startswith("{"):
             return self.parse({self.value_field: text.removesuffix("\n")})
         try:
-            return self.parse(msgspec.json.decode(value))
+            return self.parse(msgspec.Raw(value))
         except (msgspec.DecodeError, RecursionError) as error:
             raise InvalidValue(
                 f"the value for {self.name} starts like JSON, but: {error}",
@@ -78,6 +78,9 @@ class Operation:
 
     def parse(self, fields: object) -> object:
         try:
+            # Decoded with no type, deep JSON would overflow the stack at the recursion limit that trees need.
+            if isinstance(fields, msgspec.Raw):
+                return msgspec.json.decode(fields, type=self.arguments)
             return msgspec.convert(fields, self.arguments)
         except (msgspec.ValidationError, UnicodeError) as error:
             known = ", ".join(getattr(self.arguments, "__struct_fields__", ())) or "none"
