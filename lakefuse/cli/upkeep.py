@@ -11,7 +11,7 @@ from lakefuse.cli.output import confirm, print_answer, print_json, print_text, p
 from lakefuse.errors import InvalidValue
 from lakefuse.gc.grace import parse_grace
 from lakefuse.names import show_text
-from lakefuse.session import Place, call, locate, locate_mountpoint
+from lakefuse.session import Place, call, locate, locate_mountpoint, request
 
 
 def _repo_at(path: str, *, or_mountpoint: bool = False) -> Place:
@@ -98,7 +98,7 @@ def fsck(repo_path: str, as_json: bool, **options: bool) -> None:
     help="Keep what a branch or tag reached within this time.",
 )  # fmt: skip
 def gc(repo_path: str, dry_run: bool, grace: str, as_json: bool) -> None:
-    """Free file content that no branch or tag reaches.
+    """Free file content that no branch or tag reaches, or that has expired.
 
     Given the mount point, it collects every repo, deleted ones included.
     """
@@ -106,6 +106,34 @@ def gc(repo_path: str, dry_run: bool, grace: str, as_json: bool) -> None:
         _repo_at(repo_path, or_mountpoint=True), "gc", {"dry_run": dry_run, "grace": grace}, as_json
     )
     sys.exit(0 if done["ok"] else 1)
+
+
+@command("usage", "lakefuse usage /mnt/hr")
+@click.argument("repo_path", type=PATH)
+def usage(repo_path: str, as_json: bool) -> None:
+    """Show how much a repo stores, and what holds it."""
+    report(_repo_at(repo_path), "usage", None, as_json)
+
+
+@command("purge", 'lakefuse purge /mnt/hr/@main/people/ann.pdf --reason "Erasure request 1042"')
+@click.argument("path", type=PATH)
+@click.option("--reason", required=True, metavar="TEXT", help="Why. It stays in the audit trail for good.")
+@click.option("--derived", is_flag=True, help="Also purge the files that were made from it.")
+@click.option("--dry-run", is_flag=True, help="Say what would be purged, and change nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+def purge(path: str, yes: bool, as_json: bool, **options: object) -> None:
+    """Erase every version and every copy of a file or a directory, for good.
+
+    It shows what it has found, and asks. If it is interrupted, run it again.
+    """
+    place = locate(path)
+    if not yes and not options["dry_run"]:
+        with progress_bar() as progress:
+            preview = request(place, "purge", {**options, "dry_run": True}, progress, plain=True)
+        say(preview.text)
+        confirm("Erase these for good?", "nothing was purged")
+        options["expect"] = preview.value["plan"]
+    report(place, "purge", options, as_json)
 
 
 @command("delete", "lakefuse repo delete /mnt/scratch --yes")

@@ -7,12 +7,16 @@ from dataclasses import replace
 
 from lakefuse.gc.leases import Lease, Needs
 from lakefuse.gc.marking import Marks, Repos, Scope, is_gone
+from lakefuse.gc.retention import expired
 from lakefuse.gc.shared import remove_transactions, tidy_logs
 from lakefuse.gc.sweeping import Collected, Holder, Sweep
+from lakefuse.gc.usage import Held, held_bytes
 from lakefuse.gc.walking import RecordSource
 from lakefuse.history import events
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
+from lakefuse.objects.model import Content
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.progress import Progress
 from lakefuse.units import format_time
@@ -22,6 +26,8 @@ SETTLE_SECONDS = 2.5
 UPLOAD_PATIENCE_NS = 3600 * 10**9
 """Whatever the grace, a pack that no entry names is taken for part of a commit under way for this long."""
 
+_MOST_MEASURED = 256
+"""Of the packs whose index is read only to say what holds their bytes."""
 _PACK_NAME = re.compile(r"[0-9a-f]{32}")
 
 
@@ -45,7 +51,7 @@ class Collector:
         store.journal.check_store()
         store.journal.require_no_gap()
         cutoff_ns = store.storage.now_ns() - int(grace * 10**9)
-        self._scope = Scope(Repos(store), cutoff_ns, provenance, *own, progress, not dry_run)
+        self._scope = Scope(Repos(store), cutoff_ns, provenance, *own, progress, not dry_run, self._expired)
         self._grace_ns = int(grace * 10**9)
         self._who = who
         self._dry_run = dry_run
@@ -67,7 +73,10 @@ class Collector:
         sweep = Sweep(repo, self._who, marks, done, self._scope.progress, self._dry_run)
         abandoned_before = min(self._scope.cutoff_ns, repo.storage.now_ns() - UPLOAD_PATIENCE_NS)
         sweep.remove_unrecorded(listed, abandoned_before)
+        done.held, done.read_by = held_bytes(repo, marks, _MOST_MEASURED), marks.readers
+        unrecorded = done.bytes_freed
         sweep.repack(self._old_packs(repo), listed)
+        done.held.garbage = max(done.held.garbage - (done.bytes_freed - unrecorded), 0)
         if not self._dry_run:
             repo.write_checkpoints()
             repo.objects.locator.segments.remove_superseded()
@@ -77,6 +86,23 @@ class Collector:
             if in_use := store.opened.get(repo.id):
                 in_use.refresh()
         return done
+
+    def measure(self, repo_id: str) -> tuple[int, Held, list[str]]:
+        """The bytes of all its packs, what holds their content, and the repos that have read from it."""
+        repo = self._scope.repos.get(repo_id)
+        listed, marks = _listed_packs(repo), Marks(self._scope, repo)
+        marks.update()
+        held, packs = held_bytes(repo, marks), repo.state.packs
+        unrecorded = {one: size for one, (size, _) in listed.items() if one not in packs.live}
+        shared = sum(size for one, size in unrecorded.items() if one in marks.shared_packs)
+        held.other_refs += shared
+        held.garbage += sum(unrecorded.values()) - shared
+        return sum(pack.size for pack in packs.live.values()) + sum(unrecorded.values()), held, marks.readers
+
+    def _expired(self, repo: Repo) -> set[Content]:
+        if RETAIN not in repo.state.requirements.named:
+            return set()
+        return expired(repo, self._scope.cutoff_ns, self._scope.cutoff_ns + self._grace_ns)
 
     def _tidy_shared(self, repo: Repo) -> set[bytes]:
         """Returns the packs of the transactions that it has removed."""
@@ -96,6 +122,9 @@ class Collector:
         if deletion := self._scope.repos.store.deleted.get(repo.id):
             ends.append(deletion.time_ns)
         ends += (summaries[-1][0].time_ns for summaries in repo.state.logs.values())
+        if RETAIN in repo.state.requirements.named:
+            # There a commit or a new rule takes content away, as elsewhere only a deletion does.
+            ends += (one.time_ns for one in repo.journal.entries if any(map(_can_expire_content, one.events)))
         latest = max((at for at in ends if at <= self._scope.cutoff_ns), default=0)
         time.sleep(min(max((latest - repo.storage.now_ns()) / 10**9 + SETTLE_SECONDS, 0), SETTLE_SECONDS))
 
@@ -109,6 +138,10 @@ class Collector:
                 added = (event for event in entry.events if isinstance(event, events.PacksAdded))
                 found += (pack for event in added for pack in event.packs)
         return [pack for pack in found if pack.kind is Kind.DATA and pack.id in repo.state.packs.live]
+
+
+def _can_expire_content(event: events.Event) -> bool:
+    return isinstance(event, events.Committed | events.Configured)
 
 
 def _listed_packs(repo: Repo) -> dict[bytes, tuple[int, int]]:

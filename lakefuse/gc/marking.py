@@ -5,13 +5,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
-from lakefuse.errors import Corrupt
+from lakefuse.errors import Busy, Corrupt
 from lakefuse.gc.holds import held
 from lakefuse.gc.leases import Lease, Needs, read_leases
 from lakefuse.gc.shared import SharedContent, summarised_since
 from lakefuse.gc.walking import Hold, RecordSource, RepoMarks
+from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
@@ -102,6 +104,7 @@ class Marks:
         self._shared = {target.id: SharedContent(target)}
         self.shared_packs = self._shared[target.id].packs
         """Those that the target's shared changes name, whether or not the journal does."""
+        self._settings = target.state.settings
         self._visited = 0
         self._lake_read_at = -_FRESH_SECONDS
 
@@ -111,6 +114,23 @@ class Marks:
             self._read_lake()
         self._keep_roots(self._target)
         self._follow_records()
+        state = self._target.state
+        if RETAIN in state.requirements.named and state.settings != self._settings:
+            raise Busy(f"the settings of {self._target.name} changed meanwhile", hint="try again")
+
+    @cached_property
+    def in_packs(self) -> dict[int, dict[int, int]]:
+        """By a pack's position and by hold: how many marked chunks the segments gave it, when first asked."""
+        found: dict[int, dict[int, int]] = {}
+        counts = self._target.objects.locator.segments.count_among(self.chunks.items())
+        for (position, hold), count in counts.items():
+            found.setdefault(position, {})[hold] = count
+        return found
+
+    @property
+    def readers(self) -> list[str]:
+        """The names of the other repos whose records lead to the target."""
+        return sorted(one.repo.name for one in self._marks.values() if one.repo is not self._target)
 
     def _read_lake(self) -> None:
         self._of(self._target.id)

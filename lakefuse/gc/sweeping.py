@@ -15,6 +15,7 @@ import msgspec
 from lakefuse.errors import Busy, ContentCollected, Corrupt
 from lakefuse.gc.marking import Marks
 from lakefuse.gc.presence import unheld
+from lakefuse.gc.usage import Held
 from lakefuse.gc.walking import Hold
 from lakefuse.history import events
 from lakefuse.history.publish import append_with_packs
@@ -55,6 +56,9 @@ class Collected(msgspec.Struct):
     bytes_repacked: int = 0
     leases: list[Holder] = []
     problems: list[str] = []
+    held: Held = msgspec.field(default_factory=Held)
+    """What holds the bytes that stay."""
+    read_by: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,7 @@ class Sweep:
         smallest = sorted(small, key=lambda pack: pack.size)[:MOST_GATHERED]
         gathered = {pack.id for pack in smallest if len(small) >= _MANY_SMALL_PACKS}
         # Segments only tell which indexes need not be read, so a wrong one can do no more than keep garbage.
-        kept = self._repo.objects.locator.segments.count_among(iter(self._marks.chunks)) if packs else {}
+        kept = {position: sum(counts.values()) for position, counts in self._marks.in_packs.items()}
         whole = {
             pack.id
             for position, pack in enumerate(self._packs.recorded)

@@ -63,6 +63,11 @@ class IdTable:
         rows = self._stored.execute("SELECT id FROM ids ORDER BY id") if self._stored else ()
         return heapq.merge(sorted(self._recent), chain.from_iterable(rows))
 
+    def items(self) -> Iterator[tuple[bytes, int]]:
+        """As iterating, with each id's number. Where an id comes twice, the first counts."""
+        rows = self._stored.execute("SELECT id, value FROM ids ORDER BY id") if self._stored else ()
+        return heapq.merge(sorted(self._recent.items()), rows)
+
     def _on_disk(self, ids: Iterable[bytes]) -> dict[bytes, int]:
         found: dict[bytes, int] = {}
         if self._stored is not None:

@@ -130,16 +130,16 @@ class Segments:
             yield from _records(bucket)
             start = end
 
-    def count_among(self, ids: Iterator[bytes]) -> Counter[int]:
-        """For each pack's position, how many of its objects seem to be among `ids`, which come in order."""
-        counts, prefix = Counter[int](), b""
+    def count_among(self, ids: Iterator[tuple[bytes, int]]) -> Counter[tuple[int, int]]:
+        """By a pack's position and an id's number, how many objects seem to be among these ordered ids."""
+        counts, prefix, number = Counter[tuple[int, int]](), b"", 0
         with suppress(MissingKey, Corrupt):
             for record in heapq.merge(*map(self._read_whole, self.chain(reload=True))):
                 wanted = record[:_PREFIX]
                 while prefix < wanted:
-                    prefix = next(ids, _AFTER_ALL)
+                    prefix, number = next(ids, (_AFTER_ALL, 0))
                 if prefix.startswith(wanted):
-                    counts[int.from_bytes(record[_PREFIX:], "big")] += 1
+                    counts[int.from_bytes(record[_PREFIX:], "big"), number] += 1
         return counts
 
     def damaged(self) -> Iterator[str]:

@@ -53,6 +53,7 @@ class Checked(msgspec.Struct):
     """Damaged paths that the caller may not see."""
     collected: list[CollectedPath]
     repaired: list[str] = []
+    purged: list[CollectedPath] = []
 
     def plain(self) -> str:
         lines = [*self.repaired, *(f"store   {one.key}: {one.problem}" for one in self.objects)]
@@ -66,8 +67,8 @@ class Checked(msgspec.Struct):
         depth = "with all their data" if self.read_data else "but not their file content (see --read-data)"
         commits = counted(self.commits, "commit")
         lines.append(f"{self.repo} is {'sound' if self.ok else 'damaged'}: checked {commits}, {depth}")
-        if count := len(self.collected):
-            lines.append(f"{count:,} file version{'s were' if count > 1 else ' was'} collected on purpose")
+        for count, fate in ((len(self.collected), "collected on purpose"), (len(self.purged), "purged")):
+            lines += [f"{count:,} file version{'s were' if count > 1 else ' was'} {fate}"] if count else []
         if any(re.search("(journal|bundles|segments)/.", one.key) for one in self.objects):
             lines.append("copy those keys back, or if the store has gone back, run `lakefuse fsck --repair`")
         return "\n".join(map(show_text, lines))
@@ -122,6 +123,7 @@ def _check_repo(call: Call, request: FsckRequest, repaired: list[str]) -> Checke
         len(found.damaged) - len(damaged),
         [CollectedPath(path_to_json(one.path), one.commit.hex()) for one in filter(may_see, found.collected)],
         repaired,
+        [CollectedPath(path_to_json(one.path), one.commit.hex()) for one in filter(may_see, found.purged)],
     )  # fmt: skip
 
 

@@ -45,6 +45,7 @@ class GcResult(msgspec.Struct):
                 )
             elif not one.deleted and not one.problems:
                 lines.append(f"{name}: nothing to free")
+            lines += [f"{name}: keeping {kept}"] if (kept := _kept(one)) else []
             lines += [
                 f"{name}: keeping what staged changes on {lease.host} need, until {lease.expires[:10]}"
                 for lease in one.leases
@@ -52,6 +53,19 @@ class GcResult(msgspec.Struct):
             lines += [f"{name}: {problem}" for problem in one.problems]
         warnings = [f"warning: {text}" for text in self.warnings]
         return "\n".join(map(show_text, [*(lines or ["nothing to free"]), *warnings]))
+
+
+def _kept(done: Collected) -> str:
+    held, readers = done.held, f" (read by {', '.join(done.read_by)})" if done.read_by else ""
+    parts = [
+        (held.heads, "for the heads of branches"),
+        (held.other_refs, "for tags, staged changes and pipelines"),
+        (held.recent, "that a ref showed within the grace"),
+        (held.history, "for history"),
+        (held.provenance, f"for provenance{readers}"),
+        (held.garbage, "of garbage"),
+    ]
+    return "; ".join(f"{format_size(size)} {text}" for size, text in parts if size)
 
 
 @operation("gc", "command", GcRequest, GcResult.plain)
@@ -62,11 +76,7 @@ def gc(call: Call, request: GcRequest) -> GcResult:
     if call.repo_name:
         call.repo.refresh()
     lake.guard.require_admin(call.repo if call.repo_name else None, call.caller, "collect garbage")
-    own = lake.state.is_own_lease, partial(_needs, lake)
-    collector = Collector(
-        store, call.caller.committer, grace, KeptRecords(), own, call.progress, dry_run=request.dry_run
-    )
-    done = []
+    collector, done = collector_for(call, grace, dry_run=request.dry_run), []
     for repo_id in [call.repo.id] if call.repo_name else sorted(store.ids, key=store.ids.__getitem__):
         try:
             done.append(collector.collect(repo_id))
@@ -78,6 +88,12 @@ def gc(call: Call, request: GcRequest) -> GcResult:
     ok = not any(one.problems for one in done)
     freed = sum(one.bytes_freed for one in done)
     return GcResult(ok, request.dry_run, freed, done, list(store.storage.warnings()))
+
+
+def collector_for(call: Call, grace: float, *, dry_run: bool) -> Collector:
+    lake, who = call.lake, call.caller.committer
+    own = lake.state.is_own_lease, partial(_needs, lake)
+    return Collector(lake.store, who, grace, KeptRecords(), own, call.progress, dry_run=dry_run)
 
 
 def _needs(lake: Lake) -> dict[str, Needs]:
