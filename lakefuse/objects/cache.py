@@ -4,6 +4,7 @@ import os
 import threading
 from bisect import bisect_right, insort
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -145,6 +146,17 @@ class Cache:
             while held := self._covering(owner, start, start + length):
                 self._forget(held)
                 dropped.append(held)
+        self._remove_files(dropped)
+
+    def drop(self, is_unwanted: Callable[[bytes], bool]) -> None:
+        """Remove every range of the owners that it picks, whichever process cached it."""
+        if self._is_shared:
+            self._scan()
+        with self._lock:
+            owners = filter(is_unwanted, self._spans)
+            dropped = [(owner, *span) for owner in owners for span in self._spans[owner]]
+            for held in dropped:
+                self._forget(held)
         self._remove_files(dropped)
 
     def shed(self) -> None:

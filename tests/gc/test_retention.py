@@ -260,6 +260,10 @@ class Model:
             if self.repo.attempt(commit, "tag", name)["ok"]:
                 self.tags.append(files)
 
+    @property
+    def committed(self):
+        return {data for line in self.lines.values() for _, files in line for data in files.values()}
+
     def needed(self, count):
         lines = list(self.lines.values())
         bases = [[one for one in a if one in b][-1][1] for a in lines for b in lines]
@@ -282,13 +286,13 @@ class Model:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_histories_keep_what_the_model_keeps_while_others_write(lakes, seed):
     writer, collector, count = lakes().repo(), lakes(), 1 + seed % 2
     writer.configure(rule(f"versions = {count}"))
     model = Model(writer, seed)
-    for number in range(30):
-        model.step(f"early{number}")
+    while len(model.written) < 15 or len(model.committed - model.needed(count)) < 4:
+        model.step(f"early{model.random.random()}")
     with at_each_change(collector, lambda number: number < 6 and model.step(f"late{number}")):
         assert gc(collector.repo())["bytes_freed"]
     assert model.needed(count) <= model.readable(lakes().repo())
