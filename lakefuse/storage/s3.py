@@ -28,6 +28,7 @@ from lakefuse.storage.remote import (
     StoreDenied,
     Transient,
 )
+from lakefuse.storage.s3_ranges import RangeReader
 
 _CREDENTIALS_HINT = (
     "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "
@@ -90,8 +91,11 @@ class S3Storage(remote.RemoteStorage):
         self._client.meta.events.register(
             "after-call.s3", lambda http_response, **_: self._saw_reply(http_response.headers)
         )
+        self._ranges = RangeReader(self._client, self._saw_reply)
 
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
+        if length is not None and version is None and (found := self._ranges.read(name, start, length)):
+            return found
         options = {}
         if start or length is not None:
             options["Range"] = f"bytes={start}-{'' if length is None else start + length - 1}"
