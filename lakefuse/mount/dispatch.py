@@ -31,6 +31,8 @@ _TURN_SECONDS = 0.05
 class _Threads:
     limiter = trio.CapacityLimiter(MAX_REQUESTS)
     busy = 0
+    """Requests that wait. Trio has something to do for each, except while its step is in `working`."""
+    working: set[object] = set()
 
 
 def reading_handler(subject: Callable[[Any, int], object]) -> Callable[[Callable[..., object]], Any]:
@@ -62,13 +64,21 @@ def handler(step: Callable[..., T], subject: Callable[[Any, int], object] | None
     return guarded
 
 
+def _work(work: Callable[[], object], step: object) -> None:
+    _Threads.working.add(step)
+    try:
+        work()
+    finally:
+        _Threads.working.remove(step)
+
+
 async def _after_waiting(work: Callable[[], object], step: Callable[[], T]) -> T:
     _Threads.busy += 1
     try:
         for _ in range(MAX_RESTARTS):
             if work is whole_step:
                 break
-            await trio.to_thread.run_sync(work, limiter=_Threads.limiter)
+            await trio.to_thread.run_sync(_work, work, step, limiter=_Threads.limiter)
             try:
                 return step()
             except WouldBlock as blocked:
@@ -108,8 +118,9 @@ def take_requests_directly(device: int) -> None:
 
     async def wait_for_request() -> bool:
         nonlocal standing_by, turn_due
-        # With a thread at work trio has things to do, and with nobody standing by it must start a task.
-        if standing_by and not _Threads.busy and time.monotonic() < turn_due and poller.poll(_LINGER_MS):
+        # With nobody standing by, trio must start a task. And only trio notices that a thread has finished.
+        may_skip = standing_by and _Threads.busy == len(_Threads.working) and time.monotonic() < turn_due
+        if may_skip and poller.poll(0 if _Threads.busy else _LINGER_MS):
             return True
         standing_by += 1
         try:
