@@ -1,39 +1,43 @@
 """Ranged reads into the cache: neighbours together, in parallel, and never twice at once."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.locator import Location, Locator
+from lakefuse.objects.neighbours import Neighbours
 from lakefuse.objects.packs import Pack
 from lakefuse.storage.base import Storage
 
 _LARGEST_RANGE = 12 << 20
-_LARGEST_WINDOW = 4 << 20
 _LARGEST_GAP = 64 << 10
-_FIRST_WINDOW = 256 << 10
-_SMALL_OBJECT = 400 << 10
-"""Windows overlap by this much, so that an object on a boundary lies whole in the earlier one."""
+_QUICKLY_CACHED = 2 << 20
 
-Receiver = Callable[[bytes, memoryview], None]
-"""Takes an object's id and its stored bytes."""
+Receiver = Callable[[dict[bytes, memoryview]], None]
+"""Takes the stored bytes of the objects that one ranged read was for, by id."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _RangedRead:
     """One ranged read, and the objects that it is for."""
 
     pack: Pack
     start: int
     end: int
-    objects: dict[bytes, Location]
+    objects: dict[bytes, Location] = field(default_factory=dict)
+    data: Future[memoryview] = field(default_factory=Future)
+    """Readers get it before the cache does, so that they need not wait for the disk."""
+    is_damaged: bool = False
 
     def can_take(self, location: Location) -> bool:
         pack, offset, length = location
         is_near = pack is self.pack and self.start <= offset <= self.end + _LARGEST_GAP
         return is_near and offset + length - self.start <= _LARGEST_RANGE
+
+    def part(self, data: memoryview, location: Location) -> memoryview:
+        return data[location.offset - self.start :][: location.length]
 
 
 class Fetcher:
@@ -43,76 +47,78 @@ class Fetcher:
         self._cache = cache
         self._pool = pool
         self._lock = threading.Lock()
-        self._running: dict[tuple[bytes, int, int], Future[bytes]] = {}
-        self._windows: dict[bytes, int] = {}
+        self._running: list[_RangedRead] = []
+        self._neighbours = Neighbours(cache.limit)
 
-    def get(self, location: Location, *, neighbours: bool) -> bytes:
-        """One object's stored bytes. Each miss in a pack widens the range of neighbours that come with it."""
-        pack, offset, length = location
+    def held(self, location: Location) -> bytes | memoryview | None:
+        """One object's stored bytes, if they are on this machine."""
+        with self._lock:
+            read = self._covering(location)
+        if read is not None and read.data.done() and not read.data.exception():
+            return read.part(read.data.result(), location)
+        return self._cache.get(location.pack.id, location.offset, location.length)
+
+    def get(self, location: Location, *, neighbours: bool) -> bytes | memoryview:
+        """One object's stored bytes."""
         with self._lock:
             running = self._covering(location)
-        if running is None and (cached := self._cache.get(pack.id, offset, length)) is not None:
+        if running is None and (cached := self._cache.get(location.pack.id, *location[1:])) is not None:
             return cached
+        with self._lock:
+            read = running = running or self._covering(location)
+            if read is None:
+                read = _RangedRead(location.pack, *self._neighbours.missed(location, widen=neighbours))
+                if read.end - read.start > _QUICKLY_CACHED:
+                    self._pool.submit(self._fetch, running := read)
+                self._running.append(read)
         if running is None:
-            start, end = self._window(location) if neighbours else (offset, offset + length)
-            future: Future[bytes] = Future()
-            with self._lock:
-                running = self._covering(location)
-                if running is None:
-                    self._running[pack.id, start, end] = future
-            if running is None:
-                self._fetch(_RangedRead(pack, start, end, {}), future)
-                running = start, future
-        start, future = running
-        return future.result()[offset - start : offset - start + length]
+            self._fetch(read)
+        return read.part(read.data.result(), location)
 
-    def _window(self, location: Location) -> tuple[int, int]:
-        pack, offset, length = location
-        size = self._windows.get(pack.id, _FIRST_WINDOW)
-        self._windows[pack.id] = min(size * 4, _LARGEST_WINDOW)
-        start = offset - offset % size
-        end = max(start + size + min(2 * length, _SMALL_OBJECT), offset + length)
-        return start, min(end, pack.size)
+    def discard(self, location: Location) -> None:
+        """Drop every copy of these bytes, as they turned out to be damaged."""
+        with self._lock:
+            while read := self._covering(location):
+                read.is_damaged = True
+        self._cache.discard(location.pack.id, location.offset, location.length)
 
-    def prefetch(self, wanted: Iterable[tuple[bytes, Location]], receive: Receiver) -> None:
-        """Start fetching these objects, and return without waiting. `receive` gets each that arrives."""
+    def prefetch(self, wanted: dict[bytes, Location], receive: Receiver) -> None:
+        """Start fetching these objects, and return without waiting. `receive` gets those that arrive."""
         reads: list[_RangedRead] = []
         with self._lock:
-            for object_id, location in dict(wanted).items():
+            for object_id, location in wanted.items():
                 pack, offset, length = location
                 if self._covering(location) or self._cache.holds(pack.id, offset, length):
                     continue
                 if not reads or not reads[-1].can_take(location):
-                    reads.append(_RangedRead(pack, offset, offset, {}))
+                    reads.append(_RangedRead(pack, offset, offset))
                 reads[-1].end = max(reads[-1].end, offset + length)
                 reads[-1].objects[object_id] = location
             for read in reads:
-                future: Future[bytes] = Future()
-                self._pool.submit(self._fetch, read, future, receive)
-                self._running[read.pack.id, read.start, read.end] = future
+                self._pool.submit(self._fetch, read, receive)
+                self._running.append(read)
 
-    def _covering(self, location: Location) -> tuple[int, Future[bytes]] | None:
+    def _covering(self, location: Location) -> _RangedRead | None:
         pack, offset, length = location
-        for (pack_id, start, end), future in self._running.items():
-            if pack_id == pack.id and start <= offset and offset + length <= end:
-                return start, future
+        for read in self._running:
+            if read.pack.id == pack.id and read.start <= offset <= read.end - length and not read.is_damaged:
+                return read
         return None
 
-    def _fetch(self, read: _RangedRead, future: Future[bytes], receive: Receiver | None = None) -> None:
+    def _fetch(self, read: _RangedRead, receive: Receiver | None = None) -> None:
         pack, start = read.pack, read.start
         try:
             data = self._storage.get(self._locator.key(pack.id), start, read.end - start)
+            view = memoryview(data)
             if receive is not None:
-                for object_id, (_, offset, length) in read.objects.items():
-                    receive(object_id, memoryview(data)[offset - start : offset - start + length])
-                # Readers need not wait for the disk.
-                future.set_result(data)
+                receive({one: read.part(view, location) for one, location in read.objects.items()})
+            read.data.set_result(view)
             self._cache.put(pack.id, start, data)
-            if receive is None:
-                future.set_result(data)
         except Exception as error:
-            if not future.done():
-                future.set_exception(error)
+            if not read.data.done():
+                read.data.set_exception(error)
         finally:
             with self._lock:
-                self._running.pop((pack.id, start, read.end), None)
+                self._running.remove(read)
+                if read.is_damaged:
+                    self._cache.discard(pack.id, start, read.end - start)

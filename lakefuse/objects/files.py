@@ -1,6 +1,8 @@
 """Reading a stored file, ahead of a reader that goes through it in order."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from concurrent.futures import Future
 
 from lakefuse.blocking import before_waiting
 from lakefuse.errors import Corrupt
@@ -13,7 +15,9 @@ from lakefuse.objects.store import Objects
 _KERNEL_READ = 128 << 10
 _SMALL_FILE = 1 << 20
 _FIRST_WINDOW = 2 << 20
-_LARGEST_WINDOW = 32 << 20
+_SHORT_RUN = 4 * _KERNEL_READ
+_SCATTERED = 4
+"""This many long jumps back, with only short runs between, are no reader of a table's columns."""
 _SLACK = 4 << 20
 """The kernel may send the reads of one pass a little out of order."""
 
@@ -24,67 +28,107 @@ class FileReader:
         self._objects = objects
         self._kept: dict[bytes, bytes | memoryview] = {}
         """The chunk in which the last read ended, and those of a read that has to start again."""
+        self._listed: tuple[list[int], list[Piece]] = [], []
+        """The starts of the chunks around the last read, and those chunks."""
         self._run_start = self._run_end = self._horizon = 0
+        self._counted = self._due = 0
+        """Where the run ended when the window was last worked out, and where it will be again."""
         self._has_jumped = False
+        self._jumps_back = 0
+        self._starting: list[tuple[Future[None], int, int]] = []
+        """Windows whose requests may not have been sent yet."""
 
     def read(self, offset: int, length: int) -> bytes:
         return bytes(self.view(offset, length))
 
     def view(self, offset: int, length: int) -> bytes | memoryview:
         """As `read`, without a copy where one chunk holds it all."""
+        parts = self.parts(offset, length)
+        return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    def parts(self, offset: int, length: int) -> list[memoryview]:
+        """As `read`, in parts that are not copied."""
         end = min(offset + length, self.content.size)
         if offset >= end:
-            return b""
+            return []
         if self.content.size > _SMALL_FILE:
-            self._read_ahead(offset, end)
-        parts = [memoryview(data)[max(offset - at, 0) : end - at] for at, data in self._parts(offset, end)]
-        return parts[0] if len(parts) == 1 else b"".join(parts)
+            self._follow(offset, end)
+        if self.content.source is None:
+            start, parts = self._chunks(offset, end)
+        else:
+            start, block = offset - offset % BLOCK, self._objects.local.imported.block
+            parts = [memoryview(block(self.content, at // BLOCK)) for at in range(start, end, BLOCK)]
+        parts[0] = parts[0][offset - start :]
+        if surplus := sum(map(len, parts)) - (end - offset):
+            parts[-1] = parts[-1][:-surplus]
+        return parts
 
     def __iter__(self) -> Iterator[bytes]:
         for offset in range(0, self.content.size, 4 << 20):
             yield self.read(offset, 4 << 20)
 
-    def _parts(self, offset: int, end: int) -> Iterator[tuple[int, bytes | memoryview]]:
-        if self.content.source is not None:
-            for number in range(offset // BLOCK, -(-end // BLOCK)):
-                yield number * BLOCK, self._objects.local.imported.block(self.content, number)
-            return
-        wanted = list(pieces(self._objects, self.content, offset, end))
-        for at, piece in enumerate(wanted):
-            data = (
-                self._kept.get(piece.id)
-                or self._objects.cached(piece.id, Kind.DATA)
-                or self._fetch(wanted[at:])
+    def _chunks(self, offset: int, end: int) -> tuple[int, list[memoryview]]:
+        """Those that overlap a range, and where the first starts."""
+        starts, listed = self._listed
+        if not listed or offset < starts[0] or end > listed[-1].end:
+            listed = list(pieces(self._objects, self.content, offset, max(end, self._due)))
+            starts, _ = self._listed = [piece.start for piece in listed], listed
+        wanted = listed[bisect_right(starts, offset) - 1 : bisect_left(starts, end)]
+        kept, parts = self._kept, list[memoryview]()
+        for chunk_id, start, stop in wanted:
+            data = kept[chunk_id] = (
+                kept.get(chunk_id)
+                or self._objects.cached(chunk_id, Kind.DATA)
+                or self._fetch(wanted[len(parts) :])
             )
-            self._kept[piece.id] = data
-            if len(data) != piece.end - piece.start:
-                raise Corrupt(f"chunk {piece.id.hex()[:16]} is not of the size recorded for it")
-            yield piece.start, data
-        self._kept = {piece.id: data}
+            if len(data) != stop - start:
+                raise Corrupt(f"chunk {chunk_id.hex()[:16]} is not of the size recorded for it")
+            parts.append(memoryview(data))
+        self._kept = {chunk_id: data}
+        return wanted[0].start, parts
 
     def _fetch(self, wanted: list[Piece]) -> bytes | memoryview:
         before_waiting(lambda: self._kept.update({wanted[0].id: self._fetch(wanted)}))
-        # Small files tend to be read with those stored beside them. Parts of a large one do not.
-        is_small = self.content.size <= _SMALL_FILE
-        if len(wanted) > 1 and not is_small:
+        # A reader that has overtaken its window would fetch it chunk by chunk.
+        for starting, start, end in self._starting:
+            if start < wanted[-1].end and wanted[0].start < end and not starting.done():
+                if starting.cancel():
+                    self._prefetch(start, end)
+                else:
+                    starting.exception()
+        # Small files tend to be read with those stored beside them. So do pages that are read at random.
+        neighbours = self.content.size <= _SMALL_FILE or self._jumps_back >= _SCATTERED
+        if len(wanted) > 1 and not neighbours:
             self._objects.prefetch(piece.id for piece in wanted)
-        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=is_small)
+        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=neighbours)
 
-    def _read_ahead(self, offset: int, end: int) -> None:
-        if not max(self._run_start, self._run_end - _SLACK) <= offset <= self._run_end + _KERNEL_READ:
-            self._run_start = self._run_end = self._horizon = offset
+    def _follow(self, offset: int, end: int) -> None:
+        if offset < self._run_start or not -_SLACK <= offset - self._run_end <= _KERNEL_READ:
+            self._jumps_back += offset < self._run_start - self.content.size // 8
+            self._run_start = self._run_end = self._horizon = self._counted = self._due = offset
             self._has_jumped = True
-        self._run_end = max(self._run_end, end)
-        run = self._run_end - self._run_start
-        if run < (4 * _KERNEL_READ if self._has_jumped else _KERNEL_READ):
-            return
+        if end > self._run_end:
+            self._run_end = end
+            run = end - self._run_start
+            if end > self._due and run >= (_SHORT_RUN if self._has_jumped else _KERNEL_READ):
+                self._read_ahead(offset, end, run)
+
+    def _read_ahead(self, offset: int, end: int, run: int) -> None:
+        ahead, size = self._objects.local.ahead, self.content.size
+        ahead.note_read(end - self._counted)
         # A share of what was read bounds the waste. Who goes straight from the top mostly reads it all.
-        window = run // 2 if self._has_jumped else max(run * 8, _FIRST_WINDOW)
-        window = min(window, _LARGEST_WINDOW, self._objects.local.cache.limit // 4)
-        start, stop = max(self._horizon, end), min(self._run_end + window, self.content.size)
-        if start < stop and (stop - start >= window // 2 or stop == self.content.size):
+        window = max(run - _SHORT_RUN, 0) // 2
+        if not self._has_jumped:
+            allowed = max(self._horizon - end, 0) + ahead.allowance
+            window = max(window, min(max(run * 8, _FIRST_WINDOW), allowed))
+        window = min(window, ahead.largest_window(id(self)))
+        self._counted, self._due, self._jumps_back = end, min(end + window // 16, size - 1), 0
+        start, stop = max(self._horizon, offset), min(end + window, size)
+        if max(start, end) < stop and (stop - start >= window // 2 or stop == size):
             self._horizon = stop
-            self._objects.local.background.submit(self._prefetch, start, stop)
+            ahead.note_asked(id(self), stop - start, is_last=stop == size)
+            starting = self._objects.local.background.submit(self._prefetch, start, stop)
+            self._starting = [*(one for one in self._starting if not one[0].done()), (starting, start, stop)]
 
     def _prefetch(self, start: int, end: int) -> None:
         if self.content.source is not None:

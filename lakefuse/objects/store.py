@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from lakefuse.blocking import before_waiting
 from lakefuse.errors import Corrupt, LakeError
+from lakefuse.objects.ahead import ReadAhead
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.fetcher import Fetcher
 from lakefuse.objects.imported import ImportedFiles
@@ -26,8 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _DECODED_LIMIT = 12 << 20
-"""In encoded bytes. DecodedCache, they take about five times as much."""
-_AHEAD_LIMIT = 48 << 20
+"""In encoded bytes. Decoded, they take about five times as much."""
 
 
 class DecodedCache:
@@ -45,12 +45,6 @@ class DecodedCache:
             if found is not None:
                 self._held.move_to_end(key)
             return found
-
-    def take(self, key: tuple[bytes, object]) -> Any:
-        with self._lock:
-            value, size = self._held.pop(key, (None, 0))
-            self._size -= size
-            return value
 
     def put(self, key: tuple[bytes, object], value: object, size: int) -> None:
         size += 100
@@ -71,8 +65,7 @@ class Local:
         self.damaged = DamagedPacks(directory / "damaged")
         self.decoded = DecodedCache(_DECODED_LIMIT)
         self.loose = LooseObjects()
-        self.ahead = DecodedCache(_AHEAD_LIMIT)
-        """Chunks that were read ahead, and wait for their reader. It would find them in the cache too."""
+        self.ahead = ReadAhead(cache_size)
         self.requests = ThreadPoolExecutor(24, "request")
         """For single requests to the store. Its tasks never wait for other tasks."""
         self.background = ThreadPoolExecutor(4, "background")
@@ -121,13 +114,12 @@ class Objects:
             raise
 
     def cached(self, object_id: bytes, kind: Kind) -> bytes | memoryview | None:
-        if (ready := self.local.ahead.take((object_id, kind))) is not None:
-            return cast(bytes | memoryview, ready)
+        if kind is Kind.DATA and (ready := self.local.ahead.take(object_id)) is not None:
+            return ready
         if (loose := self.local.loose.get(object_id)) is not None:
             return loose.data
-        cache = self.local.cache
-        for pack, offset, length in self.locator.known(object_id, kind):
-            if (stored := cache.get(pack.id, offset, length)) is not None:
+        for location in self.locator.known(object_id, kind):
+            if (stored := self._fetcher.held(location)) is not None:
                 try:
                     return decode_object(stored, object_id, kind)
                 except Corrupt:
@@ -135,7 +127,7 @@ class Objects:
                     log.warning(
                         "the cached copy of object %s fails its hash: fetching it", object_id.hex()[:16]
                     )
-                    cache.discard(pack.id, offset, length)
+                    self._fetcher.discard(location)
         return None
 
     def _fetch(self, object_id: bytes, kind: Kind, neighbours: bool) -> bytes | memoryview:
@@ -146,19 +138,21 @@ class Objects:
             except MissingKey:
                 problem = f"pack {location.pack.id.hex()} is missing from the store"
             except Corrupt as error:
-                self.local.cache.discard(location.pack.id, location.offset, location.length)
+                self._fetcher.discard(location)
                 problem = f"{error.message}, in pack {location.pack.id.hex()}"
         raise Corrupt(problem)
 
-    def prefetch(self, ids: Iterable[bytes], kind: Kind = Kind.DATA) -> None:
-        """Start fetching objects that will be read soon. The read itself reports any failure."""
-
-        def receive(object_id: bytes, stored: memoryview) -> None:
-            with suppress(Corrupt):
-                data = bytes(decode_object(stored, object_id, kind))  # A view would hold the whole range.
-                self.local.ahead.put((object_id, kind), data, len(data))
-
+    def prefetch(self, ids: Iterable[bytes]) -> None:
+        """Start fetching chunks that will be read soon. The read itself reports any failure."""
         try:
-            self._fetcher.prefetch([(one, self.locator.find(one, kind)[0]) for one in ids], receive)
+            wanted = {one: self.locator.find(one, Kind.DATA)[0] for one in ids}
+            self._fetcher.prefetch(wanted, self._receive)
         except LakeError as error:
             log.debug("reading ahead failed: %s", error)
+
+    def _receive(self, stored: dict[bytes, memoryview]) -> None:
+        chunks = {}
+        for chunk_id, data in stored.items():
+            with suppress(Corrupt):
+                chunks[chunk_id] = decode_object(data, chunk_id, Kind.DATA)
+        self.local.ahead.put(chunks)

@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from lakefuse.history.events import PacksAdded
-from lakefuse.objects.chunks import write_bytes
+from lakefuse.objects import packs
+from lakefuse.objects.chunks import pieces, write_bytes
 from lakefuse.objects.files import FileReader
 
 MIB = 1 << 20
@@ -55,8 +56,81 @@ def test_a_large_file_comes_in_large_ranges_and_only_once(open_repo):
     counts = spent(cold, lambda: found.append(read(cold, content)))
     assert found == [data]
     assert counts["bytes_read"] < 1.05 * len(data)
-    # A chunk at a time would take 350. A reader that overtakes the read-ahead adds a few.
-    assert counts["get"] < 100
+    # A chunk at a time would take 350.
+    assert counts["get"] < 30
+
+
+@pytest.mark.slow
+def test_four_readers_at_once_fetch_and_check_each_chunk_about_once(open_repo, monkeypatch):
+    files = [random.Random(n).randbytes(40 * MIB) for n in range(4)]
+    contents = store(open_repo(), *files)
+    cold, hashed, chunk_id = open_repo(), [], packs.chunk_id
+    monkeypatch.setattr(packs, "chunk_id", lambda data: hashed.append(len(data)) or chunk_id(data))
+    readers = [FileReader(cold.objects, content) for content in contents]
+
+    def take_turns():
+        for at in range(0, 40 * MIB, KERNEL_READ):
+            assert [one.read(at, KERNEL_READ) for one in readers] == [
+                one[at : at + KERNEL_READ] for one in files
+            ]
+
+    assert spent(cold, take_turns)["bytes_read"] < 1.05 * 160 * MIB
+    assert 160 * MIB <= sum(hashed) < 1.1 * 160 * MIB
+
+
+@pytest.fixture
+def small_packs(monkeypatch):
+    """So that little data makes many packs."""
+    monkeypatch.setattr("lakefuse.objects.writer.PACK_SIZE", 4 * MIB)
+
+
+@pytest.mark.slow
+def test_small_files_bring_their_neighbours_only_where_that_pays(open_repo, small_packs):
+    files = [random.Random(n).randbytes(100_000) for n in range(600)]
+    contents = store(open_repo(), *files)
+    shuffled = random.Random(0).sample(range(600), 600)
+
+    def cost(order, cache_size):
+        cold, found = open_repo(cache_size=cache_size), []
+        counts = spent(cold, lambda: found.extend(read(cold, contents[n]) for n in order))
+        assert found == [files[n] for n in order]
+        return counts
+
+    for cache_size in 0, 8 * MIB, 32 * MIB:
+        assert cost(shuffled[:200], cache_size)["bytes_read"] <= 1.5 * 200 * 100_000
+    for order, cache_size in (shuffled, 1024 * MIB), (range(600), 8 * MIB):
+        counts = cost(order, cache_size)
+        assert counts["get"] < 80 and counts["bytes_read"] <= 1.5 * 600 * 100_000
+
+
+@pytest.mark.slow
+def test_random_pages_bring_whole_packs_only_if_the_cache_can_hold_the_file(open_repo):
+    data = random.Random(0).randbytes(48 * MIB)
+    [content] = store(repo := open_repo(), data)
+    places = random.Random(0).choices(range(0, len(data), 4096), k=150)
+    needed = {piece for at in places for piece in pieces(repo.objects, content, at, at + 4096)}
+
+    def cost(cache_size):
+        cold, found = open_repo(cache_size=cache_size), []
+        reader = FileReader(cold.objects, content)
+        counts = spent(cold, lambda: found.extend(reader.read(at, 4096) for at in places))
+        assert found == [data[at : at + 4096] for at in places]
+        return counts
+
+    assert cost(16 * MIB)["bytes_read"] <= 1.5 * sum(piece.end - piece.start for piece in needed)
+    assert cost(1024 * MIB)["get"] < 30 < len(needed) / 3
+
+
+@pytest.mark.slow
+def test_reading_the_tops_of_many_files_soon_stops_fetching_the_rest(open_repo):
+    files = [random.Random(n).randbytes(3 * MIB) for n in range(20)]
+    contents = store(repo := open_repo(), *files)
+    needed = sum(list(pieces(repo.objects, content, 0, MIB // 2))[-1].end for content in contents)
+    cold, found = open_repo(cache_size=16 * MIB), []
+    counts = spent(cold, lambda: found.extend(read(cold, content, 0, MIB // 2) for content in contents))
+    assert found == [data[: MIB // 2] for data in files]
+    # The first guesses may cost an eighth of the cache.
+    assert counts["bytes_read"] <= 1.5 * needed + 2 * MIB
 
 
 @pytest.mark.slow

@@ -1,0 +1,71 @@
+"""What readers that go through files in order share: memory, and an allowance for guessing wrong."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+_MEMORY = 96 << 20
+_LARGEST_WINDOW = 32 << 20
+_IDLE_SECONDS = 5.0
+
+Chunks = dict[bytes, bytes | memoryview]
+
+
+@dataclass(eq=False)
+class _Batch:
+    """The chunks of one ranged read. They are views of it, so it takes its memory until the last has gone."""
+
+    chunks: Chunks
+    size: int
+
+
+class ReadAhead:
+    def __init__(self, cache_size: int) -> None:
+        self._lock = threading.Lock()
+        self._batches: dict[_Batch, None] = {}
+        self._batch_of: dict[bytes, _Batch] = {}
+        self._size = 0
+        self._room = min(_MEMORY * 2 // 3, cache_size // 2)
+        self._readers: dict[int, float] = {}
+        self._full_allowance = min(_MEMORY, cache_size // 8)
+        self.allowance = self._full_allowance
+        """The bytes that may be asked for on a guess. Each that is read earns one and a quarter back."""
+
+    def note_read(self, length: int) -> None:
+        self.allowance = min(self.allowance + length * 5 // 4, self._full_allowance)
+
+    def note_asked(self, reader: int, length: int, *, is_last: bool) -> None:
+        now = time.monotonic()
+        with self._lock:
+            self.allowance = max(self.allowance - length, 0)
+            readers = self._readers | {reader: 0 if is_last else now + _IDLE_SECONDS}
+            self._readers = {one: until for one, until in readers.items() if until > now}
+
+    def largest_window(self, reader: int) -> int:
+        """An equal share, so that one reader's chunks do not push out another's."""
+        return min(self._room // (len(self._readers) + (reader not in self._readers)), _LARGEST_WINDOW)
+
+    def put(self, chunks: Chunks) -> None:
+        """Keep checked chunks for their reader. It would find them in the cache too, and check them again."""
+        batch = _Batch(chunks, sum(map(len, chunks.values())) + 200 * len(chunks))
+        with self._lock:
+            for chunk_id in chunks.keys() & self._batch_of.keys():
+                self._take(chunk_id)
+            if chunks:
+                self._batch_of.update(dict.fromkeys(chunks, batch))
+                self._batches[batch] = None
+                self._size += batch.size
+            while self._size > _MEMORY:
+                for chunk_id in list(next(iter(self._batches)).chunks):
+                    self._take(chunk_id)
+
+    def take(self, chunk_id: bytes) -> bytes | memoryview | None:
+        with self._lock:
+            return self._take(chunk_id) if chunk_id in self._batch_of else None
+
+    def _take(self, chunk_id: bytes) -> bytes | memoryview:
+        batch = self._batch_of.pop(chunk_id)
+        if len(batch.chunks) == 1:
+            del self._batches[batch]
+            self._size -= batch.size
+        return batch.chunks.pop(chunk_id)
