@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from lakefuse.blocking import on_a_thread
@@ -163,12 +164,14 @@ class FileSystem:
     def readlink(self, node: Inode, caller: Caller) -> bytes:
         if isinstance(node, Virtual):
             return node.target(caller)
+        self._lake.watcher.before_request(caller.pid)
         with Reading(node.workspace):
             require_current(node)
             self._permissions.use(node, os.R_OK, caller)
             if not stat.S_ISLNK(node.entry.mode):
                 raise FileError(errno.EINVAL)
             assert isinstance(node.entry.data, bytes)
+            self._lake.watcher.looked_up(node, caller.pid)
             return node.entry.data
 
     def make(
@@ -198,8 +201,11 @@ class FileSystem:
             parent.remove(os.fsdecode(name), caller)
             return
         directory = _of_ref(parent)
-        with Changing(directory.workspace):
+        self._lake.watcher.before_request(caller.pid)
+        with Changing(directory.workspace) as workspace:
             self._permissions.change_name(directory, name, caller)
+            if node := workspace.child(directory, name):
+                self._lake.watcher.unlinking(node, caller.pid)
             posix.remove(directory, name, as_directory=as_directory)
 
     def rename(
@@ -210,11 +216,15 @@ class FileSystem:
             require_current(source)
             require_current(target)
             raise FileError(errno.EXDEV)
-        with Changing(source.workspace):
+        self._lake.watcher.before_request(caller.pid)
+        with Changing(source.workspace) as workspace:
             self._permissions.change_name(source, old, caller)
             self._check_move(source, old, target, new, caller)
             if flags & RenameMode.EXCHANGE:
                 self._check_move(target, new, source, old, caller)
+            for directory, name, is_moved in ((target, new, False), (source, old, True)):
+                if node := workspace.child(directory, name):
+                    self._lake.watcher.unlinking(node, caller.pid, is_moved=is_moved)
             posix.rename(source, old, target, new, RenameMode(flags))
 
     def _check_move(self, source: Directory, old: bytes, target: Directory, new: bytes, by: Caller) -> None:
@@ -258,10 +268,12 @@ class FileSystem:
 
     def open_directory(self, node: Node, caller: Caller) -> OpenDirectory:
         directory = _of_ref(node)
+        self._lake.watcher.before_request(caller.pid)
         with Reading(directory.workspace):
             require_current(directory)
             self._permissions.use(directory, os.R_OK, caller)
-            return OpenDirectory(directory, self._permissions.sight(directory, caller))
+            on_listing = partial(self._lake.watcher.looked_up, directory, caller.pid)
+            return OpenDirectory(directory, self._permissions.sight(directory, caller), on_listing)
 
     def get_xattr(self, node: Inode, name: bytes, caller: Caller) -> bytes:
         _require_user_namespace(name)

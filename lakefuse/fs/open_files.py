@@ -127,7 +127,13 @@ class RefFile(OpenFile):
 class OpenDirectory:
     """`sees` tests each name, where the caller may not see them all."""
 
-    def __init__(self, node: Directory, sees: Callable[[bytes, Node | None], bool] | None) -> None:
+    def __init__(
+        self,
+        node: Directory,
+        sees: Callable[[bytes, Node | None], bool] | None,
+        on_listing: Callable[[], None],
+    ) -> None:
+        self._on_listing = on_listing
         self.node = node
         self._sees = sees
         self._tree: Tree | None = None
@@ -136,6 +142,7 @@ class OpenDirectory:
 
     def rewind(self) -> None:
         """Take in the names that were staged since it was opened."""
+        self._on_listing()
         self.staged, self._tree = sorted(self.node.overlay), self.node.tree
 
     def children(self, after: bytes) -> Iterator[tuple[bytes, Node]]:

@@ -88,6 +88,10 @@ def name_of(pid: int) -> bytes:
     return _read(f"/proc/{pid}/comm")[:-1]
 
 
+def is_asleep(pid: int) -> bool:
+    return _field(_read(f"/proc/{pid}/status"), b"State")[:1] == [b"S"]
+
+
 def group_of(pid: int) -> int:
     """The process group, or -1 if the process has gone. Never blocks."""
     try:

@@ -21,7 +21,7 @@ class Origins:
 class Watcher:
     """The two `before_` calls may wait, as `lakefuse.blocking` describes, so make them with no lock held.
 
-    The next five come under the workspace's lock, and never wait. To keep something with a file, set
+    The next seven come under the workspace's lock. To keep something with a file, set
     `node.own_extra().notes` and call `node.workspace.stage(node)`.
     """
 
@@ -46,6 +46,12 @@ class Watcher:
 
     def made_directory(self, node: Node, pid: int) -> None:
         """A directory was created."""
+
+    def looked_up(self, node: Node, pid: int) -> None:
+        """A directory is about to be listed, or a symlink read. Alone of these, it may raise `WouldBlock`."""
+
+    def unlinking(self, node: Node, pid: int, *, is_moved: bool = False) -> None:
+        """It is about to be removed, replaced or renamed."""
 
     def tick(self) -> None:
         """About twice a second, on a thread, with no lock held."""

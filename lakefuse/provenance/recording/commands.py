@@ -25,7 +25,6 @@ from lakefuse.provenance.records.instructions import Instructions
 from lakefuse.provenance.records.model import Obstacle, Run, Step
 
 _INTERPRETER = re.compile(rb"-?(?:i?python[\d.]*|R|julia|node|irb|duckdb|(?:ba|da|z|k)?sh|fish)")
-_KERNEL = re.compile(rb"ipykernel|IRkernel|IJulia|xpython|/kernel-[\w-]+\.json$")
 _REDACTED = os.fsencode(REDACTED)
 
 
@@ -41,8 +40,6 @@ class Describer:
         self._names_only = names_only
         self._host = socket.gethostname()
         self._logins: dict[int, str] = {}
-        daemon = procfs.facts(os.getpid())
-        self._daemon_start = daemon.start if daemon else 0
 
     def unknown(self, run_id: bytes, uid: int) -> Run:
         if uid not in self._logins:
@@ -105,7 +102,7 @@ class Describer:
         job = writer.job
         if job.interactive:
             return [], Obstacle.TYPED
-        if any(_KERNEL.search(word) for p in (writer, *writer.ancestors()) for word in p.view.argv[:8]):
+        if any(process.is_kernel for process in (writer, *writer.ancestors())):
             return [], Obstacle.KERNEL
         stages = _in_order(job.stages.values()) if job.typed_in else with_previous_stage(root)
         if not stages or not all(map(is_whole, stages)):
@@ -116,7 +113,7 @@ class Describer:
         """The job's first process. One that is older than the mount is a host for commands, not a command."""
         root = writer
         for process in writer.ancestors():
-            if process.job is not writer.job or process.facts.start < self._daemon_start:
+            if process.job is not writer.job or process.is_older_than_mount:
                 break
             if process.facts.name not in (supervisor.NAME, supervisor.STEP_NAME):
                 root = process

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lakefuse.provenance.recording.ledger import DRAFTS, Ledger, key_of, new_id
-from lakefuse.provenance.records.model import Span, encode
+from lakefuse.provenance.records.model import Reach, Span, encode
 
 # Notes are rewritten with each change, so a log that thousands of commands append to keeps most aside.
 _PARTS_IN_NOTES = 8
@@ -19,6 +19,8 @@ class DraftPart(msgspec.Struct, frozen=True, array_like=True, gc=False):
     ref: str
     gaps: tuple[str, ...]
     time: int
+    reach: Reach | None = None
+    moved_by: tuple[int, ...] = ()
 
 
 class Draft(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -55,6 +57,8 @@ def with_part(draft: Draft, part: DraftPart, ledger: Ledger) -> Draft:
                 spans=merged_spans(known.spans + part.spans),
                 writers=tuple(sorted({*known.writers, *part.writers})),
                 gaps=tuple(sorted({*known.gaps, *part.gaps})),
+                reach=_joined(known.reach, part.reach),
+                moved_by=known.moved_by,
             )
             return replace(draft, parts=(*draft.parts[:index], joined, *draft.parts[index + 1 :]))
     if len(draft.parts) < _PARTS_IN_NOTES:
@@ -62,6 +66,17 @@ def with_part(draft: Draft, part: DraftPart, ledger: Ledger) -> Draft:
     earlier = new_id()
     ledger.put(key_of(DRAFTS, earlier), encode(draft))
     return Draft((part,), draft.previous, earlier)
+
+
+def _joined(earlier: Reach | None, later: Reach | None) -> Reach | None:
+    if earlier is None or later is None:
+        return later
+    return replace(later, sources=tuple(sorted({*earlier.sources, *later.sources})))
+
+
+def as_moved(notes: bytes, by: tuple[int, ...]) -> bytes:
+    draft = decode_draft(notes)
+    return encode(replace(draft, parts=tuple(replace(part, moved_by=by) for part in draft.parts)))
 
 
 def with_earlier(draft: Draft, ledger: Ledger) -> Iterator[Draft]:

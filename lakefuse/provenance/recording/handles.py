@@ -8,6 +8,7 @@ from lakefuse.provenance.recording.drafts import DraftPart, merged_spans
 from lakefuse.provenance.recording.ledger import OpenedFile, ReadList, staged_key
 from lakefuse.provenance.recording.process_tree import Job, Process
 from lakefuse.provenance.recording.runs import WritingProcess
+from lakefuse.provenance.recording.scopes import reach_of
 from lakefuse.provenance.records.model import Gap, Span
 from lakefuse.staging.nodes import Node
 
@@ -37,7 +38,11 @@ class Handle:
     source: OpenedFile | None = None
     held: ReadList | None = None
     """Where the read waits, if an interactive shell opened it, until it is known whose it is."""
+    redirection: int = 0
+    """The scope of that read, if a script's shell opened it."""
     handed_on: bool = False
+    replaces: bool = False
+    """Its job has read the bytes that it is about to change."""
     writer: WritingProcess | None = None
     sharing: "Sharing | None" = None
     changed: bool = False
@@ -57,6 +62,9 @@ class Handle:
         """`location` is below the mount point. Its ref is ignored, since a rerun gives refs other names."""
         repo, _, path = (*location.split(b"/", 2), b"", b"")[:3]
         return path == self.node.path() and repo == self.node.workspace.repo.name.encode()
+
+    def is_of(self, job: Job) -> bool:
+        return self.process is not None and self.process.job is job
 
     def shared(self) -> "Sharing":
         if self.sharing is None:
@@ -89,8 +97,9 @@ class Handle:
         writers = self.sharing.writers if self.sharing else []
         own = (writer.process.number,) if writer.process else ()
         ref = self.node.workspace.name
+        reach = reach_of(writer.process) if writer.process else None
         return DraftPart(
-            writer.run, merged_spans(spans), tuple(writers) or own, ref, tuple(sorted(gaps)), now
+            writer.run, merged_spans(spans), tuple(writers) or own, ref, tuple(sorted(gaps)), now, reach
         )
 
 

@@ -4,7 +4,6 @@ Hold the recorder's lock for every use. `meet`, `look_again` and the two `find_`
 They let go of the lock while they do, and on a loop they raise `WouldBlock` before they change anything.
 """
 
-import itertools
 import os
 import threading
 import time
@@ -14,12 +13,13 @@ from typing import TypeVar
 from lakefuse.blocking import before_waiting
 from lakefuse.platform import procfs
 from lakefuse.platform.procfs import Facts, ProcessView
+from lakefuse.provenance.code.programs import SHELLS
 from lakefuse.provenance.recording import supervisor, terminals
 from lakefuse.provenance.recording.ledger import Ledger, ReadList
 from lakefuse.provenance.recording.marks import JobMarks
 from lakefuse.provenance.recording.missed_reads import lost_a_stage, lost_its_parent
 from lakefuse.provenance.recording.pipes import Pipe, Pipes, with_upstream
-from lakefuse.provenance.recording.process_tree import Job, Process, ProcessState
+from lakefuse.provenance.recording.process_tree import Job, Process, ProcessState, Stage, numbers
 from lakefuse.provenance.records.model import Gap
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ _TIMEOUT = 1.0
 _SIBLINGS_TIMEOUT = 0.25
 _SIBLINGS = 32
 _DESCENDANTS = 8
+_READ_THEIR_COMMANDS = SHELLS | {b"make", b"gmake"}
+"""Through `$(...)` and `$(shell ...)`."""
 
 
 class Jobs:
@@ -37,13 +39,13 @@ class Jobs:
         """`on_seen` hears of each process when it is first seen, and when it starts another program."""
         self._ledger = ledger
         self._on_seen = on_seen
-        self._numbers = itertools.count(1)
         self._lock = threading.Condition(lock)
         self._daemon = os.getpid()
+        self._daemon_start = daemon.start if (daemon := procfs.facts(self._daemon)) else 0
         self._threads: dict[int, Process] = {}
         self._held: set[Pipe] = set()
         self.marks = JobMarks(ledger)
-        self.pipes = Pipes(ledger)
+        self.pipes = Pipes(ledger, numbers)
         self.processes: dict[int, Process] = {}
         self.live: dict[int, Job] = {}
         self.clock = 0
@@ -113,7 +115,7 @@ class Jobs:
         self.note_read(job)
 
     def _meet(self, pid: int) -> Process | None:
-        asked_at = next(self._numbers)
+        asked_at = next(numbers)
         chain = self._read_proc(lambda: self._read_ancestry(pid, without_waiting=False))
         timed_out = chain is None
         process = None
@@ -158,7 +160,8 @@ class Jobs:
         # Another request may have placed it while this one waited.
         process = self._known(facts)
         if process is None:
-            process = self.processes[facts.pid] = Process(next(self._numbers), state, parent, job, asked_at)
+            process = self.processes[facts.pid] = Process(next(numbers), state, parent, job, asked_at)
+            process.is_older_than_mount = facts.start < self._daemon_start
         elif process.asked_at > asked_at:
             return process
         else:
@@ -174,8 +177,16 @@ class Jobs:
                 process.first_view = view
             process.view, process.seen_ns = view, time.time_ns()
         self._relate(process)
+        self._check_capture(process)
         self._on_seen(process)
         return process
+
+    def _check_capture(self, process: Process) -> None:
+        parent, pipe = process.parent, process.view.streams[1]
+        stage = parent.stages.get(process.facts.pid) if parent else None
+        if parent is not None and stage and stage.output_pipe and process.is_captured is None:
+            process.is_captured = self._read_proc(lambda: terminals.is_captured(pipe, parent.facts.pid))
+            process.scopes = None
 
     def _job_for(self, facts: Facts, view: ProcessView, parent: Process | None) -> Job:
         key = facts.group
@@ -215,9 +226,18 @@ class Jobs:
         job, parent = process.job, process.parent
         process.input_pipes, process.output_pipes = self.pipes.connect(*process.view.streams[:2])
         job.interactive |= process.facts.interactive and job.key >= 0
+        process.scopes = None
         if parent is not None:
-            for pipe in set(process.output_pipes) - set(parent.output_pipes):
+            own_output = set(process.output_pipes) - set(parent.output_pipes)
+            for pipe in own_output:
                 pipe.note_source(process.number, process.first_view)
+            if parent.facts.name in _READ_THEIR_COMMANDS:
+                reads_a_pipe = not set(process.input_pipes) <= set(parent.input_pipes)
+                parent.stages[process.facts.pid] = Stage(
+                    reads_a_pipe, sum(pipe.number for pipe in own_output)
+                )
+                if len(parent.stages) > _SIBLINGS:
+                    del parent.stages[next(iter(parent.stages))]
             process.input_pipes = tuple({*process.input_pipes, *parent.input_pipes})
             process.output_pipes = tuple({*process.output_pipes, *parent.output_pipes})
             self._link(parent.job, job)

@@ -8,7 +8,7 @@ import msgspec
 
 from lakefuse.errors import NoSpace
 from lakefuse.objects.model import Content
-from lakefuse.provenance.records.model import Gap, encode
+from lakefuse.provenance.records.model import Gap, Lookup, Rewrite, decode, encode
 from lakefuse.staging.database import Database
 from lakefuse.staging.layers import Layer
 from lakefuse.staging.records import WATCHER
@@ -17,6 +17,9 @@ from lakefuse.staging.records import WATCHER
 # the same files adds nothing.
 _LONG = 200_000
 _UNSAVED_LIMIT = 2048
+_MOST_REWRITES = 10_000
+_MOST_LISTED_NAMES = 2_000_000
+"""Of staged names in all of a list's listings, since a job may poll a directory as it grows."""
 
 LISTS, RUNS, MARKS, COMMITTED_AS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
 
@@ -58,10 +61,15 @@ class OpenedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     notes: bytes = b""
     opened_as: bytes = b""
     """Its path on the branch, if a staged rename has made that differ from `path`."""
+    lookup: Lookup | None = None
+    """Set if it is no file, but a listing or a symlink."""
 
 
-Read = tuple[OpenedFile, int]
-"""A source, and the number of the process that read it."""
+class Read(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    source: OpenedFile
+    reader: int
+    """The number of the process."""
+    scopes: tuple[int, ...] | None = None
 
 
 class ListReference(msgspec.Struct, frozen=True):
@@ -90,20 +98,31 @@ def staged_key(layers: Sequence[Layer], version: int) -> bytes:
 class ReadList:
     """Append-only, so that an output need only remember its length. Saved once something refers to it."""
 
-    __slots__ = ("_ledger", "_pairs", "_seen", "_unsaved", "gaps", "id", "length")
-
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._seen: set[OpenedFile] = set()
         self._pairs: set[Read] = set()
         self._unsaved: list[Read] = []
+        self._rewrites: dict[Rewrite, None] = {}
+        self._unsaved_rewrites: list[Rewrite] = []
+        self._listed_names = 0
+        self.has_listed = False
         self.id = new_id()
         self.length = 0
         self.gaps: set[Gap] = set()
 
-    def add(self, source: OpenedFile, reader: int) -> bool:
+    def __contains__(self, source: OpenedFile) -> bool:
+        return source in self._seen
+
+    def add(self, read: Read) -> bool:
         """False if it was there already."""
-        read = (source, reader)
+        source = read.source
+        if source.lookup and source.lookup.listing and read not in self._pairs:
+            self.has_listed = True
+            self._listed_names += len(source.lookup.listing.added)
+            if self._listed_names > _MOST_LISTED_NAMES:
+                self.gaps.add(Gap.FORGOTTEN)
+                return False
         if self.length < _LONG:
             if read in self._pairs:
                 return False
@@ -118,6 +137,19 @@ class ReadList:
             with suppress(NoSpace):
                 self.save()
         return True
+
+    def add_rewrite(self, rewrite: Rewrite) -> None:
+        """These count for outputs that are closed already, so they have no place in the list's order."""
+        if rewrite not in self._rewrites and len(self._rewrites) < _MOST_REWRITES:
+            self._rewrites[rewrite] = None
+            self._unsaved_rewrites.append(rewrite)
+            if len(self._unsaved) < self.length:
+                self._save_rewrites()
+
+    def _save_rewrites(self) -> None:
+        if waiting := self._unsaved_rewrites:
+            self._ledger.put(_rewrites_key(self.id, len(self._rewrites) - len(waiting)), encode(waiting))
+            self._unsaved_rewrites = []
 
     def allow_repeats(self) -> None:
         """For an output that counts only the reads from now on."""
@@ -140,6 +172,7 @@ class ReadList:
         if self._unsaved:
             self._ledger.put(_block_key(self.id, self.length - len(self._unsaved)), encode(self._unsaved))
             self._unsaved = []
+            self._save_rewrites()
 
     def unsaved(self) -> list[Read]:
         return list(self._unsaved)
@@ -149,16 +182,28 @@ def _block_key(list_id: int, position: int) -> bytes:
     return key_of(LISTS, list_id) + position.to_bytes(8)
 
 
-def blocks(ledger: Ledger, list_id: int) -> Iterator[list[Read] | ListReference]:
-    position = 0
+def _rewrites_key(list_id: int, position: int) -> bytes:
+    return _block_key(list_id, position) + b"w"
+
+
+def blocks(ledger: Ledger, list_id: int, position: int = 0) -> Iterator[list[Read] | ListReference]:
     while stored := ledger.get(_block_key(list_id, position)):
         block: list[Read] | ListReference = _decode_block(stored)
         position += block.length if isinstance(block, ListReference) else len(block)
         yield block
 
 
-def load(ledger: Ledger, list_id: int) -> list[Read]:
+def load(ledger: Ledger, list_id: int, start: int, stop: int) -> list[Read]:
+    """Both ends are lengths at which the list was saved."""
     reads: list[Read] = []
-    for block in blocks(ledger, list_id):
-        reads += load(ledger, block.list)[: block.length] if isinstance(block, ListReference) else block
+    waiting = blocks(ledger, list_id, start)
+    while start + len(reads) < stop and (block := next(waiting, None)) is not None:
+        reads += load(ledger, block.list, 0, block.length) if isinstance(block, ListReference) else block
     return reads
+
+
+def rewrites(ledger: Ledger, list_id: int, start: int) -> list[Rewrite]:
+    found: list[Rewrite] = []
+    while stored := ledger.get(_rewrites_key(list_id, start + len(found))):
+        found += decode(stored, list[Rewrite])
+    return found

@@ -57,7 +57,9 @@ class ReadLocator:
         base = workspace.base
         content, entry = self.identify(file), self._entry(source.repo, base, file.path)
         # Rewriting the same bytes is no change, so no commit need ever take them.
-        return CommittedAs(base if entry and content and entry.data == content else None, file.path, content)
+        return CommittedAs(
+            base if entry and content and entry.data == content else None, file.path, content, is_staged=True
+        )
 
     def identify(self, file: StagedFile) -> Content | None:
         size, hashed = file.layers[-1].size, file.node.extra.hashed

@@ -12,9 +12,10 @@ from lakefuse.provenance.recording.ledger import Ledger, ReadList
 
 
 class Pipe:
-    __slots__ = ("__weakref__", "ended", "source", "upstream", "writers")
+    __slots__ = ("__weakref__", "ended", "number", "source", "upstream", "writers")
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, number: int) -> None:
+        self.number = number
         self.writers: set[ReadList] = set()
         """The lists of live jobs that write to it."""
         self.ended = ReadList(ledger)
@@ -41,8 +42,9 @@ def with_upstream(pipes: Iterable[Pipe]) -> set[Pipe]:
 class Pipes:
     """The pipes that some process or job still refers to."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, numbers: Iterator[int]) -> None:
         self._ledger = ledger
+        self._numbers = numbers
         self._known: WeakValueDictionary[bytes, Pipe] = WeakValueDictionary()
 
     def __iter__(self) -> Iterator[Pipe]:
@@ -56,7 +58,7 @@ class Pipes:
             return ()
         pipe = self._known.get(link)
         if pipe is None:
-            pipe = self._known[link] = Pipe(self._ledger)
+            pipe = self._known[link] = Pipe(self._ledger, next(self._numbers))
         return (pipe,)
 
     def connect(self, stdin: bytes, stdout: bytes) -> tuple[tuple[Pipe, ...], tuple[Pipe, ...]]:

@@ -1,13 +1,43 @@
 """A job and a process, and who their relatives are."""
 
+import itertools
+import re
 import time
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from lakefuse.platform.procfs import Facts, ProcessView
 from lakefuse.provenance.recording.ledger import Ledger, ReadList, new_id
 from lakefuse.provenance.recording.pipes import Pipe, with_upstream
+from lakefuse.provenance.records.model import Lookup
+from lakefuse.staging.nodes import Node
 
 ProcessState = tuple[Facts, ProcessView]
+
+_KERNEL = re.compile(rb"ipykernel|IRkernel|IJulia|xpython|/kernel-[\w-]+\.json$")
+numbers = itertools.count(1)
+"""For processes, pipes and whatever else is a scope."""
+
+
+class Stage(NamedTuple):
+    """A child of a shell, and the pipes that the shell gave to it alone."""
+
+    reads_a_pipe: bool
+    output_pipe: int
+
+
+class Expansion(NamedTuple):
+    """What a shell looked up, perhaps for the command that it starts next."""
+
+    lookup: Lookup
+    node: Node
+    time: int
+
+
+@lru_cache(maxsize=64)
+def _is_kernel(argv: tuple[bytes, ...]) -> bool:
+    return any(_KERNEL.search(word) for word in argv[:8])
 
 
 class Job:
@@ -67,6 +97,29 @@ class Process:
         self.input_pipes: tuple[Pipe, ...] = ()
         self.looks_left = 16
         self.was_gone = False
+        self.is_older_than_mount = False
+        self.is_captured: bool | None = None
+        """Whether its parent reads its output, as in `$(...)`. None until that has been looked into."""
+        self.scope = number
+        """A kernel takes a new one for each cell."""
+        self.scopes: tuple[int, ...] | None = None
+        self.has_written = False
+        self.stages: dict[int, Stage] = {}
+        """For a shell: its latest children, by pid."""
+        self.redirections: set[int] = set()
+        """For a shell: a scope for each file that it has open, perhaps only to hand it to a command."""
+        self.expansions: list[Expansion] = []
+        self.listed: dict[int, int] = {}
+        """For Python: the directories that it has listed, and their modification times."""
+
+    @property
+    def is_kernel(self) -> bool:
+        return _is_kernel(self.view.argv) and not self.facts.forked
+
+    def begin_cell_if_due(self) -> None:
+        """Cells cannot be seen, so the first read after a write is taken to begin one."""
+        if self.has_written and self.is_kernel:
+            self.scope, self.has_written = next(numbers), False
 
     def is_same(self, facts: Facts) -> bool:
         return self.facts.start == facts.start or not (facts.start and self.facts.start)

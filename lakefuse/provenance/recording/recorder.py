@@ -14,19 +14,21 @@ from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.objects.model import Writer
 from lakefuse.provenance.recording.compiler import CommittedAs, Compiler
-from lakefuse.provenance.recording.drafts import with_gap
+from lakefuse.provenance.recording.drafts import decode_draft, with_gap
 from lakefuse.provenance.recording.handles import Handle
-from lakefuse.provenance.recording.ledger import COMMITTED_AS, Ledger, load, staged_key
+from lakefuse.provenance.recording.ledger import COMMITTED_AS, Ledger, Read, load, staged_key
 from lakefuse.provenance.recording.locating import ReadLocator
 from lakefuse.provenance.recording.sweeping import Reachable, Roots, Sweeper
 from lakefuse.provenance.recording.tracker import Tracker
 from lakefuse.provenance.records.model import (
+    BLOCK_LENGTH,
     FORMAT,
     Gap,
     Input,
     Manifest,
     Output,
     PutMeta,
+    Run,
     encode,
     put_blocks,
 )
@@ -62,6 +64,8 @@ class Recorder(Watcher):
         self._sweeper = Sweeper(self._ledger)
         self._recovered = False
         self._quiet_until = 0.0
+        self._compiled: dict[int, Compiler] = {}
+        """What has been compiled of the long lists of jobs that still run."""
         self._prepared: set[int | Handle] = set()
         """Callers and files that a thread has read /proc for, so that their request can start again."""
 
@@ -78,17 +82,16 @@ class Recorder(Watcher):
             self._prepare(subject, pid, step)
             self._prepared.add(subject)
 
-        with self._lock:
-            try:
-                if subject in self._prepared:
-                    self._prepared.remove(subject)
-                else:
-                    step(subject)
-            except WouldBlock:
-                raise WouldBlock(on_a_thread) from None
-            except Exception as error:
-                self._log_fault(error)
-                self._tracker.jobs.note_fault(pid)
+        def attempt() -> None:
+            if subject in self._prepared:
+                self._prepared.remove(subject)
+            else:
+                step(subject)
+
+        try:
+            self._guarded(pid, attempt)
+        except WouldBlock:
+            raise WouldBlock(on_a_thread) from None
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> object | None:
         if self._is_off:
@@ -155,6 +158,23 @@ class Recorder(Watcher):
             except Exception as error:
                 self._log_fault(error)
 
+    def looked_up(self, node: Node, pid: int) -> None:
+        self._guarded(pid, lambda: self._tracker.look_up(node, pid))
+
+    def unlinking(self, node: Node, pid: int, *, is_moved: bool = False) -> None:
+        self._guarded(pid, lambda: self._tracker.unlink(node, pid, is_moved))
+
+    def _guarded(self, pid: int, step: Callable[[], None]) -> None:
+        with self._lock:
+            try:
+                if not self._is_off:
+                    step()
+            except WouldBlock:
+                raise
+            except Exception as error:
+                self._log_fault(error)
+                self._tracker.jobs.note_fault(pid)
+
     def _log_fault(self, error: Exception) -> None:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _LOG_PAUSE
@@ -177,6 +197,11 @@ class Recorder(Watcher):
     def tick(self) -> None:
         try:
             self._tracker.tick()
+            if self._compiled:
+                with self._lock:
+                    in_use = {reads.id for reads in self._tracker.lists_in_use()}
+                for ended in set(self._compiled) - in_use:
+                    self._compiled.pop(ended, None)
             if self._sweeper.is_due():
                 self.sweep()
         except NoSpace as error:
@@ -217,19 +242,20 @@ class Recorder(Watcher):
                 return [], set()
             unsaved, gaps = job.reads.unsaved(), {str(gap) for gap in job.reads.gaps}
             saved = job.reads.length - len(unsaved)
-        sources = dict.fromkeys(source for source, _ in [*load(self._ledger, job.reads.id)[:saved], *unsaved])
+        reads = [*load(self._ledger, job.reads.id, 0, saved), *unsaved]
+        sources = dict.fromkeys(read.source for read in reads if not read.source.lookup)
         compiler = self._compiler(self._locator())
-        return list(
-            dict.fromkeys(replace(compiler.resolve((one, 0)), derivation=None) for one in sources)
-        ), gaps
+        inputs = (replace(compiler.resolve(Read(one, 0)), derivation=None) for one in sources)
+        return list(dict.fromkeys(inputs)), gaps
 
     def originate(self, workspace: Workspace, files: Sequence[StagedFile], writer: Writer) -> Origins:
         noted = [file for file in files if file.notes]
         if not noted:
             return Origins()
         locator = self._locator(workspace, files)
-        compiler, all_notes = self._compiler(locator), [file.notes for file in noted]
+        all_notes = [file.notes for file in noted]
         try:
+            compiler = self._compiler(locator, all_notes)
             run_table, origins = compiler.write(
                 all_notes, workspace.base, _directories(noted), writer.put_meta
             )
@@ -276,7 +302,7 @@ class Recorder(Watcher):
     def preview(self, files: Sequence[StagedFile], put_meta: PutMeta) -> list[Output]:
         """Staged files with the records that they have so far, for a query."""
         locator = self._locator()
-        _, origins = self._compiler(locator).write(
+        _, origins = self._compiler(locator, [file.notes for file in files if file.notes]).write(
             (file.notes for file in files if file.notes), b"", _directories(files), put_meta
         )
         return [Output(file.path, locator.identify(file), origins.get(file.notes, b"")) for file in files]
@@ -284,9 +310,24 @@ class Recorder(Watcher):
     def _locator(self, committing: Workspace | None = None, files: Sequence[StagedFile] = ()) -> ReadLocator:
         return ReadLocator(self._store, self._ledger, self._area.branches, committing, files)
 
-    def _compiler(self, locator: ReadLocator) -> Compiler:
+    def _compiler(self, locator: ReadLocator, all_notes: Sequence[bytes] = ()) -> Compiler:
         deadline = time.monotonic() + _WAIT_FOR_GIT
-        return Compiler(self._ledger, lambda run: self._tracker.runs.finished(run, deadline), locator)
+
+        def find_run(number: int) -> Run | None:
+            return self._tracker.runs.finished(number, deadline)
+
+        spans = (
+            span for notes in set(all_notes) for part in decode_draft(notes).parts for span in part.spans
+        )
+        longest = max(spans, key=lambda span: span.stop, default=None)
+        fresh = Compiler(self._ledger, find_run, locator)
+        if longest is None or longest.stop < BLOCK_LENGTH:
+            return fresh
+        # While it is in use it is not there for other threads, which start afresh.
+        kept = self._compiled.pop(longest.list, fresh)
+        compiler = kept.continued(longest, find_run, locator)
+        self._compiled[longest.list] = kept
+        return compiler
 
     def close(self) -> None:
         with self._lock:

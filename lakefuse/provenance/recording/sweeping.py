@@ -68,7 +68,7 @@ class Reachable:
                     self._visit_reads(block)
 
     def _visit_reads(self, reads: Iterable[Read]) -> None:
-        for source, _ in reads:
+        for source in (read.source for read in reads):
             commit = source.commit
             if source.staged_key:
                 self.keys.add(source.staged_key)

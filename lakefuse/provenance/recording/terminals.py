@@ -46,6 +46,20 @@ def served_by(facts: Facts, view: ProcessView, shell: Facts) -> int:
     return 0
 
 
+def is_captured(pipe: bytes, parent: int) -> bool:
+    """Whether a shell is reading the pipe, as for `$(...)`. It may block.
+
+    It also holds a pipeline's pipe until it has started the next stage, but does not sleep meanwhile.
+    """
+    deadline = time.monotonic() + _WAIT_FOR_FORK
+    while True:
+        has_settled = procfs.is_asleep(parent) or time.monotonic() > deadline
+        holds = any(procfs.stream(parent, number) == pipe for number in _OWN[3:])
+        if has_settled or not holds:
+            return holds
+        time.sleep(0.001)
+
+
 def names_a_substitution(view: ProcessView) -> bool:
     return any(b"/dev/fd/" in word for word in view.argv)
 

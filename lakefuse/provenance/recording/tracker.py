@@ -3,22 +3,30 @@
 import os
 import threading
 import time
+from contextlib import suppress
 
+from lakefuse.blocking import WouldBlock
+from lakefuse.objects.writer import ScratchWriter
 from lakefuse.platform import procfs
 from lakefuse.provenance.code.checkout import Exists
 from lakefuse.provenance.code.programs import SHELLS
+from lakefuse.provenance.recording import lookups
 from lakefuse.provenance.recording.commands import Describer
-from lakefuse.provenance.recording.drafts import Draft, decode_draft, with_part
+from lakefuse.provenance.recording.compiler import CommittedAs
+from lakefuse.provenance.recording.drafts import Draft, as_moved, decode_draft, with_part
 from lakefuse.provenance.recording.handles import Handle, source_of
 from lakefuse.provenance.recording.jobs import Jobs
-from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, ReadList
-from lakefuse.provenance.recording.process_tree import Process
+from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, Read, ReadList
+from lakefuse.provenance.recording.process_tree import Process, numbers
 from lakefuse.provenance.recording.runs import Runs, WritingProcess
-from lakefuse.provenance.records.model import Gap, encode
-from lakefuse.staging.nodes import Node
+from lakefuse.provenance.recording.scopes import lineage, scopes_of
+from lakefuse.provenance.records.model import Gap, Lookup, Rewrite, encode
+from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.snapshot import StagedFile
 
 _SECOND = 1_000_000_000
 _LOOKS_AT_WRITES = 4
+_HASHED_IN_A_REQUEST = 1 << 20
 _STARTERS = SHELLS | {b"timeout", b"time", b"xargs", b"setsid"}
 """Programs that leave the writing to the commands that they start."""
 
@@ -48,9 +56,15 @@ class Tracker:
             handle.source = source_of(node)
             if process.facts.interactive and process.job.interactive:
                 self._hold(handle, process, handle.source)
+            elif process.facts.name in SHELLS and not process.facts.forked:
+                self._read_for_now(handle, process, handle.source)
             else:
                 self._read(process, handle.source)
+            if module := lookups.python_source(node):
+                self._read(process, source_of(module))
         if access != os.O_RDONLY or starts:
+            if process and not created:
+                handle.replaces = self._is_read_by_job(node, process, is_lost=bool(starts))
             self._open_output(handle, uid)
             if starts:
                 self._record(handle, anew=True)
@@ -60,11 +74,57 @@ class Tracker:
     def _hold(self, handle: Handle, shell: Process, source: OpenedFile) -> None:
         """dash opens the `a` of a typed `sort < a` itself, and that must not count for later commands."""
         handle.held = ReadList(self._ledger)
-        handle.held.add(source, shell.number)
+        handle.held.add(Read(source, shell.number, scopes_of(shell)))
         shell.job.holding.add(handle.held)
         self.jobs.note_read(shell.job)
         if source.staged_key:
             self.awaited.add(source.staged_key)
+
+    def _read_for_now(self, handle: Handle, shell: Process, source: OpenedFile) -> None:
+        """The same in a script. Until it is closed, it reaches every command that the shell starts."""
+        handle.redirection = -next(numbers)
+        shell.redirections.add(handle.redirection)
+        scopes = (handle.redirection if scope == -shell.scope else scope for scope in scopes_of(shell))
+        self._read(shell, source, tuple(scopes))
+
+    def look_up(self, node: Node, pid: int) -> None:
+        process = self.jobs.identify(pid)
+        if process is not None and process.facts.pid != self._daemon:
+            written = {h.node for h in self._open_handles() if h.changed and h.is_of(process.job)}
+            if lookup := lookups.attributed(process, node, lookups.lookup_of(node, written)):
+                self._add_lookup(process, lookup)
+
+    def _add_lookup(self, process: Process, lookup: Lookup) -> None:
+        self._read(process, OpenedFile(lookup.repo, lookup.ref, None, lookup.path, None, b"", lookup=lookup))
+
+    def unlink(self, node: Node, pid: int, is_moved: bool) -> None:
+        process = self.jobs.identify(pid)
+        if process is None:
+            return
+        if self._is_read_by_job(node, process, is_lost=not is_moved) or process.job.reads.has_listed:
+            self._note_rewrite(node, process)
+        if is_moved and node.layers and node.extra.notes:
+            by = tuple(member.number for member in lineage(process))
+            node.extra.notes = as_moved(node.extra.notes, by)
+
+    def _is_read_by_job(self, node: Node, process: Process, *, is_lost: bool) -> bool:
+        """Staged bytes that another job has read get a content id before they are lost, if they are few."""
+        if isinstance(node, Directory) or isinstance(node.entry.data, bytes):
+            return False
+        source = source_of(node)
+        if source in process.job.reads:
+            return True
+        if is_lost and source.staged_key in self.awaited and node.size <= _HASHED_IN_A_REQUEST:
+            with suppress(WouldBlock):
+                content = StagedFile.of(node, b"").write(ScratchWriter(node.workspace.repo.objects))
+                self._ledger.put(source.staged_key, encode(CommittedAs(None, source.path, content)))
+        return False
+
+    def _note_rewrite(self, node: Node, process: Process) -> None:
+        process.job.reads.add_rewrite(Rewrite(node.workspace.repo_id, node.path(), scopes_of(process)))
+
+    def _open_handles(self) -> list[Handle]:
+        return [handle for same in self.handles.values() for handle in same]
 
     def _open_output(self, handle: Handle, uid: int) -> None:
         process, node = handle.process, handle.node
@@ -87,14 +147,18 @@ class Tracker:
             writer = self.writers[process] = WritingProcess(process, uid)
         return writer
 
-    def _read(self, process: Process, source: OpenedFile) -> None:
+    def _read(self, process: Process, source: OpenedFile, scopes: tuple[int, ...] | None = None) -> None:
         job = process.job
         for handle in self._in_shells:
             typed_commands = handle.shared().typed_commands
             if handle.process and handle.process.job in job.above and job.reads not in typed_commands:
                 typed_commands[job.reads] = job.reads.length
                 job.reads.allow_repeats()
-        if job.reads.add(source, process.number):
+        if not job.reads.add(Read(source, process.number, scopes or scopes_of(process))):
+            return
+        if source.lookup:
+            self.jobs.clock += 1
+        else:
             self.jobs.note_read(job)
             if source.staged_key:
                 self.awaited.add(source.staged_key)
@@ -117,6 +181,10 @@ class Tracker:
         handle.written = True
         if handle.sharing is not None and handle.sharing.end_step_if_over():
             handle.stamp = None
+        command = handle.writer.process
+        if command is not handle.process and command and procfs.group_of(command.facts.pid) < 0:
+            # As in `{ cat a; echo end; } > out`, the shell that opened it goes on writing.
+            handle.writer, handle.stamp = self._writer(handle.process, handle.writer.uid), None
         self._record(handle, anew=not handle.node.size)
         layers = handle.node.layers
         if layers and layers[-1].backing.id != handle.layer:
@@ -136,8 +204,9 @@ class Tracker:
         if not others:
             del self.handles[node]
         self._in_shells.discard(handle)
-        if handle.held and handle.process and handle.source:
-            handle.process.job.holding.discard(handle.held)
+        if (handle.held or handle.redirection) and handle.process and handle.source:
+            handle.process.job.holding -= {handle.held}
+            handle.process.redirections.discard(handle.redirection)
             if not handle.handed_on:
                 self._read(handle.process, handle.source)
         # `grep absent a > out` writes nothing, and yet `out` was made from `a`.
@@ -170,6 +239,10 @@ class Tracker:
             handle.before = notes or _continuing(handle)
         elif stamp == handle.stamp:
             return
+        if writer.process is not None:
+            writer.process.has_written = True
+            if handle.replaces and not handle.changed:
+                self._note_rewrite(node, writer.process)
         ordinary = not handle.before and handle.sharing is None
         if ordinary and writer.fresh is not None and writer.fresh[0] == stamp:
             notes = writer.fresh[1]
@@ -185,18 +258,18 @@ class Tracker:
 
     def _note_streams(self, process: Process) -> None:
         """A process can read and write files that another opened for it: see whose streams it holds."""
+        for lookup in lookups.expanded_for(process):
+            self._add_lookup(process, lookup)
         inside = self._mountpoint + b"/"
         for number, link in enumerate(process.view.streams):
             if link.startswith(inside):
                 location = link[len(inside) :]
-                for handle in [h for same in self.handles.values() for h in same if h.process is not process]:
+                for handle in [h for h in self._open_handles() if h.process is not process]:
                     if not handle.lies_at(location):
                         continue
                     if number == 0 and handle.source is not None:
                         self._read(process, handle.source)
-                        handle.handed_on |= (
-                            handle.process is not None and handle.process.job is not process.job
-                        )
+                        handle.handed_on |= bool(handle.redirection) or not handle.is_of(process.job)
                     elif number and handle.writer is not None:
                         self._pass_on(handle, handle.writer, process)
 
@@ -224,7 +297,7 @@ class Tracker:
         handle.stamp = None
 
     def lists_in_use(self) -> set[ReadList]:
-        lists = {reads for same in self.handles.values() for h in same if h.writer for reads, _ in h.lists()}
+        lists = {reads for h in self._open_handles() if h.writer for reads, _ in h.lists()}
         for job in self.jobs.live.values():
             lists.update([job.reads, job.inherited, *job.relatives_lists()])
         return lists | {pipe.ended for pipe in self.jobs.pipes}

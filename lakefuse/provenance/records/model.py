@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from lakefuse.errors import Corrupt, UnsupportedFormat
-from lakefuse.objects.model import Content
+from lakefuse.objects.model import Content, Tree
 
 FORMAT = 1
 BLOCK_LENGTH = 512
@@ -119,6 +119,15 @@ class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):
     stop: int
 
 
+class Reach(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Which of a job's reads count for one writer. `recording.scopes` explains the numbers."""
+
+    sources: tuple[int, ...]
+    """A read with one of these scopes reached the writer."""
+    job: int
+    """Any other read with this scope is another step's."""
+
+
 class Part(msgspec.Struct, frozen=True, array_like=True):
     """What one run put into a file."""
 
@@ -128,6 +137,11 @@ class Part(msgspec.Struct, frozen=True, array_like=True):
     """An input whose `reader` is one of these was read by the writing process itself."""
     ref: str = ""
     """The ref through which it wrote."""
+    reach: Reach | None = None
+    lookups: tuple[Span, ...] = ()
+    """Stretches of `RunTable.lookups`."""
+    moved_by: tuple[int, ...] = ()
+    """The process that last renamed the file, and its ancestors."""
 
 
 class Derivation(msgspec.Struct, frozen=True, array_like=True):
@@ -137,7 +151,7 @@ class Derivation(msgspec.Struct, frozen=True, array_like=True):
     """The record of the committed version that these parts added to."""
 
 
-class Input(msgspec.Struct, frozen=True, array_like=True):
+class Input(msgspec.Struct, frozen=True, array_like=True, gc=False):
     repo: str
     commit: bytes | None
     """None if these bytes had not been committed."""
@@ -152,6 +166,41 @@ class Input(msgspec.Struct, frozen=True, array_like=True):
     """Takes the place of `origin` for bytes that no earlier commit holds. It shares the run table."""
     opened_as: bytes = b""
     """The path by which it was read, if a rename has made that differ from `path`."""
+    scopes: tuple[int, ...] | None = None
+    staged_key: bytes = b""
+    """Names bytes that were still staged, and too many to be given a content id."""
+
+
+class Listing(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The names of a stored tree, with some more and some fewer."""
+
+    tree: Tree
+    added: tuple[bytes, ...]
+    removed: tuple[bytes, ...]
+
+
+class Lookup(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A directory that was listed, or else a symlink that was followed."""
+
+    repo: str
+    ref: str
+    path: bytes
+    reader: int = 0
+    scopes: tuple[int, ...] = ()
+    target: bytes = b""
+    listing: Listing | None = None
+    expanded: int = 0
+    """The shell that looked it up to spell out a command, whose words therefore hold only the result."""
+    may_be_import: bool = False
+    """Python may have listed it only to look for modules."""
+
+
+class Rewrite(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A path that a job wrote or removed, after reading it or listing a directory."""
+
+    repo: str
+    path: bytes
+    scopes: tuple[int, ...]
 
 
 class Record(msgspec.Struct, frozen=True, tag="record", tag_field="kind"):
@@ -169,6 +218,9 @@ class RunTable(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
     """The commit that the files were staged on. The one that holds this run table comes after it."""
     directories: tuple[tuple[bytes, bytes], ...] = ()
     """New directories that hold outputs, each with the job that made it."""
+    lookups: tuple[tuple[bytes, ...], ...] = ()
+    """As `lists`, with blocks of `Lookup`."""
+    rewrites: tuple[Rewrite, ...] = ()
 
 
 class Output(msgspec.Struct, frozen=True, array_like=True):

@@ -1,8 +1,9 @@
 """Reads stored records back."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeVar
 
 from lakefuse.errors import Corrupt
 from lakefuse.objects.model import Content
@@ -11,6 +12,7 @@ from lakefuse.provenance.records.model import (
     Derivation,
     GetMeta,
     Input,
+    Lookup,
     Manifest,
     Output,
     Part,
@@ -20,6 +22,8 @@ from lakefuse.provenance.records.model import (
     Span,
     decode,
 )
+
+T = TypeVar("T")
 
 
 class Records:
@@ -31,6 +35,9 @@ class Records:
         self.run_table: Callable[[bytes], RunTable] = lru_cache(64)(lambda id: decode(get_meta(id), RunTable))
         self._block: Callable[[bytes], list[Input]] = lru_cache(512)(
             lambda id: decode(get_meta(id), list[Input])
+        )
+        self._lookup_block: Callable[[bytes], list[Lookup]] = lru_cache(512)(
+            lambda id: decode(get_meta(id), list[Lookup])
         )
 
     def manifest(self, manifest_id: bytes) -> Manifest:
@@ -59,13 +66,23 @@ class Records:
                 yield from self.inputs(run_table, fresh)
 
     def inputs(self, run_table: bytes, span: Span) -> Iterator[Input]:
-        for number in range(span.start // BLOCK_LENGTH, -(-span.stop // BLOCK_LENGTH)):
-            try:
-                block = self.run_table(run_table).lists[span.list][number]
-            except IndexError:
-                raise Corrupt("a provenance record names inputs that its run table lacks") from None
-            offset = number * BLOCK_LENGTH
-            yield from self._block(block)[max(0, span.start - offset) : span.stop - offset]
+        return _stretch(self.run_table(run_table).lists, span, self._block)
+
+    def lookups(self, run_table: bytes, span: Span) -> Iterator[Lookup]:
+        return _stretch(self.run_table(run_table).lookups, span, self._lookup_block)
+
+    def lookups_of(self, run_table: bytes, part: Part) -> Iterator[Lookup]:
+        return (lookup for span in part.lookups for lookup in self.lookups(run_table, span))
+
+
+def _stretch(lists: Sequence[Sequence[bytes]], span: Span, load: Callable[[bytes], list[T]]) -> Iterator[T]:
+    for number in range(span.start // BLOCK_LENGTH, -(-span.stop // BLOCK_LENGTH)):
+        try:
+            block = lists[span.list][number]
+        except IndexError:
+            raise Corrupt("a provenance record names inputs that its run table lacks") from None
+        offset = number * BLOCK_LENGTH
+        yield from load(block)[max(0, span.start - offset) : span.stop - offset]
 
 
 class Coverage:
