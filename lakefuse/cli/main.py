@@ -14,7 +14,11 @@ SECTIONS = {
     "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
     "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
     "Looking": {"queries": "status log blame diff metrics refs head content_id audit", "tables": "compare"},
-    "Lineage": {"provenance": "provenance impact run rerun", "lineage": "lineage anchor verify"},
+    "Lineage": {
+        "stale": "stale",
+        "provenance": "provenance impact run rerun",
+        "lineage": "lineage anchor verify",
+    },
     "Pipelines": {"pipelines": "pipeline worker flush"},
     "Running a lake": {
         "policy": "config import",

@@ -60,6 +60,12 @@ def _merge_attributes(base: Entry | None, dest: Entry, source: Entry, holder: En
     return replace(holder, mode=mode, xattrs=xattrs, uid=owner.uid, gid=owner.gid)
 
 
+def _has_newer_record(base: Entry | None, dest: Entry, source: Entry) -> bool:
+    """Of two records for the same bytes, the one that a side changed wins, or else the later."""
+    before = base.origin if base else b""
+    return source.origin != before and (dest.origin == before or source.mtime_ns > dest.mtime_ns)
+
+
 class Merge:
     """Paths that both sides changed, and for which `choose` names no side, end up in `conflicts`."""
 
@@ -113,6 +119,8 @@ class Merge:
         before = (base.mode >> 12, base.fingerprint) if base else None
         ours, theirs = (dest.mode >> 12, dest.fingerprint), (source.mode >> 12, source.fingerprint)
         holder = dest if _three_way(before, ours, theirs) == ours else source
+        if ours == theirs and _has_newer_record(base, dest, source):
+            holder = replace(dest, origin=source.origin)
         if ours[0] != theirs[0] and not (same(base, dest) or same(base, source)):
             raise _Clash
         return _merge_attributes(base, dest, source, holder)

@@ -18,6 +18,7 @@ from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands, with_writer
 from lakefuse.lake.own_changes import OwnChanges, require_unprotected
 from lakefuse.lake.requests import CommitRequest
+from lakefuse.lake.staleness import renews_records
 from lakefuse.names import show_path
 from lakefuse.objects.model import Content, Entry, same
 from lakefuse.objects.writer import PackWriter
@@ -97,7 +98,8 @@ class _Commit(Landing):
             part = Draft(writer, head.root, self._whole)
             part.reset(scope)
             root = part.root
-        if same(root, head.root) and not self.request.allow_empty:
+        is_empty = same(root, head.root) and not self.request.allow_empty
+        if is_empty and not renews_records(self.lake, self.workspace, self.caller, writer, head.root, root):
             return None
         origins = self.own.origins
         new = replace(

@@ -1,6 +1,7 @@
 """What a file, a directory, a commit or a repo was made from, and what was made from it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache
 
@@ -8,6 +9,7 @@ from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.history import log as history
 from lakefuse.history.diff import diff, walk
 from lakefuse.history.state import Recorded
+from lakefuse.lake.staleness import new_judge, preview
 from lakefuse.names import is_within, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, Content, is_directory
@@ -16,15 +18,16 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.provenance.queries.answers import Impact, Level, Provenance
 from lakefuse.provenance.queries.downstream import Downstream
-from lakefuse.provenance.queries.query_context import FileVersion, QueryContext
+from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.queries.rendering import show_impact, show_provenance
-from lakefuse.provenance.queries.upstream import Subject, Upstream
+from lakefuse.provenance.queries.upstream import Upstream
 from lakefuse.provenance.recording.locating import staged_files
-from lakefuse.provenance.recording.recorder import Recorder
 from lakefuse.provenance.records.model import Input, Output
 from lakefuse.provenance.rerun.replay import Replay, ReplayPlanner
+from lakefuse.provenance.staleness.graph import File
+from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.views import View
 from lakefuse.staging import snapshot
-from lakefuse.staging.snapshot import StagedFile
 
 
 class ImpactArguments(Arguments, frozen=True, kw_only=True):
@@ -42,9 +45,17 @@ class ReplayArguments(Arguments, frozen=True, kw_only=True):
 @operation("provenance", "query", ProvenanceArguments, show_provenance)
 def provenance(call: Call, arguments: ProvenanceArguments) -> Provenance:
     context, level = _begin(call)
-    upstream = Upstream(context, arguments.recursive)
+    judge = new_judge(call.lake, call.caller, context)
+    upstream = Upstream(judge, arguments.recursive)
     commit, subjects = _subjects(call, context, level)
-    upstream.follow(subjects)
+    view = judged_on(call, judge) if call.ref else None
+
+    def judged(version: FileVersion, made: Made | None) -> File | None:
+        if view is None:
+            return made and judge.in_use(version, made, context.branches_with(version))
+        return made and judge.version(view, version, made)
+
+    upstream.follow((*subject, judged(*subject)) for subject in subjects)
     for one in list(call.repo.state.order) if level == "repo" else [call.commit] if level == "commit" else []:
         upstream.add_commits(_declared_inputs(call, context, one))
     subject = FileVersion(call.repo.id, commit, call.path, None)
@@ -55,12 +66,13 @@ def provenance(call: Call, arguments: ProvenanceArguments) -> Provenance:
 def impact(call: Call, arguments: ImpactArguments) -> Impact:
     context, level = _begin(call)
     call.lake.store.refresh()
-    staged = []
-    for repo_id, name in list(call.lake.staging.branches):
-        if not context.is_deleted(repo_id) and (workspace := call.lake.branch(context.repo(repo_id), name)):
-            noted = [file for file in staged_files(workspace) if file.notes]
-            staged.append((repo_id, name, _preview(call, context, noted)))
-    downstream = Downstream(context, staged)
+    judge = new_judge(call.lake, call.caller, context)
+    staged = [
+        (repo_id, name, view.staged)
+        for (repo_id, name), workspace in list(call.lake.staging.branches.items())
+        if workspace.root.staged and (view := judge.branch(repo_id, name))
+    ]
+    downstream = Downstream(judge, (call.repo.id, call.ref), staged)
     downstream.follow(call.repo.id, call.path, _sought(call, context, level))
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
@@ -70,19 +82,35 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
     """Only plans. `lakefuse rerun` does the rest through the mount, with its caller's own rights."""
     base = call.commit
     context, level = _begin(call)
-    staged = _preview(call, context, staged_files(call.workspace)) if call.workspace else []
+    staged = preview(call.lake, context, staged_files(call.workspace)) if call.workspace else []
     # A staged file must share its run table with the job's other outputs, wherever they lie on the branch.
     whole = {output.path: context.made(call.repo.id, output.origin) for output in staged}
     subjects = (
         made if version.commit else whole.get(version.path, made)
         for version, made in _subjects(call, context, level)[1]
     )
-    planner = ReplayPlanner(context, call.repo.id, base, staged, lambda path: _may_read(call, path))
+    planner = ReplayPlanner(context, call.repo.id, base, staged, lambda path: may_read_path(call, path))
     return planner.plan(filter(None, subjects), stored_command=arguments.stored_command)
 
 
+def judge_for(call: Call, supposed: View | None = None) -> Judge:
+    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, _visibility(call)), supposed)
+
+
+def judged_on(call: Call, judge: Judge) -> View:
+    """A tag or a commit is judged on the branch that stands there, or else on the one that it was made on."""
+    repo = call.repo
+    if call.workspace is not None:
+        return judge.view(repo.id, call.workspace.name)
+    commit = call.commit
+    heads = sorted(ref.name for ref in list(repo.state.refs.values()) if ref.head is commit)
+    names = [*(name for name in heads if name == commit.event.branch), *heads, commit.event.branch, "main"]
+    views = filter(None, (judge.branch(repo.id, name) for name in names))
+    return next(views, View(repo.id, call.ref, repo.objects, commit.root))
+
+
 def _begin(call: Call) -> tuple[QueryContext, Level]:
-    context = QueryContext(call.lake.store, _visibility(call), (call.repo.id, call.ref))
+    context = QueryContext(call.lake.store, _visibility(call))
     if not call.ref:
         return context, "repo"
     call.require_sight(of_content=True)
@@ -91,7 +119,7 @@ def _begin(call: Call) -> tuple[QueryContext, Level]:
     return context, "directory" if is_directory(call.entry_at(call.path)) else "file"
 
 
-def _may_read(call: Call, path: bytes) -> bool:
+def may_read_path(call: Call, path: bytes) -> bool:
     """A content id tells about a file's bytes, so seeing its name is not enough."""
     if call.lake.guard.is_owner(call.caller.uid):
         return True
@@ -124,7 +152,7 @@ def _visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
         if version.commit is None and ref not in lake.branch_names(lake.store.repo_by_id(version.repo)):
             ref = "main"
         try:
-            return _may_read(
+            return may_read_path(
                 call_at(version.repo, version.commit.hex() if version.commit else ref), version.path
             )
         except AccessDenied:
@@ -133,14 +161,9 @@ def _visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
     return may_read
 
 
-def _preview(call: Call, context: QueryContext, files: Sequence[StagedFile]) -> list[Output]:
-    recorder = call.lake.watcher
-    if files and isinstance(recorder, Recorder):
-        return recorder.preview(files, context.put_scratch)
-    return [Output(file.path, None, b"") for file in files]
-
-
-def _subjects(call: Call, context: QueryContext, level: Level) -> tuple[bytes | None, list[Subject]]:
+def _subjects(
+    call: Call, context: QueryContext, level: Level
+) -> tuple[bytes | None, list[tuple[FileVersion, Made | None]]]:
     """The commit that the answer is about, unless it is staged, and the files in question."""
     repo = call.repo
     found: list[tuple[bytes | None, Output]]
@@ -158,7 +181,7 @@ def _subjects(call: Call, context: QueryContext, level: Level) -> tuple[bytes | 
     subjects = []
     for holder, output in found:
         version = FileVersion(repo.id, holder, output.path, output.content)
-        if _may_read(call, output.path) if call.ref else context.may_read(version, ""):
+        if may_read_path(call, output.path) if call.ref else context.may_read(version, ""):
             subjects.append((version, context.made(repo.id, output.origin)))
     return commit, subjects
 
@@ -195,7 +218,7 @@ def _files(call: Call, context: QueryContext) -> tuple[bytes | None, list[tuple[
     staged: dict[bytes, Output] = {}
     if call.workspace is not None and call.workspace.has_staged:
         taken = snapshot.take(call.workspace, call.path)
-        staged = {output.path: output for output in _preview(call, context, taken.files)}
+        staged = {output.path: output for output in preview(call.lake, context, taken.files)}
         base, old, new = call.repo.state.commits[taken.base], taken.old, taken.build(writer)
     else:
         base = call.commit
@@ -221,15 +244,27 @@ def _sought(call: Call, context: QueryContext, level: Level) -> Callable[[FileVe
         written = {(output.path, output.content) for output in _changed(call, head)}
         return lambda version, _: (
             version.commit == head.id or (version.path, version.content) in written
-        ) and _may_read(call, version.path)  # fmt: skip
+        ) and may_read_path(call, version.path)  # fmt: skip
 
     # A file that has been removed still has consequences.
     is_gone = call.entry_at(call.path) is None and history.blame(repo.objects, head, call.path) is not None
     now = (
-        [] if is_gone else [output for _, output in _files(call, context)[1] if _may_read(call, output.path)]
+        []
+        if is_gone
+        else [output for _, output in _files(call, context)[1] if may_read_path(call, output.path)]
     )
     by_path = {(output.path, output.content) for output in now}
-    by_record = {(output.origin, output.content) for output in now if output.origin}
+    by_record = defaultdict(list)
+    for output in now:
+        by_record[output.origin, output.content].append(output.path)
+
+    def was_renamed(version: FileVersion, found: Input) -> bool:
+        """One process can write the same bytes twice, so the two paths must not have held them together."""
+        paths = by_record.get((found.origin, version.content)) if found.origin else None
+        then = repo.state.commits.get(version.commit or b"")
+        if not paths or then is None or context.content_at(repo.id, head, version.path) is not None:
+            return False
+        return any(context.content_at(repo.id, then, path) != version.content for path in paths)
 
     @cache
     def was_held(path: bytes) -> set[Content | None]:
@@ -237,9 +272,8 @@ def _sought(call: Call, context: QueryContext, level: Level) -> Callable[[FileVe
 
     def is_sought(version: FileVersion, found: Input) -> bool:
         if not is_within(version.path, call.path):
-            is_it = (found.origin, version.content) in by_record
-            return is_it and bool(version.commit) and context.content_at(repo.id, head, version.path) is None
-        if not _may_read(call, version.path):
+            return was_renamed(version, found)
+        if not may_read_path(call, version.path):
             return False
         if version.content is not None and (version.path, version.content) in by_path:
             return True

@@ -71,3 +71,9 @@ class JobRepo(Repo):
         """`{path: stale}`"""
         answer = self.mount.call("impact", f"{self.name}/@{ref}/{path}")
         return {found["path"]: found["stale"] for found in answer["outputs"]}
+
+    def stale(self, ref="main"):
+        """`{path: state}`"""
+        return {
+            one["path"]: one["state"] for one in self.mount.call("stale", f"{self.name}/@{ref}")["outputs"]
+        }

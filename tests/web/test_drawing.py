@@ -4,7 +4,6 @@ import random
 import pytest
 
 from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Step
-from lakefuse.provenance.queries.upstream import with_stale_outputs
 from lakefuse.web.drawing import lanes
 from lakefuse.web.drawing.flow import MOST_COMMANDS, CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
@@ -58,10 +57,3 @@ def test_versions_of_one_file_fold_into_it_and_not_into_its_directory():
 def test_a_long_chain_is_cut_and_says_by_how_much():
     flow = flow_of([step([f"f{n}"], [f"f{n + 1}"]) for n in range(100)], ("r", "f0"))
     assert (len(flow.nodes), flow.left_out) == (2 * MOST_COMMANDS + 1, 100 - MOST_COMMANDS)
-
-
-def test_staleness_flows_down_but_not_from_a_file_that_was_rewritten():
-    changed = (InputFile("r", "c", "raw", "before", True, "process", 1),)
-    steps = [step(["a"], ["b"]), *(Step((), changed, step([], [path]).outputs) for path in ("a", "raw"))]
-    marked = {file.path: file.stale for one in with_stale_outputs(steps) for file in one.outputs}
-    assert marked == {"a": True, "b": True, "raw": False}

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from lakefuse.names import path_to_json
+from lakefuse.provenance.queries.stale_answers import State
 from lakefuse.provenance.records.model import Code, Gap, Run
 
 Level = Literal["file", "directory", "commit", "repo"]
@@ -105,7 +106,8 @@ class OutputFile(FileAnswer, frozen=True):
     current: bool
     depth: int
     branches: tuple[str, ...] = ()
-    """Those whose heads hold these bytes at this path, with main first."""
+    """Those whose heads hold these bytes at this path, with main first. For a staged file, its branch."""
+    state: State | None = None
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -132,6 +134,8 @@ class Provenance(msgspec.Struct, frozen=True):
     repos: tuple[str, ...]
     hidden: int
     steps: tuple[Step, ...] | msgspec.UnsetType = msgspec.UNSET
+    state: State | None = None
+    """The worst that `stale` says of these files."""
 
 
 class Impact(msgspec.Struct, frozen=True):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,9 +26,10 @@ from lakefuse.provenance.queries.answers import (
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.records.model import Derivation, Input, Output, Span
 from lakefuse.provenance.records.reading import Coverage
+from lakefuse.provenance.staleness.graph import File
+from lakefuse.provenance.staleness.judge import Judge
 
-InputTest = Callable[[FileVersion, Input], bool | None]
-"""None if an input is not one of those sought, or else whether it is stale."""
+InputTest = Callable[[FileVersion, Input], bool]
 
 
 class _Places:
@@ -90,38 +92,40 @@ class _Batch:
                     del passing[place]
         return places
 
-    @cached_property
-    def changed(self) -> _Places:
-        # A file that the job itself went on to rewrite does not make it stale.
-        own = {(self.repo, output.path) for output, _ in self.outputs}
-        return self.places(
-            lambda version, found: (
-                (version.repo, version.path) not in own and self.context.has_changed(version, found.ref)
-            )
-        )
-
 
 @dataclass
 class _Round:
     """The outputs that one round found, by the two ways in which an input can name them."""
 
-    stale: dict[tuple[str, bytes, bytes], bool] = field(default_factory=dict)
+    names: set[tuple[str, bytes, bytes]] = field(default_factory=set)
     earliest: dict[str, int] = field(default_factory=dict)
 
-    def verdict(self, version: FileVersion, found: Input) -> bool | None:
+    def has(self, version: FileVersion, found: Input) -> bool:
         content = version.content.id if version.content else b""
-        by_path = self.stale.get((version.repo, content, b"/" + version.path))
-        return self.stale.get((version.repo, content, found.origin)) if by_path is None else by_path
+        return any(
+            (version.repo, content, name) in self.names for name in (b"/" + version.path, found.origin)
+        )
+
+
+class _Found(NamedTuple):
+    made: Made
+    depth: int
+    branches: tuple[str, ...]
+    file: File | None
 
 
 class Downstream:
-    def __init__(self, context: QueryContext, staged: Sequence[tuple[str, str, Sequence[Output]]]) -> None:
-        """`staged` has repos, branches and their staged files, whose origins are in the context's scratch."""
-        self._context = context
+    def __init__(
+        self, judge: Judge, asked: tuple[str, str], staged: Sequence[tuple[str, str, Sequence[Output]]]
+    ) -> None:
+        """`asked` is a repo and a branch. `staged` has such pairs with their staged files."""
+        self._judge = judge
+        self._context = judge.context
+        self._asked = asked
         self._staged = [batch for branch in staged for batch in self._group(*branch)]
         self._batches: dict[Recorded, list[_Batch]] = {}
-        self._found: dict[FileVersion, OutputFile] = {}
-        self._origins: dict[tuple[str, bytes], bool] = {}
+        self._found: dict[FileVersion, _Found] = {}
+        self._origins: set[tuple[str, bytes]] = set()
         self._hidden: set[FileVersion] = set()
         self._reached: list[tuple[_Batch, _Places, list[tuple[FileVersion, Made]]]] = []
 
@@ -136,14 +140,13 @@ class Downstream:
             event = commit.event
             return holder == repo and (not path or query.may_have_changed(event.touched, event.opaque))
 
-        def verdict(version: FileVersion, found: Input) -> bool | None:
-            return False if version.repo == repo and is_sought(version, found) else None
-
         depth = 1
-        found = self._round(may_hold, verdict, depth)
-        while found.stale:
+        found = self._round(
+            may_hold, lambda version, read: version.repo == repo and is_sought(version, read), 1
+        )
+        while found.names:
             depth += 1
-            found = self._round(self._made_after(found.earliest), found.verdict, depth)
+            found = self._round(self._made_after(found.earliest), found.has, depth)
 
     def _made_after(self, earliest: dict[str, int]) -> Callable[[str, Recorded], bool]:
         return lambda holder, commit: (
@@ -151,7 +154,7 @@ class Downstream:
             or any(read in earliest for read, _ in commit.commit.inputs)
         )
 
-    def _round(self, may_hold: Callable[[str, Recorded], bool], verdict: InputTest, depth: int) -> _Round:
+    def _round(self, may_hold: Callable[[str, Recorded], bool], is_sought: InputTest, depth: int) -> _Round:
         context, found = self._context, _Round()
         for repo in sorted(context.store.names.values(), key=context.name):
             for commit in list(context.repo(repo).state.order):
@@ -160,10 +163,10 @@ class Downstream:
                 # After a find, any later commit may have appended to it.
                 if repo in found.earliest or (may_hold(repo, commit) and self._has_inputs(repo, commit)):
                     for batch in self._committed(repo, commit):
-                        if self._search(batch, verdict, depth, found):
+                        if self._search(batch, is_sought, depth, found):
                             found.earliest.setdefault(repo, commit.number)
         for batch in self._staged:
-            self._search(batch, verdict, depth, found)
+            self._search(batch, is_sought, depth, found)
         return found
 
     def _has_inputs(self, repo: str, commit: Recorded) -> bool:
@@ -188,47 +191,43 @@ class Downstream:
                 batches[made.run_table].outputs.append((output, made))
         return list(batches.values())
 
-    def _search(self, batch: _Batch, verdict: InputTest, depth: int, found: _Round) -> bool:
-        context = self._context
-        places = batch.places(lambda version, read: verdict(version, read) is not None)
-        stale_places = batch.places(verdict) if places else places
+    def _search(self, batch: _Batch, is_sought: InputTest, depth: int, found: _Round) -> bool:
+        context, places = self._context, batch.places(is_sought)
         reached, any_new = [], False
         for output, made in batch.outputs:
-            earlier = self._origins.get((batch.repo, made.derivation.previous))
-            if earlier is None and not places.touch(made.derivation):
+            if (batch.repo, made.derivation.previous) not in self._origins and not places.touch(
+                made.derivation
+            ):
                 continue
             version = FileVersion(batch.repo, batch.commit, output.path, output.content)
-            stale = (
-                bool(earlier) or stale_places.touch(made.derivation) or batch.changed.touch(made.derivation)
-            )
-            known, visible = self._found.get(version), context.may_read(version, batch.branch)
-            if visible:
+            if context.may_read(version, batch.branch):
                 reached.append((version, made))
-            if known is not None and (known.stale or not stale):
-                continue
-            branches = self._branches(version)
-            current = version.commit is None or bool(branches)
-            self._found[version] = OutputFile(
-                *context.names(version), stale, current, known.depth if known else depth, branches
-            )
-            if not visible:
+            else:
                 self._hidden.add(version)
-            self._origins[batch.repo, output.origin] = stale
+            if version in self._found:
+                continue
+            branches = (batch.branch,) if batch.branch else context.branches_with(version)
+            asked = self._asked[1] if self._asked[0] == batch.repo else ""
+            file = self._judge.in_use(version, made, branches, asked)
+            self._found[version] = _Found(made, depth, branches, file)
+            self._origins.add((batch.repo, output.origin))
             for name in (b"/" + output.path, output.origin):
-                found.stale[batch.repo, output.content.id if output.content else b"", name] = stale
+                found.names.add((batch.repo, output.content.id if output.content else b"", name))
             any_new = True
         if reached and places:
             self._reached.append((batch, places, reached))
         return any_new
 
-    def _branches(self, version: FileVersion) -> tuple[str, ...]:
-        refs = [ref for ref in list(self._context.repo(version.repo).state.refs.values()) if not ref.is_tag]
-        held = {
-            head: self._context.content_at(version.repo, head, version.path)
-            for head in {r.head for r in refs}
-        }
-        names = (ref.name for ref in refs if version.commit and held[ref.head] == version.content)
-        return tuple(sorted(names, key=lambda name: (name != "main", name)))
+    def _superseded(self) -> set[FileVersion]:
+        """Those whose bytes are listed again with the record that they have now."""
+        files = [(version, found.file, found.made) for version, found in self._found.items() if found.file]
+        renewed = {file for _, file, made in files if file.made == made}
+        return {version for version, file, made in files if file in renewed and file.made != made}
+
+    def _output(self, version: FileVersion, found: _Found) -> OutputFile:
+        state = self._judge.state(found.file) if found.file else None
+        names = self._context.names(version)
+        return OutputFile(*names, state == "stale", bool(found.branches), found.depth, found.branches, state)
 
     def _steps(
         self, batch: _Batch, places: _Places, reached: list[tuple[FileVersion, Made]]
@@ -243,8 +242,9 @@ class Downstream:
         for part in (part for _, made in reached for part in made.derivation.parts):
             writers[steps[part.run]].update(part.writers)
         waiting = [(version, made.derivation) for version, made in reached]
+        changed = self._judge.changed_inputs(filter(None, (self._found[one].file for one, _ in reached)))
         for version, derivation in waiting:
-            stale = version in self._found and self._found[version].stale
+            stale = version in self._found and self._output(version, self._found[version]).stale
             for part in (part for part in derivation.parts if places.touch(Derivation((part,)))):
                 step = steps[part.run]
                 outputs[step][context.file(version, stale)] = runs[step][part.run] = None
@@ -253,7 +253,9 @@ class Downstream:
                 for read, found in (batch.inputs[s.list, at] for s in spans for at in places.within(s)):
                     if read not in inputs[step] and context.may_read(read, found.ref):
                         via: Via = "process" if found.reader in writers[step] else "job"
-                        inputs[step][read] = context.input_file(read, found.ref, via, 1)
+                        inputs[step][read] = context.input_file(
+                            read, (read.repo, read.path, read.content) in changed, via, 1
+                        )
                         if found.commit is None and found.derivation is not None:
                             waiting.append((read, found.derivation))
         hides = not all(context.may_read(version, found.ref) for version, found in batch.inputs.values())
@@ -265,8 +267,14 @@ class Downstream:
             yield Step(tuple(answers), tuple(inputs[step].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
-        outputs = tuple(file for version, file in self._found.items() if version not in self._hidden)
-        steps = (step for reached in self._reached for step in self._steps(*reached))
+        superseded = self._superseded()
+        left_out = self._hidden | superseded
+        outputs = tuple(self._output(*pair) for pair in self._found.items() if pair[0] not in left_out)
+        steps = (
+            step
+            for batch, places, reached in self._reached
+            for step in self._steps(batch, places, [one for one in reached if one[0] not in superseded])
+        )
         repos = {file.repo for file in outputs} - ({self._context.name(repo)} if level == "repo" else set())
         return Impact(
             level=level,

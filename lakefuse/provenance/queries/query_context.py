@@ -16,7 +16,7 @@ from lakefuse.history.store import Store
 from lakefuse.names import path_to_json
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import pieces
-from lakefuse.objects.model import Content, meta_id
+from lakefuse.objects.model import Content, Reader, meta_id
 from lakefuse.objects.packs import Kind
 from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Via
 from lakefuse.provenance.records.model import SAME_COMMIT, Derivation, Input
@@ -45,14 +45,12 @@ class Made(NamedTuple):
 
 
 class QueryContext:
-    """`may_read` also takes the branch on which uncommitted bytes lay. `asked` is a repo id and a branch."""
+    """`may_read` also takes the branch on which uncommitted bytes lay."""
 
-    def __init__(
-        self, store: Store, may_read: Callable[[FileVersion, str], bool], asked: tuple[str, str]
-    ) -> None:
+    def __init__(self, store: Store, may_read: Callable[[FileVersion, str], bool]) -> None:
         self.store = store
         self.may_read = may_read
-        self._asked = asked
+        self._unpublished: dict[str, Reader] = {}
         self._scratch: dict[bytes, bytes] = {}
         self.repo = cache(self._repo)
         self.records = cache(self._records)
@@ -67,6 +65,10 @@ class QueryContext:
         self._scratch[meta_id(data)] = data
         return meta_id(data)
 
+    def read_also(self, repo_id: str, writer: Reader) -> None:
+        """Read a repo's records through a writer that holds some which are not stored yet."""
+        self._unpublished[repo_id] = writer
+
     def _repo(self, repo_id: str) -> Repo:
         repo = self.store.repo_by_id(repo_id)
         if not repo.deleted:
@@ -75,6 +77,8 @@ class QueryContext:
 
     def _records(self, repo_id: str) -> Records:
         objects = self.repo(repo_id).objects
+        if writer := self._unpublished.get(repo_id):
+            return Records(lambda id: self._scratch.get(id) or writer.load(id, bytes))
         return Records(lambda id: self._scratch.get(id) or bytes(objects.read(id, Kind.META)))
 
     def _history(self, head: Recorded) -> frozenset[bytes]:
@@ -188,25 +192,18 @@ class QueryContext:
         entry = trees.find(self.repo(repo_id).objects, commit.root, path)
         return entry.data if entry is not None and isinstance(entry.data, Content) else None
 
-    def has_changed(self, version: FileVersion, ref: str) -> bool:
-        """Whether a branch has moved on to other bytes: the one that was read, the one asked, or main."""
-        if version.commit is None or self.is_deleted(version.repo):
-            return False
-        refs = self.repo(version.repo).state.refs
-        names = {ref, "main", self._asked[1] if self._asked[0] == version.repo else ref}
-        return any(
-            branch.head.id != version.commit
-            and version.commit in self.history(branch.head)
-            and self.content_at(version.repo, branch.head, version.path) != version.content
-            for branch in map(refs.get, names)
-            if branch and not branch.is_tag
-        )
+    def branches_with(self, version: FileVersion) -> tuple[str, ...]:
+        """Those whose heads hold these bytes at this path, with main first."""
+        refs = [ref for ref in list(self.repo(version.repo).state.refs.values()) if not ref.is_tag]
+        held = {head: self.content_at(version.repo, head, version.path) for head in {r.head for r in refs}}
+        names = (ref.name for ref in refs if held[ref.head] == version.content)
+        return tuple(sorted(names, key=lambda name: (name != "main", name)))
 
     def file(self, version: FileVersion, stale: bool = False) -> FileAnswer:
         return FileAnswer(*self.names(version), stale)
 
-    def input_file(self, version: FileVersion, ref: str, via: Via, depth: int) -> InputFile:
-        return InputFile(*self.names(version), self.has_changed(version, ref), via, depth)
+    def input_file(self, version: FileVersion, stale: bool, via: Via, depth: int) -> InputFile:
+        return InputFile(*self.names(version), stale, via, depth)
 
     def names(self, version: FileVersion) -> tuple[str, str | None, str, str | None]:
         return (

@@ -1,7 +1,6 @@
 """What files were made from."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -18,11 +17,14 @@ from lakefuse.provenance.queries.answers import (
     Step,
     Via,
 )
-from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
+from lakefuse.provenance.queries.query_context import FileVersion, Made
 from lakefuse.provenance.records.model import Gap, Input, Part, Run
 from lakefuse.provenance.records.reading import Coverage
+from lakefuse.provenance.staleness.graph import File
+from lakefuse.provenance.staleness.judge import Judge
 
-Subject = tuple[FileVersion, Made | None]
+Subject = tuple[FileVersion, Made | None, File | None]
+"""The last is how it is judged. It is None for what cannot go out of date, such as a tag's file."""
 
 
 @dataclass(eq=False)
@@ -30,30 +32,11 @@ class _Step:
     runs: dict[int, Run] = field(default_factory=dict)
     writers: set[int] = field(default_factory=set)
     inputs: dict[FileVersion, InputFile] = field(default_factory=dict)
-    outputs: dict[FileVersion, None] = field(default_factory=dict)
+    outputs: dict[FileVersion, File | None] = field(default_factory=dict)
     hides: bool = False
 
     def answers(self) -> tuple[RunAnswer, ...]:
         return tuple(RunAnswer.of(run, program_only=self.hides) for run in self.runs.values())
-
-
-def with_stale_outputs(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """Staleness flows down from inputs. A file that a step rewrote does not count against that step."""
-    readers, due = defaultdict(list), []
-    for number, step in enumerate(steps):
-        own = {(file.repo, file.path) for file in step.outputs}
-        for file in step.inputs:
-            readers[file.identity()].append(number)
-        if any(file.stale and (file.repo, file.path) not in own for file in step.inputs):
-            due.append(number)
-    marked, seen = list(steps), set()
-    while due:
-        if (number := due.pop()) not in seen:
-            seen.add(number)
-            outputs = tuple(replace(file, stale=True) for file in steps[number].outputs)
-            marked[number] = replace(steps[number], outputs=outputs)
-            due += [reader for file in outputs for reader in readers.pop(file.identity(), ())]
-    return tuple(marked)
 
 
 class Upstream:
@@ -63,8 +46,10 @@ class Upstream:
     100,000 files, each made after a longer list of reads, from costing their square.
     """
 
-    def __init__(self, context: QueryContext, recursive: bool) -> None:
-        self._context = context
+    def __init__(self, judge: Judge, recursive: bool) -> None:
+        self._judge = judge
+        self._context = judge.context
+        self._subjects: list[File] = []
         self._recursive = recursive
         self._steps: list[_Step] = []
         self._inputs: dict[FileVersion, InputFile] = {}
@@ -79,7 +64,8 @@ class Upstream:
 
     def follow(self, subjects: Iterable[Subject]) -> None:
         level = list(subjects)
-        if any(made is None for _, made in level):
+        self._subjects += [file for _, _, file in level if file]
+        if any(made is None for _, made, _ in level):
             self._gaps.add(Gap.UNRECORDED)
         depth = 1
         while level:
@@ -95,8 +81,8 @@ class Upstream:
     ) -> tuple[list[Subject], list[Subject]]:
         context, coverage = self._context, Coverage()
         steps: dict[tuple[bytes, int], _Step] = {}
-        parts: list[tuple[_Step, Made, Part]] = []
-        for version, newest in subjects:
+        parts: list[tuple[_Step, Made, Part, File | None]] = []
+        for version, newest, file in subjects:
             for made in context.with_previous(newest):
                 self._gaps.update(made.derivation.gaps)
                 records = context.records(made.holder)
@@ -104,18 +90,24 @@ class Upstream:
                     run = records.run(made.run_table, part.run)
                     key = made.run_table, context.steps_of(made.holder, made.run_table)[part.run]
                     step = steps.get(key) or steps.setdefault(key, _Step())
-                    step.runs[part.run], step.outputs[version] = run, None
+                    step.runs[part.run], step.outputs[version] = run, file
                     step.writers.update(part.writers)
-                    parts.append((step, made, part))
+                    parts.append((step, made, part, file))
         met: list[Subject] = []
-        for step, made, part in parts:
+        for step, made, part, file in parts:
             records = context.records(made.holder)
             for found in records.unvisited_inputs(made.run_table, [part], coverage, step):
-                met += self._add(step, made, found, depth, passed_on)
+                for version, its_made in self._add(step, made, found, depth, passed_on):
+                    view = self._judge.view_of(file.view, made, part, found) if file else None
+                    met.append(
+                        (version, its_made, self._judge.version(view, version, its_made) if view else None)
+                    )
         self._steps += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
 
-    def _add(self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool) -> list[Subject]:
+    def _add(
+        self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool
+    ) -> list[tuple[FileVersion, Made]]:
         """Returns the input if it is to be followed."""
         context = self._context
         version = context.version(by.holder, by.run_table, found)
@@ -131,7 +123,7 @@ class Upstream:
             step.hides = True
             return []
         via: Via = "process" if found.reader in step.writers else "job"
-        known = known or context.input_file(version, found.ref, "job", depth)
+        known = known or context.input_file(version, False, "job", depth)
         if via == "process" or version not in step.inputs:
             step.inputs[version] = replace(known, via=via, depth=depth)
         direct = via == "process" and known.depth == depth and not passed_on
@@ -142,15 +134,25 @@ class Upstream:
         self._followed.add((version, made))
         return [(version, made)]
 
-    def steps(self) -> tuple[Step, ...]:
-        steps = [
-            Step(step.answers(), tuple(step.inputs.values()), tuple(map(self._context.file, step.outputs)))
-            for step in self._steps
-        ]
-        return with_stale_outputs(steps)
+    def _mark_inputs(self) -> None:
+        for step in self._steps:
+            changed = self._judge.changed_inputs(filter(None, step.outputs.values()))
+            for version in step.inputs if changed else ():
+                if (version.repo, version.path, version.content) in changed:
+                    step.inputs[version] = replace(step.inputs[version], stale=True)
+                    self._inputs[version] = replace(self._inputs[version], stale=True)
+
+    def _step(self, step: _Step) -> Step:
+        outputs = (
+            self._context.file(version, file is not None and self._judge.state(file) == "stale")
+            for version, file in step.outputs.items()
+        )
+        return Step(step.answers(), tuple(step.inputs.values()), tuple(outputs))
 
     def answer(self, level: Level, subject: FileVersion, with_steps: bool) -> Provenance:
         context = self._context
+        self._mark_inputs()
+        states = set(map(self._judge.state, self._subjects))
         read = {(version.repo, version.commit) for version in self._inputs if version.commit}
         commits = sorted(
             CommitName(context.name(repo), commit.hex()) for repo, commit in read | self._commits
@@ -176,5 +178,6 @@ class Upstream:
             commits=tuple(commits),
             repos=tuple(sorted(repos)),
             hidden=len(self._hidden),
-            steps=self.steps() if with_steps else msgspec.UNSET,
+            steps=tuple(map(self._step, self._steps)) if with_steps else msgspec.UNSET,
+            state="stale" if "stale" in states else "maybe" if "maybe" in states else None,
         )

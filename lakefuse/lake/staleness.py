@@ -1,0 +1,78 @@
+"""Shows the lake's branches to the judge of staleness."""
+
+from collections.abc import Sequence
+
+from lakefuse.blocking import run_locked
+from lakefuse.caller import Caller
+from lakefuse.history.diff import diff
+from lakefuse.lake.lake import Lake
+from lakefuse.objects.model import Content, Entry, Reader
+from lakefuse.objects.writer import ScratchWriter
+from lakefuse.provenance.queries.query_context import QueryContext
+from lakefuse.provenance.recording.ledger import staged_key
+from lakefuse.provenance.recording.recorder import Recorder
+from lakefuse.provenance.records.model import Output
+from lakefuse.provenance.records.outside import OutsideChanges
+from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.views import View, stand_in
+from lakefuse.staging import snapshot
+from lakefuse.staging.ignoring import ignored
+from lakefuse.staging.snapshot import StagedFile
+from lakefuse.staging.workspace import Workspace
+
+
+def new_judge(lake: Lake, caller: Caller, context: QueryContext, supposed: View | None = None) -> Judge:
+    """`supposed` takes the place of its branch, as the result of a merge would."""
+
+    def branch(repo_id: str, name: str) -> View | None:
+        if supposed is not None and (repo_id, name) == (supposed.repo, supposed.ref):
+            return supposed
+        return _branch_view(lake, context, repo_id, name)
+
+    return Judge(context, branch, OutsideChanges(caller))
+
+
+def preview(lake: Lake, context: QueryContext, files: Sequence[StagedFile]) -> list[Output]:
+    """Staged files with the records that they have so far, which go into the context's scratch."""
+    if files and isinstance(lake.watcher, Recorder):
+        return lake.watcher.preview(files, context.put_scratch)
+    return [Output(file.path, None, b"") for file in files]
+
+
+def _branch_view(lake: Lake, context: QueryContext, repo_id: str, name: str) -> View | None:
+    workspace = None if context.is_deleted(repo_id) else lake.branch(context.repo(repo_id), name)
+    if workspace is None:
+        return None
+    taken, writer = snapshot.take(workspace), ScratchWriter(workspace.repo.objects)
+    staged, unhashed = preview(lake, context, taken.files), {}
+    for file, output in zip(taken.files, staged, strict=True):
+        file.content = output.content or stand_in(staged_key(file.layers, file.version), file.layers[-1].size)
+        file.origin = output.origin
+        if output.content is None:
+            unhashed[file.content.id] = file.identify
+    ignores = run_locked(workspace.lock, lambda: ignored(workspace))
+    return View(repo_id, name, writer, taken.build_root(writer), staged, ignores, unhashed)
+
+
+def renews_records(
+    lake: Lake, workspace: Workspace, caller: Caller, reader: Reader, old: Entry, new: Entry
+) -> bool:
+    """For two trees with the same bytes: whether the new one's records bring an output up to date."""
+    renewed = [
+        (path, before)
+        for path, before, after in diff(reader, old, new, hidden=True)
+        if before and after and isinstance(after.data, Content) and before.origin not in (b"", after.origin)
+    ]
+    if not renewed:
+        return False
+    repo, name = workspace.repo_id, workspace.name
+    context = QueryContext(lake.store, lambda version, ref: True)
+    context.read_also(repo, reader)
+    judge = new_judge(lake, caller, context)
+    before, after = View(repo, name, reader, old), View(repo, name, reader, new)
+    order = [None, "maybe", "stale"]
+    for path, _ in renewed:
+        one, other = judge.file(before, path), judge.file(after, path)
+        if one and other and order.index(judge.state(other)) < order.index(judge.state(one)):
+            return True
+    return False

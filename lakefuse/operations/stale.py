@@ -1,0 +1,70 @@
+"""Which outputs are out of date, and why."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from lakefuse.errors import NotFound
+from lakefuse.names import path_to_json, show_path
+from lakefuse.objects.model import Entry, Reader
+from lakefuse.operations.call import Call
+from lakefuse.operations.provenance import judge_for, judged_on, may_read_path
+from lakefuse.operations.table import Arguments, operation
+from lakefuse.provenance.queries.query_context import FileVersion
+from lakefuse.provenance.queries.stale_answers import Because, Stale, StaleOutput, show_stale
+from lakefuse.provenance.staleness.graph import Cause, File
+from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.views import View
+
+_MOST_CAUSES = 100
+
+
+@operation("stale", "query", Arguments, show_stale)
+def stale(call: Call, arguments: Arguments) -> Stale:
+    call.require_sight(of_content=True)
+    if call.entry_at(call.path) is None:
+        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
+    judge = judge_for(call)
+    held = None if call.workspace else View(call.repo.id, call.ref, call.repo.objects, call.commit.root)
+    return _listed(call, judge, judge.outdated(judged_on(call, judge), call.path, held))
+
+
+def stale_with(call: Call, reader: Reader, root: Entry) -> Stale:
+    """What would be out of date on the call's branch if it held that tree, such as the result of a merge."""
+    view = View(call.repo.id, call.ref, reader, root)
+    judge = judge_for(call, view)
+    return _listed(call, judge, judge.outdated(view))
+
+
+def _listed(call: Call, judge: Judge, files: list[File]) -> Stale:
+    outputs = (_answer(judge, file) for file in files if may_read_path(call, file.path))
+    return Stale(call.repo.name, tuple(outputs))
+
+
+def _answer(judge: Judge, file: File) -> StaleOutput:
+    context, state = judge.context, judge.state(file)
+    assert state is not None
+    causes = list(islice(_distinct_causes(judge, file), _MOST_CAUSES + 1))
+    because = tuple(
+        Because(
+            cause.repo and context.name(cause.repo),
+            path_to_json(cause.path) if cause.path else "",
+            cause.change,
+        )
+        for cause in causes[:_MOST_CAUSES]
+        if cause.repo is None or context.may_read(FileVersion(cause.repo, None, cause.path, None), cause.ref)
+    )
+    return StaleOutput(path_to_json(file.path), state, because, len(because) < len(causes))
+
+
+def _distinct_causes(judge: Judge, file: File) -> Iterator[Cause]:
+    """A temporary file that has gone is of no use to name, so its own causes take its place."""
+    named, files = set(), [file]
+    for one in files:
+        for cause in judge.causes(one):
+            if cause.reaches != file.is_stale:
+                break
+            if cause.upstream and cause.upstream.is_gone:
+                files += [cause.upstream] * (cause.upstream not in files)
+            elif (cause.repo, cause.path) not in named:
+                named.add((cause.repo, cause.path))
+                yield cause

@@ -1,0 +1,65 @@
+"""What `stale` answers, and its plain form. The field names are those of the JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from lakefuse.folding import LINES, fold
+from lakefuse.names import show_text
+
+State = Literal["stale", "maybe"]
+Change = Literal["modified", "added", "removed", "stale"]
+
+_CAUSES_SHOWN = 3
+_SAID = {"modified": "has changed", "added": "is new", "removed": "is gone", "stale": "is stale"}
+
+
+class Because(msgspec.Struct, frozen=True):
+    repo: str | None
+    path: str
+    change: Change
+
+
+class StaleOutput(msgspec.Struct, frozen=True):
+    path: str
+    state: State
+    because: tuple[Because, ...]
+    more: bool
+    """It has more causes than these, or some that the caller may not see."""
+
+
+class Stale(msgspec.Struct, frozen=True):
+    repo: str
+    outputs: tuple[StaleOutput, ...]
+
+
+def show_stale(answer: Stale, lines: int | None = LINES) -> str:
+    """Outputs with the same causes go together. With no limit on the `lines`, nothing is folded."""
+    groups = defaultdict(list)
+    for output in answer.outputs:
+        groups[output.state, output.because, output.more].append(output.path)
+    shown = []
+    ordered = sorted(groups.items(), key=lambda group: (group[0][0] == "maybe", group[1]))
+    for (state, causes, more), paths in ordered[:lines]:
+        shown += [f"{state}  {line}" for line in fold(paths, lines and lines // len(ordered[:lines]))]
+        shown += [f"         {line}" for line in _reasons(answer.repo, state, causes, more, lines)]
+    for state in ("stale", "maybe"):
+        rest = [path for key, paths in ordered[len(ordered[:lines]) :] if key[0] == state for path in paths]
+        shown += [f"{state}  {line}" for line in fold(rest, lines)]
+    if len(ordered) > len(ordered[:lines]):
+        shown.append("         --all gives the reasons for these too")
+    return "\n".join(shown or ["nothing is stale"]) + "\n"
+
+
+def _reasons(
+    repo: str, state: State, causes: tuple[Because, ...], more: bool, lines: int | None
+) -> Iterator[str]:
+    for cause in causes[: lines and _CAUSES_SHOWN]:
+        place = cause.path if cause.repo in (repo, None) else f"{cause.repo}: {cause.path}"
+        doubt = ", but may not have gone into it" if state == "maybe" else ""
+        yield f"{show_text(place or '.')} {_SAID[cause.change]}{doubt}"
+    left = len(causes) - len(causes[: lines and _CAUSES_SHOWN])
+    if more or left:
+        yield "and more" if more else f"and {left:,} more"

@@ -1,0 +1,1 @@
+"""Which outputs are out of date, and why."""
