@@ -364,6 +364,10 @@ class Ref:
         """What `lakefuse provenance --json` prints."""
         return dict(call(self._at(path), "provenance"))
 
+    def stale(self, path: _Path = ".") -> dict[str, Any]:
+        """What `lakefuse stale --json` prints."""
+        return dict(call(self._at(path), "stale"))
+
     def lineage(self, path: _Path = ".") -> dict[str, Any]:
         """What `lakefuse lineage --json` prints."""
         return dict(call(self._at(path), "lineage"))

@@ -145,6 +145,7 @@ class Files:
                     return Found([*names, name, *reversed(waiting)], parent, None, 1 + len(waiting), reason)
                 if _kind(node) == stat.S_IFLNK and (waiting or follow):
                     target, links = self._fs.readlink(node, self.caller), links + 1
+                    self._note_lookup(node)
                     if links > _MAX_LINKS:
                         raise FileError(errno.ELOOP)
                     if target.startswith(b"/"):
@@ -154,6 +155,9 @@ class Files:
                     names.append(name)
                     nodes.append(node)
         return Found(names, nodes[max(len(nodes) - 2, 0)], nodes[-1])
+
+    def _note_lookup(self, node: Inode, prefix: bytes = b"") -> None:
+        """For provenance with no mount: a symlink is followed, or a directory listed."""
 
     def resolve(self, path: AnyPath) -> bytes:
         """The same path, with its symlinks followed."""
@@ -177,14 +181,19 @@ class Files:
         """A directory's entries beyond the name `after`, in the order of their names' bytes."""
         return self.list_known(path, after)
 
-    def list_known(self, path: AnyPath, after: AnyPath = b"") -> Iterator[Info]:
-        """The same, without asking the store what is new: for the directories below one just listed."""
+    def list_known(self, path: AnyPath, after: AnyPath = b"", prefix: bytes | None = b"") -> Iterator[Info]:
+        """The same, without asking the store what is new: for the directories below one just listed.
+
+        Provenance takes the caller to rely on the names that begin with `prefix`, and with None on none.
+        """
 
         def opened(at: Found) -> OpenDirectory | Virtual:
             node = at.existing
             if isinstance(node, Virtual):
                 return node
             directory = self._fs.open_directory(node, self.caller)
+            if prefix is not None:
+                self._note_lookup(node, prefix)
             with Reading(node.workspace) as workspace:
                 workspace.root.lookups += 1  # A read-only ref ends as soon as nobody holds its root.
             return directory

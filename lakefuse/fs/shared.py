@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
+from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, NotFound
 from lakefuse.fs import copies
@@ -19,7 +20,8 @@ from lakefuse.fs.draft_file import DraftFile
 from lakefuse.fs.files import AnyPath, Files, Found
 from lakefuse.fs.info import Info
 from lakefuse.fs.locking import Reading
-from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Virtual
+from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Inode, Virtual
+from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.shared_writes import SharedWrite
 from lakefuse.names import CONTROL_DIRECTORY, split_path
@@ -124,6 +126,10 @@ class SharedFiles(Files):
             self.catch_up(path)
         return super().list(path, after)
 
+    def _note_lookup(self, node: Inode, prefix: bytes = b"") -> None:
+        if (job := self.job or self.lake.job) and isinstance(node, Node) and node.workspace.base:
+            run_locked(node.workspace.lock, partial(job.look_up, node, prefix))
+
     def target(self, path: AnyPath, *, follow: bool = True, unnames: bool = False) -> Target | None:
         """Where a change would go, if the caller may make it. None for a path that is in no ref's tree.
 
@@ -156,8 +162,12 @@ class SharedFiles(Files):
         return target
 
     def writing(self, target: Target) -> SharedWrite:
-        workspace = target.workspace
-        return SharedWrite(self.lake, workspace.repo, workspace.name, self.caller, self.job)
+        return self._writing(target.workspace.repo, target.workspace.name, target.path, target.entry)
+
+    def _writing(self, repo: Repo, ref: str, path: bytes, entry: Entry | None) -> SharedWrite:
+        if job := self.job or self.lake.job:
+            job.will_change(repo, path, entry)
+        return SharedWrite(self.lake, repo, ref, self.caller, self.job)
 
     @contextmanager
     def changing(self, path: AnyPath) -> Iterator[tuple[SharedWrite, bytes]]:
@@ -189,7 +199,7 @@ class SharedFiles(Files):
         )
         if any(entry and isinstance(entry.data, bytes) for entry in way) or names[:1] == [CONTROL_DIRECTORY]:
             return None
-        return SharedWrite(self.lake, repo, name, self.caller, self.job), inner, way[-1]
+        return self._writing(repo, name, inner, way[-1]), inner, way[-1]
 
     def open(self, path: AnyPath, mode: str = "rb") -> BinaryIO:
         kind = mode[0]

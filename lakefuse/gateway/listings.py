@@ -11,6 +11,9 @@ from lakefuse.gateway.errors import S3Error
 from lakefuse.gateway.request import Request
 from lakefuse.gateway.walk import Walk
 
+_KEYS_OF_A_PROBE = 2
+"""To learn whether a directory exists, s3fs and Arrow ask for one key, and Hadoop for two."""
+
 
 def list_buckets(request: Request) -> Response:
     repos = {one.name: one for one in request.files.list("") if one.kind == "directory"}
@@ -36,9 +39,9 @@ def list_objects(request: Request) -> Response:
     token = query.get("continuation-token")
     after = _resumed(token) if token else request.bytes_of("start-after" if is_second else "marker")
     limit = request.page_size("max-keys")
-    walk = Walk(
-        request.files, request.bucket, request.bytes_of("prefix"), request.bytes_of("delimiter"), after
-    )
+    prefix, delimiter = request.bytes_of("prefix"), request.bytes_of("delimiter")
+    is_probe = limit <= _KEYS_OF_A_PROBE and not token
+    walk = Walk(request.files, request.bucket, prefix, delimiter, after, is_probe=is_probe)
     page = list(islice(walk, limit + 1 if limit else 0))
     is_truncated, page = len(page) > limit, page[:limit]
     last = page[-1][0] if is_truncated else None

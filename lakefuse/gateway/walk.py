@@ -20,9 +20,11 @@ Listed = tuple[bytes, Info | None]
 
 class Walk:
     def __init__(
-        self, files: SharedFiles, bucket: Bucket, prefix: bytes, delimiter: bytes, after: bytes
-    ) -> None:
-        self._files, self._bucket = files, bucket
+        self, files: SharedFiles, bucket: Bucket, prefix: bytes, delimiter: bytes, after: bytes,
+        *, is_probe: bool = False,
+    ) -> None:  # fmt: skip
+        """A probe only asks whether anything is there, so it is no input of its job."""
+        self._files, self._bucket, self._is_probe = files, bucket, is_probe
         self._prefix, self._delimiter, self._after = prefix, delimiter, after
 
     def __iter__(self) -> Iterator[Listed]:
@@ -87,7 +89,8 @@ class Walk:
             if name.startswith(starts) and name not in (b".", b"..", CONTROL_DIRECTORY)
             if (info := self._stat(location + b"/" + name, follow=False))
         )
-        later = ((os.fsencode(one.name), one) for one in self._files.list(location, first))
+        listed = self._files.list_known(location, first, None if self._is_probe else starts)
+        later = ((os.fsencode(one.name), one) for one in listed)
         return chain(earlier, takewhile(lambda one: one[0].startswith(starts), later))
 
     def _linked_file(self, key: bytes) -> Iterator[tuple[bytes, Info]]:

@@ -1,9 +1,12 @@
 """Shows the lake's branches to the judge of staleness."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 
 from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
+from lakefuse.errors import UnknownRef
 from lakefuse.history.diff import diff
 from lakefuse.lake.lake import Lake
 from lakefuse.objects.model import Content, Entry, Reader
@@ -43,15 +46,26 @@ def _branch_view(lake: Lake, context: QueryContext, repo_id: str, name: str) -> 
     workspace = None if context.is_deleted(repo_id) else lake.branch(context.repo(repo_id), name)
     if workspace is None:
         return None
-    taken, writer = snapshot.take(workspace), ScratchWriter(workspace.repo.objects)
+    # A check in CI must see what another machine committed a moment ago.
+    with suppress(UnknownRef):
+        lake.refresh(workspace)
+    view = _view(lake, context, workspace)
+    view.ignores = run_locked(workspace.lock, lambda: ignored(workspace))
+    view.with_ignored = cache(lambda: _view(lake, context, workspace, with_ignored=True))
+    return view
+
+
+def _view(lake: Lake, context: QueryContext, workspace: Workspace, *, with_ignored: bool = False) -> View:
+    taken, writer = snapshot.take(workspace, with_ignored=with_ignored), ScratchWriter(workspace.repo.objects)
     staged, unhashed = preview(lake, context, taken.files), {}
     for file, output in zip(taken.files, staged, strict=True):
         file.content = output.content or stand_in(staged_key(file.layers, file.version), file.layers[-1].size)
         file.origin = output.origin
         if output.content is None:
             unhashed[file.content.id] = file.identify
-    ignores = run_locked(workspace.lock, lambda: ignored(workspace))
-    return View(repo_id, name, writer, taken.build_root(writer), staged, ignores, unhashed)
+    return View(
+        workspace.repo_id, workspace.name, writer, taken.build_root(writer), staged, unhashed=unhashed
+    )
 
 
 def renews_records(

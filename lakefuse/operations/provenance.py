@@ -22,7 +22,7 @@ from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryCo
 from lakefuse.provenance.queries.rendering import show_impact, show_provenance
 from lakefuse.provenance.queries.upstream import Upstream
 from lakefuse.provenance.recording.locating import staged_files
-from lakefuse.provenance.records.model import Input, Output
+from lakefuse.provenance.records.model import Input, Lookup, Output
 from lakefuse.provenance.rerun.replay import Replay, ReplayPlanner
 from lakefuse.provenance.staleness.graph import File
 from lakefuse.provenance.staleness.judge import Judge
@@ -73,7 +73,15 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
         if workspace.root.staged and (view := judge.branch(repo_id, name))
     ]
     downstream = Downstream(judge, (call.repo.id, call.ref), staged)
-    downstream.follow(call.repo.id, call.path, _sought(call, context, level))
+
+    def is_looked_up(lookup: Lookup) -> bool:
+        if not context.may_read(
+            FileVersion(lookup.repo, lookup.commit or None, lookup.path, None), lookup.ref
+        ):
+            return False
+        return level == "repo" or (level != "commit" and lookup.commit in context.history(call.commit))
+
+    downstream.follow(call.repo.id, call.path, _sought(call, context, level), is_looked_up)
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
 

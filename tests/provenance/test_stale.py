@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from tests.format.test_released import ARCHIVES, unpack
 from tests.provenance.test_jobs import Terminal
 from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.mounts import Mount
 from tests.support.programs import require
 from tests.support.provenance import JobRepo
 
@@ -59,6 +61,7 @@ def test_every_spelling_gives_the_same_answer(job_repo):
         ("cat in/* > out", "echo 3 > in/z", {"in/z": "added"}),
         ("exec dash -c 'cat in/* > out; true'", "echo 3 > in/z", {"in/z": "added"}),
         ("cat in/* | sort | uniq > out", "echo 3 > in/z", {"in/z": "added"}),
+        ("cat a | cut -c1 > out", "echo 2 > a", {"a": "modified"}),
         ("find in > out", "mv in/x in/z", {"in/x": "removed", "in/z": "added"}),
         ("find in > out", "echo 3 > in/x", None),
         ("ls > listed; mv listed out; cp a later", "true", None),
@@ -250,3 +253,57 @@ finally:
     assert job_repo.stale() == {}
     job_repo.sh("echo 3 > a")
     assert job_repo.stale() == {"one": "stale", "two": "maybe"}
+
+
+def test_an_ignored_input_is_judged_where_it_lies(job_repo):
+    job_repo.sh("echo 'local*' > .lakefuseignore; echo 1 > local.env; mkdir local; touch local/x")
+    job_repo.sh("cat local.env local/* > out")
+    job_repo.commit("main")
+    (job_repo / "@other").mkdir()
+    assert job_repo.stale() == job_repo.stale("other") == {}
+    job_repo.sh("echo 2 > local.env")
+    assert because(job_repo, "out") == {"local.env": "modified"}
+
+
+def test_a_destination_is_no_input(job_repo, tmp_path):
+    require("rsync")
+    job_repo.python("import os; os.mkdir('table'); os.listdir('table'); open('table/0', 'w').write('0')")
+    for name in ("one", "two"):
+        (tmp_path / name).write_text(name)
+        job_repo.sh(f"rsync -r --delete {tmp_path}/ copied")
+    job_repo.sh("touch table/1 copied/three")
+    assert job_repo.stale() == {}
+
+
+def test_impact_and_provenance_know_of_listings_and_links(job_repo):
+    job_repo.sh("mkdir img; touch img/x; ln -s a latest")
+    job_repo.commit("main")
+    job_repo.sh("find img > index")
+    job_repo.sh("cat index latest > report")
+    job_repo.commit("main")
+    assert job_repo.impact("img") == {"index": False, "report": False}
+    job_repo.sh("mv img/x img/y")
+    assert job_repo.impact("img") == {"index": True, "report": True}
+    assert job_repo.impact("latest") == {"report": True}
+    lookups = job_repo.provenance("report", recursive=True)["lookups"]
+    assert {(one["path"], one["kind"], one["stale"]) for one in lookups} == {
+        ("img", "listing", True),
+        ("latest", "symlink", False),
+    }
+    shown = lakefuse("provenance", job_repo.main / "index").stdout
+    assert f"listed   {job_repo.name}: img  (has changed since)\nstate    stale" in shown
+
+
+@pytest.mark.slow
+def test_records_of_the_first_release(tmp_path):
+    mount = Mount(unpack(ARCHIVES[0], tmp_path), tmp_path / "store", (), {})
+    try:
+        repo = JobRepo(mount.start(), "hr")
+        [read] = repo.provenance("sorted.txt")["inputs"]
+        assert (repo.stale(), read["stale"]) == ({}, False)
+        repo.sh("echo 9,z >> table.csv")
+        assert because(repo, "sorted.txt") == {"table.csv": "modified"}
+        assert repo.impact("table.csv")["sorted.txt"]
+        assert repo.provenance("sorted.txt")["inputs"][0]["stale"]
+    finally:
+        mount.destroy()

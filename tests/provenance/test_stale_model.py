@@ -95,7 +95,7 @@ class Model:
             if (
                 found["repo"] == repo.name
                 and ref in found["branches"]
-                and held[found["path"]] == found["content_id"]
+                and held.get(found["path"]) == found["content_id"]
             ):
                 assert found["stale"] == (found["path"] in expected), found
 

@@ -110,6 +110,13 @@ class OutputFile(FileAnswer, frozen=True):
     state: State | None = None
 
 
+class LookupAnswer(msgspec.Struct, frozen=True):
+    repo: str
+    path: str
+    kind: Literal["listing", "symlink"]
+    stale: bool
+
+
 class Step(msgspec.Struct, frozen=True):
     runs: tuple[RunAnswer, ...]
     inputs: tuple[InputFile, ...]
@@ -136,6 +143,7 @@ class Provenance(msgspec.Struct, frozen=True):
     steps: tuple[Step, ...] | msgspec.UnsetType = msgspec.UNSET
     state: State | None = None
     """The worst that `stale` says of these files."""
+    lookups: tuple[LookupAnswer, ...] = ()
 
 
 class Impact(msgspec.Struct, frozen=True):

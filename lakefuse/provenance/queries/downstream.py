@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import msgspec
 
 from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
-from lakefuse.names import path_to_json
+from lakefuse.names import is_within, path_to_json
 from lakefuse.provenance.queries.answers import (
     CommitName,
     FileAnswer,
@@ -24,12 +24,14 @@ from lakefuse.provenance.queries.answers import (
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
-from lakefuse.provenance.records.model import Derivation, Input, Output, Span
+from lakefuse.provenance.records.model import BLOCK_LENGTH, Derivation, Input, Lookup, Output, Span
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File
 from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.views import is_import_scan
 
 InputTest = Callable[[FileVersion, Input], bool]
+LookupTest = Callable[[Lookup], bool]
 
 
 class _Places:
@@ -49,7 +51,10 @@ class _Places:
         return positions[bisect_left(positions, span.start) : bisect_left(positions, span.stop)]
 
     def touch(self, derivation: Derivation) -> bool:
-        for span in (span for part in derivation.parts for span in part.spans):
+        return self.touch_any(span for part in derivation.parts for span in part.spans)
+
+    def touch_any(self, spans: Iterable[Span]) -> bool:
+        for span in spans:
             positions = self._lists[span.list]
             if bisect_left(positions, span.start) < bisect_left(positions, span.stop):
                 return True
@@ -74,6 +79,15 @@ class _Batch:
             for span in records.whole_lists(self.run_table)
             for position, found in enumerate(records.inputs(self.run_table, span))
         }
+
+    def lookup_places(self, wanted: LookupTest) -> _Places:
+        places, records = _Places(), self.context.records(self.repo)
+        for number, blocks in enumerate(records.run_table(self.run_table).lookups):
+            lookups = records.lookups(self.run_table, Span(number, 0, len(blocks) * BLOCK_LENGTH))
+            for position, lookup in enumerate(lookups):
+                if wanted(lookup) and not is_import_scan(self.context.repo(lookup.repo).objects, lookup):
+                    places.add((number, position))
+        return places
 
     def places(self, wanted: Callable[[FileVersion, Input], object]) -> _Places:
         """Of the inputs that are wanted, and of uncommitted ones that were made from those."""
@@ -122,6 +136,7 @@ class Downstream:
         self._judge = judge
         self._context = judge.context
         self._asked = asked
+        self._is_looked_up: LookupTest = lambda lookup: False
         self._staged = [batch for branch in staged for batch in self._group(*branch)]
         self._batches: dict[Recorded, list[_Batch]] = {}
         self._found: dict[FileVersion, _Found] = {}
@@ -129,9 +144,10 @@ class Downstream:
         self._hidden: set[FileVersion] = set()
         self._reached: list[tuple[_Batch, _Places, list[tuple[FileVersion, Made]]]] = []
 
-    def follow(self, repo: str, path: bytes, is_sought: Callable[[FileVersion, Input], bool]) -> None:
+    def follow(self, repo: str, path: bytes, is_sought: InputTest, is_looked_up: LookupTest) -> None:
         """Finds what was made from those inputs in `repo` that are sought. They lay at or below `path`."""
         query = PathQuery(path)
+        self._is_looked_up = lambda one: one.repo == repo and is_within(one.path, path) and is_looked_up(one)
 
         def may_hold(holder: str, commit: Recorded) -> bool:
             if any(read == repo for read, _ in commit.commit.inputs):
@@ -173,7 +189,7 @@ class Downstream:
         """Spares reading the outputs of a bulk load from outside the lake."""
         records = self._context.records(repo)
         run_table = records.manifest(commit.commit.provenance).run_table
-        return not run_table or any(records.run_table(run_table).lists)
+        return not run_table or any((table := records.run_table(run_table)).lists + table.lookups)
 
     def _committed(self, repo: str, commit: Recorded) -> list[_Batch]:
         if commit not in self._batches:
@@ -194,9 +210,12 @@ class Downstream:
     def _search(self, batch: _Batch, is_sought: InputTest, depth: int, found: _Round) -> bool:
         context, places = self._context, batch.places(is_sought)
         reached, any_new = [], False
+        looked_up = batch.lookup_places(self._is_looked_up) if depth == 1 else _Places()
         for output, made in batch.outputs:
-            if (batch.repo, made.derivation.previous) not in self._origins and not places.touch(
-                made.derivation
+            if not (
+                (batch.repo, made.derivation.previous) in self._origins
+                or places.touch(made.derivation)
+                or looked_up.touch_any(span for part in made.derivation.parts for span in part.lookups)
             ):
                 continue
             version = FileVersion(batch.repo, batch.commit, output.path, output.content)

@@ -12,6 +12,7 @@ from lakefuse.provenance.queries.answers import (
     HashedFile,
     Impact,
     InputFile,
+    LookupAnswer,
     OutputFile,
     Provenance,
     RunAnswer,
@@ -101,6 +102,15 @@ def _inputs(files: Sequence[InputFile], lines: int | None) -> Iterator[tuple[str
     return _grouped(files, label, lines)
 
 
+def _lookups(lookups: Sequence[LookupAnswer], lines: int | None) -> Iterator[str]:
+    shown = sorted(lookups, key=lambda one: not one.stale)[: lines and _STEPS_SHOWN]
+    for one in shown:
+        said = "listed  " if one.kind == "listing" else "followed"
+        yield f"{said} {show_text(f'{one.repo}: {one.path}')}" + _remarks({"has changed since": one.stale})
+    if more := len(lookups) - len(shown):
+        yield f"listed   or followed {more:,} more, which --all lists"
+
+
 def _heading(answer: Provenance | Impact) -> str:
     return show_text(answer.repo if answer.level in ("repo", "commit") else f"{answer.repo}: {answer.path}")
 
@@ -121,8 +131,12 @@ def show_provenance(answer: Provenance, lines: int | None = LINES) -> str:
         shown += [f"from     {line}" for line, _ in _inputs(answer.inputs, lines)]
         if answer.level == "commit":
             shown += [show_text(f"commit   {name.repo}/@{name.commit[:12]}") for name in answer.commits]
-    if answer.level != "repo" and answer.complete and not answer.inputs and not answer.commits:
-        shown.append("from     nothing in this lake")
+    if answer.level != "repo":
+        shown += _lookups(answer.lookups, lines)
+        if answer.complete and not (answer.inputs or answer.commits or answer.lookups):
+            shown.append("from     nothing in this lake")
+        if answer.state:
+            shown.append(f"state    {answer.state}: `lakefuse stale` says why")
     shown += [f"incomplete: {reason.message}" for reason in answer.reasons]
     if answer.complete and answer.runs:
         shown.append("This covers reads through the lake. Declare other inputs with `lakefuse run --input`.")
@@ -166,6 +180,7 @@ def _output_label(file: OutputFile) -> tuple[str, str]:
     branches = file.branches
     marks = {
         "stale": file.stale,
+        "maybe stale": file.state == "maybe",
         "staged": file.commit is None,
         "since replaced": not file.current,
         "indirectly": file.depth > 1,

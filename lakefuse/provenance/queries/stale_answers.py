@@ -50,7 +50,7 @@ def show_stale(answer: Stale, lines: int | None = LINES) -> str:
         shown += [f"{state}  {line}" for line in fold(rest, lines)]
     if len(ordered) > len(ordered[:lines]):
         shown.append("         --all gives the reasons for these too")
-    return "\n".join(shown or ["nothing is stale"]) + "\n"
+    return "\n".join(shown or ["nothing is stale"])
 
 
 def _reasons(

@@ -11,6 +11,7 @@ from lakefuse.provenance.queries.answers import (
     CommitName,
     InputFile,
     Level,
+    LookupAnswer,
     Provenance,
     Reason,
     RunAnswer,
@@ -18,10 +19,11 @@ from lakefuse.provenance.queries.answers import (
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made
-from lakefuse.provenance.records.model import Gap, Input, Part, Run
+from lakefuse.provenance.records.model import Gap, Input, Lookup, Part, Run
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File
 from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.views import is_import_scan, is_private
 
 Subject = tuple[FileVersion, Made | None, File | None]
 """The last is how it is judged. It is None for what cannot go out of date, such as a tag's file."""
@@ -33,6 +35,7 @@ class _Step:
     writers: set[int] = field(default_factory=set)
     inputs: dict[FileVersion, InputFile] = field(default_factory=dict)
     outputs: dict[FileVersion, File | None] = field(default_factory=dict)
+    lookups: list[Lookup] = field(default_factory=list)
     hides: bool = False
 
     def answers(self) -> tuple[RunAnswer, ...]:
@@ -53,6 +56,8 @@ class Upstream:
         self._recursive = recursive
         self._steps: list[_Step] = []
         self._inputs: dict[FileVersion, InputFile] = {}
+        self._lookups: dict[tuple[str, bytes, bool], bool] = {}
+        """By repo, path and whether it was listed: whether it has changed."""
         self._hidden: set[FileVersion] = set()
         self._followed: set[tuple[FileVersion, Made]] = set()
         self._commits: set[tuple[str, bytes]] = set()
@@ -96,6 +101,8 @@ class Upstream:
         met: list[Subject] = []
         for step, made, part, file in parts:
             records = context.records(made.holder)
+            for span in (new for one in part.lookups for new in coverage.unvisited((step, Lookup), one)):
+                step.lookups += records.lookups(made.run_table, span)
             for found in records.unvisited_inputs(made.run_table, [part], coverage, step):
                 for version, its_made in self._add(step, made, found, depth, passed_on):
                     view = self._judge.view_of(file.view, made, part, found) if file else None
@@ -137,10 +144,23 @@ class Upstream:
     def _mark_inputs(self) -> None:
         for step in self._steps:
             changed = self._judge.changed_inputs(filter(None, step.outputs.values()))
+            for lookup in filter(self._is_shown, step.lookups):
+                key = lookup.repo, lookup.path, lookup.listing is not None
+                self._lookups[key] = self._lookups.get(key) or (lookup.repo, lookup.path, None) in changed
             for version in step.inputs if changed else ():
                 if (version.repo, version.path, version.content) in changed:
                     step.inputs[version] = replace(step.inputs[version], stale=True)
                     self._inputs[version] = replace(self._inputs[version], stale=True)
+
+    def _is_shown(self, lookup: Lookup) -> bool:
+        context = self._context
+        return (
+            not (is_private(lookup.path) or context.is_deleted(lookup.repo))
+            and context.may_read(
+                FileVersion(lookup.repo, lookup.commit or None, lookup.path, None), lookup.ref
+            )
+            and not is_import_scan(context.repo(lookup.repo).objects, lookup)
+        )
 
     def _step(self, step: _Step) -> Step:
         outputs = (
@@ -180,4 +200,10 @@ class Upstream:
             hidden=len(self._hidden),
             steps=tuple(map(self._step, self._steps)) if with_steps else msgspec.UNSET,
             state="stale" if "stale" in states else "maybe" if "maybe" in states else None,
+            lookups=tuple(
+                LookupAnswer(
+                    context.name(repo), path_to_json(path), "listing" if listed else "symlink", stale
+                )
+                for (repo, path, listed), stale in self._lookups.items()
+            ),
         )

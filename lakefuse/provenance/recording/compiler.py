@@ -213,9 +213,11 @@ class Compiler:
         """The stretches of the files and of the lookups."""
         stored = self._lists.get(span.list) or self._lists.setdefault(span.list, _List(len(self._lists)))
         for read in ledgers.load(self._ledger, span.list, stored.loaded, span.stop):
-            if read.source.lookup:
-                stored.lookups.set(len(stored.lookup_positions), read.source.lookup)
+            if lookup := read.source.lookup:
+                stored.lookups.set(len(stored.lookup_positions), lookup)
                 stored.lookup_positions.append(stored.loaded)
+                if lookup.commit:
+                    self._commits.add((lookup.repo, lookup.commit))
             else:
                 stored.unresolved.append(read)
                 self._unfinished.add(stored)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -14,9 +15,11 @@ from lakefuse.caller import Caller
 from lakefuse.history.repo import Repo
 from lakefuse.objects import trees
 from lakefuse.objects.loose import Loose
-from lakefuse.objects.model import Content, Entry, Writer, meta_id
+from lakefuse.objects.model import Content, Entry, Writer, is_directory, meta_id
 from lakefuse.objects.packs import Kind
 from lakefuse.provenance.code.looks import with_own_code
+from lakefuse.provenance.recording.direct_lookups import DirectLookups
+from lakefuse.provenance.recording.process_tree import is_kernel_command
 from lakefuse.provenance.recording.redaction import redact
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
@@ -24,10 +27,12 @@ from lakefuse.provenance.records.model import (
     Derivation,
     Gap,
     Input,
+    Lookup,
     Manifest,
     Obstacle,
     Output,
     Part,
+    Reach,
     Record,
     Run,
     RunTable,
@@ -41,6 +46,7 @@ from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 
 _MOST_READS = 1_000_000
+_WHOLE_JOB = 0
 _SAME_RECORD_NS = 10 * 10**9
 """Files that are written within this time, with nothing read between them, share one record."""
 
@@ -48,17 +54,22 @@ Commits = frozenset[tuple[str, bytes]]
 
 
 class Job:
-    """Each file that it writes is taken to be made from all that it has read so far."""
+    """Each file that it writes is taken to be made from all that it has read and listed so far."""
 
     def __init__(self, user: str, command: Sequence[str], directory: bytes = b"") -> None:
         self._user, self._command, self._directory = user, command, directory
         self._started = time.time_ns()
         self._lock = threading.Lock()
-        self._read: set[tuple[str, bytes, bytes]] = set()
+        self._read: set[tuple[str, str, bytes, bytes]] = set()
         self._unsure: list[tuple[Repo, bytes, bool, Input]] = []
         self._inputs: list[Input] = []
         self._commits: Commits = frozenset()
-        self._blocks: dict[tuple[int, int], Loose] = {}
+        self._lookups = DirectLookups()
+        self._is_kernel = is_kernel_command(tuple(map(os.fsencode, command)))
+        self._cell = 1
+        """The scope of what it reads now. A kernel's first read after a write is taken to begin a cell."""
+        self._has_written = False
+        self._blocks: dict[tuple[int, int, int], Loose] = {}
         self._last: tuple[object, bytes, list[Loose]] = None, b"", []
         self.stored: dict[tuple[str, str], set[bytes]] = {}
         """By repo id and ref, the objects of its records that have been written there."""
@@ -67,14 +78,34 @@ class Job:
         """It never waits."""
         if not isinstance(entry.data, Content):
             return
-        key = workspace.repo_id, path, entry.data.id
+        repo, ref, base = workspace.repo_id, workspace.ref, workspace.base
+        key = repo, ref, path, entry.data.id
         with self._lock:
-            if key not in self._read and len(self._read) < _MOST_READS:
+            scopes = self._scopes()
+            if key not in self._read and not self._is_full:
                 self._read.add(key)
-                found = Input(
-                    workspace.repo_id, workspace.base, path, entry.data, entry.origin, workspace.ref
-                )
-                self._unsure.append((workspace.repo, workspace.base, workspace.has_staged, found))
+                self._lookups.note_read(repo, path)
+                found = Input(repo, base, path, entry.data, entry.origin, ref, scopes=scopes)
+                self._unsure.append((workspace.repo, base, workspace.has_staged, found))
+
+    def look_up(self, node: Node, prefix: bytes = b"") -> None:
+        """A listing, of the names with that prefix, or a symlink. Hold the workspace's lock. It may wait."""
+        with self._lock:
+            self._lookups.note(node, prefix, self._scopes())
+
+    def will_change(self, repo: Repo, path: bytes, entry: Entry | None) -> None:
+        with self._lock:
+            self._lookups.note_change(repo.id, path if is_directory(entry) else os.path.dirname(path))
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._inputs) + len(self._unsure) >= _MOST_READS
+
+    def _scopes(self) -> tuple[int, int]:
+        if self._is_kernel and self._has_written:
+            self._cell, self._has_written = self._cell + 1, False
+            self._read.clear()
+        return _WHOLE_JOB, self._cell
 
     @cached_property
     def _run(self) -> Run:
@@ -93,20 +124,28 @@ class Job:
 
         with self._lock:
             self._resolve_reads()
+            self._has_written = True
             now = time.time_ns()
-            state = repo.id, branch, base, len(self._inputs), now // _SAME_RECORD_NS
+            kinds: list[Sequence[Input | Lookup]] = [self._inputs, self._lookups.settled()]
+            state = repo.id, branch, base, *map(len, kinds), self._cell, now // _SAME_RECORD_NS
             if state != self._last[0]:
-                lists = _cut(len(self._inputs))
+                self._commits |= self._lookups.commits
+                cuts = [_cut(len(reads)) for reads in kinds]
                 self._blocks = {
-                    one: self._blocks.get(one) or put(self._inputs[one[0] : one[1]])
-                    for blocks in lists
-                    for one in blocks
+                    (kind, start, end): self._blocks.get((kind, start, end)) or put(kinds[kind][start:end])
+                    for kind, lists in enumerate(cuts)
+                    for start, end in chain(*lists)
                 }
-                ids = tuple(tuple(self._blocks[one].id for one in blocks) for blocks in lists)
-                table = put(RunTable(FORMAT, (replace(self._run, ended=now),), ids, base))
-                spans = tuple(Span(at, 0, blocks[-1][1] - blocks[0][0]) for at, blocks in enumerate(lists))
-                gaps = (Gap.FORGOTTEN,) if len(self._read) >= _MOST_READS else ()
-                record = put(Record(FORMAT, table.id, Derivation((Part(0, spans, (0,), branch),), gaps)))
+                inputs, lookups = (
+                    tuple(tuple(self._blocks[kind, *one].id for one in blocks) for blocks in lists)
+                    for kind, lists in enumerate(cuts)
+                )
+                run = replace(self._run, ended=now)
+                table = put(RunTable(FORMAT, (run,), inputs, base, lookups=lookups))
+                reach = Reach((self._cell,), _WHOLE_JOB)
+                part = Part(0, _spans(cuts[0]), (0,), branch, reach, _spans(cuts[1]))
+                gaps = (Gap.FORGOTTEN,) if self._is_full or self._lookups.is_full else ()
+                record = put(Record(FORMAT, table.id, Derivation((part,), gaps)))
                 self._last = state, record.id, [*self._blocks.values(), table, record]
             return self._last[1], self._last[2], self._commits
 
@@ -133,6 +172,10 @@ def _cut(count: int) -> list[list[tuple[int, int]]]:
         lists.append([(start, end)])
         start = end
     return lists
+
+
+def _spans(lists: list[list[tuple[int, int]]]) -> tuple[Span, ...]:
+    return tuple(Span(at, 0, blocks[-1][1] - blocks[0][0]) for at, blocks in enumerate(lists))
 
 
 def extend_manifest(

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from lakefuse.blocking import before_waiting
 from lakefuse.platform import procfs
 from lakefuse.platform.procfs import Facts, ProcessView
@@ -167,6 +169,9 @@ class Jobs:
         else:
             moved = process.facts.group != facts.group and process.job.key >= 0
             process.facts, process.asked_at = facts, asked_at
+            if view.argv and not view.streams[0]:
+                # `uniq` and `cut` close their input before they write what they made of it.
+                view = replace(view, streams=(process.view.streams[0], *view.streams[1:]))
             if moved:
                 left, process.job = process.job, self._job_for(facts, view, process.parent)
                 self._link(left, process.job)

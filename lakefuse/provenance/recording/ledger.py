@@ -18,7 +18,7 @@ from lakefuse.staging.records import WATCHER
 _LONG = 200_000
 _UNSAVED_LIMIT = 2048
 _MOST_REWRITES = 10_000
-_MOST_LISTED_NAMES = 2_000_000
+MOST_LISTED_NAMES = 2_000_000
 """Of staged names in all of a list's listings, since a job may poll a directory as it grows."""
 
 LISTS, RUNS, MARKS, COMMITTED_AS, DRAFTS = b"l", b"r", b"m", b"c", b"d"
@@ -106,6 +106,8 @@ class ReadList:
         self._rewrites: dict[Rewrite, None] = {}
         self._unsaved_rewrites: list[Rewrite] = []
         self._listed_names = 0
+        self.paths: set[bytes] = set()
+        """Of what was read, in whichever repo and version."""
         self.has_listed = False
         self.id = new_id()
         self.length = 0
@@ -120,7 +122,7 @@ class ReadList:
         if source.lookup and source.lookup.listing and read not in self._pairs:
             self.has_listed = True
             self._listed_names += len(source.lookup.listing.added)
-            if self._listed_names > _MOST_LISTED_NAMES:
+            if self._listed_names > MOST_LISTED_NAMES:
                 self.gaps.add(Gap.FORGOTTEN)
                 return False
         if self.length < _LONG:
@@ -130,6 +132,7 @@ class ReadList:
         elif source in self._seen:
             return False
         self._seen.add(source)
+        self.paths.add(source.path)
         self._unsaved.append(read)
         self.length += 1
         if len(self._unsaved) % _UNSAVED_LIMIT == 0:
@@ -154,6 +157,7 @@ class ReadList:
     def allow_repeats(self) -> None:
         """For an output that counts only the reads from now on."""
         self._seen.clear()
+        self.paths.clear()
         self._pairs.clear()
 
     def extend(self, other: "ReadList") -> None:

@@ -22,14 +22,17 @@ _START_SLACK_NS = 20_000_000
 """The kernel rounds a process's start down."""
 _EXPANSION_LASTS_NS = 1_000_000_000
 _MOST_REMEMBERED = 10_000
+_COPIERS = frozenset([b"rsync", b"rclone"])
+"""They list their destination, and no copy depends on the files beside it."""
 
 
 def lookup_of(node: Node, being_written: Container[Node]) -> Lookup:
     """A listing is kept as a stored tree and the names that differ from it, so it costs what is staged."""
     workspace, path = node.workspace, node.path()
+    lookup = Lookup(workspace.repo_id, workspace.name, path, commit=workspace.base)
     if not isinstance(node, Directory):
         assert isinstance(node.entry.data, bytes)
-        return Lookup(workspace.repo_id, workspace.name, path, target=node.entry.data)
+        return replace(lookup, target=node.entry.data)
     objects, tree, differing = workspace.repo.objects, node.tree, {}
     if workspace.committed_root:
         # A tree with shared changes in it is only in memory.
@@ -39,7 +42,7 @@ def lookup_of(node: Node, being_written: Container[Node]) -> Lookup:
         if child not in being_written:
             differing[name] = child is not None and not child.is_special
     added, removed = (tuple(sorted(n for n in differing if differing[n] is there)) for there in (True, False))
-    return Lookup(workspace.repo_id, workspace.name, path, listing=Listing(tree, added, removed))
+    return replace(lookup, listing=Listing(tree, added, removed))
 
 
 def attributed(process: Process, node: Node, lookup: Lookup) -> Lookup | None:
@@ -49,6 +52,8 @@ def attributed(process: Process, node: Node, lookup: Lookup) -> Lookup | None:
     is_shell = process.facts.name in programs.SHELLS
     if process.job.interactive and not process.facts.interactive:
         # A prompt's `git status` lists everything.
+        return None
+    if lookup.listing and process.facts.name in _COPIERS:
         return None
     if is_shell and process.facts.forked and parent is not None:
         lookup = replace(lookup, expanded=parent.number)

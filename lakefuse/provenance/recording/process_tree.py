@@ -36,7 +36,7 @@ class Expansion(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _is_kernel(argv: tuple[bytes, ...]) -> bool:
+def is_kernel_command(argv: tuple[bytes, ...]) -> bool:
     return any(_KERNEL.search(word) for word in argv[:8])
 
 
@@ -114,7 +114,7 @@ class Process:
 
     @property
     def is_kernel(self) -> bool:
-        return _is_kernel(self.view.argv) and not self.facts.forked
+        return is_kernel_command(self.view.argv) and not self.facts.forked
 
     def begin_cell_if_due(self) -> None:
         """Cells cannot be seen, so the first read after a write is taken to begin one."""

@@ -118,7 +118,7 @@ class Tracker:
             with suppress(WouldBlock):
                 content = StagedFile.of(node, b"").write(ScratchWriter(node.workspace.repo.objects))
                 self._ledger.put(source.staged_key, encode(CommittedAs(None, source.path, content)))
-        return False
+        return source.path in process.job.reads.paths
 
     def _note_rewrite(self, node: Node, process: Process) -> None:
         process.job.reads.add_rewrite(Rewrite(node.workspace.repo_id, node.path(), scopes_of(process)))

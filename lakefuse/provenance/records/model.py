@@ -1,4 +1,4 @@
-"""The stored form of provenance. docs/provenance.md describes it for other readers.
+"""The stored form of provenance. docs/format.md describes it for other readers.
 
 A tree entry's origin is a `Record`. It points into its commit's `RunTable`, which holds what the commit's
 records share: the runs, and each job's list of inputs. A commit's own provenance is a `Manifest`.
@@ -193,6 +193,10 @@ class Lookup(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The shell that looked it up to spell out a command, whose words therefore hold only the result."""
     may_be_import: bool = False
     """Python may have listed it only to look for modules."""
+    prefix: bytes = b""
+    """Only the names that begin with it were listed."""
+    commit: bytes = b""
+    """The ref's commit at the time."""
 
 
 class Rewrite(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from lakefuse.provenance.records.model import Input, Lookup, Part, Span
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File, Finding, Scan, Write
 from lakefuse.provenance.staleness.reach import Nearness, nearness, reach_of, scopes_of
-from lakefuse.provenance.staleness.views import View, is_private, listed_names
+from lakefuse.provenance.staleness.views import View, is_import_scan, is_private
 
 
 class Comparison:
@@ -118,14 +118,14 @@ class Comparison:
             scan.positions[path].append(position)
             if entry is None or not view.holds(entry, read):
                 if not is_private(path):
-                    yield self._changed(position, read, view, path, entry, write)
+                    yield from self._changed(position, read, view, path, entry, write)
             elif entry.origin and (now := derived(repo, entry.origin)) and not is_private(path):
                 upstream = self.file(view, real, read.content, now)
                 yield Finding(position, read, view, path, "stale", upstream)
 
     def _changed(
         self, position: int, read: Input, view: View, path: bytes, entry: Entry | None, write: Write
-    ) -> Finding:
+    ) -> Iterator[Finding]:
         made = self._context.made_input(write.made, read) if read.commit is None else None
         if made is not None:
             job = write.run.job
@@ -133,11 +133,17 @@ class Comparison:
             is_reused = any(job == other for _, other in self.runs_behind(read.repo, entry))
             if (is_the_jobs or self._has_inputs(made)) if entry is None else (is_the_jobs and is_reused):
                 gone = self.file(view, path, read.content, made, is_gone=True)
-                return Finding(position, read, view, path, "stale", gone)
+                yield Finding(position, read, view, path, "stale", gone)
+                return
+        if entry is None and view.with_ignored and view.is_ignored(path):
+            # Only the machine that has an ignored file can tell.
+            whole = view.with_ignored()
+            if (entry := whole.find(path)[1]) is None or whole.holds(entry, read):
+                return
         change: Change = "modified" if entry else "removed"
         # Bytes that were too many to hash may have been committed since, unchanged.
         is_certain = not (read.staged_key and entry and entry.fingerprint not in view.unhashed)
-        return Finding(position, read, view, path, change, is_certain=is_certain)
+        yield Finding(position, read, view, path, change, is_certain=is_certain)
 
     def _compare_lookups(self, scan: Scan, own: View, write: Write, span: Span) -> Iterator[Finding]:
         reads = self._context.records(write.made.holder).lookups(write.made.run_table, span)
@@ -149,7 +155,8 @@ class Comparison:
             scan.positions[read.path].append(position)
             entry = view.find(read.path, follow=bool(read.listing))[1]
             if entry is None:
-                yield Finding(position, read, view, read.path, "removed")
+                if not view.is_ignored(read.path):
+                    yield Finding(position, read, view, read.path, "removed")
             elif read.listing and isinstance(entry.data, Tree):
                 try:
                     if names := _names_changed(view, read, entry.data):
@@ -180,9 +187,6 @@ def _names_changed(view: View, read: Lookup, now: Tree) -> list[tuple[bytes, boo
     changed = []
     for name, is_there in view.names_changed(read.listing, now):
         path = join_path(read.path, name)
-        if not is_private(name) and not view.ignores(path, False) and not view.ignores(path, True):
+        if name.startswith(read.prefix) and not is_private(name) and not view.is_ignored(path):
             changed.append((path, is_there))
-    may_be_import = changed and read.may_be_import
-    if may_be_import and any(name.endswith(b".py") for name in listed_names(view.reader, read.listing)):
-        return []
-    return changed
+    return [] if changed and is_import_scan(view.reader, read) else changed

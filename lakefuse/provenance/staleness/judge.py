@@ -10,7 +10,7 @@ from lakefuse.names import is_within
 from lakefuse.objects.model import Content, Entry
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.queries.stale_answers import Change, State
-from lakefuse.provenance.records.model import Input
+from lakefuse.provenance.records.model import Input, Lookup
 from lakefuse.provenance.records.outside import OutsideChanges
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.comparing import Comparison
@@ -21,7 +21,7 @@ from lakefuse.provenance.staleness.views import View, is_private
 _FILES_ASKED_OF_A_DIRECTORY = 16
 
 Bytes = tuple[str, bytes, Content | None]
-"""A repo, a path and what it held."""
+"""A repo, a path and what it held, if it was a file."""
 
 
 class Judge:
@@ -96,7 +96,7 @@ class Judge:
         coverage = Coverage()
         causes = (one for file in files if file.is_stale for one in self._causes(file, True, coverage))
         reads = (one.read for one in causes if one.change != "stale")
-        return {(read.repo, read.path, read.content) for read in reads if isinstance(read, Input)}
+        return {(one.repo, one.path, one.content if isinstance(one, Input) else None) for one in reads if one}
 
     def edits(self, file: File) -> bool:
         """Whether its writer read or kept the file's earlier bytes."""
@@ -143,6 +143,8 @@ class Judge:
     def _causes_in(self, finding: Finding, near: Nearness, file: File, age: int) -> Iterator[Cause]:
         write, read = file.writes[age], finding.read
         if finding.view is file.view and finding.path == file.path and not file.is_gone:
+            return
+        if _is_empty_destination(finding, file):
             return
         is_temporary = finding.upstream is not None and finding.upstream.is_gone
         if not is_temporary and (
@@ -227,3 +229,10 @@ class Judge:
                     met.add(earlier)
                     waiting.append(earlier)
         return paths
+
+
+def _is_empty_destination(finding: Finding, file: File) -> bool:
+    """Writers of datasets check that their directory is empty. What joins their files later is no input."""
+    listing = finding.read.listing if isinstance(finding.read, Lookup) else None
+    was_empty = listing is not None and not listing.added and not listing.tree.count
+    return was_empty and finding.view is file.view and is_within(file.path, finding.path)

@@ -1,12 +1,14 @@
 """A ref as it is now, staged changes included, for looking up a great many paths."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lakefuse.errors import ContentCollected, Corrupt, NotFound
 from lakefuse.names import join_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, Tree, meta_id, tree_of
-from lakefuse.provenance.records.model import Input, Listing, Output
+from lakefuse.provenance.records.model import Input, Listing, Lookup, Output
 
 _PRIVATE = frozenset([b".git", b".ipynb_checkpoints", b".snakemake", b"__pycache__"])
 _MOST_LINKS = 40
@@ -50,7 +52,12 @@ class View:
     ignores: Callable[[bytes, bool], bool] = lambda path, is_directory: False
     unhashed: dict[bytes, Callable[[], Content]] = field(default_factory=dict)
     """By the id of a stand-in, a way to get the real content."""
+    with_ignored: Callable[[], "View"] | None = None
+    """The same with the files that `.lakefuseignore` keeps out."""
     _directories: dict[bytes, _Names] = field(default_factory=dict)
+
+    def is_ignored(self, path: bytes) -> bool:
+        return self.ignores(path, False) or self.ignores(path, True)
 
     def find(self, path: bytes, *, follow: bool = True, links: int = 0) -> tuple[bytes, Entry | None]:
         """What a program would find at a path, and where that lies. Links that leave the ref lead nowhere."""
@@ -102,3 +109,11 @@ class View:
 def listed_names(reader: Reader, listing: Listing) -> list[bytes]:
     stored = {entry.name for entry in trees.entries(reader, listing.tree)}
     return sorted(stored.difference(listing.removed).union(listing.added))
+
+
+def is_import_scan(reader: Reader, lookup: Lookup) -> bool:
+    """Whether it is taken for Python's look along its import path."""
+    with suppress(Corrupt, NotFound, ContentCollected):
+        if lookup.may_be_import and lookup.listing:
+            return any(name.endswith(b".py") for name in listed_names(reader, lookup.listing))
+    return False
