@@ -22,6 +22,7 @@ SUITES = (
     "load",
     "recording",
     "provenance",
+    "staleness",
     "tables",
     "merges",
     "pipelines",

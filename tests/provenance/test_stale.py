@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 
 import pytest
 
@@ -116,6 +117,15 @@ def test_another_step_of_a_script_gives_only_maybe(job_repo, script):
     assert job_repo.stale() == {"one": "stale", "two": "maybe"}
     assert job_repo.impact("a") == {"one": True, "two": False, "three": False}
     assert not any(one["stale"] for one in job_repo.provenance("two")["inputs"])
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash", "/usr/bin/env bash"])
+def test_a_script_that_is_run_by_its_own_name(job_repo, shell):
+    lines = f"#!{shell}", "cat a* | sort | uniq -c > one", "sort < c > two", "cat b > three"
+    job_repo.sh(f"printf '%s\\n' {shlex.join(lines)} > build.sh; chmod +x build.sh")
+    job_repo.sh("./build.sh")
+    job_repo.sh("echo 2 > a; echo 2 > c")
+    assert job_repo.stale() == {"one": "stale", "two": "stale", "three": "maybe"}
 
 
 def test_make(job_repo):

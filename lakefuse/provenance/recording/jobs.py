@@ -236,7 +236,7 @@ class Jobs:
             own_output = set(process.output_pipes) - set(parent.output_pipes)
             for pipe in own_output:
                 pipe.note_source(process.number, process.first_view)
-            if parent.facts.name in _READ_THEIR_COMMANDS:
+            if parent.program in _READ_THEIR_COMMANDS:
                 reads_a_pipe = not set(process.input_pipes) <= set(parent.input_pipes)
                 parent.stages[process.facts.pid] = Stage(
                     reads_a_pipe, sum(pipe.number for pipe in own_output)

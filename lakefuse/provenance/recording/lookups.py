@@ -14,7 +14,7 @@ from lakefuse.objects.model import tree_of
 from lakefuse.platform import procfs
 from lakefuse.provenance.code import programs
 from lakefuse.provenance.recording.process_tree import Expansion, Process
-from lakefuse.provenance.recording.scopes import BUILD_TOOLS, program, scopes_of
+from lakefuse.provenance.recording.scopes import BUILD_TOOLS, scopes_of
 from lakefuse.provenance.records.model import Listing, Lookup
 from lakefuse.staging.nodes import Directory, Node
 
@@ -49,7 +49,7 @@ def attributed(process: Process, node: Node, lookup: Lookup) -> Lookup | None:
     """With its reader and scopes. None if it is no input, or waits for the command that a shell starts."""
     scopes, parent = scopes_of(process), process.parent
     own_only = tuple(scope for scope in scopes if scope != -process.scope)
-    is_shell = process.facts.name in programs.SHELLS
+    is_shell = process.program in programs.SHELLS
     if process.job.interactive and not process.facts.interactive:
         # A prompt's `git status` lists everything.
         return None
@@ -64,7 +64,7 @@ def attributed(process: Process, node: Node, lookup: Lookup) -> Lookup | None:
         if lookup.listing or process.facts.interactive:
             _remember(process, Expansion(lookup, node, procfs.since_boot()))
             scopes = () if process.facts.interactive else own_only
-    elif lookup.listing and program(process) in BUILD_TOOLS:
+    elif lookup.listing and process.program in BUILD_TOOLS:
         # It lists directories to look for its implicit rules, and its own above all.
         scopes = () if _is_working_directory(process, node) else own_only
     elif lookup.listing and _may_be_import(process, node):

@@ -13,7 +13,7 @@ def lost_its_parent(process: Process) -> bool:
     A shell's background command stays in the shell's group, and so needs no parent to be placed.
     """
     job = process.job
-    if job.has_read or job.key < 0 or process.facts.name in SHELLS:
+    if job.has_read or job.key < 0 or process.program in SHELLS:
         return False
     for member in (process, *process.ancestors()):
         if member.job is not job or not member.facts.forked:

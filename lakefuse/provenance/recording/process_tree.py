@@ -1,6 +1,7 @@
 """A job and a process, and who their relatives are."""
 
 import itertools
+import posixpath
 import re
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lakefuse.platform.procfs import Facts, ProcessView
+from lakefuse.provenance.code.programs import MAKE, SHELLS
 from lakefuse.provenance.recording.ledger import Ledger, ReadList, new_id
 from lakefuse.provenance.recording.pipes import Pipe, with_upstream
 from lakefuse.provenance.records.model import Lookup
@@ -38,6 +40,14 @@ class Expansion(NamedTuple):
 @lru_cache(maxsize=64)
 def is_kernel_command(argv: tuple[bytes, ...]) -> bool:
     return any(_KERNEL.search(word) for word in argv[:8])
+
+
+@lru_cache(maxsize=64)
+def _program(name: bytes, first_words: tuple[bytes, ...]) -> bytes:
+    words = [posixpath.basename(word) for word in first_words]
+    if words and words[0] in SHELLS | MAKE:
+        return words[0]
+    return b"snakemake" if b"snakemake" in words and name not in SHELLS else name
 
 
 class Job:
@@ -111,6 +121,11 @@ class Process:
         self.expansions: list[Expansion] = []
         self.listed: dict[int, int] = {}
         """For Python: the directories that it has listed, and their modification times."""
+
+    @property
+    def program(self) -> bytes:
+        """The kernel names a `#!` script after its file, and snakemake may go by the name of its Python."""
+        return _program(self.facts.name, self.view.argv[:3])
 
     @property
     def is_kernel(self) -> bool:

@@ -6,8 +6,6 @@ that was read by those who write to it. Minus a process's number is a scope of w
 commands that it starts.
 """
 
-import posixpath
-
 from lakefuse.provenance.code.programs import SHELLS
 from lakefuse.provenance.recording.pipes import with_upstream
 from lakefuse.provenance.recording.process_tree import Process
@@ -27,17 +25,11 @@ def lineage(process: Process) -> list[Process]:
     chain = [process]
     for above in process.ancestors():
         last = chain[-1]
-        is_host = above.job is not last.job and above.is_older_than_mount and above.facts.name not in SHELLS
+        is_host = above.job is not last.job and above.is_older_than_mount and above.program not in SHELLS
         if is_host or last.facts.interactive or last.is_kernel or above.facts.name in _EDITORS:
             break
         chain.append(above)
     return chain
-
-
-def program(process: Process) -> bytes:
-    """Its name, which for snakemake may be that of the Python which runs it."""
-    words = [posixpath.basename(word) for word in process.view.argv[:3]]
-    return b"snakemake" if b"snakemake" in words and process.facts.name not in SHELLS else process.facts.name
 
 
 def scopes_of(process: Process) -> tuple[int, ...]:
@@ -51,7 +43,7 @@ def scopes_of(process: Process) -> tuple[int, ...]:
     scopes.update(pipe.number for pipe in process.output_pipes)
     scopes.update(-member.parent.scope for member in chain if member.is_captured and member.parent)
     # It reads the files of every rule, to see which are due.
-    if program(process) != b"snakemake":
+    if process.program != b"snakemake":
         scopes.add(-process.scope)
     found = () if process.facts.name in _EDITORS else tuple(sorted(scopes))
     process.scopes = None if top.is_kernel else found
@@ -64,7 +56,7 @@ def reach_of(writer: Process) -> Reach:
     for member in chain:
         sources.update([-member.scope, *member.redirections, *_earlier_stages(member)])
     # The commands of one recipe are one step.
-    recipes = (one for one in chain if one.parent and program(one.parent) in BUILD_TOOLS)
+    recipes = (one for one in chain if one.parent and one.parent.program in BUILD_TOOLS)
     sources.add(next(recipes, writer).scope)
     return Reach(tuple(sorted(sources)), chain[-1].number)
 

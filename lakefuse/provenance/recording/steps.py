@@ -34,7 +34,7 @@ def with_previous_stage(process: Process) -> list[ProcessView]:
         return [view]
     if pipes[0].source is None:
         # A program that starts another often leaves it a pipe that carries nothing.
-        return [] if parent is not None and parent.facts.name in programs.SHELLS else [view]
+        return [] if parent is not None and parent.program in programs.SHELLS else [view]
     previous = pipes[0].source[1]
     return [] if previous.streams[0].startswith(b"pipe:") else [previous, view]
 
@@ -52,7 +52,7 @@ def _stands_alone(process: Process, parent: Process, root: Process, mountpoint: 
     stdin = stages[0].streams[0]
     # `make -j` gives its recipes a pipe that carries nothing.
     is_unused = stdin in (b"/dev/null", root.first_view.streams[0]) or (
-        parent.facts.name in programs.MAKE and stdin != parent.view.streams[0]
+        parent.program in programs.MAKE and stdin != parent.view.streams[0]
     )
     if not programs.is_file(stdin) and not is_unused:
         return False
@@ -60,7 +60,7 @@ def _stands_alone(process: Process, parent: Process, root: Process, mountpoint: 
     shared = set(process.first_view.streams[1:]) & set(parent.view.streams[1:])
     if any(link.startswith(mountpoint + b"/") for link in shared):
         return False
-    if parent.facts.name not in _LAUNCHERS and _is_worker(process.first_view):
+    if parent.program not in _LAUNCHERS and _is_worker(process.first_view):
         return False
     # Variables are never recorded, so those that the job set take the job.
     given = programs.variables(root.first_view)

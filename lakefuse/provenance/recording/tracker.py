@@ -56,7 +56,7 @@ class Tracker:
             handle.source = source_of(node)
             if process.facts.interactive and process.job.interactive:
                 self._hold(handle, process, handle.source)
-            elif process.facts.name in SHELLS and not process.facts.forked:
+            elif process.program in SHELLS and not process.facts.forked:
                 self._read_for_now(handle, process, handle.source)
             else:
                 self._read(process, handle.source)
@@ -134,7 +134,7 @@ class Tracker:
             node.extra.notes = b""
         has_record = node.extra.notes if node.layers else node.entry.origin
         handle.unrecorded = bool(node.size) and not has_record
-        if process is not None and (process.job.interactive or process.facts.name in SHELLS):
+        if process is not None and (process.job.interactive or process.program in SHELLS):
             handle.shared().opened_at = process.job.reads.length
             if process.job.interactive:
                 self._in_shells.add(handle)
@@ -289,7 +289,7 @@ class Tracker:
         if is_step and receiver.parent is not None and not handle.written:
             sharing.step = receiver.parent.facts.parent
         # dash opens a redirection itself, and then starts the command that writes to it.
-        by_shell = receiver.parent is opener and opener.facts.name in _STARTERS
+        by_shell = receiver.parent is opener and opener.program in _STARTERS
         if (is_step or by_shell) and receiver.number not in sharing.writers:
             alone = not sharing.writers and not handle.written
             handle.writer = self._writer(receiver if alone else opener, writer.uid)
