@@ -11,13 +11,13 @@ from lakefuse.cli.output import print_answer, say
 from lakefuse.session import call, locate_mountpoint
 
 
-@command("ui", "lakefuse ui /mnt --port 8000")
+@command("ui", "lakefuse ui /mnt --port 8000\nlakefuse ui lakefuse:// --store s3://bucket/lake")
 @click.argument("mountpoint", type=PATH)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="The default is any free port."
 )
 def ui(mountpoint: str, port: int, as_json: bool) -> None:
-    """Serve a read-only web page over a lake.
+    """Serve a read-only web page over a lake. With no mount, give lakefuse:// as the MOUNTPOINT.
 
     It prints the address to open, and runs until you interrupt it. Only this machine can connect, and
     whoever has the address can read what you can.

@@ -65,6 +65,17 @@ def removal_of(repo: Repo, commit: Recorded, path: bytes) -> Removal | None:
     return "expired" if RETAIN in state.requirements.named and graph.reaches(heads, commit) else "collected"
 
 
+def removal_error(repo: Repo, commit: Recorded, path: bytes, what: str) -> ContentCollected:
+    """For a version that `is_collected`. `what` names it in the message."""
+    removal = removal_of(repo, commit, path) or "collected"
+    if removal == "purged":
+        return ContentPurged(f"the content of {what} was purged", removed=removal)
+    if removal == "expired":
+        hint = "a retention rule let `lakefuse gc` free it; `lakefuse config` shows the rules"
+        return ContentCollected(f"the content of {what} has expired", hint=hint, removed=removal)
+    return ContentCollected(f"the content of {what} was collected", removed=removal)
+
+
 def _has_gap(repo: Repo, whole: Entry | None, entry: Entry | None, *, only_purged: bool = False) -> bool:
     objects, packs, locator = repo.objects, repo.state.packs, repo.objects.locator
     new = _new_content(objects, whole, entry)

@@ -34,7 +34,7 @@ class ThreeWay(Rewrite):
     request: ThreeWayRequest
     _joined: tuple[Entry, Entry] | None = None
     """The head's root, and what the last attempt made of it."""
-    _notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def _chosen(self) -> dict[bytes, Side]:
@@ -62,7 +62,7 @@ class ThreeWay(Rewrite):
             rows = RowMerge(self.repo.objects, settings_of(self.repo), self.request, process, may_read)
             merge = TableMerge(writer, self._choose, rows, self._chosen)
             root = merge.roots(*roots)
-        self._joined, self._notes = (dest, root), tuple(self._remarks(rows, merge.conflicts))
+        self._joined, self.notes = (dest, root), tuple(self._remarks(rows, merge.conflicts))
         if not merge.conflicts:
             return root
         raise self._refusal(rows, merge.conflicts, text, hint)
@@ -86,7 +86,7 @@ class ThreeWay(Rewrite):
         cells = [(path, one) for path, table in rows.clashing.items() for one in table.clashes][
             :CLASHES_SHOWN
         ]
-        lines = [error.message, *self._notes]
+        lines = [error.message, *self.notes]
         for path, cell in cells[:_CELLS_IN_MESSAGE]:
             key = ", ".join(f"{name}={spelled(value)}" for name, value in cell.key.items())
             base, source, dest = ("nothing" if one is None else spelled(one) for one in cell.values)
@@ -137,7 +137,7 @@ class ThreeWay(Rewrite):
         if not is_needed:
             return Outcome(needless, self.repo.branch(self.workspace.name).head, changes=changes)
         message = f"{done} as {recorded.hex[:8]}" if recorded else f"would {planned}"
-        return Outcome("\n".join((message, *self._notes)), recorded, changes=changes)
+        return Outcome("\n".join((message, *self.notes)), recorded, changes=changes)
 
     def _try(self, writer: PackWriter) -> tuple[bool, list[dict[str, str]]]:
         """Every step of landing but the last."""

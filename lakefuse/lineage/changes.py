@@ -134,15 +134,14 @@ def _table_changes(comparison: tables.Comparison) -> Iterator[Remark]:
     same_rows = not summary.rows_added and not summary.rows_removed
     for change, verb in (("added", "added"), ("removed", "dropped")):
         if names := [column.name for column in comparison.columns if column.change == change]:
-            columns = f"column{'s' * (len(names) > 1)} {listed(names)}"
             if change == "added" and same_rows:
-                yield Remark(f"enriched with {columns}", RemarkKind.ENRICHMENT)
+                yield _of_columns("enriched with column", names, RemarkKind.ENRICHMENT, plural="s")
             else:
-                yield Remark(f"{verb} {columns}", RemarkKind.SCHEMA)
+                yield _of_columns(f"{verb} column", names, RemarkKind.SCHEMA, plural="s")
     if renamed := [f"{c.old_name} to {c.name}" for c in comparison.columns if c.change == "renamed"]:
-        yield Remark(f"renamed column {listed(renamed)}", RemarkKind.SCHEMA)
+        yield _of_columns("renamed column", renamed, RemarkKind.SCHEMA)
     if retyped := [f"{c.name} from {c.old_type} to {c.new_type}" for c in comparison.columns if c.new_type]:
-        yield Remark(f"changed the type of {listed(retyped)}", RemarkKind.SCHEMA)
+        yield _of_columns("changed the type of", retyped, RemarkKind.SCHEMA)
     counts = [
         (summary.rows_added, "row", "added"),
         (summary.rows_removed, "row", "removed"),
@@ -152,3 +151,11 @@ def _table_changes(comparison: tables.Comparison) -> Iterator[Remark]:
         yield Remark(", ".join(words), RemarkKind.DATA)
     if summary.identical:
         yield Remark("rewritten with the same rows and columns")
+
+
+def _of_columns(words: str, columns: list[str], kind: RemarkKind, plural: str = "") -> Remark:
+    if len(columns) == 1:
+        return Remark(f"{words} {columns[0]}", kind)
+    return Remark(
+        f"{words}{plural} {listed(columns)}", kind, details=tuple(f"{words} {one}" for one in columns)
+    )

@@ -22,7 +22,7 @@ from lakefuse.tables.formats.live_rows import installed_extras
 
 log = logging.getLogger(__name__)
 
-WORDING = 3
+WORDING = 4
 """Raise this when descriptions change, so that cached ones are worked out again."""
 
 # Comparing tables takes memory and every core, so callers take turns, a version at a time.

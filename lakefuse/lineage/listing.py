@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 from textwrap import wrap
+from typing import Literal
 
 import msgspec
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -10,7 +11,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from lakefuse.lineage.drawing import between_rows, draw
 from lakefuse.lineage.model import Version
 from lakefuse.lineage.remarks import RemarkKind
-from lakefuse.names import show_text
+from lakefuse.names import credit, show_text
 
 _HEADINGS = ("", "VERSION", "COMMIT", "ACTIVITY", "BRANCH", "USER", "TIME", "MESSAGE", "DESCRIPTION")
 _MESSAGE_WIDTH = 32
@@ -22,13 +23,16 @@ class DescribedVersion(Version, frozen=True):
     kinds: tuple[RemarkKind, ...] = ()
     described: bool = True
     """False where the time to wait ran out first."""
+    details: tuple[str, ...] = ()
+    """What the description says of several columns at once, for each of them."""
+    removed: Literal["purged", "expired", "collected"] | None = None
+    """Why its content cannot be read, if it cannot."""
 
     def matches(self, text: str) -> bool:
         wanted = text.casefold()
         fields = (self.label, self.activity, self.branch, self.author, self.committer, self.time)
-        if any(
-            wanted in field.casefold() for field in (*fields, self.message, self.description, *self.kinds)
-        ):
+        said = (self.description, *self.details, *self.kinds) if self.described else ()
+        if any(wanted in field.casefold() for field in (*fields, self.message, self.removed or "", *said)):
             return True
         # Many words, such as "added", turn up by chance within an id.
         return len(wanted) >= _SHORTEST_ID and self.commit.startswith(wanted)
@@ -37,14 +41,17 @@ class DescribedVersion(Version, frozen=True):
         title = show_text(self.message.strip().partition("\n")[0])
         if len(title) > _MESSAGE_WIDTH:
             title = title[: _MESSAGE_WIDTH - 1] + "…"
-        fields = [self.label, self.commit[:8], self.activity, self.branch, self.author, f"{self.time[:19]}Z"]
-        return [*map(show_text, fields), title, show_text(self.description)]
+        user, mark = credit(self.author, self.committer), f"({self.removed}) " if self.removed else ""
+        fields = [self.label, self.commit[:8], self.activity, self.branch, user, f"{self.time[:19]}Z"]
+        return [*map(show_text, fields), title, mark + show_text(self.description)]
 
 
 class Lineage(msgspec.Struct, frozen=True):
     repo: str
     path: str
     versions: list[DescribedVersion]
+    undescribed: int = 0
+    """Versions for which the time ran out. A search may have missed those."""
 
     def plain(self, width: int | None = None) -> str:
         """Where the table would be wider than `width`, each description goes below its version."""

@@ -28,6 +28,8 @@ class Remark(msgspec.Struct, frozen=True):
     """Other datasets of which the text tells."""
     discreet: str = ""
     """The text for someone who may not read all of those."""
+    details: tuple[str, ...] = ()
+    """Where the text is about several columns, the same said of each one, for searching."""
 
     def shown(self, may_read: Callable[[RepoPath], bool]) -> str:
         return self.text if all(map(may_read, self.mentions)) else self.discreet

@@ -1,35 +1,42 @@
 """Directories and the commit graph a page at a time, for clients that cannot wait for the whole."""
 
+import math
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain, islice, takewhile
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from os import R_OK, X_OK
 from typing import Annotated, Literal
 
 import msgspec
 
-from lakefuse.errors import ContentCollected, NotFound
-from lakefuse.gc.presence import is_collected
+from lakefuse.errors import NotFound
+from lakefuse.gc.presence import Removal, is_collected, removal_error, removal_of
 from lakefuse.history import graph
 from lakefuse.history import log as history
+from lakefuse.history.filters import PathQuery
 from lakefuse.history.state import Recorded
 from lakefuse.names import join_path, path_to_json, show_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Reader, Tree, tree_of
+from lakefuse.objects.model import Content, Entry, Reader, Tree, is_directory, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
 from lakefuse.operations.overview import RefInfo
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.staging import snapshot
 from lakefuse.units import format_time
 
 
 class PageArguments(Arguments, frozen=True, kw_only=True):
     offset: Annotated[int, msgspec.Meta(ge=0, le=2**53)] = 0
     limit: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 100
+    search: str = ""
+    """Keep what holds this text, in any case."""
 
 
 class BrowseArguments(PageArguments, frozen=True, kw_only=True):
-    prefix: str = ""
+    names_only: bool = False
+    """Spare the work for directories' times and for `staged`."""
     require_content: bool = False
     """Refuse content that was collected, which through the mount is a bare I/O error."""
 
@@ -39,11 +46,12 @@ class Item(msgspec.Struct, frozen=True):
     kind: Literal["file", "directory", "symlink"]
     size: int | None
     modified: str
+    """For a directory in a listing, when anything in it last changed on the ref."""
     target: str | None
 
     @staticmethod
-    def of(path: bytes, entry: Entry) -> "Item":
-        name, modified, data = path_to_json(path), format_time(entry.mtime_ns), entry.data
+    def of(path: bytes, entry: Entry, changed_ns: int | None = None) -> "Item":
+        name, modified, data = path_to_json(path), format_time(changed_ns or entry.mtime_ns), entry.data
         if isinstance(data, Content):
             return Item(name, "file", data.size, modified, None)
         if isinstance(data, Tree):
@@ -54,7 +62,7 @@ class Item(msgspec.Struct, frozen=True):
 class Listing(msgspec.Struct, frozen=True):
     commit: str
     staged: bool
-    """The branch has been written to since `commit`. None of that is listed."""
+    """The branch has staged changes, none of which is listed."""
     item: Item
     children: list[Item]
     more: bool
@@ -76,20 +84,49 @@ def browse(call: Call, arguments: BrowseArguments) -> Listing:
         ref = commit.hex[:8] if call.ref == commit.hex else call.ref
         raise NotFound(f"there is no {show_path(call.path)} at {ref}", hint=hint)
     if arguments.require_content and is_collected(call.repo, None, entry):
-        raise ContentCollected(f"the content of {show_path(call.path)} at {commit.hex[:8]} was collected")
+        raise removal_error(call.repo, commit, call.path, f"{show_path(call.path)} at {commit.hex[:8]}")
     tree, offset, total = tree_of(entry), arguments.offset, None
     if isinstance(entry.data, Tree):
         committed.require_sight(of_content=True)
-    if call.lake.guard.is_owner(call.caller.uid) and not arguments.prefix:
-        found, total = _from_position(reader, tree, offset), tree.count
+    sought, is_owner = arguments.search.casefold(), call.lake.guard.is_owner(call.caller.uid)
+    found = trees.entries(reader, tree)
+    if sought:
+        found = (one for one in found if sought in one.name.decode(errors="replace").casefold())
+    if not is_owner:
+        named = ((one, join_path(call.path, one.name)) for one in found)
+        found = islice((one for one, at in named if call.may_see(at) and committed.may_see(at)), offset, None)
+    elif sought:
+        found, total = iter((matching := list(found))[offset:]), len(matching)
     else:
-        named = ((one, join_path(call.path, one.name)) for one in _named(reader, tree, arguments.prefix))
-        visible = (one for one, path in named if call.may_see(path) and committed.may_see(path))
-        found = islice(visible, offset, None)
-    children = [Item.of(join_path(call.path, one.name), one) for one in islice(found, arguments.limit)]
-    staged = call.workspace is not None and call.workspace.has_staged
-    more = next(found, None) is not None
+        found, total = _from_position(reader, tree, offset), tree.count
+    page = {join_path(call.path, one.name): one for one in islice(found, arguments.limit)}
+    directories = [path for path, one in page.items() if is_directory(one) and not arguments.names_only]
+    changed = _change_times(reader, commit, directories)
+    children = [Item.of(path, one, changed.get(path)) for path, one in page.items()]
+    staged, more = not arguments.names_only and has_changes(call), next(found, None) is not None
     return Listing(commit.hex, staged, Item.of(call.path, entry), children, more, total)
+
+
+def has_changes(call: Call) -> bool:
+    """Whether `status` would list anything on the branch. A file that was only touched is no change."""
+    if call.workspace is None or not call.workspace.has_staged:
+        return False
+    taken = snapshot.take(call.workspace)
+    if call.lake.guard.is_owner(call.caller.uid):
+        return taken.has_changes()
+    return any(call.may_see(change.path) for change in taken.changes())
+
+
+def _change_times(reader: Reader, head: Recorded, paths: list[bytes]) -> dict[bytes, int]:
+    """Along first parents, so that a merge counts from when it landed."""
+    line = list(graph.walk([head], lambda commit: commit.parents[:1])) if paths else []
+    times = {}
+    for path in paths:
+        may_have, past = PathQuery(path).may_have_changed, history.PathHistory(reader, path)
+        likely = (one for one in line if may_have(one.event.touched, one.event.opaque))
+        changes = (one for one in likely if past.unchanged_from(one) not in one.parents[:1])
+        times[path] = next(changes, line[-1]).commit.time_ns
+    return times
 
 
 def _from_position(reader: Reader, tree: Tree, skipped: int) -> Iterator[Entry]:
@@ -102,11 +139,9 @@ def _from_position(reader: Reader, tree: Tree, skipped: int) -> Iterator[Entry]:
         skipped = max(skipped - child.tree.count, 0)
 
 
-def _named(reader: Reader, tree: Tree, prefix: str) -> Iterator[Entry]:
-    start = prefix.encode()
-    exact = trees.lookup(reader, tree, start)
-    longer = takewhile(lambda entry: entry.name.startswith(start), trees.entries(reader, tree, start))
-    return chain([exact] if exact else [], longer)
+class GraphArguments(PageArguments, frozen=True, kw_only=True):
+    count_seconds: Annotated[float, msgspec.Meta(ge=0)] = 0
+    """How long to go on past the page, for the total. A path's history has to read trees."""
 
 
 class Graph(msgspec.Struct, frozen=True):
@@ -116,10 +151,13 @@ class Graph(msgspec.Struct, frozen=True):
     awaited: list[str]
     """Parents of commits on earlier pages that those pages do not hold."""
     more: bool
+    total: int | None
+    removed: dict[str, Removal]
+    """By commit, where the path's content cannot be read."""
 
 
-@operation("commit_graph", "command", PageArguments)
-def commit_graph(call: Call, arguments: PageArguments) -> Graph:
+@operation("commit_graph", "command", GraphArguments)
+def commit_graph(call: Call, arguments: GraphArguments) -> Graph:
     """Newest first: the commits of a ref, those that changed a path, or with no ref those of every ref."""
     repo, guard = call.repo, call.lake.guard
     refs = [ref for ref in list(repo.state.refs.values()) if guard.admits(ref.access, call.caller, X_OK)]
@@ -129,8 +167,11 @@ def commit_graph(call: Call, arguments: PageArguments) -> Graph:
     else:
         guard.require_mode(repo.state.access, call.caller, R_OK, repo.name)
         found = graph.walk(ref.head for ref in refs)
+    if sought := arguments.search.casefold():
+        found = (commit for commit in found if _mentions(commit, sought))
     awaited: dict[Recorded, None] = {}
-    for commit in islice(found, arguments.offset):
+    skipped = list(islice(found, arguments.offset))
+    for commit in skipped:
         awaited.pop(commit, None)
         awaited.update(dict.fromkeys(commit.parents))
     page = dict.fromkeys(islice(found, arguments.limit))
@@ -138,5 +179,24 @@ def commit_graph(call: Call, arguments: PageArguments) -> Graph:
     if guard.admits(repo.state.access, call.caller, R_OK):
         for ref in sorted((ref for ref in refs if ref.head in page), key=lambda ref: ref.name):
             names[ref.head.hex].append(RefInfo(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex))
-    more = next(found, None) is not None
-    return Graph(list(map(CommitInfo.of, page)), dict(names), [commit.hex for commit in awaited], more)
+    rest = _count(found, time.monotonic() + arguments.count_seconds if call.path else math.inf)
+    total = None if rest is None else len(skipped) + len(page) + rest
+    removed = {one.hex: why for one in page if call.path and (why := removal_of(repo, one, call.path))}
+    commits = list(map(CommitInfo.of, page))
+    return Graph(commits, dict(names), [one.hex for one in awaited], rest != 0, total, removed)
+
+
+def _mentions(recorded: Recorded, text: str) -> bool:
+    commit = recorded.commit
+    fields = commit.message, commit.author, commit.committer, *map("=".join, commit.metadata.items())
+    # A short word turns up by chance at the start of an id.
+    return text in "\n".join(fields).casefold() or (len(text) >= 4 and recorded.hex.startswith(text))
+
+
+def _count(commits: Iterable[Recorded], deadline: float) -> int | None:
+    count = 0
+    for _ in commits:
+        if time.monotonic() > deadline:
+            return None
+        count += 1
+    return count

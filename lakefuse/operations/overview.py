@@ -6,6 +6,12 @@ import msgspec
 
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
+from lakefuse.units import format_time
+
+
+class Deletion(msgspec.Struct):
+    who: str
+    time: str
 
 
 class Daemon(msgspec.Struct):
@@ -14,13 +20,20 @@ class Daemon(msgspec.Struct):
     lake: str
     endpoint_url: str | None
     repos: list[str]
+    deleted: dict[str, Deletion] = {}
+    """By name, the latest. A new repo may have taken the name since."""
 
 
 @operation("daemon", "command", Arguments)
 def daemon(call: Call, _: Arguments) -> Daemon:
     store = call.lake.store
+    deleted = {
+        store.ids[repo]: Deletion(entry.who, format_time(entry.time_ns))
+        for repo, entry in list(store.deleted.items())
+        if repo in store.ids
+    }
     return Daemon(
-        os.getpid(), store.storage.url, store.id, call.lake.options.endpoint_url, sorted(store.names)
+        os.getpid(), store.storage.url, store.id, call.lake.options.endpoint_url, sorted(store.names), deleted
     )
 
 

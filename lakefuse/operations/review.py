@@ -36,8 +36,12 @@ class Standings(msgspec.Struct):
         return "\n".join(lines)
 
 
-@operation("standings", "command", Arguments, Standings.plain)
-def standings(call: Call, _: Arguments) -> Standings:
+class StandingsArguments(Arguments, frozen=True, kw_only=True):
+    only: frozenset[str] | None = None
+
+
+@operation("standings", "command", StandingsArguments, Standings.plain)
+def standings(call: Call, arguments: StandingsArguments) -> Standings:
     repo, guard = call.repo, call.lake.guard
     guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
     repo.refresh()
@@ -51,7 +55,7 @@ def standings(call: Call, _: Arguments) -> Standings:
         return RefStanding(ref.name, kind, ref.head.hex, *graph.ahead_and_behind(ref.head, main), staged)
 
     known = sorted(repo.state.refs.values(), key=lambda ref: (ref.name != "main", ref.is_tag, ref.name))
-    return Standings(list(map(standing, known)))
+    return Standings([standing(ref) for ref in known if arguments.only is None or ref.name in arguments.only])
 
 
 class MergeBaseArguments(Arguments, frozen=True, kw_only=True):

@@ -23,6 +23,11 @@ class JobInput(msgspec.Struct, frozen=True):
     commit: str | None
 
 
+class JobName(msgspec.Struct, frozen=True):
+    pipeline: str
+    job: int
+
+
 class JobView(msgspec.Struct, frozen=True):
     job: int
     state: str
@@ -37,6 +42,8 @@ class JobView(msgspec.Struct, frozen=True):
     attempts: int
     started: str | None
     ended: str | None
+    failed_jobs: list[JobName] = []
+    """Those that it was skipped for."""
 
     def plain(self) -> str:
         inputs = " ".join(f"{one.name}@{one.commit[:8] if one.commit else '?'}" for one in self.inputs)
@@ -100,6 +107,8 @@ class RunView(msgspec.Struct, frozen=True):
     exit_code: int | None
     reason: str | None
     log: str
+    cut: bool = False
+    """Only the end of the log was kept."""
 
 
 class Logs(msgspec.Struct, frozen=True):
@@ -114,7 +123,8 @@ class Logs(msgspec.Struct, frozen=True):
                 remark = run.reason or (
                     "reused" if run.reused else "running" if run.exit_code is None else ""
                 )
-                lines += [show_text(f"== {run.name}{remark and f' ({remark})'}"), *safe_lines(run.log)]
+                lines.append(show_text(f"== {run.name}{remark and f' ({remark})'}"))
+                lines += ["(only the end of this log was kept)"] * run.cut + safe_lines(run.log)
         return "\n".join(lines)
 
 

@@ -14,7 +14,12 @@ from lakefuse.text import decode
 
 def side_by_side(places: Iterable[Place]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = [
-        {"repo": place.repo, "ref": place.ref, "path": path_to_json(place.path), "values": _values(place)}
+        {
+            "repo": place.repo,
+            "ref": place.ref,
+            "path": path_to_json(place.path),
+            "values": values_of(place, str(place)),
+        }
         for given in places
         for place in _expanded(given)
     ]
@@ -32,17 +37,17 @@ def _expanded(place: Place) -> list[Place]:
     return found
 
 
-def _values(place: Place) -> dict[str, Any]:
+def values_of(place: Place, name: str) -> dict[str, Any]:
     if not place.exists():
-        raise NotFound(f"there is no {place}", hint="check the path")
+        raise NotFound(f"there is no {name}", hint="check the path")
     if (info := place.stat()).kind != "file" or not documents.is_document(os.fsdecode(place.path)):
-        raise InvalidValue(f"{place} is not a JSON or YAML file", hint="give a .json, .yaml or .yml file")
+        raise InvalidValue(f"{name} is not a JSON or YAML file", hint="give a .json, .yaml or .yml file")
     if info.size > documents.MAX_BYTES:
         raise InvalidValue(
-            f"{place} is over the limit of {documents.MAX_BYTES >> 20} MiB", hint="see `compare`"
+            f"{name} is over the limit of {documents.MAX_BYTES >> 20} MiB", hint="see `compare`"
         )
     with place.open() as file:
         text = decode(file.read())
     if text is None:
-        raise InvalidValue(f"{place} is not text")
-    return documents.flat_values(str(place), text)
+        raise InvalidValue(f"{name} is not text")
+    return documents.flat_values(name, text)

@@ -98,6 +98,10 @@ def _exchange(mountpoint: Path, body: bytes) -> Iterator[bytes]:
                 f"the daemon of {mountpoint} has stopped",
                 hint="run `lakefuse mount` again; `lakefuse audit` then shows whether an action landed",
             ) from None
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            raise MountError(
+                f"no lake is mounted at {mountpoint} any more", hint="run `lakefuse mount` again"
+            ) from None
         raise MountError(
             f"cannot reach the mount at {mountpoint}: {os.strerror(error.errno or errno.EIO)}",
             hint="another user's mount admits you only if it has --allow-other",

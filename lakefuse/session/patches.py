@@ -46,10 +46,12 @@ class Patch(msgspec.Struct, omit_defaults=True):
     old_mode: str | None = None
     new_mode: str | None = None
     notes: list[str] = []
+    comparison: tables.Comparison | None = None
+    """Of a table, if its rows and cells were asked for."""
 
 
-def patches(old: Place, new: Place, changes: Sequence[dict[str, str]]) -> Iterator[Patch]:
-    """`changes` is the answer of `diff`. The files of a table that is a directory share one patch."""
+def by_table(scope: bytes, changes: Sequence[dict[str, str]]) -> dict[bytes, list[dict[str, str]]]:
+    """The changes below `scope` by path, but with those of a table that is a directory under its path."""
     paths = [path_from_json(change["path"]) for change in changes]
     logged = {found[1] for path in paths if (found := _TABLE_LOG.fullmatch(path))}
 
@@ -61,17 +63,26 @@ def patches(old: Place, new: Place, changes: Sequence[dict[str, str]]) -> Iterat
             and (above := _PARTITIONS.fullmatch(path))
         ):
             found = above[1]
-        return found if found is not None and is_within(found, new.path) else None
+        return found if found is not None and is_within(found, scope) else None
+
+    grouped: dict[bytes, list[dict[str, str]]] = {}
+    for path, change in zip(paths, changes, strict=True):
+        grouped.setdefault(path if (table := table_of(path)) is None else table, []).append(change)
+    return grouped
+
+
+def patches(
+    old: Place, new: Place, changes: Sequence[dict[str, str]], *, limit: int = 0, offset: int = 0
+) -> Iterator[Patch]:
+    """`changes` is the answer of `diff`. `limit` and `offset` page each table's rows and cells."""
 
     def sides(path: bytes) -> _Sides:
         below = path.removeprefix(new.path).lstrip(b"/")
-        return _Sides(old._replace(path=os.path.join(old.path, below).rstrip(b"/")), new._replace(path=path))
+        before = old._replace(path=os.path.join(old.path, below).rstrip(b"/"))
+        return _Sides(before, new._replace(path=path), limit, offset)
 
-    grouped: dict[bytes, list[bytes]] = {}
-    for path in paths:
-        grouped.setdefault(path if (table := table_of(path)) is None else table, []).append(path)
-    for path, files in grouped.items():
-        notes = []
+    for path, group in by_table(new.path, changes).items():
+        files, notes = [path_from_json(change["path"]) for change in group], []
         if files != [path]:
             if summary := (whole := sides(path)).table_patch():
                 yield summary
@@ -95,7 +106,12 @@ class _Side(NamedTuple):
 
 
 def _side(place: Place) -> _Side | None:
+    """None too where the way to it is a symlink: what that leads to is no part of the ref."""
+    names = place.path.split(b"/")
+    above = (place._replace(path=b"/".join(names[:depth])) for depth in range(1, len(names)))
     try:
+        if any(one.stat(follow=False).kind != "directory" for one in above):
+            return None
         return _Side(place, place.stat(follow=False))
     except (OSError, LakeError) as error:
         if error.errno not in (errno.ENOENT, errno.ENOTDIR):
@@ -106,7 +122,8 @@ def _side(place: Place) -> _Side | None:
 class _Sides:
     """One path, before and after. A side is None where it lacks the path."""
 
-    def __init__(self, old: Place, new: Place) -> None:
+    def __init__(self, old: Place, new: Place, limit: int, offset: int) -> None:
+        self._limit, self._offset = limit, offset
         self._sides = before, after = _side(old), _side(new)
         self._kinds = {side.info.kind for side in self._sides if side}
         self._name = os.fsdecode(new.path)
@@ -134,7 +151,8 @@ class _Sides:
         try:
             found = [table_at(side.place, follow_links=False) for side in self._sides if side]
             if patch.change == "modified":
-                compared = tables.compare(found[0], found[1], limit=0)
+                compared = tables.compare(found[0], found[1], limit=self._limit, offset=self._offset)
+                patch.comparison = compared if self._limit else None
                 patch.table, patch.table_key, notes = compared.summary, compared.key, compared.notes
             else:
                 shape = tables.shape(found[0])

@@ -6,8 +6,21 @@ from werkzeug.exceptions import HTTPException
 
 from lakefuse.errors import LakeError
 from lakefuse.session.places import Session
-from lakefuse.web import addresses, failures, security, text
-from lakefuse.web.pages import commits, comparing, files, integrity, lineage, pipelines, provenance, repos
+from lakefuse.web import addresses, commands, failures, paging, queries, security, text
+from lakefuse.web.pages import (
+    cells,
+    commits,
+    comparing,
+    files,
+    integrity,
+    lineage,
+    metrics,
+    pipelines,
+    provenance,
+    repos,
+    review,
+    space,
+)
 
 
 def create_app(session: Session, token: str) -> Flask:
@@ -23,11 +36,15 @@ def create_app(session: Session, token: str) -> Flask:
         "lstrip_blocks": True,
     }
     app.jinja_env.filters.update(text.FILTERS)
-    app.jinja_env.globals.update(at=addresses.at, link=addresses.link, here=addresses.here)
-    app.jinja_env.globals.update(ref_choices=repos.ref_choices)
+    app.jinja_env.globals.update(
+        at=addresses.at, link=addresses.link, here=addresses.here, page_of=paging.page_of
+    )
+    app.jinja_env.globals.update(ref_choices=repos.ref_choices, is_deleted=queries.is_deleted)
+    app.jinja_env.globals.update(command_line=commands.command_line, in_a_mount=commands.in_a_mount)
     app.before_request(security.check_request)
     app.after_request(security.add_headers)
-    for module in (repos, files, commits, lineage, comparing, integrity, provenance, pipelines):
+    about_repos = repos, files, cells, commits, review, metrics, space
+    for module in (*about_repos, lineage, comparing, integrity, provenance, pipelines):
         app.register_blueprint(module.pages)
     app.register_error_handler(LakeError, failures.lake_failure)
     app.register_error_handler(HTTPException, failures.http_failure)

@@ -6,17 +6,21 @@ from contextlib import suppress
 from flask import render_template, request
 from werkzeug.exceptions import HTTPException
 
-from lakefuse.errors import ContentCollected, LakeError, MountError
+from lakefuse.errors import ContentCollected, LakeError, MountError, UnknownRef
 from lakefuse.lineage.listing import DescribedVersion
-from lakefuse.operations.browsing import Listing
+from lakefuse.operations.queries import BlameAnswer
 from lakefuse.session import Place, ask
+from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.pages import lineage
+from lakefuse.web.queries import is_committed, is_deleted, overview, removal_at
 
 _FAILURES: dict[int | None, tuple[int, str]] = {
     errno.ENOENT: (404, "Not found"),
     errno.EACCES: (403, "You may not read this"),
     errno.EINVAL: (400, "That cannot be shown"),
+    errno.EROFS: (400, "That cannot be shown"),
 }
+_GONE: dict[object, str] = {"purged": "This version was purged", "expired": "This version has expired"}
 _UNREADABLE = 500, "The lake could not be read"
 
 
@@ -25,22 +29,36 @@ def lake_failure(error: LakeError) -> tuple[str, int]:
     status, title = _FAILURES.get(error.errno, _UNREADABLE)
     last = None
     if isinstance(error, MountError):
-        status, title = 503, "The mount does not answer"
-    elif status == 500 and (collected := _collected(place, error)):
-        status, title, error = 410, "This content is gone", collected
-    elif status == 404 and place and place.path:
-        last = _last_version(place)
+        status, title = 503, "The lake does not answer"
+    elif status == 500 and place and (collected := removal_at(place) or _if_collected(error)):
+        status, title, error = (
+            410,
+            _GONE.get(collected.details.get("removed"), "This content is gone"),
+            collected,
+        )
+    elif status == 404 and place:
+        if deletion := _deletion(in_a_ref(place), error):
+            return render_template("deleted.html", place=in_a_ref(place), **deletion), 410
+        last = _last_version(place) if place.path else None
     said = {"title": title, "message": error.message, "hint": error.hint}
-    return render_template("error.html", **said, is_damage=status == 500, last=last), status
+    return render_template(
+        "error.html", **said, is_damage=status == 500, is_gone=status == 410, last=last
+    ), status
 
 
-def _collected(place: Place | None, error: LakeError) -> ContentCollected | None:
-    """Asked only after a failure, since it looks for each chunk."""
-    try:
-        if place and place.path and not isinstance(error, ContentCollected):
-            ask(Listing, place, "browse", limit=0, require_content=True)
-    except LakeError as cause:
-        error = cause
+def _deletion(place: Place, error: LakeError) -> dict[str, object] | None:
+    """What removed the place, if it was there once: the deletion of its repo, or a commit."""
+    with suppress(LakeError):
+        is_taken_again = isinstance(error, UnknownRef) and len(place.ref) == 64
+        if is_deleted(place.repo) or (is_taken_again and place.repo in overview().deleted):
+            return {"repo_deletion": overview().deleted[place.repo], "commit": None}
+        if place.path and request.blueprint not in ("lineage", "comparing") and not is_committed(place):
+            commit = ask(BlameAnswer, place, "blame")
+            return {"repo_deletion": None, "commit": commit} if commit.commit else None
+    return None
+
+
+def _if_collected(error: LakeError) -> ContentCollected | None:
     return error if isinstance(error, ContentCollected) else None
 
 
@@ -54,7 +72,7 @@ def _last_version(place: Place) -> DescribedVersion | None:
 def http_failure(error: HTTPException) -> tuple[str, int]:
     message, hint = {
         404: ("there is no page at this address", "an address looks like /files/REPO/@REF/PATH"),
-        405: ("these pages are read-only", "make changes through the mount"),
+        405: ("these pages are read-only", "each page gives the command for its action"),
         500: ("this page failed unexpectedly", "the terminal that runs `lakefuse ui` has the details"),
     }.get(error.code or 500, (error.description or "", ""))
     return render_template("error.html", title=error.name, message=message, hint=hint), error.code or 500

@@ -41,9 +41,9 @@ class Page(Generic[T]):
         return None if self.total is None else max(self.total - 1, 0) // self.size * self.size
 
 
-def page_of(everything: Sequence[T], argument: str = "offset") -> Page[T]:
+def page_of(everything: Sequence[T], argument: str = "offset", size: int = SIZE) -> Page[T]:
     start, total = number(argument), len(everything)
-    return Page(everything[start : start + SIZE], start, start + SIZE < total, total, argument=argument)
+    return Page(everything[start : start + size], start, start + size < total, total, size, argument)
 
 
 def part_of(rows: Sequence[T], total: int) -> Page[T]:

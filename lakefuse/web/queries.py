@@ -1,20 +1,57 @@
-"""Questions to the mount that several pages ask, with typed answers."""
+"""Questions to the lake that several pages ask, with typed answers."""
 
 import threading
 
-from lakefuse.names import path_to_json
+from flask import g
+
+from lakefuse.errors import ContentCollected, LakeError, NotFound
 from lakefuse.operations.browsing import Listing
 from lakefuse.operations.commit_info import CommitInfo
+from lakefuse.operations.overview import Daemon, RefInfo, Refs
 from lakefuse.operations.queries import ChangeInfo, Changes, Log
 from lakefuse.session import Place, ask
 from lakefuse.web import paging
+from lakefuse.web.addresses import at
 
 table_slots = threading.BoundedSemaphore(2)
 """Held while reading tables, each of which may take hundreds of megabytes."""
 
 
+def overview() -> Daemon:
+    """Asked once for each page."""
+    found: Daemon = g.get("overview") or g.setdefault("overview", ask(Daemon, at(), "daemon"))
+    return found
+
+
+def is_deleted(repo: str) -> bool:
+    return repo not in overview().repos and repo in overview().deleted
+
+
+def refs_of(repo: str) -> list[RefInfo]:
+    """By name, but with main first."""
+    return sorted(ask(Refs, at(repo), "refs").refs, key=lambda ref: ref.name != "main")
+
+
 def look_at(place: Place) -> Listing:
-    return ask(Listing, place, "browse", limit=0)
+    return ask(Listing, place, "browse", limit=0, names_only=True)
+
+
+def is_committed(place: Place) -> bool:
+    try:
+        look_at(place)
+    except NotFound:
+        return False
+    return True
+
+
+def removal_at(place: Place) -> ContentCollected | None:
+    """Why its content is gone, if it is. Ask only after a failure, since it looks for each chunk."""
+    try:
+        if place.path:
+            ask(Listing, place, "browse", limit=0, names_only=True, require_content=True)
+    except LakeError as error:
+        return error if isinstance(error, ContentCollected) else None
+    return None
 
 
 def commit_of(place: Place) -> CommitInfo:
@@ -23,7 +60,7 @@ def commit_of(place: Place) -> CommitInfo:
 
 def differences(place: Place, since: str, offset: int, limit: int) -> list[ChangeInfo]:
     """What differs at a place from the same path in another commit."""
-    old = {"repo": place.repo, "ref": since, "path": path_to_json(place.path)}
+    old = place._replace(ref=since).as_old_side
     return ask(Changes, place, "diff", **old, offset=offset, limit=limit).changes
 
 

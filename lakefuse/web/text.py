@@ -1,8 +1,7 @@
 """Users' text as pages show it. Escaping is Jinja's job."""
 
-import os
+import json
 import re
-import shlex
 from collections.abc import Callable
 from itertools import takewhile
 from operator import eq
@@ -11,13 +10,13 @@ from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from lakefuse.names import path_from_json, show_path, show_text
-from lakefuse.session import Place
+from lakefuse.names import credit, path_from_json, show_path, show_text
 from lakefuse.tables.results import Value, spelled
 from lakefuse.units import counted, format_size
 
 _UNSEEN = re.compile("\0[89a-f][0-9a-f]|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BUTTON = re.compile(r"::lake(?:fs|fuse)::(.+)::[^:]+\[url:ui\]")
+_OPENERS = {"a", "an", "both", "it", "its", "no", "none", "only", "some", "the", "there", "this", "you"}
 _HEADLINE = 160
 _COMPARED = 240
 
@@ -77,28 +76,36 @@ def base_name(path: bytes | str) -> str:
     return show_path((path_from_json(path) if isinstance(path, str) else path).rpartition(b"/")[2])
 
 
-def shell_word(place: Place) -> str:
-    """The place as an argument for bash."""
-    text = str(place)
-    if text.isprintable():
-        return shlex.quote(text)
-    escaped = (
-        chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}"
-        for byte in os.fsencode(text)
-    )
-    return f"$'{''.join(escaped)}'"
+def diff_lines(hunks: str) -> list[str]:
+    """Carriage returns are shown only where some lines lack them, since they may then be the change."""
+    lines = hunks.removesuffix("\n").split("\n")
+    is_uniform = all(line.endswith("\r") for line in lines if line[:1] in "+- ")
+    return [line.removesuffix("\r") for line in lines] if is_uniform else lines
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def sentence(text: str) -> str:
+    """A message as the start of a paragraph. A name in first place keeps its case."""
+    first, space, rest = text.partition(" ")
+    return f"{first.capitalize() if first in _OPENERS else first}{space}{rest}."
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "as_json": as_json,
     "base_name": base_name,
     "buttons": buttons,
     "contrasted": contrasted,
     "counted": counted,
+    "credit": lambda commit: show_text(credit(commit.author, commit.committer)),
+    "diff_lines": diff_lines,
     "headline": headline,
     "line": show_text,
     "number": "{:,}".format,
     "path": show_path,
-    "shell_word": shell_word,
+    "sentence": sentence,
     "shortened": shortened,
     "size": format_size,
     "web_address": web_address,

@@ -39,6 +39,13 @@ class Site:
     def get(self, path):
         return self.send(self._with_token(path))
 
+    def get_whole(self, path):
+        """Goes on asking, as the page's script does, until nothing is awaited."""
+        answer = self.get(path)
+        while more := re.search(r'href="([^"]*)" data-more', answer.body.decode()):
+            answer = self.send(html.unescape(more[1]))
+        return answer
+
     def send(self, target, method="GET", **headers):
         """Sends the target exactly as it is given."""
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
@@ -68,3 +75,11 @@ def serving(mountpoint, user=None, **variables):
             process.terminate()
             complaints = process.communicate(timeout=30)[1]
         assert (process.returncode, complaints) == (0, "")
+
+
+def click(page, name):
+    page.get_by_role("link", name=name, exact=True).first.click()
+
+
+def offered_command(page):
+    return page.locator(".command-line code").first.text_content()

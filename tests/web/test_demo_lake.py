@@ -13,7 +13,7 @@ from tests.support.commands import lakefuse, sh
 from tests.support.demo import demo_lake
 from tests.support.mounts import Repo
 from tests.support.pipelines import Lake
-from tests.support.web import serving
+from tests.support.web import click, serving
 
 SALARIES = "hr/@main/Salaries.csv"
 METADATA = {
@@ -46,10 +46,6 @@ def lake(tmp_path_factory):
 def site(lake):
     with serving(lake, LAKEFUSE_ANCHOR=f"file:{lake.parent}/anchors.jsonl") as site:
         yield site
-
-
-def click(page, name):
-    page.get_by_role("link", name=name, exact=True).first.click()
 
 
 def cells(page, column):
@@ -89,9 +85,9 @@ def test_branches_tags_the_graph_and_metadata(page, site, lake):
         "transformation",
         "trim",
     ]
-    expect(cells(page, 1)).to_have_text(branches)
+    expect(cells(page, 1).locator(".name")).to_have_text(branches)
     click(page, "Tags")
-    expect(cells(page, 1)).to_have_text(["v1"])
+    expect(cells(page, 1).locator(".name")).to_have_text(["v1"])
     click(page, "Commits")
     commits = {one["commit"] for ref in branches for one in Repo(lake / "hr").query(ref, "log")["commits"]}
     expect(page.locator(".lanes circle")).to_have_count(len(commits))
@@ -173,7 +169,8 @@ def test_a_tampered_store_and_an_anchor_that_cannot_be_read(page, mount, repo, t
         assert len(set(page.locator("code.hash").all_inner_texts())) == 2
 
         mount.unmount()
-        assert site.get("/").status == 503
+        gone = site.get("/")
+        assert gone.status == 503 and "lakefuse mount" in gone.text and "allow-other" not in gone.text
         forgery.replace_bytes(forgery.slots(mount.store), b"First", b"Forst")
         shutil.rmtree(mount.state)
         mount.expects_errors = True
@@ -223,7 +220,7 @@ def test_pipelines_show_each_job_and_its_log(page, mount, tmp_path):
     with Lake(mount, tmp_path / "work") as lake, serving(mount) as site:
         assert "No pipelines yet" in site.get("/pipelines").text
         lake.apply("good", "echo fine", {"in": "raw"})
-        lake.apply("bad", "echo '<b>no luck</b>'; exit 3", {"in": "good"}, retries=0)
+        lake.apply("bad", "seq 60000; echo '<b>no luck</b>'; exit 3", {"in": "good"}, retries=0)
         lake.apply("late", "true", {"in": "bad"})
         assert "no worker is running" in site.get("/pipelines").text
         lake.run("raw/@main", check=False)
@@ -234,8 +231,34 @@ def test_pipelines_show_each_job_and_its_log(page, mount, tmp_path):
         expect(page.locator(".arrow")).to_have_count(3)
         page.get_by_role("row", name="failed").first.get_by_role("link", name="Log").click()
         expect(page.locator("#log pre")).to_contain_text("<b>no luck</b>")
+        expect(page.locator("#log")).to_contain_text("Only the end of a log is kept")
+        log, window = (page.locator(one).bounding_box() for one in (".log pre", ".log"))
+        assert log["y"] < 0 and log["y"] + log["height"] == pytest.approx(
+            window["y"] + window["height"], abs=2
+        )
         lakefuse("repo", "delete", mount / "raw", "--yes")
         assert "raw/@main deleted" in site.get("/pipelines/good").text
+        assert not any("/raw" in link for link in site.get("/pipelines/good").links)
+        assert "The repo raw was deleted" in site.get("/files/raw/@main/a").text
+
+
+def test_a_skipped_job_leads_to_the_failure_and_a_refusal_gives_its_reason(page, mount, tmp_path):
+    raw = mount.repo("raw")
+    with Lake(mount, tmp_path / "work") as lake, serving(mount) as site:
+        raw.commit_files("main", {"t.csv": "id\n1\n"})
+        lake.apply(
+            "clean", 'cp "$LAKEFUSE_IN/in/t.csv" "$LAKEFUSE_OUT" && echo copied', {"in": "raw"}, retries=0
+        )
+        lake.apply("report", "echo all is well", {"in": "clean"})
+        mount.call("config", "clean", settings='[[check]]\nname = "ids"\nunique = ["id"]')
+        lake.run("raw/@main")
+        raw.commit_files("main", {"t.csv": "id\n1\n1\n"})
+        lake.run("raw/@main", check=False)
+        page.goto(site.address("/pipelines/report"))
+        expect(page.locator("#log")).not_to_contain_text("all is well")
+        page.locator("#log").get_by_role("link", name="job 2 of clean").click()
+        expect(page.locator("#log")).to_contain_text(re.compile("check 'ids' refused.*copied", re.S))
+        assert mount.call("pipeline_logs", name="report")["job"]["state"] == "skipped"
 
 
 def test_the_keyboard_is_enough(page, site):
@@ -271,6 +294,7 @@ def test_dark_follows_the_system_until_it_is_switched(page, site):
 def test_no_page_is_wider_than_a_phone(page, site):
     page.set_viewport_size({"width": 380, "height": 700})
     views = ("files", "history", "commit", "blame", "lineage", "compare", "integrity", "provenance")
-    for path in ("/", "/refs/hr", "/pipelines", "/pipelines/margin", *(f"/{v}/{SALARIES}" for v in views)):
+    others = "/", "/refs/hr", "/pipelines", "/pipelines/margin", "/review/hr/@review", "/metrics/hr"
+    for path in (*others, f"/cell/{SALARIES}?row=1&column=2", *(f"/{v}/{SALARIES}" for v in views)):
         assert page.goto(site.address(path)).status == 200
         assert page.evaluate("document.documentElement.scrollWidth") == 380, path

@@ -52,9 +52,15 @@ def test_a_directory_of_several_tables_is_compared_by_its_files(site):
 
 def test_a_deleted_file_leads_to_its_last_version(page, site):
     page.goto(site.address("/lineage/hr/@main/gone.csv"))
-    for name in ("View the data", "As it was in A.1"):
+    for name in ("View the data", "As it was before"):
         page.get_by_role("link", name=name).click()
     expect(page.locator("tbody td")).to_have_text(["1"])
+    blame = site.get("/blame/hr/@main/gone.csv")
+    assert "gone.csv was deleted, by the commit below" in blame.text
+    for link in (*blame.links, *site.get("/history/hr/@main/gone.csv").links):
+        assert "Not found" not in site.send(link).text, link
+    gone = site.get("/files/hr/@main/gone.csv")
+    assert gone.status == 410 and "gone.csv was deleted" in gone.text and AUTHOR in gone.text
     assert "Its versions" not in site.get("/files/hr/@main/never.csv").text
 
 

@@ -11,8 +11,8 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import asdict, replace
 
-from lakefuse.errors import ContentCollected, Corrupt, NotFound, StoreError
-from lakefuse.gc.presence import is_collected
+from lakefuse.errors import Corrupt, NotFound, StoreError
+from lakefuse.gc.presence import is_collected, removal_error, removal_of
 from lakefuse.history.repo import Repo
 from lakefuse.lineage.canonical import canonical
 from lakefuse.lineage.descriptions import Descriptions
@@ -73,9 +73,10 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
                 remarks: list[Remark] | None = [Remark("not described: you may not read all of it")]
             elif (remarks := descriptions.cached(member)) is None and time.monotonic() < deadline:
                 remarks = descriptions.describe(member)
-            versions.append(_described(member, remarks, visibility))
+            removed = removal_of(call.repo, member.commit, call.path)
+            versions.append(replace(_described(member, remarks, visibility), removed=removed))
     found = [version for version in reversed(versions) if version.matches(arguments.search)]
-    return Lineage(call.repo.name, path_to_json(call.path), found)
+    return Lineage(call.repo.name, path_to_json(call.path), found, sum(not one.described for one in versions))
 
 
 def _described(member: Member, remarks: list[Remark] | None, visibility: Visibility) -> DescribedVersion:
@@ -86,7 +87,8 @@ def _described(member: Member, remarks: list[Remark] | None, visibility: Visibil
         return DescribedVersion(**fields, description="not described yet: ask again", described=False)
     text = "; ".join(remark.shown(partial(visibility.may_name, member)) for remark in remarks)
     kinds = dict.fromkeys(remark.kind for remark in remarks if remark.kind)
-    return DescribedVersion(**fields, description=text, kinds=tuple(kinds))
+    details = tuple(detail for remark in remarks for detail in remark.details)
+    return DescribedVersion(**fields, description=text, kinds=tuple(kinds), details=details)
 
 
 class VersionsArguments(Arguments, frozen=True, kw_only=True):
@@ -112,7 +114,8 @@ def versions(call: Call, arguments: VersionsArguments) -> Commits:
             raise NotFound(f"version {member.version.label} of {name} is its deletion", hint="choose another")
         # Through the mount, collected content is a bare I/O error.
         if is_collected(call.repo, None, member.entry):
-            raise ContentCollected(f"the content of version {member.version.label} of {name} was collected")
+            what = f"version {member.version.label} of {name}"
+            raise removal_error(call.repo, member.commit, call.path, what)
         commits.append(member.commit.hex)
     return Commits(commits)
 

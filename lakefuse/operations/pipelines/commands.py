@@ -13,7 +13,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.names import path_to_json
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.pipelines import claims, defining, job_status, records, views
+from lakefuse.pipelines import claims, defining, job_status, records, uploading, views
 from lakefuse.pipelines.assigning import await_change, schedule_for
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
 from lakefuse.pipelines.messages import TIMED_OUT, FlushTarget, PinnedCommit
@@ -118,6 +118,11 @@ def _job_view(call: Call, schedule: Schedule, job: PipelineJob, number: int) -> 
         attempts=note.attempts if note else 0,
         started=format_time(note.started) if note else None,
         ended=format_time(ending.time_ns) if ending else None,
+        failed_jobs=[
+            views.JobName(cause.name, cause.ending.note.number)
+            for cause in job.causes()
+            if cause is not job and cause.ending
+        ],
     )
 
 
@@ -164,7 +169,8 @@ def logs(call: Call, arguments: LogsOf) -> views.Logs:
     call.lake.guard.require_admin(repo, call.caller, "read its pipeline's logs, which can quote any input")
     ready = schedule.next_job(pipeline)
     running = ready[0] if ready and _is_running(schedule, pipeline, ready[0]) else None
-    number = arguments.job or running or (pipeline.endings[-1].note.number if pipeline.endings else 1)
+    settled = (held for held, job in schedule.newest_first(pipeline) if not job.is_pending)
+    number = arguments.job or running or next(settled, 1)
     job = next((job for held, job in schedule.newest_first(pipeline) if held == number), None)
     if job is None:
         raise NotFound(f"{repo.name} has no job {number}", hint="see `lakefuse pipeline list`")
@@ -174,12 +180,20 @@ def logs(call: Call, arguments: LogsOf) -> views.Logs:
             run.job != number,
             run.failure.exit_code if run.failure else 0,
             run.failure.reason if run.failure else None,
-            records.read_log(repo, run.log),
+            log := records.read_log(repo, run.log),
+            len(log.encode()) >= uploading.LOG_BYTES,
         )
         for run in (records.read_runs(repo, job.ending.note) if job.ending else ())
     ]
     runs += [
-        views.RunView(*_named(live.matches), False, None, None, live.log.decode(errors="replace"))
+        views.RunView(
+            *_named(live.matches),
+            False,
+            None,
+            None,
+            live.log.decode(errors="replace"),
+            len(live.log) >= job_status.LOG_BYTES,
+        )
         for live in (job_status.live_logs(repo, pipeline.turn) if number == running else ())
     ]
     return views.Logs(

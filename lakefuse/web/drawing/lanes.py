@@ -17,6 +17,14 @@ class LaneRow(NamedTuple):
     def breadth(self) -> int:
         return 1 + max([self.lane, *self.passing, *self.arriving, *self.leaving])
 
+    def folded(self, most: int) -> "LaneRow":
+        """With all lanes that do not fit drawn as the last one."""
+        lists = (
+            sorted({min(lane, most - 1) for lane in lanes})
+            for lanes in (self.passing, self.arriving, self.leaving)
+        )
+        return LaneRow(min(self.lane, most - 1), *lists)
+
 
 def rows(commits: Iterable[tuple[str, Sequence[str]]], awaited: Sequence[str] = ()) -> Iterator[LaneRow]:
     """Takes (id, parents), children first. `awaited` are the commits to which lanes enter from above."""

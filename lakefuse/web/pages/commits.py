@@ -1,6 +1,6 @@
 """The commit graph, single commits, and blame."""
 
-from flask import Blueprint, render_template
+from flask import Blueprint, render_template, request
 
 from lakefuse.errors import AccessDenied, NotFound
 from lakefuse.operations.browsing import Graph
@@ -10,22 +10,26 @@ from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
 from lakefuse.web.drawing import lanes
-from lakefuse.web.queries import changes, commit_of, look_at
+from lakefuse.web.queries import changes, commit_of, is_committed, look_at
 
 pages = Blueprint("commits", __name__)
+
+_COUNT_SECONDS = 0.25
+_MOST_LANES = 24
 
 
 @pages.get("/history/<place:place>")
 def history(place: Place) -> str:
-    graph = ask(Graph, place, "commit_graph", offset=paging.offset(), limit=paging.SIZE)
-    # A path's history skips commits, so its parents would lead nowhere.
-    rows = (
-        []
-        if place.path
-        else list(lanes.rows(((c.commit or "", c.parents) for c in graph.commits), graph.awaited))
-    )
-    page = paging.Page(graph.commits, paging.offset(), graph.more)
-    return render_template("history.html", place=place, page=page, refs=graph.refs, lanes=rows)
+    sought, seconds = request.args.get("q", "").strip(), 60 if "patient" in request.args else _COUNT_SECONDS
+    graph = ask(
+        Graph, place, "commit_graph", offset=paging.offset(), limit=paging.SIZE, search=sought,
+        count_seconds=seconds,
+    )  # fmt: skip
+    # A path's history and a search skip commits, so parents would lead nowhere.
+    joined = () if place.path or sought else ((one.commit or "", one.parents) for one in graph.commits)
+    rows = [row.folded(_MOST_LANES) for row in lanes.rows(joined, graph.awaited)]
+    page = paging.Page(graph.commits, paging.offset(), graph.more, graph.total)
+    return render_template("history.html", place=place, page=page, graph=graph, lanes=rows)
 
 
 @pages.get("/commit/<place:place>")
@@ -41,7 +45,8 @@ def commit(place: Place) -> str:
 def blame(place: Place) -> str:
     place = in_a_ref(place)
     found = ask(BlameAnswer, place, "blame")
-    return render_template("blame.html", place=place, commit=found, before=_before(place, found))
+    before, is_gone = _before(place, found), not is_committed(place)
+    return render_template("blame.html", place=place, commit=found, before=before, is_gone=is_gone)
 
 
 def _before(place: Place, info: CommitInfo) -> Place | None:

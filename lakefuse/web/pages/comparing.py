@@ -5,15 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
+import msgspec
 from flask import Blueprint, render_template, request
 
 from lakefuse import tables
 from lakefuse.errors import LakeError, MissingExtra, NotFound
 from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.names import path_from_json
+from lakefuse.operations.lineage.family import Commits
 from lakefuse.operations.queries import BlameAnswer
 from lakefuse.session import Place, ask
-from lakefuse.session.tables import tables_of_versions
+from lakefuse.session.patches import Patch, patches
+from lakefuse.session.tables import settings_at, tables_of_versions
 from lakefuse.tables.source import log_format
 from lakefuse.web import paging
 from lakefuse.web.addresses import in_a_ref
@@ -31,9 +34,12 @@ class ComparedVersions:
     comparison: tables.Comparison | None = None
     columns: dict[str, str] = field(default_factory=dict)
     """Those that can be in the key, each with a spelling that survives a form."""
+    is_declared: bool = False
+    """Whether the settings give its key."""
     is_directory: bool = False
     listed: str = ""
-    """What the page holds: "cells", "rows" or "files"."""
+    """What the page holds: "cells", "rows", "files" or "patch"."""
+    patch: Patch | None = None
     page: paging.Page[object] | None = None
     error: LakeError | None = None
 
@@ -80,13 +86,28 @@ def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome
     """Fills in the outcome step by step, so that a key or a form which fails can still be changed."""
     fixed, form = place._replace(ref=new.commit), request.args.get("as")
     outcome.is_directory = bool(new.content_id) and look_at(fixed).item.kind == "directory"
-    if form == "table":
+    if form == "table" or (request.args.get("key") and not form):
         return _compare_tables(place, old, new, outcome)
-    if not outcome.is_directory or (form != "files" and _changed_as_a_table(fixed, old.commit)):
+    if form != "files" and (
+        _changed_as_a_table(fixed, old.commit) if outcome.is_directory else _is_table_file(place)
+    ):
         with suppress(tables.NotATable, MissingExtra):
             return _compare_tables(place, old, new, outcome)
-    outcome.columns, outcome.listed, outcome.page = {}, "files", changes(fixed, old.commit)
+    page = changes(fixed, old.commit)
+    outcome.columns, outcome.listed, outcome.page = {}, "files", page
+    if not outcome.is_directory and [path_from_json(one.path) for one in page.rows] == [place.path]:
+        # It refuses versions whose content is gone, and says why.
+        ask(Commits, place, "versions", labels=[one.label for one in (old, new) if one.content_id])
+        with table_slots:
+            found = patches(place._replace(ref=old.commit), fixed, msgspec.to_builtins(page.rows))
+            outcome.listed, outcome.patch = "patch", next(found)
     return None
+
+
+def _is_table_file(place: Place) -> bool:
+    """By its name or the settings. Its bytes cannot tell, since prose has commas too."""
+    name = os.fsdecode(place.path)
+    return tables.is_table_name(name) or tables.is_piece_name(name) or bool(settings_at(place).key)
 
 
 def _changed_as_a_table(directory: Place, since: str) -> bool:
@@ -103,6 +124,7 @@ def _compare_tables(
     with table_slots:
         before, after = tables_of_versions(place, old.label, new.label)
         outcome.columns = {name: quote(name) for name in tables.preview(after, limit=1).columns}
+        outcome.is_declared = bool(after.key)
         found = tables.compare(before, after, key=key or None, limit=paging.SIZE, offset=paging.offset())
     outcome.comparison, summary = found, found.summary
     rows = summary.rows_added + summary.rows_removed

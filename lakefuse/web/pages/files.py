@@ -1,6 +1,6 @@
 """Directories, previews and downloads.
 
-Bytes are read only at a commit id, at a path that the daemon has found there without following a
+Bytes are read only at a commit id, at a path that the lake has found there without following a
 symlink. A commit never changes, so nothing can put a link in the way afterwards.
 """
 
@@ -14,10 +14,11 @@ from flask import Blueprint, Response, render_template, request
 
 from lakefuse import tables
 from lakefuse.errors import InvalidName, InvalidValue
-from lakefuse.names import show_path
+from lakefuse.names import is_within, path_from_json, show_path
 from lakefuse.operations.browsing import Item, Listing
-from lakefuse.operations.queries import BlameAnswer, Changes
+from lakefuse.operations.queries import BlameAnswer, Status
 from lakefuse.session import Place, ask
+from lakefuse.session.documents import is_document
 from lakefuse.session.tables import settings_at, table_at
 from lakefuse.tables.errors import reading
 from lakefuse.text import decode
@@ -42,10 +43,11 @@ class TextPreview(NamedTuple):
 
 @pages.get("/files/<place:place>")
 def files(place: Place) -> str:
-    place, prefix = in_a_ref(place), request.args.get("q", "")
-    listing = ask(Listing, place, "browse", offset=paging.offset(), limit=_ENTRIES, prefix=prefix)
+    place, sought = in_a_ref(place), request.args.get("q", "").strip()
+    listing = ask(Listing, place, "browse", offset=paging.offset(), limit=_ENTRIES, search=sought)
     fixed, item, form = place._replace(ref=listing.commit), listing.item, request.args.get("as")
-    shown: dict[str, Any] = {"place": place, "listing": listing, "latest": ask(BlameAnswer, fixed, "blame")}
+    shown: dict[str, Any] = {"place": place, "fixed": fixed, "listing": listing}
+    shown["latest"] = ask(BlameAnswer, fixed, "blame")
     if item.kind == "directory" and form != "table":
         page = paging.Page(listing.children, paging.offset(), listing.more, listing.total, _ENTRIES)
         return render_template("directory.html", **shown, page=page)
@@ -59,6 +61,7 @@ def files(place: Place) -> str:
         except tables.TableError as error:
             shown["error"] = error
     shown["has_source"] = place.path.lower().endswith(_TEXT_TABLES)
+    shown["is_document"] = is_document(item.path)
     if item.kind == "file" and shown["table"] is None:
         shown["is_image"] = place.path.lower().endswith(_IMAGES) and 0 < (item.size or 0) <= _IMAGE_BYTES
         shown["text"] = _text(fixed)
@@ -93,9 +96,9 @@ def _target(place: Place, item: Item) -> Place | None:
 @pages.get("/staged/<place:place>")
 def staged(place: Place) -> str:
     place = in_a_ref(place)
-    return render_template(
-        "staged.html", place=place, page=paging.page_of(ask(Changes, place, "status").changes)
-    )
+    everything = ask(Status, place.whole_ref, "status").changes
+    below = [one for one in everything if is_within(path_from_json(one.path), place.path)]
+    return render_template("staged.html", place=place, page=paging.page_of(below), total=len(everything))
 
 
 @pages.get("/download/<place:place>")

@@ -14,8 +14,8 @@ from lakefuse.web.queries import commit_of
 
 pages = Blueprint("lineage", __name__)
 
-_SECONDS, _PATIENT_SECONDS = 2, 20
-"""To spend on describing versions: at first, and when the reader asks for more."""
+_SECONDS, _PATIENT_SECONDS = 0.2, 4
+"""To spend on describing versions: at first, and each time that the page asks for more."""
 
 
 class FamilyView:
@@ -66,7 +66,9 @@ def lineage(place: Place) -> str:
     history = family.history(selected) if selected else family.versions
     page = paging.page_of([version for version in reversed(history) if version.matches(sought)])
     drawn = family.around(page.rows[0] if page.rows else selected)
+    # A search depends on every description, and a list only on those of its own page.
+    waiting = sum(not version.described for version in (history if sought else page.rows))
     return render_template(
         "lineage.html", place=place, family=family, selected=selected, page=page, drawn=drawn,
-        tree=tree(drawn), lit={version.label for version in history} if selected else None,
+        tree=tree(drawn), waiting=waiting, lit={version.label for version in history} if selected else None,
     )  # fmt: skip

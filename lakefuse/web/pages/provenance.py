@@ -1,5 +1,7 @@
 """Where a dataset came from and what was made from it, as one graph."""
 
+import os
+import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -93,7 +95,17 @@ def _command_label(node: CommandBox) -> Label:
     runs = {run.id: run for step in node.steps for run in step.runs}
     first = next(iter(runs.values()), None)
     line = show_command(first.command if first else ())
-    words = [word.rpartition("/")[2] or word for word in first.command] if first else []
+    words = (
+        [os.path.basename(first.command[0]), *map(_brief, first.command[1:])]
+        if first and first.command
+        else []
+    )
     title = show_text(" ".join(words[2:] if words[1:2] == ["-c"] else words)) or line
     detail = counted(len(runs), "run") if len(runs) != 1 or first is None else shortened(first.user, 20)
-    return Label("command", f"$ {title if len(title) <= 24 else title[:23] + '…'}", detail, "", line, None)
+    return Label("command", f"$ {title if len(title) <= 34 else title[:33] + '…'}", detail, "", line, None)
+
+
+def _brief(argument: str) -> str:
+    """Only a long absolute path loses its directories. A slash elsewhere may be in a script or a pattern."""
+    is_path = len(argument) > 24 and re.fullmatch(r"(/[\w.@=~+-]+)+", argument)
+    return f"…/{os.path.basename(argument)}" if is_path else argument

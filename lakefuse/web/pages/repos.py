@@ -7,11 +7,12 @@ from werkzeug import Response
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.overview import Daemon, RefInfo, Refs
+from lakefuse.operations.overview import RefInfo
+from lakefuse.operations.review import Standings
 from lakefuse.session import Place, ask
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, link
-from lakefuse.web.queries import commit_of
+from lakefuse.web.queries import commit_of, overview, refs_of
 
 pages = Blueprint("repos", __name__)
 
@@ -25,19 +26,19 @@ class Card(NamedTuple):
 
 @pages.get("/")
 def lake() -> str:
-    daemon = ask(Daemon, at(), "daemon")
+    daemon = overview()
     page = paging.page_of([name for name in daemon.repos if _is_sought(name)])
     return render_template("repos.html", daemon=daemon, page=page, cards=list(map(_card, page.rows)))
 
 
 def _is_sought(name: str) -> bool:
-    return request.args.get("q", "").casefold() in name.casefold()
+    return request.args.get("q", "").strip().casefold() in name.casefold()
 
 
 def _card(name: str) -> Card:
     """One repo that is private or damaged must not hide the others."""
     try:
-        return Card(name, ask(Refs, at(name), "refs").refs, commit_of(at(name, "main")), None)
+        return Card(name, refs_of(name), commit_of(at(name, "main")), None)
     except LakeError as error:
         return Card(name, [], None, error)
 
@@ -45,14 +46,13 @@ def _card(name: str) -> Card:
 @pages.get("/refs/<place:place>")
 def refs(place: Place) -> str:
     kind = "tag" if request.args.get("kind") == "tag" else "branch"
-    found = [ref for ref in _refs(place) if ref.kind == kind and _is_sought(ref.name)]
-    page = paging.page_of(found)
+    page = paging.page_of([ref for ref in refs_of(place.repo) if ref.kind == kind and _is_sought(ref.name)])
     heads = {ref.name: _head(at(place.repo, f"{ref.name}~0")) for ref in page.rows}
-    return render_template("refs.html", place=at(place.repo), kind=kind, page=page, heads=heads)
-
-
-def _refs(place: Place) -> list[RefInfo]:
-    return sorted(ask(Refs, at(place.repo), "refs").refs, key=lambda ref: ref.name != "main")
+    found = ask(Standings, at(place.repo), "standings", only=list(heads) if kind == "branch" else []).refs
+    standings = {one.name: one for one in found}
+    return render_template(
+        "refs.html", place=at(place.repo), kind=kind, page=page, heads=heads, standings=standings
+    )
 
 
 def _head(place: Place) -> CommitInfo | None:
@@ -65,7 +65,7 @@ def _head(place: Place) -> CommitInfo | None:
 def ref_choices(place: Place) -> list[RefInfo]:
     """For the menu of refs, which pages about a damaged repo do without."""
     try:
-        return _refs(place)[: paging.SIZE]
+        return refs_of(place.repo)
     except LakeError:
         return []
 
@@ -77,5 +77,5 @@ def switch(place: Place) -> Response:
     if not ref or "/" in ref:
         raise InvalidValue(f"{ref!r} is not a ref", hint="give a branch, a tag, a commit id or main~1")
     view = request.args.get("view", "")
-    known = view in ("commits.history", "commits.blame")
+    known = view in ("commits.history", "commits.blame", "review.review", "metrics.metrics", "stale.stale")
     return redirect(link(view if known else "files.files", place._replace(ref=ref)))

@@ -11,10 +11,65 @@ function switchTheme() {
   localStorage.setItem("theme", root.dataset.theme);
 }
 
-addEventListener("click", ({ target, detail }) => {
-  // A node that was chosen by keyboard has the focus on the next page too.
-  if (!detail && target.matches(".version")) sessionStorage.setItem("focus", target.ariaLabel);
+// Every action loads a page. One that stays at the same path carries over where the reader was.
+const controls = "a[href], button, input, select, summary";
+const nameOf = (control) => control.getAttribute("aria-label") ?? control.textContent.trim();
+const namesakes = (name) => [...document.querySelectorAll(controls)].filter((one) => nameOf(one) === name);
+
+function remember(control, address) {
+  if (!control?.matches(controls)) return;
+  const { pathname, hash } = new URL(address, location);
+  const stays = pathname === location.pathname;
+  if (!stays && !control.closest(".tabs")) return;
+  const regions = [...document.querySelectorAll("[data-region], .card")];
+  const list = control.closest(".pager, .search, .tabs, thead") && regions.findIndex((one) => one.contains(control));
+  const name = nameOf(control);
+  const nth = namesakes(name).indexOf(control);
+  sessionStorage.setItem("action", JSON.stringify({ pathname, name, nth, list, scrolls: stays && !hash, top: scrollY }));
+}
+
+function resume() {
+  const action = JSON.parse(sessionStorage.getItem("action"));
+  sessionStorage.removeItem("action");
+  if (action?.pathname !== location.pathname) return;
+  const list = document.querySelectorAll("[data-region], .card")[action.list];
+  const result = list ?? document.querySelector("#result");
+  const same = namesakes(action.name);
+  const control = same[action.nth] ?? same.at(-1);
+  if (!control && result) result.tabIndex = -1;
+  (control ?? result)?.focus({ preventScroll: true });
+  if (!action.scrolls) return;
+  scrollTo(0, action.top);
+  const top = result?.getBoundingClientRect().top;
+  if (top < 0 || top > innerHeight * 0.6) result.scrollIntoView();
+}
+
+// A page that ran out of time offers more. Its parts are replaced in place, so typing is not disturbed.
+async function loadTheRest() {
+  for (let link; (link = document.querySelector("[data-more]")); ) {
+    const answer = await fetch(link.href);
+    if (!answer.ok) return;
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    const focused = document.activeElement;
+    for (const part of document.querySelectorAll("[data-part]")) part.replaceWith(page.getElementById(part.id));
+    if (!focused.isConnected) namesakes(nameOf(focused))[0]?.focus({ preventScroll: true });
+  }
+}
+
+async function copy(button) {
+  await navigator.clipboard.writeText(button.previousElementSibling.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+addEventListener("click", (event) => {
+  const { target } = event;
+  const link = target.closest("a[href]");
+  // Dragging over a cell selects its text, and is no request for its blame.
+  if (link?.closest(".preview") && !getSelection().isCollapsed) event.preventDefault();
+  else if (link && !event.ctrlKey && !event.metaKey) remember(link, link.getAttribute("href"));
   if (target.closest("#theme")) switchTheme();
+  if (target.matches(".copy")) copy(target).catch(() => getSelection().selectAllChildren(target.previousElementSibling));
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });
 
@@ -36,7 +91,8 @@ addEventListener("keydown", (event) => {
   if (event.key === "[") document.querySelector("[rel=prev]")?.click();
 });
 
-addEventListener("submit", ({ target }) => {
+addEventListener("submit", ({ target, submitter }) => {
+  remember(target.contains(document.activeElement) ? document.activeElement : submitter, target.action);
   if ("slow" in target.dataset) target.ariaBusy = "true";
 });
 
@@ -47,9 +103,6 @@ addEventListener("pageshow", () => {
     const width = graph.getAttribute("width");
     graph.style.maxWidth = `max(100%, ${width * 0.75}px)`;
   }
-  const chosen = sessionStorage.getItem("focus");
-  sessionStorage.removeItem("focus");
-  [...document.querySelectorAll(".version")].find((node) => node.ariaLabel === chosen)?.focus();
   // A large graph opens on what was chosen, or else at its end, where the latest versions are.
   for (const canvas of document.querySelectorAll(".canvas")) {
     const node = canvas.querySelector("[aria-current], .subject, .version:last-child");
@@ -59,4 +112,11 @@ addEventListener("pageshow", () => {
     if (inner.right > outer.right) canvas.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;
     if (inner.bottom > outer.bottom) canvas.scrollTop += inner.top - outer.top - outer.height / 2;
   }
+  for (const chosen of document.querySelectorAll("td[aria-current]")) {
+    const strip = chosen.closest(".scroll");
+    const hidden = chosen.getBoundingClientRect().right - strip.getBoundingClientRect().right;
+    if (hidden > 0) strip.scrollLeft += hidden + 32;
+  }
+  resume();
+  loadTheRest().catch(() => {}); // Its link still works.
 });
