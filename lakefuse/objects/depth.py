@@ -8,7 +8,8 @@ from lakefuse.names import show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Reader, Tree
 
-MAX_DEPTH = 4096
+MAX_DEPTH = 2048
+"""As deep as a path can reach. At twice this, the recursion limit that it needs overflows an 8 MiB stack."""
 
 _FRAMES_PER_LEVEL = 7
 _SHALLOW = 64
