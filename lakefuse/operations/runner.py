@@ -22,7 +22,7 @@ class _Request(msgspec.Struct):
     repo: str
     ref: str
     path: str
-    arguments: dict[str, Any]
+    arguments: msgspec.Raw
     plain: bool
 
 
@@ -83,9 +83,10 @@ class Runner:
         )
 
         def arguments() -> object:
+            parsed = operation.parse(request.arguments)
             if operation.kind == "action":
-                operation.check_size(len(msgspec.json.encode(request.arguments)))
-            return operation.parse(request.arguments)
+                operation.check_size(len(msgspec.json.encode(msgspec.json.decode(request.arguments))))
+            return parsed
 
         value = self.run(call, operation, arguments)
         text = operation.plain(value) if request.plain else ""

@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -87,3 +89,31 @@ def test_random_values(mount, repo):
         assert len(result["message"]) < 2000, value[:200]
         assert (repo / "@main/.lakefuse/result").read_text().replace("\n", "").isprintable()
     assert outcomes == {None, "EINVAL", "ENOENT", "EEXIST", "ENODATA", "EBUSY"}
+
+
+@pytest.mark.slow
+def test_deep_json_is_refused_at_each_door_even_once_web3_is_loaded(tmp_path):
+    program = """
+import sys, lakefuse
+from lakefuse.anchors.address import _ethereum
+from lakefuse.lake.lake import Lake
+from lakefuse.lake.options import Options
+from lakefuse.operations.runner import Runner
+from lakefuse.caller import Caller
+from lakefuse.session.documents import flat_values
+
+runner, deep = Runner(Lake(Options(sys.argv[1]))), '{"a":' * 10**5 + "1" + "}" * 10**5
+_ethereum()
+request = '{"operation":"commit","repo":"","ref":"","path":"","plain":false,"arguments":%s}'
+for attempt in (
+    lambda: runner.answer((request % deep).encode(), Caller.named("ann", []), lambda *_: None),
+    lambda: runner.operations["commit"].parse_value(b'{"metadata":' + b"[" * 60_000),
+    lambda: flat_values("a.json", deep),
+):
+    try:
+        attempt()
+    except lakefuse.LakeError as error:
+        print(error.code)
+"""
+    done = subprocess.run([sys.executable, "-c", program, tmp_path / "store"], capture_output=True, text=True)
+    assert done.stdout.split() == ["invalid_value"] * 3, done.stderr
