@@ -2,7 +2,7 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated
 
 import msgspec
@@ -51,6 +51,15 @@ class Anchor(ABC):
     """Lists of records, one list for each dataset key, that can only grow."""
 
     address: str
+
+    @property
+    def public_address(self) -> str:
+        """For a document that others will read."""
+        return self.address
+
+    def known(self, datasets: Collection[str]) -> set[str]:
+        """Those that have a record."""
+        return set(filter(self.records, datasets))
 
     @abstractmethod
     def records(self, dataset: str) -> list[AnchorRecord]:

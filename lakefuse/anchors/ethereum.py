@@ -49,6 +49,10 @@ class EthereumAnchor(Anchor):
         self._location = _checked_address(contract)
         self.address = f"ethereum:{url}#{self._location}"
 
+    @property
+    def public_address(self) -> str:
+        return f"ethereum:{self._node.host}#{self._location}"
+
     @classmethod
     def deploy(cls, url: str) -> Self:
         node = _RpcClient(url)
@@ -117,7 +121,7 @@ class _RpcClient:
     def __init__(self, url: str) -> None:
         if not is_web_address(url) or "#" in url:
             raise InvalidValue("the address of an Ethereum node must be an http:// or https:// URL")
-        self._host = urlsplit(url).netloc.rpartition("@")[2]
+        self.host = urlsplit(url).netloc.rpartition("@")[2]
         provider = HTTPProvider(url, {"timeout": REQUEST_SECONDS}, exception_retry_configuration=None)
         # This would let an answer send us to a URL of the node's choosing.
         provider.global_ccip_read_enabled = False
@@ -127,7 +131,7 @@ class _RpcClient:
 
     def __str__(self) -> str:
         # The rest of the URL often holds an API key.
-        return f"the Ethereum node at {self._host}"
+        return f"the Ethereum node at {self.host}"
 
     @cached_property
     def _account(self) -> LocalAccount:

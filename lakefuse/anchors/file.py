@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -44,6 +44,9 @@ class FileAnchor(Anchor):
         return [
             AnchorRecord(line.claim, line.time, at) for at, line in lines.items() if line.dataset == dataset
         ]
+
+    def known(self, datasets: Collection[str]) -> set[str]:
+        return {line.dataset for line in self._read().values() if line.dataset in datasets}
 
     def marks(self, dataset: str, record: AnchorRecord) -> list[str]:
         line = self._read().get(record.position)

@@ -43,6 +43,10 @@ class Verification(msgspec.Struct, frozen=True):
     """Who read the store: the "client" itself, or the "mount" on its behalf."""
     moved_tags: tuple[str, ...] = ()
     """Those that were anchored at one commit, and are now at another."""
+    inputs_checked: bool = False
+    intact_inputs: int = 0
+    absent_inputs: dict[str, int] = {}
+    """For each reason why an input's bytes may be absent, how many are."""
     purged_versions: int = 0
     purged_bytes: int = 0
     expired_versions: int = 0
@@ -79,6 +83,11 @@ def could_not_check(address: str, error: Exception) -> Verification:
     return Verification(Verdict.COULD_NOT_CHECK, str(error), address)
 
 
+def dataset_key(repo: str, path: str) -> str:
+    """By name, not by id: whoever forges a history can give it a new id."""
+    return _hash("dataset", repo, path)
+
+
 def mark(version: Version) -> str:
     """A short hash of the label, which lets us name a version that is gone, then one of the whole version."""
     return (_label_mark(version.label) + hashlib.sha256(canonical_version(version)).hexdigest())[
@@ -91,8 +100,7 @@ class AnchorCheck:
 
     def __init__(self, anchor: Anchor, repo: str, path: str, examine: Callable[[], Evidence]) -> None:
         self.anchor = anchor
-        # By name, not by id: whoever forges a history can give it a new id.
-        self.dataset = _hash("dataset", repo, path)
+        self.dataset = dataset_key(repo, path)
         # The anchor is read first. Otherwise a record added meanwhile would look like a rollback.
         self._named = anchor.records(self.dataset)
         self.evidence = examine()

@@ -1,5 +1,6 @@
 """Commands for a dataset's family tree, and for proof that nobody changed it."""
 
+import os
 import signal
 import sys
 import traceback
@@ -19,9 +20,12 @@ from lakefuse.units import counted
 
 if TYPE_CHECKING:
     from lakefuse.anchors.verdict import Verification
+    from lakefuse.integrity import Unmounted
 
 _EXIT_STATUS = {"verified": 0, "tampered": 1, "not_anchored": 3, "could_not_check": 4}
 _ANCHOR_HELP = "file:PATH or ethereum:RPC_URL#CONTRACT. Default: $LAKEFUSE_ANCHOR, else a file of your own."
+_KEY_HELP = "An Ed25519 key, in OpenSSH's or PEM form."
+_PASSPHRASE = "LAKEFUSE_KEY_PASSPHRASE"
 
 
 @command("lineage", "lakefuse lineage /mnt/hr/@main/Salaries.csv --search 'dropped column'")
@@ -88,43 +92,73 @@ def anchor(
         print_answer(answer, f"{account} may {'now' if allowed else 'no longer'} anchor", as_json)
 
 
+@command("attest", "lakefuse attest /mnt/ml/@model-3/model.pt --output model.proof --key ~/.ssh/id_ed25519")
+@click.argument("path", type=PATH)
+@click.option("--output", "-o", type=PATH, metavar="FILE", required=True, help="Where to write the proof.")
+@click.option("--key", type=PATH, metavar="PRIVATE_KEY", required=True, help=_KEY_HELP)
+@click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
+def attest(path: str, output: str, key: str, address: str | None, as_json: bool) -> None:
+    """Write a signed proof of how a file or a directory was made."""
+    from lakefuse import attestation
+
+    def passphrase() -> str:
+        if _PASSPHRASE not in os.environ and not sys.stdin.isatty():
+            raise InvalidValue(f"{key} has a passphrase", hint=f"set {_PASSPHRASE}, or use a terminal")
+        return os.environ.get(_PASSPHRASE) or click.prompt(f"Passphrase for {key}", hide_input=True, err=True)
+
+    with progress_bar() as progress:
+        done = attestation.attest(locate(path), output, key, passphrase, address, progress)
+    amounts = map(counted, (len(done.subject), done.steps, done.inputs), ("file", "step", "input"))
+    text = _fields(f"wrote {output}: {', '.join(amounts)}", {"commit": done.commit, "key": done.key})
+    lacks = (f"  {'may lack':<15}{show_text(gap.message)}" for gap in done.gaps)
+    print_answer(done, "\n".join([text, *lacks]), as_json)
+
+
 @command(
     "verify",
-    "lakefuse verify /mnt/hr/@main/Salaries.csv\nlakefuse verify hr/Salaries.csv --store s3://bucket/lake",
+    "lakefuse verify /mnt/hr/@main/Salaries.csv\nlakefuse verify hr/Salaries.csv --store s3://bucket/lake\n"
+    "lakefuse verify --proof model.proof --key signer.pub model.pt",
 )
-@click.argument("path", type=PATH)
+@click.argument("path", type=PATH, required=False)
 @click.option("--with", "address", metavar="ANCHOR", help=_ANCHOR_HELP)
 @click.option("--strict", is_flag=True, help="Give not_anchored if anything is newer than the anchor.")
+@click.option("--recursive", "-r", is_flag=True, help="Also check its inputs, and theirs, back to raw data.")
 @click.option("--store", metavar="STORE", help="Use no mount. PATH is then REPO/PATH, or a lakefuse:// path.")
 @click.option("--endpoint-url", metavar="URL", help="With --store, the store's server.")
+@click.option("--proof", type=PATH, metavar="FILE", help="Check what `attest` wrote. PATH is then the data.")
+@click.option("--key", type=PATH, metavar="PUBLIC_KEY", help=f"With --proof, the signer's. {_KEY_HELP}")
 def verify(
-    path: str, address: str | None, strict: bool, store: str | None, endpoint_url: str | None, as_json: bool
-) -> None:
-    """Check a dataset in the store against its anchor.
+    path: str | None, address: str | None, strict: bool, recursive: bool, store: str | None,
+    endpoint_url: str | None, proof: str | None, key: str | None, as_json: bool,
+) -> None:  # fmt: skip
+    """Check a dataset in the store against its anchor, or check a proof.
 
     Exit status: 0 verified, 1 tampered, 3 not anchored, 4 could not check.
     """
-
     from lakefuse import integrity
-    from lakefuse.anchors.automatic import parse_dataset
     from lakefuse.anchors.verdict import could_not_check
 
+    if (proof is None) != (key is None):
+        raise click.UsageError("--proof and --key go together")
+    if proof is not None and (recursive or store is not None or endpoint_url is not None):
+        raise click.UsageError(
+            "--proof reads no store, so it takes no --recursive, --store or --endpoint-url"
+        )
     if endpoint_url is not None and store is None and not is_url(path):
         raise click.UsageError("--endpoint-url needs --store")
     # Status 1 accuses someone of tampering, so no other failure may end in it.
     try:
-        dataset: Place | integrity.Unmounted
-        if is_url(path):
-            place = (session := Direct.of(store, endpoint_url=endpoint_url)).locate(path)
-            dataset = integrity.Unmounted(session.store, endpoint_url, place.repo, place.path, place.ref)
+        if proof is not None and key is not None:
+            found, text = _verify_proof(proof, key, path, address, strict)
+        elif path is None:
+            raise InvalidValue("give PATH, or --proof and --key")
         else:
-            dataset = (
-                locate(path)
-                if store is None
-                else integrity.Unmounted(store, endpoint_url, *parse_dataset(path))
-            )
-        with progress_bar() as progress:
-            found = integrity.verify(dataset, address, strict=strict, progress=progress)
+            with progress_bar() as progress:
+                dataset = _dataset(path, store, endpoint_url)
+                found = integrity.verify(
+                    dataset, address, strict=strict, recursive=recursive, progress=progress
+                )
+            text = _plain(found)
     except InvalidValue as error:
         raise click.UsageError(show_text(str(error))) from None
     except KeyboardInterrupt:
@@ -132,9 +166,34 @@ def verify(
     except Exception as error:
         if not isinstance(error, LakeError | OSError):
             traceback.print_exc()
-        found = could_not_check(address or "", error)
-    print_answer(found, _plain(found), as_json)
+        text = _plain(found := could_not_check(address or "", error))
+    print_answer(found, text, as_json)
     sys.exit(_EXIT_STATUS[found.verdict])
+
+
+def _dataset(path: str, store: str | None, endpoint_url: str | None) -> "Place | Unmounted":
+    from lakefuse.anchors.automatic import parse_dataset
+    from lakefuse.integrity import Unmounted
+
+    if is_url(path):
+        place = (session := Direct.of(store, endpoint_url=endpoint_url)).locate(path)
+        return Unmounted(session.store, endpoint_url, place.repo, place.path, place.ref)
+    return locate(path) if store is None else Unmounted(store, endpoint_url, *parse_dataset(path))
+
+
+def _verify_proof(
+    proof: str, key: str, data: str | None, address: str | None, strict: bool
+) -> tuple["Verification", str]:
+    from lakefuse.attestation import verify_proof
+    from lakefuse.proof.text import tell
+
+    found = verify_proof(proof, key, data, address, strict=strict)
+    story = tell(found.statement.predicate) if found.statement and found.verdict != "tampered" else ""
+    return found, f"{_verdict_line(found)}\n\n{story}".rstrip()
+
+
+def _verdict_line(found: "Verification") -> str:
+    return show_text(f"{found.verdict.replace('_', ' ')}: {found.message}")
 
 
 def _plain(found: "Verification") -> str:
@@ -143,8 +202,11 @@ def _plain(found: "Verification") -> str:
         "anchored hash": found.anchored_hash,
         "computed hash": found.computed_hash,
         "read by": "the mount, as you cannot reach its store" if found.read_by == "mount" else None,
+        "inputs": "--recursive checks them"
+        if found.verdict == "verified" and not found.inputs_checked
+        else None,
     }
-    return _fields(f"{found.verdict.replace('_', ' ')}: {found.message}", fields)
+    return _fields(_verdict_line(found), fields)
 
 
 def _fields(title: str, fields: Mapping[str, str | None]) -> str:

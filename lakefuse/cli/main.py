@@ -17,7 +17,7 @@ SECTIONS = {
     "Lineage": {
         "stale": "stale",
         "provenance": "provenance impact run rerun",
-        "lineage": "lineage anchor verify",
+        "lineage": "lineage anchor verify attest",
     },
     "Pipelines": {"pipelines": "pipeline worker flush"},
     "Running a lake": {

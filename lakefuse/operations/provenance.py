@@ -102,7 +102,7 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
 
 
 def judge_for(call: Call, supposed: View | None = None) -> Judge:
-    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, _visibility(call)), supposed)
+    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, visibility(call)), supposed)
 
 
 def judged_on(call: Call, judge: Judge) -> View:
@@ -118,7 +118,7 @@ def judged_on(call: Call, judge: Judge) -> View:
 
 
 def _begin(call: Call) -> tuple[QueryContext, Level]:
-    context = QueryContext(call.lake.store, _visibility(call))
+    context = QueryContext(call.lake.store, visibility(call))
     if not call.ref:
         return context, "repo"
     call.require_sight(of_content=True)
@@ -142,7 +142,7 @@ def may_read_path(call: Call, path: bytes) -> bool:
     return True
 
 
-def _visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
+def visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
     lake = asker.lake
     if lake.guard.is_owner(asker.caller.uid):
         return lambda version, ref: True

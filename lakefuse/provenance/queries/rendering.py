@@ -55,7 +55,7 @@ def _show_hashed(file: HashedFile) -> str:
     return show_text(file.path + (f"  {file.hash[:19]}" if file.hash else ""))
 
 
-def _show_run(run: RunAnswer) -> Iterator[str]:
+def show_run(run: RunAnswer) -> Iterator[str]:
     yield f"made by  {show_command(run.command)}"
     if run.job_command and run.job_command != shlex.join(run.command):
         yield f"  job    {show_text(run.job_command)[:400]}"
@@ -125,7 +125,7 @@ def show_provenance(answer: Provenance, lines: int | None = LINES) -> str:
         shown += _tree(answer.steps, lines)
     else:
         runs = answer.runs[: lines and _RUNS_SHOWN]
-        shown += [line for run in runs for line in _show_run(run)]
+        shown += [line for run in runs for line in show_run(run)]
         if more := len(answer.runs) - len(runs):
             shown.append(f"made by  {more:,} more, which --all lists")
         shown += [f"from     {line}" for line, _ in _inputs(answer.inputs, lines)]

@@ -30,7 +30,7 @@ Subject = tuple[FileVersion, Made | None, File | None]
 
 
 @dataclass(eq=False)
-class _Step:
+class FoundStep:
     runs: dict[int, Run] = field(default_factory=dict)
     writers: set[int] = field(default_factory=set)
     inputs: dict[FileVersion, InputFile] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Upstream:
         self._context = judge.context
         self._subjects: list[File] = []
         self._recursive = recursive
-        self._steps: list[_Step] = []
+        self.walked: list[FoundStep] = []
         self._inputs: dict[FileVersion, InputFile] = {}
         self._lookups: dict[tuple[str, bytes, bool], bool] = {}
         """By repo, path and whether it was listed: whether it has changed."""
@@ -85,8 +85,8 @@ class Upstream:
         self, subjects: list[Subject], depth: int, passed_on: bool
     ) -> tuple[list[Subject], list[Subject]]:
         context, coverage = self._context, Coverage()
-        steps: dict[tuple[bytes, int], _Step] = {}
-        parts: list[tuple[_Step, Made, Part, File | None]] = []
+        steps: dict[tuple[bytes, int], FoundStep] = {}
+        parts: list[tuple[FoundStep, Made, Part, File | None]] = []
         for version, newest, file in subjects:
             for made in context.with_previous(newest):
                 self._gaps.update(made.derivation.gaps)
@@ -94,7 +94,7 @@ class Upstream:
                 for part in reversed(made.derivation.parts):
                     run = records.run(made.run_table, part.run)
                     key = made.run_table, context.steps_of(made.holder, made.run_table)[part.run]
-                    step = steps.get(key) or steps.setdefault(key, _Step())
+                    step = steps.get(key) or steps.setdefault(key, FoundStep())
                     step.runs[part.run], step.outputs[version] = run, file
                     step.writers.update(part.writers)
                     parts.append((step, made, part, file))
@@ -109,11 +109,11 @@ class Upstream:
                     met.append(
                         (version, its_made, self._judge.version(view, version, its_made) if view else None)
                     )
-        self._steps += steps.values()
+        self.walked += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
 
     def _add(
-        self, step: _Step, by: Made, found: Input, depth: int, passed_on: bool
+        self, step: FoundStep, by: Made, found: Input, depth: int, passed_on: bool
     ) -> list[tuple[FileVersion, Made]]:
         """Returns the input if it is to be followed."""
         context = self._context
@@ -142,7 +142,7 @@ class Upstream:
         return [(version, made)]
 
     def _mark_inputs(self) -> None:
-        for step in self._steps:
+        for step in self.walked:
             changed = self._judge.changed_inputs(filter(None, step.outputs.values()))
             for lookup in filter(self._is_shown, step.lookups):
                 key = lookup.repo, lookup.path, lookup.listing is not None
@@ -162,7 +162,7 @@ class Upstream:
             and not is_import_scan(context.repo(lookup.repo).objects, lookup)
         )
 
-    def _step(self, step: _Step) -> Step:
+    def _step(self, step: FoundStep) -> Step:
         outputs = (
             self._context.file(version, file is not None and self._judge.state(file) == "stale")
             for version, file in step.outputs.items()
@@ -181,7 +181,7 @@ class Upstream:
         if level == "repo":
             repos.discard(context.name(subject.repo))
         runs: dict[str, RunAnswer] = {}
-        for step in self._steps:
+        for step in self.walked:
             runs.update({run.id: run for run in step.answers() if step.hides or run.id not in runs})
         return Provenance(
             level=level,
@@ -198,7 +198,7 @@ class Upstream:
             commits=tuple(commits),
             repos=tuple(sorted(repos)),
             hidden=len(self._hidden),
-            steps=tuple(map(self._step, self._steps)) if with_steps else msgspec.UNSET,
+            steps=tuple(map(self._step, self.walked)) if with_steps else msgspec.UNSET,
             state="stale" if "stale" in states else "maybe" if "maybe" in states else None,
             lookups=tuple(
                 LookupAnswer(
