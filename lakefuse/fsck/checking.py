@@ -57,6 +57,10 @@ class FsckFindings:
     damaged_refs: list[str] = field(default_factory=list)
     collected: list[PathVersion] = field(default_factory=list)
     purged: list[PathVersion] = field(default_factory=list)
+    faulty_packs: dict[str, Pack] = field(default_factory=dict)
+    """Those among `objects`, by key."""
+    needless_packs: list[Pack] = field(default_factory=list)
+    """Faulty ones that are not reported, since other packs hold what they have lost."""
     absent: dict[bytes, Kind] = field(default_factory=dict)
     """Objects that are needed, and that no pack has a sound copy of."""
 
@@ -177,10 +181,13 @@ def _report_packs(store: Store, history: _History, inventory: Inventory, finding
     is_whole = history.is_whole and not findings.damaged and not findings.damaged_commits
     for pack_id, problem in inventory.problems.items():
         store.local.damaged.add(pack_id)
-        pack, sequence = history.packs.get(pack_id, (None, 0))
+        pack, sequence = history.packs.get(pack_id, (inventory.faulty[pack_id], 0))
         # What a lost pack held is known only through the commits that need it.
-        if pack is None or not inventory.is_supplied_again(pack, is_whole and sequence in history.of_commits):
+        if inventory.is_supplied_again(pack, is_whole and sequence in history.of_commits):
+            findings.needless_packs.append(pack)
+        else:
             findings.report(inventory.key(pack_id), problem)
+            findings.faulty_packs[inventory.key(pack_id)] = pack
 
 
 def _check_lake(store: Store, findings: FsckFindings, progress: Progress) -> None:

@@ -38,6 +38,7 @@ class Inventory:
     def __init__(self, storage: Storage, prefix: str, pool: Executor, read_data: bool) -> None:
         self.problems: dict[bytes, str] = {}
         """By pack id."""
+        self.faulty: dict[bytes, Pack] = {}
         self.absent: dict[bytes, Kind] = {}
         """The first objects that were asked for in vain, and were not removed on purpose."""
         self.bytes_read = 0
@@ -115,7 +116,7 @@ class Inventory:
         self._examined.add(pack.id)
         if examined.problem:
             self.problems[pack.id] = examined.problem
-            self._damaged_in[pack.id] = examined.damaged
+            self.faulty[pack.id], self._damaged_in[pack.id] = pack, examined.damaged
         self._damaged.update(dict.fromkeys(examined.damaged or (), pack.id))
         for placed, size in examined.sound:
             if pack.kind is Kind.DATA:

@@ -14,7 +14,7 @@ class JournalRepair(StoredJournal):
 
     def run(self) -> list[str]:
         """Returns what it did."""
-        listed = sorted(self._listed_slots())
+        listed = sorted(self._all_slots())
         slots = dict(zip(listed, self._pool.map(self._slot, listed), strict=True))
         bundles = {one: self._bundle(*one) for one in self._listed_bundles()}
         chain = self._chain(slots, bundles)
@@ -38,6 +38,8 @@ class JournalRepair(StoredJournal):
         for at in reversed(beyond):
             if self._slot(at) == slots[at]:  # Or another repair came first, and a writer has the slot now.
                 self._storage.delete(self.key(at))
+        if beyond:
+            self._storage.delete(self.incoming_key(len(chain) + 1))
         for at in restored:
             (self._storage.put if slots[at] else self._storage.create)(self.key(at), chain[at - 1])
         done = {

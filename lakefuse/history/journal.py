@@ -82,7 +82,22 @@ class StoredJournal:
     def _slot(self, sequence: int) -> bytes | None:
         return self._storage.get_if_present(self.key(sequence))
 
+    def incoming_key(self, sequence: int) -> str:
+        """While it exists and that slot is empty, the later slots are a mirror's, and do not count yet."""
+        return f"{self._prefix}incoming/{sequence:012d}"
+
+    def _is_incoming(self, sequence: int) -> bool:
+        is_marked = self._storage.get_if_present(self.incoming_key(sequence)) is not None
+        return is_marked and self._slot(sequence) is None
+
     def _listed_slots(self) -> dict[int, int]:
+        slots = self._all_slots()
+        gap = next(at for at in range(1, len(slots) + 2) if at not in slots)
+        if gap <= len(slots) and self._is_incoming(gap):
+            return {at: slots[at] for at in range(1, gap)}
+        return slots
+
+    def _all_slots(self) -> dict[int, int]:
         """When the store wrote each."""
         directory = f"{self._prefix}journal/"
         listed = ((item.key[len(directory) :], item.mtime_ns) for item in self._storage.list(directory))
@@ -123,6 +138,13 @@ class Journal(StoredJournal):
         self._expected = seen.entry if seen else SeenEntry()
         self._loss: LakeError | None = None
         self._checked = 0, 0.0
+        self._incoming = 0
+
+    @property
+    def stored(self) -> list[bytes]:
+        """The entries as the store holds them."""
+        with self.lock:
+            return self._stored[:]
 
     def hashes(self) -> list[bytes]:
         with self.lock:
@@ -159,7 +181,10 @@ class Journal(StoredJournal):
         # A lost slot would pass for the end of the journal, and a writer would fill it again.
         beyond = len(self.entries) + 2
         if self._slot(beyond) is not None:
-            self._require_entries(beyond)
+            if self._is_incoming(beyond - 1):
+                self._incoming = beyond - 1
+            else:
+                self._require_entries(beyond)
 
     def require_no_gap(self) -> None:
         """Several lost slots can pass for the end too, and then every later pack would pass for garbage."""
@@ -268,6 +293,11 @@ class Journal(StoredJournal):
                 events = tuple(decide(now))
                 if not events:
                     return None
+                if sequence == self._incoming and self._is_incoming(sequence):
+                    raise Busy(
+                        "a mirror into this store is under way, or was cut short",
+                        hint="mirror again, or if the source is gone, run `lakefuse fsck --repair`",
+                    )
                 rising = max(now, latest + 1000)
                 entry = JournalEntry(
                     sequence, previous, os.urandom(16), rising, who, events, now * (rising > now)

@@ -1,12 +1,14 @@
 """`fsck --repair`: mend a journal, accept a store that has gone back, and rescue what was staged on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
 from lakefuse.caller import Caller
 from lakefuse.errors import Corrupt, LakeError
+from lakefuse.fsck.checking import FsckFindings
 from lakefuse.fsck.recovery import recover_commits
 from lakefuse.fsck.repair import JournalRepair
+from lakefuse.fsck.retiring import retire_packs
 from lakefuse.fsck.shared import skip_lost_batches
 from lakefuse.history import refs
 from lakefuse.history.events import Access, RefCreated, RepoCreated
@@ -14,8 +16,10 @@ from lakefuse.history.journal import Journal
 from lakefuse.history.metadata import damaged_copies
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.seen import StoreWentBack
+from lakefuse.history.store import Store
 from lakefuse.lake.guard import write_refusal
 from lakefuse.lake.lake import Lake
+from lakefuse.mirror.restoring import RepoRestore
 from lakefuse.names import show_path
 from lakefuse.objects.remains import Remains
 from lakefuse.objects.segments import Segments
@@ -74,6 +78,32 @@ def _bring_back(lake: Lake, caller: Caller, repo_id: str, name: str) -> Iterator
     access = old.state.access if old else Access(0o700, caller.uid, caller.gid)
     store.create_repo(name, caller.committer, access, repo_id=repo_id).journal.note_loss()
     yield from repair_repo(lake, caller, repo_id)
+
+
+def repair_and_check(
+    lake: Lake, caller: Caller, repo_id: str, backup: Store | None, check: Callable[[bool], FsckFindings],
+    read_data: bool,
+) -> tuple[list[str], FsckFindings]:  # fmt: skip
+    """What was done, and what is left. `check` takes whether to read all data."""
+    store, done = lake.store, list[str]()
+    restore = backup and RepoRestore(store, backup, repo_id)
+    found = None
+    if restore:
+        # This comes first, since the repair gives up whatever is still missing.
+        done += restore.journal()
+        found = check(read_data)
+        while restored := list(restore.keys(found)):
+            done, found = done + restored, check(read_data)
+    repaired = list(repair_repo(lake, caller, repo_id))
+    found = check(read_data) if repaired or found is None else found
+    done += repaired
+    with suppress(Corrupt):
+        repo, count = store.repo_by_id(repo_id), len(done)
+        while restore and (supplied := list(restore.objects(repo, caller.committer, found))):
+            done, found = done + supplied, check(False)
+        found = check(read_data) if len(done) > count else found
+        done += retire_packs(repo, caller.committer, found) if read_data else ()
+    return done, found
 
 
 def repair_repo(lake: Lake, caller: Caller, repo_id: str) -> Iterator[str]:

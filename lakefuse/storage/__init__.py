@@ -44,9 +44,15 @@ def canonical_url(url: str | os.PathLike[str]) -> str:
     return f"{scheme}://{bucket}/{prefix}".removesuffix("/")
 
 
-def open_storage(url: str | os.PathLike[str], *, endpoint_url: str | None = None) -> Storage:
+def open_storage(
+    url: str | os.PathLike[str], *, endpoint_url: str | None = None, profile: str | None = None
+) -> Storage:
     """The backend for an address. Sends no request to the store, and creates nothing."""
     address = canonical_url(url)
+    if profile is not None and not address.startswith("s3:"):
+        raise InvalidValue(
+            f"{address} is not on S3, so it takes no AWS profile", hint="leave the profile out"
+        )
     if address.startswith("/"):
         from lakefuse.storage.local import LocalStorage
 
@@ -56,7 +62,7 @@ def open_storage(url: str | os.PathLike[str], *, endpoint_url: str | None = None
     if address.startswith("s3:"):
         from lakefuse.storage.s3 import S3Storage
 
-        return S3Storage(address, endpoint_url)
+        return S3Storage(address, endpoint_url, profile)
     if address.startswith("az:"):
         try:
             from lakefuse.storage.azure import AzureStorage

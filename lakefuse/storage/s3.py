@@ -72,14 +72,14 @@ _SMALL_WRITE = 2**20
 
 
 class S3Storage(remote.RemoteStorage):
-    def __init__(self, url: str, endpoint_url: str | None = None) -> None:
+    def __init__(self, url: str, endpoint_url: str | None = None, profile: str | None = None) -> None:
         super().__init__(url)
         self._target = {"Bucket": self._bucket, **s3_settings.payer()}
         self._encryption = s3_settings.encryption()
         self._needs_md5 = self._is_versioned = False
         try:
-            self._credentials = s3_settings.signer()
-            self._client = s3_settings.connect(endpoint_url, self._credentials)
+            self._credentials = s3_settings.signer(profile)
+            self._client = s3_settings.connect(endpoint_url, self._credentials, profile)
         except (exceptions.BotoCoreError, ValueError) as error:
             if isinstance(error, _NO_CREDENTIALS):
                 raise self._no_credentials(error) from error

@@ -17,9 +17,10 @@ _ENCRYPTIONS = ("AES256", "aws:kms", "aws:kms:dsse")
 class RenewableCredentials(credentials.Credentials):  # type: ignore[misc]
     """botocore renews those of a role by itself, but reads a file or a variable only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, profile: str | None) -> None:
         super().__init__("", "")
-        self._found = botocore.session.get_session().get_credentials()
+        self._profile = profile
+        self._found = botocore.session.Session(profile=self._profile).get_credentials()
 
     def load_credentials(self) -> "RenewableCredentials":
         return self
@@ -30,7 +31,7 @@ class RenewableCredentials(credentials.Credentials):  # type: ignore[misc]
         return self._found.get_frozen_credentials()
 
     def renew(self) -> None:
-        self._found = botocore.session.get_session().get_credentials() or self._found
+        self._found = botocore.session.Session(profile=self._profile).get_credentials() or self._found
 
 
 def payer() -> dict[str, str]:
@@ -52,13 +53,13 @@ def encryption() -> dict[str, object]:
     return {name: value for name, value in found.items() if value}
 
 
-def signer() -> RenewableCredentials | None:
+def signer(profile: str | None) -> RenewableCredentials | None:
     is_anonymous = remote.is_set("AWS_SKIP_SIGNATURE") or remote.is_set("AWS_NO_SIGN_REQUEST")
-    return None if is_anonymous else RenewableCredentials()
+    return None if is_anonymous and profile is None else RenewableCredentials(profile)
 
 
-def connect(endpoint_url: str | None, signed_by: RenewableCredentials | None) -> Any:
-    session = botocore.session.get_session()
+def connect(endpoint_url: str | None, signed_by: RenewableCredentials | None, profile: str | None) -> Any:
+    session = botocore.session.Session(profile=profile)
     if signed_by is not None:
         session.register_component("credential_provider", signed_by)
     # Some servers reject the CRC32 headers that botocore sends by default, so only the user turns them on.

@@ -6,22 +6,31 @@ from functools import cache
 from operator import methodcaller
 
 import msgspec
+from msgspec.structs import replace
 
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError
-from lakefuse.fsck.checking import PathVersion, check
+from lakefuse.fsck.checking import FsckFindings, PathVersion, check
 from lakefuse.history.repo import repo_prefix
-from lakefuse.lake.repair import loss_of, repair_lake, repair_repo, repo_loss
+from lakefuse.history.store import Store
+from lakefuse.lake.repair import loss_of, repair_and_check, repair_lake, repo_loss
+from lakefuse.mirror.mirroring import opened
+from lakefuse.mirror.restoring import restore_lake
 from lakefuse.names import path_to_json, show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.stored_records import CheckedRecords
 from lakefuse.pipelines.planner import planner_of
+from lakefuse.storage import open_storage
 from lakefuse.units import counted
 
 
 class FsckRequest(Arguments, frozen=True, kw_only=True):
     read_data: bool = False
     repair: bool = False
+    from_store: str | None = None
+    """A mirror to restore from."""
+    from_endpoint_url: str | None = None
+    from_profile: str | None = None
 
 
 class DamagedObject(msgspec.Struct):
@@ -85,28 +94,46 @@ class CheckedLake(msgspec.Struct):
 
 @operation("fsck", "command", FsckRequest, methodcaller("plain"))
 def fsck(call: Call, request: FsckRequest) -> Checked | CheckedLake:
-    lake, repaired = call.lake, []
-    if request.repair:
-        if not lake.guard.is_owner(call.caller.uid):
-            raise AccessDenied("only the mount's owner may repair a store", hint="ask them")
-        repaired = list(repair_lake(lake, call.caller))
+    if request.from_store is not None and not request.repair:
+        raise InvalidValue("--from goes with --repair", hint="add --repair")
+    if request.repair and not call.lake.guard.is_owner(call.caller.uid):
+        raise AccessDenied("only the mount's owner may repair a store", hint="ask them")
+    if request.from_store is None:
+        return _fsck(call, request, None)
+    endpoint_url = request.from_endpoint_url or call.lake.options.endpoint_url
+    with opened(
+        open_storage(request.from_store, endpoint_url=endpoint_url, profile=request.from_profile)
+    ) as backup:
+        return _fsck(call, replace(request, read_data=True), backup)
+
+
+def _fsck(call: Call, request: FsckRequest, backup: Store | None) -> Checked | CheckedLake:
+    lake = call.lake
+    repaired = list(restore_lake(lake.store, backup)) if backup else []
+    repaired += repair_lake(lake, call.caller) if request.repair else ()
     if call.repo_name:
-        return _check_repo(call, request, repaired)
+        return _check_repo(call, request, backup, repaired)
     if not request.repair:
         raise InvalidValue("fsck needs a repo", hint="give MOUNTPOINT/REPO")
     calls = (Call(lake, call.caller, name, progress=call.progress) for name in sorted(lake.store.names))
-    repos = [_check_repo(one, request, []) for one in calls]
+    repos = [_check_repo(one, request, backup, []) for one in calls]
     return CheckedLake(all(one.ok for one in repos), repaired, repos)
 
 
-def _check_repo(call: Call, request: FsckRequest, repaired: list[str]) -> Checked:
+def _check_repo(call: Call, request: FsckRequest, backup: Store | None, repaired: list[str]) -> Checked:
     lake = call.lake
     # Others' rights are recorded in the journal, so only the owner can check a repo that does not open.
     repo_id = lake.store.repo_id(call.repo_name) if lake.guard.is_owner(call.caller.uid) else call.repo.id
+
+    def checked(read_data: bool) -> FsckFindings:
+        return check(lake.store, repo_id, CheckedRecords, call.progress, read_data=read_data)
+
     if request.repair:
-        repaired += repair_repo(lake, call.caller, repo_id)
+        done, found = repair_and_check(lake, call.caller, repo_id, backup, checked, request.read_data)
+        repaired += done
         planner_of.cache_clear()  # It holds the repos as they were.
-    found = check(lake.store, repo_id, CheckedRecords, call.progress, read_data=request.read_data)
+    else:
+        found = checked(request.read_data)
     losses = {"": loss_of(lake.store.journal), repo_prefix(repo_id): repo_loss(lake, repo_id)}
     for prefix, loss in losses.items():
         if loss and not any(key.startswith(f"{prefix}journal/") for key, _ in found.objects):

@@ -1,0 +1,235 @@
+"""A mirror beside writers, a collector and a crash."""
+
+import itertools
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from lakefuse.errors import Busy, NotFound, StoreError
+from lakefuse.mirror.journals import MovedOn
+from lakefuse.storage import open_storage
+from tests.support import sharing
+
+
+def before(storage, method, part, action):
+    real, waiting = getattr(storage, method), [action]
+
+    def request(key, *arguments):
+        if part in key and waiting:
+            waiting.pop()()
+        return real(key, *arguments)
+
+    setattr(storage, method, request)
+    return storage
+
+
+def dying_after(url, writes):
+    """A store that takes only so many writes."""
+    storage, count, lock = open_storage(url), itertools.count(), threading.Lock()
+
+    def wrap(real):
+        def request(key, *arguments):
+            with lock:
+                if not key.startswith("probes/") and next(count) >= writes:
+                    raise StoreError("killed")
+            return real(key, *arguments)
+
+        return request
+
+    for method in ("put", "create", "delete"):
+        setattr(storage, method, wrap(getattr(storage, method)))
+    return storage
+
+
+def contents(store):
+    return {key: store.storage.get(key) for key in store.keys()}  # noqa: SIM118
+
+
+def test_the_copy_is_the_same_lake_and_only_what_is_new_is_sent(shared_store, backup, noise):
+    one = shared_store.machine()
+    for number in range(40):
+        one.commit("main", {f"f{number}": noise()})
+        one.repo().write_checkpoints()
+    one.commit("main", {"a": b"other"}, "sales")
+    assert backup.update().ok
+    assert contents(backup) == contents(shared_store)
+
+    earlier, written = shared_store.keys(), backup.storage.counts["bytes_written"]
+    one.commit("main", {"new": noise(100_000)})
+    new = sum(size for key, size in shared_store.keys().items() if key not in earlier)
+    done = backup.update()
+
+    assert new <= backup.storage.counts["bytes_written"] - written < new + 20
+    assert [(one.repo, one.journal_entries, one.packs_copied) for one in done.repos] == [
+        ("hr", 1, 2), ("sales", 0, 0),
+    ]  # fmt: skip
+    one.gc()
+    backup.update()
+    assert contents(backup) == contents(shared_store)
+
+
+def test_a_collection_during_the_copy_is_followed(shared_store, backup, noise):
+    one, data, junk = shared_store.machine(), noise(), noise()
+    one.abandon({"a": data, "junk": junk})
+    one.commit("main", {"a": data})
+    [key] = shared_store.holding(data)
+
+    assert backup.update(source=before(open_storage(shared_store.url), "get", key, one.gc)).ok
+
+    assert contents(backup) == contents(shared_store)
+    assert backup.files("main") == {"a": data} and not backup.holding(junk)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_first", [True, False], ids=["first", "later"])
+def test_it_is_whole_after_a_crash_at_any_write(shared_store, backups, noise, is_first):
+    one, start, a, b, c = shared_store.machine(), backups(), noise(), noise(), noise()
+    one.abandon({"a": a, "junk": noise()})
+    one.commit("main", {"a": a})
+    Path(start.url).mkdir(parents=True) if is_first else start.update()
+    one.commit("main", {"b": b})
+    one.abandon({"c": c, "junk": noise()})
+    one.commit("main", {"c": c})
+    one.gc()
+    states, seen = [{"a": a}, {"a": a, "b": b}, {"a": a, "b": b, "c": c}], set()
+    for writes in itertools.count(1):
+        backup = backups()
+        shutil.copytree(start.url, backup.url)
+        try:
+            backup.update(into=dying_after(backup.url, writes))
+            break
+        except StoreError:
+            reader = backup.machine()
+        if "hr" in reader.store.names:
+            seen.add(states.index(backup.files("main")))
+            assert reader.fsck().ok
+        backup.update()
+        assert contents(backup) == contents(shared_store)
+    assert seen == (set() if is_first else {0, 1, 2})
+
+
+def test_a_mirror_that_was_cut_short_can_take_the_lakes_place(shared_store, backup, noise):
+    one, a, b = shared_store.machine(), noise(), noise()
+    one.commit("main", {"a": a})
+    backup.update()
+    one.abandon({"junk": noise()})
+    one.commit("main", {"b": b})
+    one.gc()
+
+    def die():
+        raise StoreError("killed")
+
+    with pytest.raises(StoreError):
+        backup.update(into=before(open_storage(backup.url), "create", "journal/000000000004", die))
+    two = backup.machine()
+    with pytest.raises(Busy, match="cut short"):
+        two.commit("main", {"c": b"c"})
+
+    assert two.run("fsck", repair=True).ok
+    two.commit("main", {"c": b"c"})
+    assert backup.files("main") == {"a": a, "c": b"c"}
+    assert backup.files("recovered-main") == {"a": a, "b": b}
+
+
+@pytest.mark.parametrize("source_moves", [False, True])
+@pytest.mark.parametrize("change", ["commit", "repo", "gc"])
+def test_a_destination_that_has_moved_on_is_refused_untouched(shared_store, backup, change, source_moves):
+    one = shared_store.machine()
+    one.abandon({"junk": b"junk"})
+    one.repo("early")
+    backup.update()
+    two = backup.machine()
+    {"commit": lambda: two.commit("main", {"a": b"1"}), "repo": lambda: two.repo("own"), "gc": two.gc}[
+        change
+    ]()
+    for name in ("early", "hr", "hr", "new") * source_moves:
+        one.commit("main", {"b": name.encode()}, name)
+    held = contents(backup)
+    with pytest.raises(MovedOn):
+        backup.update()
+    assert contents(backup) == held
+
+
+def test_a_commit_to_the_destination_during_the_copy_survives(shared_store, backup, noise):
+    one = shared_store.machine()
+    one.branch("abandoned")
+    backup.update()
+    two = backup.machine()
+    two.repo()
+    one.abandon({"junk": noise()})
+    one.gc()
+    into = before(open_storage(backup.url), "create", "incoming/", lambda: two.commit("main", {"a": b"1"}))
+    with pytest.raises(MovedOn):
+        backup.update(into=into)
+    assert backup.files("main") == {"a": b"1"} and two.fsck().ok
+
+
+def test_chosen_repos_make_a_whole_lake_that_can_grow(shared_store, backup):
+    one = shared_store.machine()
+    for name in ("hr", "sales", "ops"):
+        one.commit("main", {"a": name.encode()}, name)
+    with pytest.raises(NotFound, match="typo"):
+        backup.update("sales", "typo")
+    assert backup.keys() == {}
+
+    backup.update("sales")
+    assert list(backup.machine().store.names) == ["sales"]
+    assert not backup.keys(one.repo().id)
+    one.run("delete_repo", "sales")
+    one.commit("main", {"a": b"again"}, "sales")
+    backup.update()
+
+    found = {name: backup.files("main", name)["a"] for name in backup.machine().store.names}
+    assert found == {"hr": b"hr", "sales": b"again", "ops": b"ops"}
+    assert backup.machine().gc("", dry_run=True).ok
+
+
+def test_shared_changes_are_copied_and_count_as_moving_on(lakes, backup, noise):
+    repo, large = lakes().repo(), noise(1 << 20)
+    sharing.put(repo, "main", {"small": "1"})
+    sharing.put(repo, "main", {"large": large})
+    backup.update()
+    assert lakes(store=backup.url).repo().files() == {"small": b"1", "large": large}
+    repo.call("gc", grace="0")
+    sharing.put(repo, "main", {"small": "2"})
+    backup.update()
+    there = lakes(store=backup.url).repo()
+    assert there.files() == {"small": b"2", "large": large}
+    assert sharing.keys(there, "/shared/") == sharing.keys(repo, "/shared/")
+
+    sharing.put(there, "main", {"own": "3"})
+    with pytest.raises(MovedOn, match="shared changes"):
+        backup.update()
+    sharing.put(repo, "main", {"other": "4"})
+    repo.commit("main")
+    with pytest.raises(MovedOn, match="shared changes"):
+        backup.update()
+
+
+def test_damage_in_the_source_is_reported_until_it_is_mended(shared_store, backup, noise):
+    one, data = shared_store.machine(), noise()
+    one.commit("main", {"a": data})
+    [key] = shared_store.holding(data)
+    sound = shared_store.storage.get(key)
+    shared_store.flip(key, data)
+    for _ in range(2):
+        assert backup.update().repos[0].problems == [f"pack {key[-32:]} is damaged in the source"]
+    shared_store.storage.put(key, sound)
+    assert backup.update().ok
+    assert contents(backup) == contents(shared_store)
+
+
+def test_the_only_sound_copy_is_not_given_up_for_a_damaged_one(shared_store, backup, noise):
+    one, data = shared_store.machine(), noise()
+    one.abandon({"a": data, "junk": noise()})
+    one.commit("main", {"a": data})
+    backup.update()
+    one.gc()
+    one.commit("main", {"a": b"1"}, "sales")
+    shared_store.storage.delete(*shared_store.holding(data))
+
+    assert not backup.update().ok
+
+    assert (backup.files("main"), backup.files("main", "sales")) == ({"a": data}, {"a": b"1"})
