@@ -70,6 +70,7 @@ def gateway(
     known, buckets = {own.id: own} if own else read_keys(Path(keys or "")), Buckets(named)
     server = Server(*listen, tls_cert, tls_key)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("lakefuse").setLevel(logging.INFO)
     options = Direct.of(store, **settings).options
     read_format(open_storage(options.store, endpoint_url=options.endpoint_url), create=not read_only)
     # Jobs are told apart by their tokens, so this process is no job of its own.

@@ -13,7 +13,11 @@ SECTIONS = {
     "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui", "gateway": "gateway"},
     "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
     "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
-    "Looking": {"queries": "status log blame diff metrics refs head content_id audit", "tables": "compare"},
+    "Looking": {
+        "queries": "status log blame diff metrics refs head content_id audit",
+        "tables": "compare",
+        "monitoring.watch": "watch",
+    },
     "Lineage": {
         "stale": "stale",
         "provenance": "provenance impact run rerun",

@@ -160,9 +160,18 @@ repo.add_command(_delete_repo)
 
 @command("stats", "lakefuse stats /mnt")
 @click.argument("mountpoint", type=PATH)
-def stats(mountpoint: str, as_json: bool) -> None:
+@click.option("--prometheus", is_flag=True, help="Print Prometheus' text format.")
+def stats(mountpoint: str, prometheus: bool, as_json: bool) -> None:
     """Show the cache, the staged bytes and the requests to the store."""
-    report(locate_mountpoint(mountpoint), "stats", None, as_json)
+    if prometheus and as_json:
+        raise click.UsageError("give only one of --prometheus and --json")
+    place = locate_mountpoint(mountpoint)
+    if prometheus:
+        from lakefuse.cli.monitoring.prometheus import as_prometheus
+
+        print_text(as_prometheus(call(place, "stats"), show_text(str(place))))
+    else:
+        report(place, "stats", None, as_json)
 
 
 @command("check-store", "lakefuse check-store s3://bucket/lake")

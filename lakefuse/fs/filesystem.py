@@ -14,6 +14,7 @@ from typing import TypeVar
 from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
 from lakefuse.errors import FileError, InvalidName
+from lakefuse.fs.action_log import logged
 from lakefuse.fs.locking import Changing, Reading, require_current
 from lakefuse.fs.open_files import OpenDirectory, RefFile
 from lakefuse.fs.permissions import Permissions
@@ -181,8 +182,9 @@ class FileSystem:
         """A directory, a symlink or a special file. At the top a directory is a repo, and then a branch."""
         if isinstance(parent, Virtual) and stat.S_ISDIR(mode):
             on_a_thread()
-            self._permissions.require_mode(parent, os.W_OK | os.X_OK, caller)
-            parent.make(os.fsdecode(name), stat.S_IMODE(mode), caller)
+            with logged(caller, "mkdir", os.path.join(parent.repo_name, os.fsdecode(name))):
+                self._permissions.require_mode(parent, os.W_OK | os.X_OK, caller)
+                parent.make(os.fsdecode(name), stat.S_IMODE(mode), caller)
             return self.enter_child(parent, os.fsdecode(name), enter)
         directory = _of_ref(parent)
         if stat.S_ISDIR(mode):
@@ -197,8 +199,9 @@ class FileSystem:
     def remove(self, parent: Inode, name: bytes, caller: Caller, *, as_directory: bool) -> None:
         if isinstance(parent, Virtual) and as_directory:
             on_a_thread()
-            self._permissions.require_mode(parent, os.W_OK | os.X_OK, caller)
-            parent.remove(os.fsdecode(name), caller)
+            with logged(caller, "rmdir", os.path.join(parent.repo_name, os.fsdecode(name))):
+                self._permissions.require_mode(parent, os.W_OK | os.X_OK, caller)
+                parent.remove(os.fsdecode(name), caller)
             return
         directory = _of_ref(parent)
         self._lake.watcher.before_request(caller.pid)

@@ -40,6 +40,7 @@ class _Detached(Attached):
         self._handler.setStream(self._early)
 
     def log_to(self, path: Path) -> None:
+        """Call it again from time to time, to start a new file once the old one is large."""
         self._handler.setStream(sys.stderr)
         # On a full disk, a mount is the only way to delete staged files.
         with suppress(OSError):
@@ -49,6 +50,7 @@ class _Detached(Attached):
             os.dup2(fd, 2)
             os.close(fd)
             sys.stderr.write(self._early.getvalue())
+            self._early.truncate(0)
 
     def ready(self) -> None:
         # Not sooner: until the mount is up, autofs lets only the automounter's process group at its path.

@@ -14,6 +14,7 @@ import trio
 
 from lakefuse.blocking import MAX_RESTARTS, WouldBlock, whole_step
 from lakefuse.errors import FileError, LakeError, as_lake_error
+from lakefuse.fs.action_log import DENIALS
 from lakefuse.pipelines import failed_reads
 from lakefuse.staging.nodes import Node
 
@@ -59,6 +60,9 @@ def handler(step: Callable[..., T], subject: Callable[[Any, int], object] | None
                 with suppress(Exception):
                     if isinstance(node := subject(*arguments[:2]), Node):
                         failed_reads.note(node, failure)
+            if failure.errno in DENIALS:
+                with suppress(Exception):
+                    arguments[0].log_refusal(step.__name__, arguments[1:], failure)
             raise pyfuse3.FUSEError(failure.errno) from None
 
     return guarded

@@ -6,13 +6,15 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from typing import cast
+from typing import Any, cast
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext, SetattrFields
 
 from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
+from lakefuse.errors import LakeError
+from lakefuse.fs.action_log import log_action
 from lakefuse.fs.filesystem import FileSystem
 from lakefuse.fs.open_files import RefFile
 from lakefuse.fs.permissions import Permissions
@@ -59,6 +61,23 @@ class Handlers(pyfuse3.Operations):
     def show_repos(self) -> None:
         for directory in self.inodes.repos():
             directory.show_changes()
+
+    def log_refusal(self, request: str, arguments: Sequence[Any], error: LakeError) -> None:
+        """Of a request on a ref's files. `access` only asks, and actions have lines of their own."""
+        name = next((one for one in arguments if isinstance(one, bytes)), b"")
+        if request.endswith("xattr"):
+            if name.startswith(XATTR_PREFIX):
+                return
+            name = b""
+        if isinstance(arguments[-1], RequestContext) and request != "access":
+            node = self.inodes[arguments[request == "link"]]
+            if not isinstance(node, Virtual):
+                place = os.path.join(
+                    node.workspace.repo.name,
+                    f"@{node.workspace.name}",
+                    *map(os.fsdecode, (node.path(), name)),
+                )
+                log_action(_caller(arguments[-1]), request, place.rstrip("/"), error)
 
     @reading_handler(lambda self, parent: self.inodes[parent])
     def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:

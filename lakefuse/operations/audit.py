@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from lakefuse.errors import InvalidValue, NotFound
 from lakefuse.history import events
 from lakefuse.history.events import JournalEntry
 from lakefuse.history.purges import ERASURE
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
+from lakefuse.operations.queries import Count
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.units import format_time
 
@@ -94,3 +96,36 @@ def audit(call: Call, _: Arguments) -> Audit:
     call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     call.repo.refresh()
     return Audit(list(audit_entries(call, list(call.repo.journal.entries))))
+
+
+class WatchArguments(Arguments, frozen=True, kw_only=True):
+    after: Count | None = None
+    """None is the journal's end."""
+    repo_id: str = ""
+    refresh: bool = True
+    """Without it, the answer is what the lake has heard by following the store."""
+
+
+class News(Audit):
+    sequence: int
+    repo_id: str
+
+
+@operation("watch", "command", WatchArguments)
+def watch(call: Call, arguments: WatchArguments) -> News:
+    """It does not wait, so that a watcher never keeps its mount busy."""
+    repo, after = call.repo, arguments.after
+    call.lake.guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
+    if repo.deleted or arguments.repo_id not in ("", repo.id):
+        raise NotFound(f"the repo {repo.name} has been deleted", hint="its journal has ended")
+    if arguments.refresh:
+        repo.refresh()
+        repo.journal.check_store()
+    last = len(repo.journal.entries)
+    if after is not None and after > last:
+        raise InvalidValue(
+            f"the journal of {repo.name} ends at entry {last}, before {after}",
+            hint="check the repo; it may also have been made again, or restored from a backup",
+        )
+    entries = audit_entries(call, repo.journal.entries[:last]) if after not in (None, last) else ()
+    return News([one for one in entries if one.sequence > (after or 0)], last, repo.id)

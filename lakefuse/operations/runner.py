@@ -1,5 +1,6 @@
 """Running an operation, so that the lake shows its outcome when it returns."""
 
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,12 +10,19 @@ import msgspec
 
 from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.fs.action_log import DENIALS, log_action
 from lakefuse.lake.lake import Lake
 from lakefuse.names import path_from_json
 from lakefuse.operations.call import Call
-from lakefuse.operations.results import Results
+from lakefuse.operations.results import ActionResult, Results
 from lakefuse.operations.table import Operation, table
 from lakefuse.progress import Progress
+
+_CHANGING_COMMANDS = {
+    "config", "delete_branch", "delete_repo", "delete_tag", "fsck", "gc", "import", "pipeline_apply",
+    "pipeline_delete", "pipeline_retry", "purge",
+}  # fmt: skip
+"""They are logged as actions are."""
 
 
 class _Request(msgspec.Struct):
@@ -24,6 +32,18 @@ class _Request(msgspec.Struct):
     path: str
     arguments: msgspec.Raw
     plain: bool
+
+
+def _changes(operation: Operation) -> bool:
+    return operation.kind == "action" or operation.name in _CHANGING_COMMANDS
+
+
+def _place(call: Call) -> str:
+    return "/".join(filter(None, [call.repo_name, call.ref and f"@{call.ref}", os.fsdecode(call.path)]))
+
+
+def _summary(operation: Operation, value: Any) -> str:
+    return value.message if isinstance(value, ActionResult) else operation.plain(value)
 
 
 class Runner:
@@ -48,12 +68,19 @@ class Runner:
         """`arguments` parses them, so that a malformed value is an action's result too."""
         try:
             if operation.kind == "action":
-                return self.results.run(call, lambda: operation.run(call, arguments()))
-            return operation.run(call, arguments())
+                value = self.results.run(call, lambda: operation.run(call, arguments()))
+            else:
+                value = operation.run(call, arguments())
         except Exception as error:
             # Its frames hold staged files on disk, and on its way to the loop it joins a reference cycle.
             traceback.clear_frames(error.__traceback__)
+            if isinstance(error, LakeError) and (_changes(operation) or error.errno in DENIALS):
+                log_action(call.caller, operation.name, _place(call), error)
             raise
+        else:
+            if _changes(operation) and getattr(value, "changed", True):
+                log_action(call.caller, operation.name, _place(call), _summary(operation, value))
+            return value
         finally:
             self._show(call)
 

@@ -4,11 +4,13 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from lakefuse.errors import StoreError
+from lakefuse.errors import NoSpace, StoreError
 
 
 class MissingKey(StoreError):
@@ -24,6 +26,10 @@ class Archived(StoreError):
     def __init__(self, where: str) -> None:
         super().__init__(f"{where} is archived, and cannot be read until it is restored")
 
+
+REQUESTS = ("get", "put", "list", "delete")
+LATENCY_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+"""The upper ends of a histogram's buckets, in seconds. One more bucket takes the rest."""
 
 _counting = threading.Lock()
 
@@ -53,6 +59,9 @@ class Storage(ABC):
 
     counts: Counter[str]
     """Requests by kind (`get`, `put`, `list`, `delete`), and `bytes_read` and `bytes_written`."""
+
+    timings: Counter[tuple[str, int | str]]
+    """For each kind of request: the count in each bucket by its number, the "errors", and the total "ns"."""
 
     _clock: tuple[int, int] | None = None
     """A time that the store gave, and this machine's monotonic clock when it arrived."""
@@ -125,6 +134,21 @@ class Storage(ABC):
         # Every reading is a little late, so one that is slightly behind what is known adds nothing.
         if now - at > _CLOCK_REFRESH or not 0 <= known + now - at - store_ns < _CLOCK_REFRESH:
             self._clock = store_ns, now
+
+    @contextmanager
+    def _timed(self, request: str) -> Iterator[None]:
+        started, has_failed = time.monotonic_ns(), False
+        try:
+            yield
+        except (StoreError, NoSpace) as error:
+            has_failed = not isinstance(error, MissingKey)
+            raise
+        finally:
+            spent = time.monotonic_ns() - started
+            with _counting:
+                self.timings[request, bisect_left(LATENCY_BOUNDS, spent / 1e9)] += 1
+                self.timings[request, "ns"] += spent
+                self.timings[request, "errors"] += has_failed
 
     def _count(self, request: str, *, read: int = 0, written: int = 0) -> None:
         with _counting:

@@ -35,7 +35,7 @@ _HINTS = {
 class LocalStorage(Storage):
     def __init__(self, root: str) -> None:
         self.url = root
-        self.counts = Counter()
+        self.counts, self.timings = Counter(), Counter()
         self._root_seen = False
         self._durable: set[tuple[str, ...]] = set()
         self._clock_setting = 0
@@ -43,6 +43,10 @@ class LocalStorage(Storage):
     def get(
         self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None
     ) -> bytes:
+        with self._timed("get"):
+            return self._get(key, start, length, version)
+
+    def _get(self, key: str, start: int, length: int | None, version: str | None) -> bytes:
         *parents, name = _parts(key)
         data = b""
         try:
@@ -63,7 +67,7 @@ class LocalStorage(Storage):
             self._count("get", read=len(data))
 
     def put(self, key: str, data: bytes) -> None:
-        with self._writing(key, data) as (directory, source, name):
+        with self._timed("put"), self._writing(key, data) as (directory, source, name):
             if not _TEMPORARY.fullmatch(source):
                 # Only a name can be renamed.
                 unnamed, source = source, _temporary_name()
@@ -75,7 +79,7 @@ class LocalStorage(Storage):
                 raise
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._writing(key, data) as (directory, source, name):
+        with self._timed("put"), self._writing(key, data) as (directory, source, name):
             try:
                 os.link(source, name, src_dir_fd=directory, dst_dir_fd=directory)
             except FileExistsError:
@@ -127,17 +131,19 @@ class LocalStorage(Storage):
                             pending.append(key + "/")
             except OSError as error:
                 if not self._absent(error):
+                    self.timings["list", "errors"] += 1
                     raise self._failure("list", below, error) from error
 
     def delete(self, key: str) -> None:
         *parents, name = _parts(key)
         self._count("delete")
-        try:
-            with self._directory(parents) as directory:
-                os.unlink(name, dir_fd=directory)
-        except OSError as error:
-            if not self._absent(error):
-                raise self._failure("delete", key, error) from error
+        with self._timed("delete"):
+            try:
+                with self._directory(parents) as directory:
+                    os.unlink(name, dir_fd=directory)
+            except OSError as error:
+                if not self._absent(error):
+                    raise self._failure("delete", key, error) from error
 
     def read_clock(self) -> None:
         """A new file's time is that of the file server, if there is one."""

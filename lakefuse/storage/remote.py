@@ -83,7 +83,7 @@ class RemoteStorage(Storage):
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.counts = Counter()
+        self.counts, self.timings = Counter(), Counter()
         self._bucket, _, prefix = url.partition("://")[2].partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._name("")
@@ -117,7 +117,7 @@ class RemoteStorage(Storage):
         span = 1 if length == 0 else length
         data = b""
         try:
-            data = self._persist(key, lambda: self._read(name, start, span, version))[:length]
+            data = self._request("get", key, lambda: self._read(name, start, span, version))[:length]
         except PastEnd:
             if version is not None:
                 # MinIO judges the range before the version. Ask again for the least that can exist.
@@ -134,13 +134,13 @@ class RemoteStorage(Storage):
 
     def put(self, key: str, data: bytes) -> None:
         name = self._name(key)
-        self._persist(key, lambda: self._write(name, data, False))
+        self._request("put", key, lambda: self._write(name, data, False))
         self._count("put", written=len(data))
 
     def create(self, key: str, data: bytes) -> bool:
         name = self._name(key)
         try:
-            self._persist(key, lambda: self._write(name, data, True))
+            self._request("put", key, lambda: self._write(name, data, True))
         except ConditionFailed:
             self._count("put")
         else:
@@ -157,7 +157,7 @@ class RemoteStorage(Storage):
 
         def fetch(token: str | None) -> ListingPage:
             self._count("list")
-            return self._persist(prefix, lambda: self._page(name, token))
+            return self._request("list", prefix, lambda: self._page(name, token))
 
         page = fetch(None)
         # The server prepares the next page while the caller works through this one.
@@ -172,7 +172,7 @@ class RemoteStorage(Storage):
         name = self._name(key)
         self._count("delete")
         with suppress(MissingKey):
-            self._persist(key, lambda: self._remove(name))
+            self._request("delete", key, lambda: self._remove(name))
 
     def _saw_reply(self, headers: Mapping[str, str]) -> None:
         """A backend passes on the headers of every reply."""
@@ -188,6 +188,10 @@ class RemoteStorage(Storage):
         except UnicodeEncodeError:
             raise InvalidName(f"{name!r} cannot be an object's name, which must be UTF-8") from None
         return name
+
+    def _request(self, kind: str, key: str, attempt: Callable[[], T]) -> T:
+        with self._timed(kind):
+            return self._persist(key, attempt)
 
     def _persist(self, key: str, attempt: Callable[[], T]) -> T:
         try:
