@@ -5,18 +5,16 @@ versions under one path. Bind mounts can. They are laid on a tmpfs that covers t
 the mount's own directories: the kernel silently drops a bind mount whose directory it has to look up again.
 """
 
+import marshal
 import os
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from lakefuse.errors import LakeError
-from lakefuse.platform import linux
+from lakefuse.platform import linux, namespace_child
 from lakefuse.platform.disk import memory_file
-
-_NO_NAMESPACE = 2
 
 
 class NoNamespace(LakeError):
@@ -46,24 +44,19 @@ class Layout(msgspec.Struct, frozen=True):
     """Absolute sources and targets outside the lake, bound in this order."""
 
 
-class _Plan(msgspec.Struct, frozen=True):
-    layout: Layout
-    directory: bytes
-    argv: list[bytes]
-
-
 def start(
     layout: Layout, directory: bytes, argv: Sequence[str], env: Mapping[str, str] | None = None,
     *, stdout: int | None = None, keep: Sequence[int] = (),
 ) -> "subprocess.Popen[bytes]":  # fmt: skip
     """In a process group of its own, with the descriptors in `keep` open."""
-    plan = _Plan(layout, directory, list(map(os.fsencode, argv)))
-    with memory_file(msgspec.msgpack.encode(plan)) as stored:
+    binds = list(map(msgspec.structs.astuple, layout.binds))
+    plan = layout.points, binds, layout.covers, directory, list(map(os.fsencode, argv))
+    with memory_file(marshal.dumps(plan)) as stored:
         listen, report = os.pipe()
         with open(listen, "rb") as failures:
             try:
                 child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(stored.fileno()), str(report)],
+                    [*linux.script(namespace_child.__name__), str(stored.fileno()), str(report)],
                     pass_fds=(stored.fileno(), report, *keep),
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
@@ -74,57 +67,10 @@ def start(
                 os.close(report)
             failure = failures.read().decode()
     if failure:
-        raise NoNamespace(failure) if child.wait() == _NO_NAMESPACE else CannotStart(failure)
+        raise NoNamespace(failure) if child.wait() == namespace_child.NO_NAMESPACE else CannotStart(failure)
     return child
 
 
 def check() -> None:
     """Raises `NoNamespace` unless this user can have one."""
     start(Layout(), b"/", ["true"]).wait()
-
-
-def _lay_out(layout: Layout) -> None:
-    for source, target in layout.covers:
-        linux.bind(source, target, recursive=True)
-    if not layout.points:
-        return
-    first, *others = layout.points
-    # Sources lie under the mount point, which is about to be covered.
-    covered = b"/proc/self/fd/%d" % os.open(first, os.O_PATH)
-    linux.mount_tmpfs(first)
-    for bind in layout.binds:
-        source = os.path.join(covered, bind.source)
-        target = os.path.join(first, bind.target)
-        if os.path.isdir(source):
-            os.makedirs(target, exist_ok=True)
-        elif bind.is_optional:
-            continue
-        if not bind.source:
-            continue
-        linux.bind(source, target)
-        if not bind.writable:
-            linux.make_read_only(target)
-    linux.make_read_only(first)
-    for other in others:
-        linux.bind(first, other, recursive=True)
-
-
-def _main(stored: int, report: int) -> None:
-    os.set_inheritable(report, False)
-    with open(stored, "rb") as source:
-        plan = msgspec.msgpack.decode(source.read(), type=_Plan)
-    status, failure = _NO_NAMESPACE, "cannot put the recorded inputs at their paths"
-    try:
-        linux.enter_mount_namespace()
-        status = 1
-        _lay_out(plan.layout)
-        failure = "cannot start the command"
-        os.chdir(plan.directory)
-        os.execvpe(plan.argv[0], plan.argv, {**os.environb, b"PWD": plan.directory})
-    except OSError as error:
-        os.write(report, f"{failure}: {error}".encode(errors="backslashreplace"))
-        sys.exit(status)
-
-
-if __name__ == "__main__":
-    _main(int(sys.argv[1]), int(sys.argv[2]))
