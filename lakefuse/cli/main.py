@@ -20,7 +20,7 @@ SECTIONS = {
     },
     "Lineage": {
         "stale": "stale",
-        "provenance": "provenance impact run rerun",
+        "provenance": "provenance impact run rerun refresh",
         "lineage": "lineage anchor verify attest",
     },
     "Pipelines": {"pipelines": "pipeline worker flush"},

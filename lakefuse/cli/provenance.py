@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 
 import click
@@ -10,6 +11,7 @@ from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import confirm, print_answer, print_text, report
 from lakefuse.errors import MountError, NotFound
 from lakefuse.platform import linux
+from lakefuse.platform.processes import usable_processors
 from lakefuse.session import Place, call, locate
 
 _format = click.option(
@@ -105,7 +107,7 @@ def run(inputs: tuple[str, ...], words: tuple[str, ...], as_json: bool) -> None:
             supervisor.read("tree", os.fsencode(path))
         supervisor.become(words, set())
     if inputs:
-        from lakefuse.cli.launching import run_with_inputs
+        from lakefuse.cli.replay.launching import run_with_inputs
 
         run_with_inputs(inputs, words, as_json=as_json)
     supervisor.end_like(supervisor.run(words), as_json)
@@ -125,7 +127,7 @@ def run(inputs: tuple[str, ...], words: tuple[str, ...], as_json: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Run the recorded command without asking.")
 def rerun(path: str, text: str | None, code: str, yes: bool, as_json: bool) -> None:
     """Run the recorded command again on the recorded inputs, writing to a new branch."""
-    from lakefuse.cli.replaying import Rerun
+    from lakefuse.cli.replay.rerun import Rerun
 
     if text is not None and not text.strip():
         raise click.UsageError("--command is empty")
@@ -135,3 +137,25 @@ def rerun(path: str, text: str | None, code: str, yes: bool, as_json: bool) -> N
         confirm("Run it?", "the command was not run")
     verdict = again.run()
     print_answer(verdict, verdict.plain(), as_json)
+
+
+@command("refresh", "lakefuse refresh /mnt/hr/@fix\nlakefuse refresh /mnt/hr/@fix/report.csv --dry-run")
+@click.argument("path", type=PATH, default=".")
+@click.option("--dry-run", "-n", is_flag=True, help="Show the plan, and run nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Run the plan without asking.")
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1, 256), metavar="N",
+    help="Run this many steps at a time. Default: one for each processor, and at least 4.",
+)  # fmt: skip
+def refresh(path: str, dry_run: bool, yes: bool, jobs: int | None, as_json: bool) -> None:
+    """Rebuild what is out of date on a branch, by running the recorded steps again.
+
+    It leaves the outputs staged, and exits with status 1 if a step failed or an output was skipped.
+    """
+    from lakefuse.cli.replay.refresh import Refresh
+
+    work = Refresh(locate(path))
+    text = work.dry_run() if dry_run else work.run(jobs or min(max(usable_processors(), 4), 256), yes=yes)
+    print_answer(work.result, text, as_json)
+    if work.result.failed or work.result.skipped:
+        sys.exit(1)

@@ -14,6 +14,7 @@ from lakefuse.fs.action_log import DENIALS, log_action
 from lakefuse.lake.lake import Lake
 from lakefuse.names import path_from_json
 from lakefuse.operations.call import Call
+from lakefuse.operations.confining import confine
 from lakefuse.operations.results import ActionResult, Results
 from lakefuse.operations.table import Operation, table
 from lakefuse.progress import Progress
@@ -66,11 +67,12 @@ class Runner:
 
     def run(self, call: Call, operation: Operation, arguments: Callable[[], object]) -> Any:
         """`arguments` parses them, so that a malformed value is an action's result too."""
+
+        def run() -> Any:
+            return confine(call, operation) or operation.run(call, arguments())
+
         try:
-            if operation.kind == "action":
-                value = self.results.run(call, lambda: operation.run(call, arguments()))
-            else:
-                value = operation.run(call, arguments())
+            value = self.results.run(call, run) if operation.kind == "action" else run()
         except Exception as error:
             # Its frames hold staged files on disk, and on its way to the loop it joins a reference cycle.
             traceback.clear_frames(error.__traceback__)

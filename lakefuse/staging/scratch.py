@@ -14,11 +14,13 @@ from msgspec.structs import replace
 from lakefuse.blocking import run_locked
 from lakefuse.history.diff import Change
 from lakefuse.names import split_path
+from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Writer, is_directory
 from lakefuse.platform.processes import birth
 from lakefuse.staging import posix, snapshot, transitions
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.rebase import retire_node
+from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
 
 SCRATCH_PREFIX = ".step-"
@@ -76,13 +78,43 @@ class Scratch(Workspace):
         run_locked(self.lock, step)
 
 
-def outline(workspace: Workspace, writer: Writer) -> Entry:
-    """Its tree now, with no file hashed: staged bytes get an id that holds until they are next written."""
-    taken = snapshot.take(workspace, with_ignored=True)
-    for file in taken.files:
-        top = file.layers[-1]
-        file.content = Content(blake3(top.backing.id + file.version.to_bytes(8)).digest(), top.size)
-    return taken.build_root(writer)
+class Outline:
+    """A workspace's tree at one moment. Staged bytes are not hashed, but get an id that a write ends."""
+
+    def __init__(self, workspace: Workspace, writer: Writer) -> None:
+        self._taken = taken = snapshot.take(workspace, seal=True, with_ignored=True)
+        for file in taken.files:
+            file.content = _passing_id(file)
+        self._files = {file.path: file for file in taken.files}
+        self.writer = writer
+        self.root = taken.build_root(writer)
+
+    def entry(self, path: bytes) -> Entry | None:
+        return trees.find(self.writer, self.root, path)
+
+    def content(self, path: bytes) -> Content | None:
+        """A file's true id."""
+        if path in self._files:
+            return self._files[path].identify()
+        entry = self.entry(path)
+        return entry.data if entry and isinstance(entry.data, Content) else None
+
+    def still_shows(self, path: bytes, node: Node | None) -> bool:
+        """Whether the path's node has not been changed since. Hold the workspace's lock."""
+        then = self.entry(path)
+        if node is None or then is None or isinstance(node, Directory):
+            return is_directory(then) if isinstance(node, Directory) else node is None and then is None
+        if node.writers:
+            return False
+        if not node.layers:
+            # A commit gives staged bytes their true id.
+            return node.entry.data in (then.data, path in self._files and self.content(path))
+        return _passing_id(StagedFile.of(node, path)) == then.data
+
+
+def _passing_id(file: StagedFile) -> Content:
+    top = file.layers[-1]
+    return Content(blake3(top.backing.id + file.version.to_bytes(8)).digest(), top.size)
 
 
 def take_over(scratch: Scratch, branch: Workspace, changes: list[Change]) -> None:

@@ -84,3 +84,20 @@ def test_git_is_asked_with_the_writers_rights(repos_and_users):
     assert reports.provenance("own")["runs"][0]["code_version"] == version.stdout.strip()
     outsider.sh(f"cd code; chmod 0 .git; exec cp {reports.main}/a {reports.main}/barred")
     assert reports.provenance("barred")["runs"][0]["code_version"] is None
+
+
+def test_refresh_has_only_its_callers_rights(repos_and_users):
+    _, reports, outsider, insider = repos_and_users
+    (fix := reports / "@fix").mkdir()
+    reports.sh("echo z > a; chmod 777 .", "fix")
+    refused = outsider.lakefuse("refresh", fix, "--dry-run", check=False)
+    assert (refused.returncode, "access rules hide" in refused.stdout) == (1, True)
+    assert "classified" not in refused.stdout + refused.stderr
+    if insider.run("unshare", "-Urm", "true", check=False).returncode:
+        pytest.skip("other users cannot have a mount namespace")
+    fix.chmod(0o755)
+    assert insider.lakefuse("refresh", fix / "report", "--yes", check=False).returncode == 1
+    assert reports.text("report", "fix") == "1\na\n"
+    fix.chmod(0o777)
+    insider.lakefuse("refresh", fix / "report", "--yes")
+    assert (reports.text("report", "fix"), (fix / "report").stat().st_uid) == ("1\nz\n", insider.uid)

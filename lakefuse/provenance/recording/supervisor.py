@@ -23,8 +23,9 @@ _FORWARDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 
 
-Reads = Sequence[tuple[str, bytes, bool]]
-"""Each has a kind (file, listing, link or tree), a path, and whether it counts as read above the job."""
+Reads = Sequence[tuple[str, bytes, str]]
+"""Each has a kind (file, listing, link or tree), a path, and where it counts as read:
+"above job", "above step" or "beside step"."""
 
 
 def command(
@@ -49,11 +50,20 @@ def read(kind: str, path: bytes) -> None:
                     read("file", os.path.join(directory, name))
 
 
+def _read_all(reads: Reads, where: str) -> None:
+    for kind, path, _ in (one for one in reads if one[2] == where):
+        read(kind, path)
+
+
 def _stand_in_for_the_job(reads: Reads) -> None:
     """Read what a step's script had read, and stay above the step as the script did. Returns in the child."""
     linux.name_process(STEP_NAME)
-    for kind, path, _ in reads:
-        read(kind, path)
+    _read_all(reads, "above step")
+    if any(where == "beside step" for *_, where in reads):
+        if (reader := os.fork()) == 0:
+            _read_all(reads, "beside step")
+            os._exit(0)
+        os.waitpid(reader, 0)
     if child := os.fork():
         end_like(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
@@ -61,12 +71,11 @@ def _stand_in_for_the_job(reads: Reads) -> None:
 def _supervise(argv: Sequence[str], reads: Reads, report: int, mask: set[int]) -> None:
     linux.adopt_orphans()
     linux.name_process(NAME)
-    for kind, path, _ in (one for one in reads if one[2]):
-        read(kind, path)
+    _read_all(reads, "above job")
     child = os.fork()
     if child == 0:
-        if below := [one for one in reads if not one[2]]:
-            _stand_in_for_the_job(below)
+        if any(where != "above job" for *_, where in reads):
+            _stand_in_for_the_job(reads)
         become(argv, mask)
     os.write(report, b"%12d" % child)
     # Whoever reads the command's output must not wait for this process too, nor must an unmount.

@@ -10,6 +10,9 @@ import msgspec
 
 from lakefuse.provenance.records.model import OutsideFile, Run, encode
 
+STEP_VARIABLE = "LAKEFUSE_REFRESH"
+"""Set for the steps that `refresh` runs."""
+
 
 class Instructions(msgspec.Struct, frozen=True, omit_defaults=True):
     declared: tuple[bytes, ...] = ()

@@ -35,7 +35,7 @@ class Reread(msgspec.Struct, frozen=True, array_like=True):
 
     kind: str
     path: bytes
-    is_above_job: bool
+    where: str
 
 
 class ReplayCommand(msgspec.Struct, frozen=True):

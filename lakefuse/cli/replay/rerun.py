@@ -8,9 +8,9 @@ from itertools import count
 import msgspec
 from msgspec.structs import replace
 
-from lakefuse.cli import launching
 from lakefuse.cli.output import say
-from lakefuse.cli.recorded_code import RecordedCode
+from lakefuse.cli.replay import launching
+from lakefuse.cli.replay.recorded_code import RecordedCode
 from lakefuse.errors import AccessDenied, LakeError, NameTaken, NotFound
 from lakefuse.names import is_within, path_from_json, show_text, split_path
 from lakefuse.platform import namespace

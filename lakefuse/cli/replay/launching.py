@@ -84,8 +84,8 @@ def _with_declared(
     ]
     outside = [_hashed(path) for path in told.declared if path not in in_lake]
     reads = [
-        *(("tree", path, True) for path in in_lake),
-        *((r.kind, r.path, r.is_above_job) for r in rereads),
+        *(("tree", path, "above job") for path in in_lake),
+        *((r.kind, r.path, r.where) for r in rereads),
     ]
     return replace(told, outside=(*told.outside, *outside)), memory_file(marshal.dumps(reads))
 

@@ -1,0 +1,1 @@
+"""Running recorded commands again, with the rights of whoever asks."""

@@ -1,0 +1,240 @@
+"""One past execution of a step or a job, as the branch shows it now, and whether it can be repeated."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property
+
+from lakefuse.history.diff import diff
+from lakefuse.names import show_path
+from lakefuse.objects.model import Entry
+from lakefuse.provenance.queries.query_context import Made
+from lakefuse.provenance.records.model import Gap, Input, Lookup, Output, Part, Run
+from lakefuse.provenance.records.reading import Coverage
+from lakefuse.provenance.rerun.commands import has_own_step, obstacle_to, temporary_paths
+from lakefuse.provenance.staleness.graph import Cause, File
+from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.reach import Nearness, nearness, reach_of, reaches, scopes_of
+from lakefuse.provenance.staleness.views import View, is_private
+
+
+def passed_on_by(processes: Collection[int], read: Input | Lookup) -> bool:
+    """Whether one of these processes had the read in hand, and so may have spelled its commands from it."""
+    is_theirs = read.reader in processes or (isinstance(read, Lookup) and read.expanded in processes)
+    return is_theirs or any(-scope in processes for scope in scopes_of(read) if scope < 0)
+
+
+def _unit(run: Run, whole: bool) -> bytes:
+    return run.job or run.id if whole else run.step_id
+
+
+class Executions:
+    """Those behind the files of one branch."""
+
+    def __init__(self, judge: Judge, view: View, committed: Entry) -> None:
+        self._committed = committed
+        self.judge, self.view, self.context = judge, view, judge.context
+        self.causes = cache(self._causes)
+        self.of_table = cache(self._of_table)
+        self.by_unit = cache(self._by_unit)
+        self._execution = cache(lambda table, unit, whole: Execution(self, table, unit, whole))
+        self._wrote: dict[tuple[bytes, int], bool] = {}
+
+    def runs(self, made: Made) -> list[Run]:
+        records = self.context.records(made.holder)
+        return [records.run(made.run_table, part.run) for part in made.derivation.parts]
+
+    def _causes(self, file: File) -> list[Cause]:
+        """Its own, and those of the temporary files that it was made from."""
+        files, found = [file], []
+        for one in files:
+            for cause in self.judge.causes(one):
+                found.append(cause)
+                if cause.upstream and cause.upstream.is_gone and cause.upstream not in files:
+                    files.append(cause.upstream)
+        return found
+
+    def of(self, file: File) -> "Execution":
+        """The smallest that can bring this file up to date."""
+        assert file.made is not None
+        runs = self.runs(file.made)
+        run, table = runs[-1], file.made.run_table
+        if has_own_step(run) and all(one.step_id == run.step_id for one in runs):
+            step = self._execution(table, run.step_id, False)
+            if step.stands_alone and not any(self._takes_job(run, table, c) for c in self.causes(file)):
+                return step
+        return self._execution(table, _unit(run, True), True)
+
+    def _takes_job(self, run: Run, table: bytes, cause: Cause) -> bool:
+        """What a script or a Makefile read may have chosen the step's arguments."""
+        assert run.step is not None
+        if cause.read is None:
+            return any(file.path == cause.path and file.is_above_step for file in run.outside)
+        return passed_on_by(run.step.above, cause.read) or (
+            not cause.reaches and not self.wrote(table, cause.read)
+        )
+
+    def wrote(self, table: bytes, read: Input | Lookup) -> bool:
+        """Whether a read went into any file of the lake. If not, it went to /tmp or into a variable."""
+        if (key := (table, read.reader)) not in self._wrote:
+            records = {made for _, made in self.of_table(table)}
+            self._wrote[key] = any(reaches(part, read) for made in records for part in made.derivation.parts)
+        return self._wrote[key]
+
+    def _of_table(self, table: bytes) -> list[tuple[Output, Made]]:
+        """The files that were committed along with it, or that are staged along with it."""
+        repo, context, view = self.view.repo, self.context, self.view
+        if commit := context.commit_of(repo, table):
+            records = context.records(repo)
+            outputs = records.outputs(records.manifest(commit.commit.provenance))
+            found = [(output, context.made(repo, output.origin)) for output in outputs]
+        else:
+            changes = diff(view.reader, self._committed, view.root, hidden=True)
+            files = (self.judge.file(view, change.path) for change in changes if change.new)
+            found = [(Output(file.path, file.content, b""), file.made) for file in files if file]
+        return [
+            (output, made)
+            for output, made in found
+            if made and made.run_table == table and not self._is_log(output.path, made)
+        ]
+
+    def _by_unit(self, table: bytes, whole: bool) -> dict[bytes, list[tuple[Output, Made]]]:
+        found = defaultdict(list)
+        for output, made in self.of_table(table):
+            for unit in {_unit(run, whole) for run in self.runs(made)}:
+                found[unit].append((output, made))
+        return found
+
+    def _is_log(self, path: bytes, made: Made) -> bool:
+        """A tool's own notes, or an ignored file that many commands add to, are not results."""
+        is_shared = made.derivation.previous or made.derivation.parts[1:]
+        return is_private(path) or bool(is_shared and self.view.ignores(path, False))
+
+
+class Execution:
+    def __init__(self, branch: Executions, table: bytes, unit: bytes, whole: bool) -> None:
+        self._branch, self._table, self._unit, self.whole = branch, table, unit, whole
+        self._written = branch.by_unit(table, whole).get(unit, [])
+        self._records = list(dict.fromkeys(made for _, made in self._written))
+        self.parts: list[Part] = [part for made in self._records for part in made.derivation.parts]
+
+    def _is_own(self, made: Made | None) -> bool:
+        runs = self._branch.runs(made) if made else []
+        return any(_unit(run, self.whole) == self._unit for run in runs)
+
+    @cached_property
+    def run(self) -> Run:
+        runs = self._branch.context.records(self._branch.view.repo).run_table(self._table).runs
+        return next(run for run in runs if _unit(run, self.whole) == self._unit)
+
+    @cached_property
+    def paths(self) -> set[bytes]:
+        """What it wrote, whatever has become of that."""
+        return {output.path for output, _ in self._written}
+
+    @cached_property
+    def directories(self) -> list[bytes]:
+        table = self._branch.context.records(self._branch.view.repo).run_table(self._table)
+        return [path for path, maker in table.directories if maker == self._unit]
+
+    @cached_property
+    def reads(self) -> list[tuple[Input | Lookup, bool]]:
+        """Each with whether it reached a writer."""
+        records, coverage = self._branch.context.records(self._branch.view.repo), Coverage()
+        parts = list({(part.run, part.writers): part for part in self.parts}.values())
+        found: list[Input | Lookup] = [
+            *records.unvisited_inputs(self._table, self.parts, coverage),
+            *dict.fromkeys(one for part in self.parts for one in records.lookups_of(self._table, part)),
+        ]
+        return [(read, any(reaches(part, read) for part in parts)) for read in found]
+
+    def is_on_branch(self, read: Input | Lookup) -> bool:
+        return read.repo == self._branch.view.repo and read.ref in self.refs
+
+    @cached_property
+    def refs(self) -> set[str]:
+        """The names that the branch had for it."""
+        return {part.ref for part in self.parts}
+
+    def _own_inputs(self) -> Iterator[tuple[Input, bool]]:
+        return (
+            (read, reached)
+            for read, reached in self.reads
+            if isinstance(read, Input) and self.is_on_branch(read)
+        )
+
+    def _maker(self, read: Input) -> Made | None:
+        return self._branch.context.made_input(self._records[0], read)
+
+    @cached_property
+    def stands_alone(self) -> bool:
+        """For a step: nothing that another step of its job did is needed, or is done to its outputs."""
+        branch, run = self._branch, self.run
+        assert run.step is not None
+        if any(part.moved_by and run.step.root not in part.moved_by for part in self.parts):
+            return False
+        if any(one.step_id != self._unit for made in self._records for one in branch.runs(made)):
+            return False
+        if any(map(os.path.isfile, temporary_paths(run))) and not all(
+            reached or branch.wrote(self._table, read) for read, reached in self.reads
+        ):
+            return False
+        # An input that it replaced, or that was a temporary file or has been replaced by its own job since.
+        for read, reached in self._own_inputs():
+            if reached and (read.derivation or read.origin) and self._job_made(maker := self._maker(read)):
+                now = branch.judge.file(branch.view, read.path)
+                is_replaced = now is None or (now.content != read.content and self._job_made(now.made))
+                if not self._is_own(maker) and is_replaced:
+                    return False
+        return not any(self._job_made(file.made) for file in self.replaced)
+
+    def _job_made(self, made: Made | None) -> bool:
+        return made is not None and all(run.job == self.run.job for run in self._branch.runs(made))
+
+    @cached_property
+    def replaced(self) -> list[File]:
+        """Its outputs that something else has written since."""
+        now = ((self._branch.judge.file(self._branch.view, one.path), one) for one, _ in self._written)
+        return [
+            file for file, one in now if file and file.content != one.content and not self._is_own(file.made)
+        ]
+
+    @cached_property
+    def temporary_inputs(self) -> set[bytes]:
+        """Those that it made itself, and so would make again."""
+        return {
+            read.path for read, _ in self._own_inputs() if read.derivation and self._is_own(self._maker(read))
+        }
+
+    @cached_property
+    def obstacle(self) -> str:
+        if obstacle := obstacle_to(self.run, whole=self.whole):
+            return obstacle
+        for output, made in self._written:
+            derivation = made.derivation
+            if derivation.previous or Gap.UNRECORDED in derivation.gaps or not self._job_made(made):
+                return f"{show_path(output.path)} was added to or edited in place, which is never replayed"
+        for read, reached in self._own_inputs():
+            if (
+                read.path in self.paths
+                and self._may_edit(read, reached)
+                and not self._job_made(self._maker(read))
+            ):
+                return f"{show_path(read.path)} was edited in place, which is never replayed"
+        return ""
+
+    def _may_edit(self, read: Input, reached: bool) -> bool:
+        """Not for a look at the old output by what started the job, or by snakemake to see what is due."""
+        step, scopes = self.run.step, scopes_of(read)
+        if step is None or any(nearness(reach_of(part), scopes) == Nearness.OWN for part in self.parts):
+            return True
+        root = (step.root, *step.above)[-1]
+        return self.whole and root in scopes and (reached or read.reader != root)
+
+    def was_renamed(self, file: File) -> bool:
+        """By someone else than its job, whose command would write it under the old name."""
+        assert file.made is not None
+        step = self.run.step
+        own = {step.root, *step.above} if step else None
+        moved = (part.moved_by for part in file.made.derivation.parts if part.moved_by)
+        return file.path not in self.paths or (own is not None and any(map(own.isdisjoint, moved)))
