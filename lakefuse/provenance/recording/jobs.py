@@ -273,6 +273,9 @@ class Jobs:
         if top is not process and not job.typed_in and job.has_read:
             return
         starter, typed = top.parent.facts.pid, bool(job.typed_in)
+        if typed and not job.stages_awaited and top.view.streams[1].startswith(b"pipe:"):
+            self._read_proc(lambda: terminals.await_stages(starter, job.key))
+            job.stages_awaited = True
         siblings = self._read_proc(lambda: _siblings(starter), _SIBLINGS_TIMEOUT) or []
         for facts, view in siblings:
             if facts.group == job.key and typed:

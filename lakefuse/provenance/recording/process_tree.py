@@ -68,6 +68,7 @@ class Job:
         """The pid of the interactive shell that started it, if one did."""
         self.stages: dict[int, ProcessView] = {}
         """For a typed job: the shell's children that make it up."""
+        self.stages_awaited = False
         self.revision = 0
         """Rises when more is learned about its stages."""
         self.has_read = False

@@ -60,6 +60,25 @@ def is_captured(pipe: bytes, parent: int) -> bool:
         time.sleep(0.001)
 
 
+def await_stages(shell: int, group: int) -> None:
+    """Gives the stages of a typed pipeline a moment to start their programs. It may block.
+
+    The later ones cannot end while an earlier one waits for the mount, but may before the last one writes.
+    """
+
+    def is_starting(pid: int) -> bool:
+        stage = procfs.facts(pid)
+        if stage is None or stage.group != group or procfs.is_asleep(pid):
+            return False
+        return stage.forked or (not procfs.view(stage).argv and bool(procfs.stream(pid, 0)))
+
+    deadline = time.monotonic() + _WAIT_FOR_FORK
+    while time.monotonic() < deadline:
+        if procfs.is_asleep(shell) and not any(map(is_starting, procfs.children(shell))):
+            return
+        time.sleep(0.001)
+
+
 def names_a_substitution(view: ProcessView) -> bool:
     return any(b"/dev/fd/" in word for word in view.argv)
 

@@ -9,7 +9,7 @@ from lakefuse.history.diff import diff
 from lakefuse.names import show_path
 from lakefuse.objects.model import Entry
 from lakefuse.provenance.queries.query_context import Made
-from lakefuse.provenance.records.model import Gap, Input, Lookup, Output, Part, Run
+from lakefuse.provenance.records.model import Gap, Input, Lookup, Obstacle, Output, Part, Run
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.rerun.commands import has_own_step, obstacle_to, temporary_paths
 from lakefuse.provenance.staleness.graph import Cause, File
@@ -125,7 +125,9 @@ class Execution:
     @cached_property
     def run(self) -> Run:
         runs = self._branch.context.records(self._branch.view.repo).run_table(self._table).runs
-        return next(run for run in runs if _unit(run, self.whole) == self._unit)
+        # A pipeline's last writer may have seen more of it than the first did.
+        own = (run for run in runs if _unit(run, self.whole) == self._unit)
+        return min(own, key=lambda run: run.obstacle == Obstacle.UNSEEN)
 
     @cached_property
     def paths(self) -> set[bytes]:
