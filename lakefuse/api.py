@@ -30,6 +30,8 @@ class Commit:
     time: datetime
     message: str
     metadata: dict[str, str]
+    removed: str | None = None
+    """In the log of a path: "purged", "expired" or "collected", if its content there has gone."""
 
 
 @dataclass(frozen=True)
@@ -249,7 +251,8 @@ class Ref:
     ) -> Result:  # fmt: skip
         fields["metadata"], fields["key"] = dict(metadata or {}), [key] if isinstance(key, str) else list(key)
         fields["resolve"] = {
-            path_to_json(self._at(path).path): side for path, side in (resolve or {}).items()
+            path_to_json(path_within(self._place, _spelled(path))): side
+            for path, side in (resolve or {}).items()
         }
         # What was not given is not sent, since the mount may be of a release that lacks it.
         given = {name: one for name, one in fields.items() if one not in ([], {}) and one is not False}
@@ -301,7 +304,7 @@ class Ref:
         return self._join(
             "revert", metadata, resolve, key, expect, commit=self._name_of(commit), message=message,
             parent=parent, author=author, strategy=strategy, rows=rows, dry_run=dry_run,
-            paths=[path_to_json(self._at(path).path) for path in paths or ()],
+            paths=[path_to_json(path_within(self._place, _spelled(path))) for path in paths or ()],
         )  # fmt: skip
 
     def rollback(
@@ -351,7 +354,7 @@ class Ref:
         self, path: _Path = ".", *, limit: int | None = None, metadata: Mapping[str, str] | None = None
     ) -> list[Commit]:
         found = call(self._at(path), "log", {"limit": limit, "metadata": dict(metadata or {})})
-        return [Commit(**_commit_fields(one)) for one in found["commits"]]
+        return [Commit(**_commit_fields(one), removed=one.get("removed")) for one in found["commits"]]
 
     def blame(self, path: _Path = ".") -> Blame:
         found = call(self._at(path), "blame")

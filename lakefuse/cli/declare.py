@@ -1,6 +1,7 @@
 """What every command has: an example in its help, `--json`, and one way to report failure."""
 
 import csv
+import errno
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from lakefuse.cli.output import fail
-from lakefuse.errors import FileError, InvalidValue, LakeError, NoSpace
-from lakefuse.session import urls
+from lakefuse.errors import ContentCollected, FileError, InvalidValue, LakeError, NoSpace
+from lakefuse.session import call, find_mount, urls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,7 +66,7 @@ class Command(click.Command):
         except LakeError as error:
             if isinstance(error, OSError) and error.filename and error.code == FileError.code:
                 error.message = f"{error.filename}: {error.message}"
-            fail(error, as_json=ctx.params["as_json"])
+            fail(self._explained(error, ctx), as_json=ctx.params["as_json"])
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -73,7 +74,23 @@ class Command(click.Command):
             if isinstance(error.filename, str | bytes):
                 cause = f"{os.fsdecode(error.filename)}: {cause}"
             kind = NoSpace if error.errno == NoSpace.errno else LakeError
-            fail(kind(cause), as_json=ctx.params["as_json"])
+            failure = kind(cause)
+            failure = self._explained(failure, ctx) if error.errno == errno.EIO else failure
+            fail(failure, as_json=ctx.params["as_json"])
+
+    def _explained(self, error: LakeError, ctx: click.Context) -> LakeError:
+        """Through a mount, content that has gone is a bare I/O error. So ask about the command's paths."""
+        if error.errno != errno.EIO or error.code not in (LakeError.code, FileError.code):
+            return error
+        given = (ctx.params.get(str(one.name)) for one in self.params if one.type is PATH)
+        for path in (one for one in given if isinstance(one, str) and not urls.is_url(one)):
+            try:
+                if (place := find_mount(path)) and place.ref:
+                    call(place, "browse", {"limit": 0, "require_content": True})
+            except (LakeError, OSError) as cause:
+                if isinstance(cause, ContentCollected):
+                    return cause
+        return error
 
 
 def example(text: str) -> str:

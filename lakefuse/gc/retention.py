@@ -70,7 +70,7 @@ class _History:
         return [one for one in self._own_changes(commit) if self._is_covered(one.path)]
 
     def _between(self, old: Recorded | None, new: Recorded) -> Iterator[_Version]:
-        for path, before, after in diff(self._repo.objects, old and old.root, new.root):
+        for path, before, after in diff(self._repo.objects, old.root if old else None, new.root):
             if _content(before) != _content(after):
                 yield _Version(path, _content(after))
 

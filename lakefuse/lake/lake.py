@@ -25,6 +25,7 @@ from lakefuse.objects.depth import TooDeep, allow_deep_recursion
 from lakefuse.objects.model import Entry, is_directory
 from lakefuse.objects.remains import Remains
 from lakefuse.provenance.recording.direct import Job
+from lakefuse.purge.forgetting import Forgetter
 from lakefuse.sharing.log import View
 from lakefuse.sharing.registry import Sharing
 from lakefuse.sharing.transaction import REF_PREFIX
@@ -71,6 +72,10 @@ class Lake(ExitStack[None]):
                 state=self.state.path, mountpoint=options.mountpoint,
             )  # fmt: skip
             self.store.local.imported.read_source = self.sources.read
+            cache = options.cache or self.state.path / "cache"
+            self.forgetter = Forgetter(self.store, self.staging.shared, self.state.path, cache)
+            with suppress(LakeError):  # Or the chores do it.
+                self.forgetter.catch_up()
             opened.callback(lambda: self.watcher.close())
             self.push(opened.pop_all())
 

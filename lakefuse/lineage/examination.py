@@ -96,6 +96,9 @@ class _CheckedJournal:
         self.hashes.append(stored[:32])
 
 
+_Kept = tuple[tuple[Member, ...], tuple[RetainRule, ...]]
+
+
 class _Collection(NamedTuple):
     """The packs that list what one entry removed, and the repo as it stood then."""
 
@@ -161,11 +164,16 @@ class _Examination:
 
     def _check_content(self, progress: Progress) -> Damage | None:
         content = ContentCheck(self._objects, progress)
+        damage = self._damage_in(content)
+        if self.met_collected or self._state.purges:
+            with suppress(Corrupt):  # Then `damage` tells of it.
+                self._count_gaps(content)
+        return damage
+
+    def _damage_in(self, content: ContentCheck) -> Damage | None:
         with suppress(ContentCollected):
-            damage = content.check(self.family.members, lambda _: True)
-            if self._state.purges and damage is None:
-                self.purged = content.gap(self.family.members, self._is_purged_import)
-            return damage
+            return content.check(self.family.members, lambda _: True)
+        self.met_collected = True
         while True:
             known = len(self._collections)
             try:
@@ -180,32 +188,29 @@ class _Examination:
 
     def _check_around_collections(self, content: ContentCheck) -> Damage | None:
         """A chunk's last removal excuses it only in the versions that the removal was entitled to take."""
-        members = self.family.members
-        removed: dict[bytes, _Collection] = {}
-        needed_by: defaultdict[tuple[tuple[Member, ...], tuple[RetainRule, ...]], set[bytes]] = defaultdict(
-            set
-        )
-        for collection in self._collections[::-1]:
-            chunks: set[bytes] = set()
-            for pack in collection.packs:
-                with suppress(Corrupt, MissingKey):  # What it listed then shows as missing.
-                    chunks.update(
-                        one.id for one in self._objects.locator.contents(pack) if one.id not in removed
-                    )
-            removed.update(dict.fromkeys(chunks, collection))
-            for kept in self._kept_by(collection):
+        removed, chunks_of = self._last_removals(), defaultdict(set)
+        for chunk, number in removed.items():
+            chunks_of[number].add(chunk)
+        needed_by: defaultdict[_Kept, set[bytes]] = defaultdict(set)
+        for number, chunks in chunks_of.items():
+            for kept in self._kept_by(self._collections[number]):
                 needed_by[kept] |= chunks
-        damage = content.check(members, lambda chunk: chunk not in removed)
+        damage = content.check(self.family.members, lambda chunk: chunk not in removed)
         for (versions, rules), chunks in needed_by.items():
             is_excused = partial(self._is_covered, rules) if rules else None
             damage = damage or content.check(versions, chunks.__contains__, is_excused)
-        if damage is None:
-            self._count_gaps(content, removed)
         return damage
 
-    def _kept_by(
-        self, collection: _Collection
-    ) -> Iterator[tuple[tuple[Member, ...], tuple[RetainRule, ...]]]:
+    def _last_removals(self) -> dict[bytes, int]:
+        """For each chunk, the place of the last collection that removed it."""
+        removed: dict[bytes, int] = {}
+        for number, collection in enumerate(self._collections[:]):
+            for pack in collection.packs:
+                with suppress(Corrupt, MissingKey):  # What it listed then shows as missing.
+                    removed.update((placed.id, number) for placed in self._objects.locator.contents(pack))
+        return removed
+
+    def _kept_by(self, collection: _Collection) -> Iterator[_Kept]:
         """The versions that it had to leave whole, but for the paths that the rules cover."""
         members = self.family.members
         yield tuple(one for one in members if one.commit.number > collection.commits), ()
@@ -221,14 +226,13 @@ class _Examination:
     def _is_covered(self, rules: tuple[RetainRule, ...], below: bytes) -> bool:
         return any(rule.covers(join_path(self.family.path, below).rstrip(b"/")) for rule in rules)
 
-    def _count_gaps(self, content: ContentCheck, removed: dict[bytes, _Collection]) -> None:
-        locator, members = self._objects.locator, self.family.members
+    def _count_gaps(self, content: ContentCheck) -> None:
+        locator, members, removed = self._objects.locator, self.family.members, self._last_removals()
         locator.learn_chunks(sys.maxsize)
 
         def removal(chunk: Content) -> _Collection | None:
-            return (
-                None if chunk.id not in removed or locator.known(chunk.id, Kind.DATA) else removed[chunk.id]
-            )
+            is_absent = chunk.id in removed and not locator.known(chunk.id, Kind.DATA)
+            return self._collections[removed[chunk.id]] if is_absent else None
 
         def is_purged(chunk: Content) -> bool:
             return self._is_purged_import(chunk) or bool((found := removal(chunk)) and found.is_purge)

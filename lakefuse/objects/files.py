@@ -10,6 +10,7 @@ from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.imported import BLOCK
 from lakefuse.objects.model import Content
 from lakefuse.objects.packs import Kind
+from lakefuse.objects.purged import require_unpurged
 from lakefuse.objects.store import Objects
 
 _KERNEL_READ = 128 << 10
@@ -51,6 +52,7 @@ class FileReader:
         end = min(offset + length, self.content.size)
         if offset >= end:
             return []
+        require_unpurged(self._objects, self.content)
         if self.content.size > _SMALL_FILE:
             self._follow(offset, end)
         if self.content.source is None:

@@ -53,6 +53,7 @@ def test_the_latest_versions_stay_and_the_others_are_marked(lakes, lake, lake_re
     assert (kept(fresh, versions), kept(fresh, others, "other")) == ([1, 3, 4], [0, 1, 2])
     marks = ["expired", None, "expired", None, None]
     assert [one.get("removed") for one in fresh.call("log", "@main/daily/t")["commits"]] == marks[::-1]
+    assert [one["removed"] for one in fresh.call("lineage", "@main/daily/t")["versions"]] == marks
     checked, verified = fresh.call("fsck", read_data=True), integrity.verify(everything, anchor)
     assert checked["ok"] and len(checked["collected"]) == 2
     assert (verified.verdict, verified.expired_versions, verified.expired_bytes) == ("verified", 2, 10_000)

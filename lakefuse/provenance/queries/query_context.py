@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lakefuse.errors import ContentCollected
 from lakefuse.history import graph
 from lakefuse.history.filters import PathQuery
+from lakefuse.history.purges import PURGE, RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
@@ -113,7 +114,7 @@ class QueryContext:
     def _find_whole(self, repo_id: str) -> set[bytes]:
         """What today's refs have stood at. Other ancestors may have been collected before a ref was made."""
         state, found = self.repo(repo_id).state, set()
-        for name in list(state.refs):
+        for name in list(state.refs) if state.requirements.named.isdisjoint([PURGE, RETAIN]) else ():
             for _, head in reversed(state.moves[name]):
                 if head is None:
                     break

@@ -1,0 +1,173 @@
+"""What a purge found and did, as its caller may see it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from blake3 import blake3
+
+from lakefuse.errors import LakeError
+from lakefuse.names import path_to_json, show_path, show_text
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content
+from lakefuse.operations.call import Call
+from lakefuse.purge.plan import Plan
+from lakefuse.purge.purging import RepoPurge
+from lakefuse.purge.survey import Found
+from lakefuse.units import counted, format_size
+
+
+class PurgedFile(msgspec.Struct, frozen=True):
+    repo: str
+    path: str | None
+    """None if the caller may not see it, or it is not known."""
+    commit: str | None
+    """The one that brought this version. None if it was only staged."""
+
+    def line(self) -> str:
+        when = f"at {self.commit[:8]}" if self.commit else "staged"
+        return f"{self.repo}/{self.path} ({when})" if self.path else self.repo
+
+
+class Remaining(PurgedFile, frozen=True):
+    reason: str
+
+    def line(self) -> str:
+        return f"{super().line()}: {self.reason}"
+
+
+class Purged(msgspec.Struct):
+    ok: bool
+    dry_run: bool
+    purged: list[PurgedFile]
+    copies: list[PurgedFile]
+    derived: list[PurgedFile]
+    derived_purged: bool
+    maybe_derived: list[PurgedFile]
+    """Only another step of the job that wrote these read the bytes. They are never purged."""
+    remaining: list[Remaining]
+    bytes_erased: int
+    warnings: list[str]
+    plan: str
+
+    def plain(self) -> str:
+        done = "would purge" if self.dry_run else "purged"
+        groups: list[tuple[str, str, Sequence[PurgedFile]]] = [
+            (done, "", self.purged),
+            (done, " with the same bytes", self.copies),
+            (done, " made from those", self.derived if self.derived_purged else []),
+            (
+                "leaving",
+                " made from those (--derived purges them)",
+                [] if self.derived_purged else self.derived,
+            ),
+            ("leaving", " from other steps of the jobs that read those", self.maybe_derived),
+        ]
+        lines = []
+        for verb, rest, files in groups:
+            lines += [f"{verb} {counted(len(files), 'file version')}{rest}:"] if files else []
+            lines += [f"  {file.line()}" for file in files]
+        lines += ["some of the bytes remain:"] if self.remaining else []
+        lines += [f"  {one.line()}" for one in self.remaining]
+        lines += [] if self.dry_run else [f"erased {format_size(self.bytes_erased)} from the store"]
+        return "\n".join(map(show_text, [*lines, *(f"warning: {text}" for text in self.warnings)]))
+
+
+def digest_of(plan: Plan) -> str:
+    return blake3(b"".join(sorted(content.id for content in plan.contents))).hexdigest(16)
+
+
+def answer(call: Call, plan: Plan, purges: list[RepoPurge], *, dry_run: bool) -> Purged:
+    names = _Names(call)
+    derived = {names.key(file) for file in plan.derived}
+    copies = [one for one in plan.found if not plan.is_asked_for(one) and names.key(one) not in derived]
+    spared = [one for one in plan.found if not names.is_administered(one)]
+    remaining = [
+        *names.remaining(spared, "you do not administer this repo"),
+        *_shared_chunks(plan, names),
+        *(
+            Remaining(names.repo(repo_id), None, None, f"it could not be searched: {problem}")
+            for repo_id, problem in plan.unreadable.items()
+        ),
+        *(
+            Remaining(names.repo(one.repo.id), None, None, f"the damaged pack {pack.hex()} may hold some")
+            for one in purges
+            for pack in one.stored.damaged
+        ),
+    ]
+    sources = {data.source.url for data in plan.contents if data.source}
+    warnings = [f"the imported source {show_path(url)} is left as it is" for url in sorted(sources)]
+    warnings += [
+        f"{one.found.repo.name}/@{one.branch}/{show_path(one.found.path)} is a staged edit of purged bytes: "
+        "it stays staged, but only what was written to it can be read"
+        for one in plan.resting
+        if names.is_administered(one.found)
+    ]
+    return Purged(
+        True, dry_run, names.listed(plan.versions), names.listed(filter(names.is_administered, copies)),
+        names.listed(one for one in plan.derived if not plan.with_derived or names.is_administered(one)),
+        plan.with_derived, names.listed(plan.beside), list(dict.fromkeys(remaining)),
+        sum(one.erasure.bytes_erased for one in purges), warnings, digest_of(plan),
+    )  # fmt: skip
+
+
+def _shared_chunks(plan: Plan, names: "_Names") -> Iterator[Remaining]:
+    for sharers in plan.sharers.values():
+        for file in sharers.files.values():
+            named, what = names.of(file), "this file" if file.path else "a file that is staged on a mount"
+            yield Remaining(named.repo, named.path, named.commit, f"{what} needs a chunk of them")
+
+
+class _Names:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    @staticmethod
+    def key(file: Found) -> tuple[str, bytes, bytes]:
+        return file.repo.id, file.path, file.entry.fingerprint
+
+    def is_administered(self, file: Found) -> bool:
+        return self._call.lake.guard.is_admin(file.repo, self._call.caller)
+
+    def repo(self, repo_id: str) -> str:
+        store = self._call.lake.store
+        return store.ids[repo_id] + (f"~{repo_id[:8]}" if repo_id in store.deleted else "")
+
+    def of(self, file: Found) -> PurgedFile:
+        if not file.path or not (self.is_administered(file) or self._may_read(file)):
+            return PurgedFile(self.repo(file.repo.id), None, None)
+        return PurgedFile(
+            self.repo(file.repo.id), path_to_json(file.path), file.commit.hex if file.commit else None
+        )
+
+    def _may_read(self, file: Found) -> bool:
+        if file.commit is None:
+            return False
+        try:
+            call = Call(
+                self._call.lake, self._call.caller, self.repo(file.repo.id), file.commit.hex, file.path
+            )
+            call.require_sight(of_content=True)
+        except LakeError:
+            return False
+        return True
+
+    def listed(self, files: Iterable[Found]) -> list[PurgedFile]:
+        """Each version once, at the commit that wrote it, or else as staged."""
+        every = list(files)
+        committed = {self.key(file) for file in every if file.commit}
+        written = (
+            one for one in every if (_is_written(one) if one.commit else self.key(one) not in committed)
+        )
+        by_version = {(self.key(file), file.commit): self.of(file) for file in written}
+        return list(by_version.values())
+
+    def remaining(self, files: Iterable[Found], reason: str) -> Iterator[Remaining]:
+        return (Remaining(one.repo, one.path, one.commit, reason) for one in self.listed(files))
+
+
+def _is_written(file: Found) -> bool:
+    """False where a merge only brought it along, or only its attributes changed."""
+    assert file.commit is not None
+    others = (trees.find(file.repo.objects, one.root, file.path) for one in file.commit.parents[1:])
+    before = [one.data for one in (file.replaced, *others) if one and isinstance(one.data, Content | bytes)]
+    return file.entry.data not in before

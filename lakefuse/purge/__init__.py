@@ -1,0 +1,1 @@
+"""Erasing files from every commit, cache and pack that holds their bytes."""

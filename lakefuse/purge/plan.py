@@ -1,0 +1,113 @@
+"""Finding all that a purge is about, in every repo of the lake. It changes nothing."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from lakefuse.errors import Corrupt, UnsupportedFormat
+from lakefuse.history.repo import Repo
+from lakefuse.names import is_within
+from lakefuse.objects.model import Content, Reader
+from lakefuse.progress import Progress
+from lakefuse.provenance.records.model import Input
+from lakefuse.provenance.records.reading import Records
+from lakefuse.purge.derived import Derived
+from lakefuse.purge.sharers import Sharers, chunks_of
+from lakefuse.purge.survey import Found, Survey
+
+
+class OwnFile(NamedTuple):
+    """One that is staged on this machine alone."""
+
+    found: Found
+    branch: str
+    lists: Callable[[], Reader]
+    """Gives a reader that has its chunk lists."""
+    below: object
+    """The stored content that its staged bytes rest on, if they do."""
+
+
+def bytes_of(files: Iterable[Found]) -> set[Content]:
+    return {data for file in files if isinstance(data := file.entry.data, Content) and data.size}
+
+
+class Plan:
+    def __init__(
+        self, subject: Repo, path: bytes, others: Sequence[Repo], own: Sequence[OwnFile],
+        records: Callable[[str], Records], progress: Progress, *, with_derived: bool,
+    ) -> None:  # fmt: skip
+        self.subject, self.path, self.with_derived = subject, path, with_derived
+        self.surveys = {repo.id: Survey(repo, progress) for repo in (subject, *others)}
+        self.unreadable: dict[str, str] = {}
+        """The problem with each repo that could not be searched, by id."""
+        self.sharers: dict[str, Sharers] = {}
+        self._own = own
+        for survey in list(self.surveys.values()):
+            with self._tolerating(survey):
+                survey.refresh()
+        asked = (one.found for one in own if self.is_asked_for(one.found))
+        self.versions = [*self.surveys[subject.id].files(path), *asked]
+        self.contents = bytes_of(self.versions)
+        """The bytes that are to go."""
+        derived = self._derived(records)
+        self.derived = [one for one in derived.files if one.entry.data not in self.contents]
+        self.beside = [one for one in derived.beside if one.entry.data not in self.contents]
+        chosen = [*self.versions, *(self.derived if with_derived else ())]
+        self.contents = bytes_of(chosen)
+        self.chunks = self._chunks(chosen)
+        for survey in list(self.surveys.values()):
+            with self._tolerating(survey):
+                sharers = Sharers(survey, self.contents, self.chunks)
+                sharers.look()
+                self.sharers[survey.repo.id] = sharers
+        self.own = [
+            one for one in own if self.is_asked_for(one.found) or one.found.entry.data in self.contents
+        ]
+        taken = {id(one) for one in self.own}
+        self.resting = [one for one in own if one.below in self.contents and id(one) not in taken]
+        """Staged here under another name, as changes to those bytes."""
+        self.found = [
+            *(file for sharers in self.sharers.values() for file in sharers.copies),
+            *(one.found for one in self.own),
+        ]
+        """Every file that has those bytes."""
+
+    def is_asked_for(self, file: Found) -> bool:
+        return file.repo.id == self.subject.id and is_within(file.path, self.path)
+
+    @contextmanager
+    def _tolerating(self, survey: Survey) -> Iterator[None]:
+        """Damage to some other repo must not keep a file from being erased where it can be."""
+        try:
+            yield
+        except (Corrupt, UnsupportedFormat) as error:
+            if survey.repo is self.subject:
+                raise
+            self.unreadable[survey.repo.id] = error.message
+            del self.surveys[survey.repo.id]
+
+    def _derived(self, records: Callable[[str], Records]) -> Derived:
+        def was_asked_for(read: Input) -> bool:
+            has_bytes = read.content is None or read.content.size > 0
+            return has_bytes and read.repo == self.subject.id and is_within(read.path, self.path)
+
+        derived = Derived(records, was_asked_for)
+        for survey in list(self.surveys.values()):
+            with self._tolerating(survey):
+                derived.consider(survey.files())
+        derived.consider(one.found for one in self._own)
+        derived.follow(self.contents)
+        return derived
+
+    def _chunks(self, files: list[Found]) -> set[bytes]:
+        own = {id(one.found): one.lists for one in self._own}
+        chunks, seen = set[bytes](), set[bytes]()
+        for file in files:
+            if not isinstance(content := file.entry.data, Content):
+                continue
+            if lists := own.get(id(file)):
+                with suppress(Corrupt):  # It may rest on content that has gone.
+                    chunks.update(chunks_of(lists(), content, set()))
+            else:
+                chunks.update(chunks_of(file.repo.objects, content, seen))
+        return chunks

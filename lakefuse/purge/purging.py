@@ -1,0 +1,89 @@
+"""Carrying out a purge in one repo. Every step can be taken again, so a second run finishes the first."""
+
+from operator import attrgetter
+
+import msgspec
+
+from lakefuse.caller import Caller
+from lakefuse.errors import Busy
+from lakefuse.gc.shared import tidy_logs
+from lakefuse.history import events
+from lakefuse.history.purges import PURGE, Purge
+from lakefuse.history.repo import Repo
+from lakefuse.history.store import Store
+from lakefuse.objects.model import Content
+from lakefuse.progress import Progress
+from lakefuse.purge.erasure import Erasure, StoredPacks
+from lakefuse.purge.plan import Plan, bytes_of
+from lakefuse.purge.removal import Removal
+from lakefuse.purge.sharers import Sharers
+from lakefuse.units import counted
+
+_ROUNDS = 30
+
+
+class RepoPurge:
+    def __init__(self, plan: Plan, repo: Repo, caller: Caller, reason: str, progress: Progress) -> None:
+        self.stored = StoredPacks(repo)
+        self.erasure = Erasure(repo, caller.committer, self.stored, progress)
+        self.repo = repo
+        self._plan = plan
+        self._survey = plan.surveys[repo.id]
+        self._caller = caller
+        self._reason = reason
+
+    def record(self) -> None:
+        """Say who and why before anything goes."""
+        plan, repo = self._plan, self.repo
+        contents = bytes_of(file for file in plan.found if file.repo is repo)
+        files = tuple(Content(one.id, one.size, one.height) for one in sorted(contents, key=attrgetter("id")))
+        body = msgspec.msgpack.encode(Purge(plan.subject.id, plan.path, self._reason, files))
+        # Every user of the repo can read the audit trail, so it names no path.
+        note = events.Noted(PURGE, body, f"purged {counted(len(files), 'file version')}: {self._reason}")
+        required = events.Required((PURGE,), (PURGE,), (PURGE,))
+        repo.append(
+            self._caller.committer,
+            lambda _: [note] if PURGE in repo.state.requirements.named else [required, note],
+        )
+
+    def run(self) -> None:
+        plan, repo, survey = self._plan, self.repo, self._survey
+        self.stored.refresh()
+        chunks, sharers = plan.chunks, plan.sharers[repo.id]
+        if repo.state.is_shared:
+            tidy_logs(repo, self._caller.committer, False)
+            self.stored.refresh()
+            # Uploads in parts and transactions leave pieces that no file names. They may be of these files.
+            chunks = chunks | self.stored.arrived_with(chunks)
+            sharers = Sharers(survey, plan.contents, chunks)
+        asked = plan.path if repo is plan.subject else b""
+        removal = Removal(survey, self._caller, self._reason, plan.contents, sharers.paths, asked)
+
+        def may_go(erased: set[bytes]) -> bool:
+            sharers.catch_up()
+            return erased.isdisjoint(sharers.needed) and removal.is_complete()
+
+        for _ in range(_ROUNDS):
+            survey.refresh()
+            sharers.look()
+            self.erasure.delete_replaced(sharers.needed)
+            has_changed = removal.clear_branches(sharers.catch_up)
+            has_changed |= removal.end_transactions(plan.chunks - sharers.needed)
+            if repo.state.is_shared:
+                tidy_logs(repo, self._caller.committer, False)
+            self.stored.refresh()
+            sharers.catch_up()
+            has_changed |= self.erasure.replace_packs(chunks - sharers.needed, may_go)
+            if not has_changed:
+                repo.write_checkpoints()
+                return
+        raise Busy(
+            f"other writers kept bringing the purged bytes back to {repo.name}",
+            hint="stop them, then run the purge again",
+        )
+
+
+def announce(store: Store, who: str, repos: list[Repo]) -> None:
+    """In the lake's journal, which every machine reads, whichever repos it has open."""
+    note = events.Noted(PURGE, msgspec.msgpack.encode([repo.id for repo in repos]), "")
+    store.journal.append(who, lambda _: [note])
