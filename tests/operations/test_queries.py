@@ -28,7 +28,7 @@ def test_head_and_status(hr):
     changes = [("a", "modified"), ("b", "removed"), ("d/new", "added")]
     assert ask(hr, "main", "status") == [
         "modified a\nremoved  b\nadded    d/new",
-        {"head": head, "changes": [{"path": path, "change": change} for path, change in changes]},
+        {"head": head, "changes": [{"path": path, "change": how, "shared": False} for path, how in changes]},
     ]
     assert xattr(hr / "@main/d", "status") == "added    d/new"
     assert hr.query("main~0", "status") == {"head": head, "changes": []}
