@@ -5,20 +5,38 @@ address, its signer and its connections, and so every setting of those.
 """
 
 import threading
+import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 from urllib.parse import quote
 
-from botocore.awsrequest import AWSRequest
+from botocore.awsrequest import AWSPreparedRequest, AWSRequest
 from botocore.exceptions import IncompleteReadError
 
 _KEPT_HEADERS = ("User-Agent", "x-amz-request-payer")
+_SIGNATURE_SECONDS = 10
 
 
-class _Pattern(NamedTuple):
-    request: Any
-    signer: Any
-    quoted_name: str
+class _Pattern:
+    def __init__(self, request: Any, signer: Any, quoted_name: str) -> None:
+        self._request = request
+        self._signer = signer
+        self._quoted_name = quoted_name
+        self.signed = lru_cache(maxsize=256)(self._sign)
+
+    def _sign(self, name: str, period: int) -> Any:
+        """A signature need not cover the range, so one serves all reads of an object in a short period."""
+        model = self._request
+        url, auth_path = (
+            path and path.removesuffix(self._quoted_name) + _quote(name)
+            for path in (model.url, model.auth_path)
+        )
+        headers = {header: model.headers[header] for header in _KEPT_HEADERS if header in model.headers}
+        request = AWSRequest("GET", url, headers, auth_path=auth_path)
+        request.context = dict(model.context)
+        self._signer.sign("GetObject", request)
+        return request.prepare()
 
 
 class RangeReader:
@@ -35,7 +53,7 @@ class RangeReader:
 
     def _learn(self, http_response: Any, context: dict[str, Any], **_: object) -> None:
         request, signer = vars(self._signed).pop("last", (None, None))
-        if request is not None and http_response.status_code < 300:
+        if self._pattern is None and request is not None and http_response.status_code < 300:
             name = _quote(context["input_params"]["Key"])
             if request.url.endswith(name):
                 self._pattern = _Pattern(request, signer, name)
@@ -44,18 +62,9 @@ class RangeReader:
         """None unless the server gives just a range. Then ask botocore, which knows what else can happen."""
         if (pattern := self._pattern) is None:
             return None
-        model, name = pattern.request, _quote(name)
-        headers = {header: model.headers[header] for header in _KEPT_HEADERS if header in model.headers}
-        request = AWSRequest(
-            "GET",
-            model.url.removesuffix(pattern.quoted_name) + name,
-            {**headers, "Range": f"bytes={start}-{start + length - 1}"},
-            auth_path=model.auth_path and model.auth_path.removesuffix(pattern.quoted_name) + name,
-            stream_output=True,
-        )
-        request.context = dict(model.context)
-        pattern.signer.sign("GetObject", request)
-        reply = self._session.send(request.prepare())
+        signed = pattern.signed(name, int(time.time()) // _SIGNATURE_SECONDS)
+        headers = {**signed.headers, "Range": f"bytes={start}-{start + length - 1}"}
+        reply = self._session.send(AWSPreparedRequest("GET", signed.url, headers, None, True, signed.context))
         try:
             self._saw_reply(reply.headers)
             size = reply.raw.length_remaining

@@ -1,0 +1,51 @@
+"""Ranged GETs that pass botocore's request builder by."""
+
+import random
+
+import pytest
+
+from lakefuse.storage.base import MissingKey
+from tests.support.proxy import Fault, FaultyProxy
+
+DATA = random.Random(0).randbytes(100_000)
+KEYS = ["plain", "a b+c%20/é?#&=~.bin"]
+
+
+@pytest.fixture
+def proxy(minio_store):
+    for key in KEYS:
+        minio_store.open().put(key, DATA)
+    with FaultyProxy(minio_store.endpoint) as proxy:
+        yield proxy
+
+
+def test_they_are_signed_and_paid_for_as_botocores_are_on_one_connection(minio_store, proxy):
+    seen = []
+
+    def rule(request, body):
+        by_botocore = "amz-sdk-invocation-id" in request.headers
+        seen.append((by_botocore, request.headers["x-amz-request-payer"], request.client_address))
+
+    proxy.rule = rule
+    storage = minio_store.through(proxy.endpoint).with_env(AWS_REQUEST_PAYER="requester").open()
+    for start in range(5):
+        for key in reversed(KEYS):
+            assert storage.get(key, start, 70_000) == DATA[start : start + 70_000]
+    assert seen == [(number == 0, "requester", seen[0][2]) for number in range(10)]
+
+
+def test_the_end_of_an_object_and_a_missing_one(minio_store, proxy):
+    storage = minio_store.open()
+    for start in 0, 99_990, 100_000, 5:
+        assert storage.get("plain", start, 100) == DATA[start : start + 100]
+    with pytest.raises(MissingKey):
+        storage.get("absent", 0, 100)
+
+
+@pytest.mark.parametrize("fault", [Fault.UNAVAILABLE, Fault.DROP, Fault.TRUNCATE, Fault.LOSE_REPLY])
+def test_a_passing_fault_is_not_seen(minio_store, proxy, fault):
+    storage = minio_store.through(proxy.endpoint).open()
+    storage.get("plain", 0, 1)
+    proxy.inject(fault, 2)
+    assert storage.get("plain", 5, 90_000) == DATA[5:90_005]
+    assert proxy.counts[fault] == 2
