@@ -4,7 +4,7 @@ import hashlib
 import logging
 import shutil
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
@@ -70,11 +70,17 @@ class Index:
 
     def places(self, object_id: bytes) -> list[tuple[bytes, int, int]]:
         """Pack id, offset and length of each copy, in any repo."""
-        key = object_id[:_KEY_BYTES]
+        return self.places_of_each([object_id])[0]
+
+    def places_of_each(self, ids: Sequence[bytes]) -> list[list[tuple[bytes, int, int]]]:
+        found = []
         with self._map.reading() as txn:
             cursor = txn.cursor(self._places)
-            found = list(cursor.iternext_dup()) if cursor.set_key(key) else []
-        return [_PLACE.unpack(place) for place in (*found, *self._unsaved.get(key, ()))]
+            for object_id in ids:
+                key = object_id[:_KEY_BYTES]
+                saved = cursor.iternext_dup() if cursor.set_key(key) else ()
+                found.append(list(map(_PLACE.unpack, (*saved, *self._unsaved.get(key, ())))))
+        return found
 
     def close(self) -> None:
         self._map.env.close()

@@ -61,12 +61,22 @@ class Locator:
 
     def known(self, object_id: bytes, kind: Kind) -> list[Location]:
         """The copies that the local index knows of."""
+        return self._usable(self._index.places(object_id), kind)
+
+    def _usable(self, places: list[tuple[bytes, int, int]], kind: Kind) -> list[Location]:
         found = []
-        for pack_id, offset, length in self._index.places(object_id):
+        for pack_id, offset, length in places:
             pack = self.packs.live.get(pack_id) or self.unpublished.get(pack_id) or self._staged.get(pack_id)
             if pack is not None and pack.kind is kind:
                 found.append(Location(pack, offset, length))
         return found
+
+    def find_chunks(self, ids: list[bytes]) -> dict[bytes, Location]:
+        """One copy of each."""
+        return {
+            one: (self._usable(places, Kind.DATA) or self.find(one, Kind.DATA))[0]
+            for one, places in zip(ids, self._index.places_of_each(ids), strict=True)
+        }
 
     def find(self, object_id: bytes, kind: Kind) -> list[Location]:
         found = self.known(object_id, kind) or self._search(object_id, kind, self._likely(object_id, kind))
@@ -145,14 +155,14 @@ class Locator:
                 self._cache.discard(pack.id, start, length)
         if pack.size > SMALL_PACK:
             return decode_index(pack, self._storage.get(self.key(pack.id), start, length))
-        whole = self._storage.get(self.key(pack.id))
+        whole = self._storage.get(self.key(pack.id), 0, pack.size)
         placed = decode_index(pack, whole[start:])
         self._cache.put(pack.id, 0, whole)
         return placed
 
     def whole(self, pack: Pack) -> bytes:
         """Unchecked, and from the cache if it has all of it."""
-        return self._cache.get(pack.id, 0, pack.size) or self._storage.get(self.key(pack.id))
+        return self._cache.get(pack.id, 0, pack.size) or self._storage.get(self.key(pack.id), 0, pack.size)
 
     def learn_chunks(self, budget: int) -> None:
         """Read up to `budget` bytes of pack indexes, newest first, so that a writer can deduplicate."""

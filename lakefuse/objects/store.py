@@ -134,7 +134,10 @@ class Objects:
         problem = ""
         for location in self.locator.find(object_id, kind):
             try:
-                return decode_object(self._fetcher.get(location, neighbours=neighbours), object_id, kind)
+                stored = self._fetcher.get(location, neighbours=neighbours)
+                # It may have come with a range that was being read ahead, which is kept until all is taken.
+                checked = self.local.ahead.take(object_id) if kind is Kind.DATA else None
+                return checked or decode_object(stored, object_id, kind)
             except MissingKey:
                 problem = f"pack {location.pack.id.hex()} is missing from the store"
             except Corrupt as error:
@@ -145,8 +148,7 @@ class Objects:
     def prefetch(self, ids: Iterable[bytes]) -> None:
         """Start fetching chunks that will be read soon. The read itself reports any failure."""
         try:
-            wanted = {one: self.locator.find(one, Kind.DATA)[0] for one in ids}
-            self._fetcher.prefetch(wanted, self._receive)
+            self._fetcher.prefetch(self.locator.find_chunks(list(ids)), self._receive)
         except LakeError as error:
             log.debug("reading ahead failed: %s", error)
 
