@@ -1,6 +1,5 @@
 """A file or a directory of a ref, while it is open."""
 
-import errno
 import os
 import stat
 from bisect import bisect_right
@@ -13,6 +12,7 @@ from lakefuse.errors import NoSpace
 from lakefuse.fs.locking import Changing, Reading
 from lakefuse.fs.virtual import OpenFile
 from lakefuse.lake.lake import Lake
+from lakefuse.lake.uploads.room import is_full_disk
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Tree
 from lakefuse.staging import posix
@@ -72,29 +72,19 @@ class RefFile(OpenFile):
 
     def write(self, offset: int, data: bytes) -> None:
         self.before_write()
-        cache, has_swept = self._lake.store.local.cache, False
-        while True:
-            try:
-                with Changing(self.node.workspace):
-                    posix.write(self.node, offset, data)
-                    self.changed()
-                return
-            except (OSError, NoSpace) as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                # Its frames hold the backing file, which would outlast the file's removal in a cycle.
-                error.__traceback__ = None
-                if not has_swept:
-                    # What was deleted or committed a moment ago still takes room.
-                    on_a_thread()
-                    self._lake.staging.sweep()
-                    has_swept = True
-                    continue
-                # The cache can be fetched again, so it makes way for the only copy.
-                cached = cache.size
-                cache.shed()
-                if cache.size >= cached:
-                    raise
+        try:
+            self._write(offset, data)
+            return
+        except (OSError, NoSpace) as error:
+            if not is_full_disk(error):
+                raise
+        on_a_thread()
+        self._lake.room.retry(lambda: self._write(offset, data))
+
+    def _write(self, offset: int, data: bytes) -> None:
+        with Changing(self.node.workspace):
+            posix.write(self.node, offset, data)
+            self.changed()
 
     def before_write(self) -> None:
         if self._token is not None:

@@ -3,10 +3,11 @@
 import os
 import re
 import socket
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,7 @@ from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher,
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage.base import MissingKey, Storage
@@ -117,14 +119,30 @@ def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[s
 
 
 def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
-    with workspace.lock:
+    base, shown, loose = workspace.base, workspace.base_root, workspace.trees
+    paths: dict[Node | None, tuple[bytes, bytes]] = {}
+    """Each directory's path, and its path before any staged rename."""
+    stored: dict[Node, tuple[bytes, Entry, bytes | None]] = {}
+
+    def find_top() -> Node:
+        nonlocal base, shown, loose
         needs.bases.update(filter(None, (workspace.base, workspace.made_on)))
-        base, shown, loose = workspace.base, workspace.base_root, workspace.trees
-        stored = [
-            (committed_path, node.entry, path if isinstance(node, Directory) else None)
-            for node, path, committed_path in _with_paths(workspace)
-            if is_stored(node.entry.data)
-        ]
+        base, shown, loose = workspace.base, workspace.base_root, {**loose, **workspace.trees}
+        return workspace.root
+
+    def visit(node: Node) -> None:
+        is_directory, entry = isinstance(node, Directory), node.entry
+        if is_directory or is_stored(entry.data):
+            path, before = paths.get(node.parent, (b"", b""))
+            if node.parent is not None:
+                path = join_path(path, entry.name)
+                before = node.extra.moved_from or join_path(before, entry.name)
+            if is_directory:
+                paths[node] = path, before
+            if is_stored(entry.data):
+                stored[node] = before, entry, path if is_directory else None
+
+    visit_staged(workspace, visit, find_top)
 
     @cache
     def find(root: Entry, path: bytes) -> Entry | None:
@@ -141,24 +159,10 @@ def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
             return found is not None and found.data == entry.data
         return False
 
-    for path, entry, directory in stored:
+    for path, entry, directory in stored.values():
         # A directory that stays in its place follows the shared changes, and so needs none of them.
         if not holds(None, path, entry) and (directory is None or not holds(shown, directory, entry)):
             needs.data.update(_in_the_store(entry.data, loose))
-
-
-def _with_paths(workspace: Workspace) -> Iterator[tuple[Node, bytes, bytes]]:
-    """Each staged node, with its path and its path before any staged rename."""
-    waiting: list[tuple[Node, bytes, bytes]] = [(workspace.root, b"", b"")]
-    while waiting:
-        node, path, before = found = waiting.pop()
-        yield found
-        if isinstance(node, Directory):
-            waiting += [
-                (child, join_path(path, name), child.extra.moved_from or join_path(before, name))
-                for name, child in node.overlay.items()
-                if child is not None
-            ]
 
 
 def _in_the_store(top: Content | Tree | bytes, loose: Nodes) -> Iterator[Content | Tree]:
@@ -210,6 +214,9 @@ class LeaseKeeper:
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
         self._deletions = self._commits = 0
+        self._tokens: dict[str, tuple[str | None, str]] = {}
+        """As in those files, which a full disk may not take."""
+        self._lock = threading.RLock()
 
     def renew_if_due(self, watcher: Watcher) -> None:
         """Call it often. Renewing reads all of staging, so it is rationed unless something was deleted."""
@@ -222,7 +229,8 @@ class LeaseKeeper:
         if (deletions, commits) != (self._deletions, self._commits) or time.monotonic() >= self._due:
             if deletions != self._deletions:
                 # Now the leases matter, so write each again: a clone of this machine may have ended it.
-                self._standing = dict.fromkeys(self._standing, (Needs(), 0))
+                with self._lock:
+                    self._standing = dict.fromkeys(self._standing, (Needs(), 0))
             self._deletions, self._commits, started = deletions, commits, time.thread_time()
             try:
                 self.renew(watcher)
@@ -230,13 +238,23 @@ class LeaseKeeper:
                 spent = time.thread_time() - started
                 self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
 
-    def renew(self, watcher: Watcher) -> None:
-        wanted = staged_needs(self._store, self._staging, watcher)
-        try:
-            self._renew(wanted)
-        except _SharedIdentity:
-            self._holder, self._standing = self._new_holder(), {}
-            self._renew(wanted)
+    def renew(self, watcher: Watcher, also: tuple[str, Tree] | None = None) -> None:
+        with self._lock:
+            wanted = staged_needs(self._store, self._staging, watcher)
+            if also is not None:
+                wanted.setdefault(also[0], Needs()).data.add(also[1])
+            try:
+                self._renew(wanted)
+            except _SharedIdentity:
+                self._holder, self._standing = self._new_holder(), {}
+                self._renew(wanted)
+
+    @contextmanager
+    def covering(self, watcher: Watcher, repo_id: str, tree: Tree) -> Iterator[None]:
+        """Lease stored content before staging comes to rest on it, which it does inside the block."""
+        with self._lock:
+            self.renew(watcher, (repo_id, tree))
+            yield
 
     def _renew(self, wanted: dict[str, Needs]) -> None:
         for repo_id, needs in wanted.items():
@@ -251,7 +269,9 @@ class LeaseKeeper:
         key = _directory(repo_id) + self._holder
         with suppress(Corrupt, MissingKey):
             lease = _decode(key, self._store.storage.get(key))
-            if was_written_here(self._directory, repo_id, lease):
+            if lease.token in self._tokens.get(repo_id, ()) or was_written_here(
+                self._directory, repo_id, lease
+            ):
                 return lease.token
             if lease.expires_ns:
                 raise _SharedIdentity
@@ -264,6 +284,7 @@ class LeaseKeeper:
             sync_path(self._directory)
         # A put that fails may still have landed. A token that a full disk loses costs only a new id.
         self._standing[repo_id] = Needs(), 0
+        self._tokens[repo_id] = old, token
         with suppress(OSError):
             (self._directory / repo_id).write_text(token if old is None else f"{old} {token}")
         now = self._store.storage.now_ns()

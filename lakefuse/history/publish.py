@@ -33,11 +33,13 @@ def append_with_packs(
     repo: Repo, who: str, writer: PackWriter, decide: Callable[[int], Sequence[events.Event] | None]
 ) -> bool:
     """As `Repo.append`, in an entry that also adds the writer's packs. `decide` gives None to give up."""
-    packs = tuple(writer.flush())
+    flushed = writer.flush()
 
     def with_packs(time_ns: int) -> list[events.Event]:
         writer.require_packs()
         more = decide(time_ns)
+        # Another entry may have added one that the writer borrowed.
+        packs = tuple(pack for pack in flushed if pack.id not in repo.state.packs.live)
         return [] if more is None else [*([events.PacksAdded(packs)] if packs else []), *more]
 
     return repo.append(who, with_packs) is not None

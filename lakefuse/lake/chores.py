@@ -10,6 +10,7 @@ from lakefuse.errors import LakeError
 from lakefuse.gc.leases import LeaseKeeper
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
+from lakefuse.lake.uploads.offloading import Offloading
 from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,10 @@ class Chores:
             identity = lake.state.marker.id, lake.state.leases, lake.state.new_identity
             leases = self._leases = LeaseKeeper(lake.store, lake.staging, *identity)
             self.every(0.5, "renewing leases", lambda: leases.renew_if_due(lake.watcher))
+            lake.room.offload = Offloading(lake, leases, self._stopping).run
+            lake.staging.shared.on_filled = lake.uploads.note_filled
+            self.every(0.5, "keeping room free", lake.room.keep_free)
+            self.every(0.5, "deleting unused uploads", lake.uploads.tidy)
 
     def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
         """Repeat `chore` until `stop`. A failure is logged when it first appears, and tried again."""

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from lakefuse.anchors.automatic import AutoAnchor
@@ -21,6 +21,8 @@ from lakefuse.imports.sources import Sources
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import StateDirectory
+from lakefuse.lake.uploads.early import EarlyUploads
+from lakefuse.lake.uploads.room import Room
 from lakefuse.objects.depth import TooDeep, allow_deep_recursion
 from lakefuse.objects.model import Entry, is_directory
 from lakefuse.objects.remains import Remains
@@ -65,6 +67,8 @@ class Lake(ExitStack[None]):
             self.store = opened.enter_context(self.state.open_store(storage, options))
             self.staging = StagingArea(self.state.path / "staging", self.store.local.loose)
             opened.callback(self.staging.close)
+            self.uploads = opened.enter_context(closing(EarlyUploads()))
+            self.room = Room(self.store, self.staging, self.uploads)
             for repo_id in {repo_id for repo_id, _ in self.staging.branches} - self.store.ids.keys():
                 self.store.open_lost(repo_id)
             self.sources = Sources(

@@ -13,7 +13,7 @@ from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress
 from lakefuse.sharing.log import View
-from lakefuse.staging import snapshot, transitions
+from lakefuse.staging import settling, snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 
 
@@ -39,9 +39,9 @@ class OwnChanges:
         taken = self.taken
         total = sum(file.layers[-1].size for file in taken.files)
         writer.on_progress = lambda done: progress("storing bytes", min(done, total), total)
-        # In the order of a listing, so that files which are read together lie together.
-        for file in sorted(taken.files, key=lambda file: file.path.rpartition(b"/")):
-            file.content = file.write(writer)
+        self._lake.uploads.lend(self._workspace.repo, taken.files, writer)
+        for file in taken.files:
+            file.content = file.write(writer, writer.has_chunk)
         # Provenance and checks use the writer too, and would take an interruption for a failure of their own.
         writer.on_progress = lambda done: None
         self.origins = self._lake.watcher.originate(self._workspace, taken.files, writer)
@@ -66,7 +66,7 @@ class OwnChanges:
             raise conflict(kind, self._lake, self._workspace.repo, self._caller, text, paths, hint)
 
     def intend(self) -> None:
-        transitions.intend(self._workspace, self.taken, self._root)
+        settling.intend(self._workspace, self.taken, self._root)
 
     def _conflict(self, paths: list[bytes]) -> LakeError:
         repo, branch = self._workspace.repo, self._workspace.name

@@ -1,6 +1,7 @@
 """Which packs a writer may count on. The bytes that it skips may be their owner's last good copy."""
 
 import os
+from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class ReusablePacks:
         self._directory = directory
         self._damaged = damaged
         self._is_whole: dict[bytes, bool] = {}
+        self._asked = 0
         self._listed: dict[str, int] | None = None
 
     def __contains__(self, pack: Pack) -> bool:
@@ -42,10 +44,20 @@ class ReusablePacks:
             self._is_whole[pack.id] = pack.id not in self._damaged and self._has_its_size(pack)
         return self._is_whole[pack.id]
 
+    def ask_about(self, packs: list[Pack], pool: Executor) -> None:
+        """All at once, for packs that are likely to be needed."""
+        for pack, is_whole in zip(packs, pool.map(self._ends_where_it_should, packs), strict=True):
+            self._is_whole[pack.id] = is_whole and pack.id not in self._damaged
+
     def _has_its_size(self, pack: Pack) -> bool:
         key = self._directory + pack.id.hex()
-        if self._listed is None and len(self._is_whole) >= _BEFORE_LISTING:
+        self._asked += 1
+        if self._listed is None and self._asked > _BEFORE_LISTING:
             self._listed = {item.key: item.size for item in self._storage.list(self._directory)}
         if self._listed is not None and key in self._listed:
             return self._listed[key] == pack.size
+        return self._ends_where_it_should(pack)
+
+    def _ends_where_it_should(self, pack: Pack) -> bool:
+        key = self._directory + pack.id.hex()
         return len(self._storage.get_if_present(key, max(pack.size - 1, 0), 2) or b"") == 1

@@ -4,10 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Self, TypeVar
 
-from lakefuse.errors import Busy
-from lakefuse.objects.model import Reader, Writer, chunk_id, meta_id
+from lakefuse.errors import Busy, LakeError
+from lakefuse.objects.model import Content, Reader, Writer, chunk_id, meta_id
 from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
 from lakefuse.objects.reuse import ReusablePacks
 from lakefuse.objects.store import Objects
@@ -39,6 +40,9 @@ class PackWriter:
         """Packs that made an upload needless. The entry may land only while none has been collected."""
         self.bytes_seen = 0
         self.on_progress: Callable[[int], None] = lambda bytes_seen: None
+        self.fills_cache = True
+        self._lender: EarlyWriter | None = None
+        self._borrowed: dict[bytes, Pack] = {}
         self._reusable = ReusablePacks(objects.storage, objects.locator.directory, objects.local.damaged)
         self._lock = threading.RLock()
         self._open: dict[Kind, dict[bytes, bytes]] = {kind: {} for kind in Kind}
@@ -65,21 +69,44 @@ class PackWriter:
     def put_meta(self, data: bytes) -> bytes:
         return self._put(Kind.META, meta_id(data), data)
 
+    def borrow_from(self, lender: "EarlyWriter") -> None:
+        """Count on the lender's packs too. Those that it needs become part of what `flush` returns."""
+        self._lender, known = lender, self.objects.locator.packs
+        waiting = [pack for pack in lender.finish_uploads() if pack.id not in known.live]
+        self._reusable.ask_about(waiting, self.objects.local.requests)
+
+    def has_chunk(self, chunk: Content) -> bool:
+        """Whether a file may name this chunk with no `put_chunk`."""
+        found = self._has(Kind.DATA, chunk.id)
+        self.bytes_seen += chunk.size if found else 0
+        return found
+
     def _put(self, kind: Kind, object_id: bytes, data: bytes | memoryview) -> bytes:
-        if self._held(kind, object_id) is None:
-            if pack := self._stored_in(kind, object_id):
-                self.reused.add(pack.id)
-            else:
-                self.put_stored(kind, object_id, encode_object(data))
+        if not self._has(kind, object_id):
+            self.put_stored(kind, object_id, encode_object(data))
         return object_id
+
+    def _has(self, kind: Kind, object_id: bytes) -> bool:
+        if self._held(kind, object_id) is not None:
+            return True
+        if pack := self._stored_in(kind, object_id):
+            self.reused.add(pack.id)
+        return pack is not None
 
     def _stored_in(self, kind: Kind, object_id: bytes) -> Pack | None:
         locator = self.objects.locator
         for pack, _, _ in locator.known(object_id, kind):
             # Another writer's unpublished pack may never land.
-            if (pack.id in locator.packs.live and pack in self._reusable) or pack in self.packs:
+            if (pack.id in locator.packs.live and pack in self._reusable) or self._is_own(pack):
                 return pack
         return None
+
+    def _is_own(self, pack: Pack) -> bool:
+        locator = self.objects.locator
+        is_lent = self._lender is not None and pack.id not in self._borrowed and self._lender.lend(pack)
+        if is_lent and pack.id not in locator.packs.removed and pack in self._reusable:
+            [self._borrowed[pack.id]] = locator.stage([pack])
+        return pack.id in self._borrowed or pack in self.packs
 
     def put_stored(self, kind: Kind, object_id: bytes, stored: bytes) -> None:
         """Add an object in its encoded form, even if the repo has it already."""
@@ -119,7 +146,8 @@ class PackWriter:
             objects.update(dict.fromkeys(objects, _IN_FLIGHT))
         locator, local = self.objects.locator, self.objects.local
         self.objects.storage.put(locator.key(pack.id), data)
-        local.cache.put(pack.id, 0, data, needed=False)
+        if self.fills_cache:
+            local.cache.put(pack.id, 0, data, needed=False)
         local.index.add_pack(pack.id, decode_index(pack, data[pack.index_start :]))
         self.packs.append(pack)
         locator.unpublished[pack.id] = pack
@@ -131,13 +159,60 @@ class PackWriter:
                 if self._open[kind]:
                     self._start_upload(kind)
             self._wait_for_uploads(0)
-        return list(self.packs)
+        return [*self._borrowed.values(), *self.packs]
 
     def require_packs(self) -> None:
         """Refuse if a collector has removed one that it uploaded or reused, by the journal as last read."""
         used = self.reused | {pack.id for pack in self.packs}
         if not self.objects.locator.packs.removed.isdisjoint(used):
             raise PacksCollected("garbage collection removed content that was about to be recorded")
+
+
+class EarlyWriter(PackWriter):
+    """It uploads chunks that other writers may need later. It lands nothing itself, and may lose any."""
+
+    def __init__(self, objects: Objects) -> None:
+        super().__init__(objects)
+        self._lending = threading.Lock()
+        self._offered: set[bytes] = set()
+        self._lent: set[bytes] = set()
+
+    def _wait_for_uploads(self, leave: int) -> None:
+        try:
+            super()._wait_for_uploads(leave)
+        except LakeError:
+            wait([upload for _, upload in self._uploads])
+            self._uploads.clear()
+            self._open[Kind.DATA], self._open_size[Kind.DATA] = {}, 0
+            raise
+
+    def finish_uploads(self) -> list[Pack]:
+        with suppress(LakeError):  # The borrower uploads what is missing, and reports its own failure.
+            self.flush()
+        with self._lending:
+            self._offered.update(pack.id for pack in self.packs)
+            return list(self.packs)
+
+    def lend(self, pack: Pack) -> bool:
+        """A pack that was lent may be in an entry whose fate is unknown, so it is never deleted from here."""
+        with self._lending:
+            if pack.id in self._offered:
+                self._lent.add(pack.id)
+            return pack.id in self._offered
+
+    def discard(self) -> int:
+        """End it, and delete the packs that nobody borrowed. Returns their number."""
+        self.__exit__()
+        with self._lending:
+            unwanted = [pack for pack in self.packs if pack.id not in self._lent]
+            self.packs, self._offered = [], set()
+        objects = self.objects
+        for pack in unwanted:
+            objects.local.cache.discard(pack.id, 0, pack.size)
+        with suppress(LakeError):  # A writer may lack the right to delete. Then `gc` does it.
+            keys = [objects.locator.key(pack.id) for pack in unwanted]
+            list(objects.local.requests.map(objects.storage.delete, keys))
+        return len(unwanted)
 
 
 class ScratchWriter:

@@ -13,7 +13,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 def tune_process() -> None:
     # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(50_000, 20, 100)
+    # No thread runs during a collection, so young generations stay small, and the oldest is left alone.
+    gc.set_threshold(50_000, 1, 2000)
     faulthandler.enable()
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -16,6 +16,7 @@ from lakefuse.staging.database import Database, KeyUpdates
 from lakefuse.staging.layers import Files, Layer
 from lakefuse.staging.recovery import Recovery
 from lakefuse.staging.scratch import SCRATCH_PREFIX, Scratch
+from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.workspace import StagingContext, Workspace
 
 
@@ -101,8 +102,7 @@ class StagingArea:
         """The disk space that staged bytes take."""
         layers: set[Layer] = set()
         for workspace in list(self.branches.values()):
-            with workspace.lock:
-                layers.update(layer for node in workspace.staged_nodes() for layer in node.layers)
+            visit_staged(workspace, lambda node: layers.update(node.layers))
         total = 0
         for layer in layers:
             with suppress(FileNotFoundError):

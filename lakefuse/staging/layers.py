@@ -8,7 +8,7 @@ import errno
 import os
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,10 +18,17 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content
 from lakefuse.objects.store import Objects
 from lakefuse.platform.disk import sync_path, write_behind
+from lakefuse.staging.cuts import Cuts
 from lakefuse.staging.database import write_all
 
 ExtentChanges = list[tuple[int, int | None]]
 """Starts of extents, each with its new end, or None if it is gone."""
+
+_ID_BYTES = 12
+_LARGEST_SKIP = 1 << 20
+"""A writer that skips no more than this still counts as going through its file in order."""
+_NO_EXTENTS: list[int] = []
+"""Shared by the layers whose floor is 0, since nothing can lie below that."""
 
 
 class Files:
@@ -31,6 +38,8 @@ class Files:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = str(directory)
         self.unused: deque[tuple[bytes, list[int]]] = deque()
+        self.written = 0
+        """Bytes, since the lake was opened."""
 
     def path(self, backing_id: bytes) -> str:
         return f"{self.directory}/{backing_id.hex()}"
@@ -57,7 +66,7 @@ class Backing:
 class Layer:
     """From `floor` up, the backing file is the truth. Below it, only within the written extents."""
 
-    __slots__ = ("backing", "ends", "floor", "sealed", "size", "starts")
+    __slots__ = ("backing", "cuts", "ends", "filled", "floor", "sealed", "size", "starts")
 
     def __init__(self, backing: Backing, floor: int, size: int, starts: list[int], ends: list[int]) -> None:
         self.backing = backing
@@ -66,11 +75,31 @@ class Layer:
         self.starts = starts
         self.ends = ends
         self.sealed = False
+        self.filled = floor
+        """How far it has been written in order, from its floor."""
+        self.cuts: Cuts | None = None
 
     @staticmethod
     def new(files: Files, floor: int) -> "Layer":
-        starts: list[int] = []
-        return Layer(Backing(files, os.urandom(12), starts), floor, floor, starts, [])
+        starts, ends = ([], []) if floor else (_NO_EXTENTS, _NO_EXTENTS)
+        return Layer(Backing(files, os.urandom(_ID_BYTES), starts), floor, floor, starts, ends)
+
+    def emptied(self) -> "Layer":
+        """What stands for it once its bytes are in the store. It has the same `name`, and never a file."""
+        backing = Backing(self.backing.files, self.name + b"-", _NO_EXTENTS)
+        layer = Layer(backing, self.size, self.size, _NO_EXTENTS, _NO_EXTENTS)
+        layer.sealed = True
+        return layer
+
+    @property
+    def name(self) -> bytes:
+        """With the node's version, it names one state of a staged file."""
+        return self.backing.id[:_ID_BYTES]
+
+    @property
+    def held(self) -> int:
+        """How many of the file's bytes it holds."""
+        return self.size - self.floor + sum(self.ends) - sum(self.starts)
 
     def as_it_stands(self) -> "Layer":
         """A copy for another thread to read, while this one may still be written."""
@@ -79,6 +108,9 @@ class Layer:
         return _LayerView(self.backing, self.floor, self.size, self.starts.copy(), self.ends.copy())
 
     def write(self, offset: int, data: bytes) -> ExtentChanges:
+        end = offset + len(data)
+        if self.cuts is not None:
+            self.cuts.forget(offset, end)
         fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             write_all(fd, data, offset)
@@ -88,7 +120,9 @@ class Layer:
             raise
         finally:
             os.close(fd)
-        end = offset + len(data)
+        self.backing.files.written += len(data)
+        if offset - _LARGEST_SKIP <= self.filled < end:
+            self.filled = end
         if end > self.size:
             write_behind(self.backing.path, self.size, end)
             self.size = end
@@ -110,7 +144,9 @@ class Layer:
             os.close(fd)
 
     def resize(self, size: int) -> ExtentChanges:
-        self.floor, self.size = min(self.floor, size), size
+        if self.cuts is not None:
+            self.cuts.forget(size, self.size)
+        self.floor, self.filled, self.size = min(self.floor, size), min(self.filled, size), size
         return self.drop_extents_from(size)
 
     def drop_extents_from(self, offset: int) -> ExtentChanges:
@@ -175,7 +211,12 @@ class _LayerView(Layer):
 class Layered:
     """The bytes that a stack of layers shows. It serves reads, and the chunker."""
 
-    def __init__(self, objects: Objects, committed: FileReader, layers: tuple[Layer, ...]) -> None:
+    def __init__(
+        self, objects: Objects, committed: FileReader, layers: tuple[Layer, ...],
+        is_stored: Callable[[Content], bool] | None = None,
+    ) -> None:  # fmt: skip
+        """`is_stored` tells which of the layers' cuts need not be read again."""
+        self._is_stored = is_stored
         self._objects = objects
         self._committed = committed
         self._layers = layers
@@ -216,7 +257,11 @@ class Layered:
         if offset >= self.size:
             return None
         (layer, end), content = self._first_source(offset), self._committed.content
-        for part in () if layer else parts_at(self._objects, content, offset):
+        if layer is not None:
+            chunk = layer.cuts.chunk_at(offset) if layer.cuts else None
+            fits = chunk is not None and offset + chunk.size + LOOKAHEAD <= end
+            return chunk if chunk and fits and self._is_stored and self._is_stored(chunk) else None
+        for part in parts_at(self._objects, content, offset):
             # The end of a file makes a cut of its own, and a cut depends on the bytes just beyond it.
             is_last = offset + part.size == content.size == self.size == end
             if part.height <= height and (is_last or offset + part.size + LOOKAHEAD <= end):

@@ -114,7 +114,7 @@ class Extra:
     __slots__ = ("has_company", "hashed", "links", "moved_from", "notes", "rdev")
 
     def __init__(self) -> None:
-        self.links: list[tuple[Directory, bytes]] = []
+        self.links: tuple[tuple[Directory, bytes], ...] = ()
         self.has_company = False
         """It was opened again while it was open for writing."""
         self.rdev = 0

@@ -13,7 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from lakefuse.blocking import before_waiting
-from lakefuse.errors import FileError
+from lakefuse.errors import FileError, NoSpace
 from lakefuse.names import CONTROL_DIRECTORY, MAX_FILE_NAME
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import EMPTY_CONTENT, EMPTY_TREE, Content, Entry, Tree
@@ -26,6 +26,8 @@ MAX_XATTRS = 64 << 10
 MAX_FILE_SIZE = (1 << 44) - 4096
 
 _COPY_STEP = 4 << 20
+UPLOAD_STEP = 4 << 20
+"""A file that is written in order is offered for upload after each such stretch but the first."""
 
 
 class RenameMode(IntFlag):
@@ -40,7 +42,11 @@ def _writable(node: Node, *, takes_room: bool = True) -> Workspace:
     if node.stale:
         raise FileError(errno.ESTALE)
     if takes_room:
-        workspace.shared.database.require_room()
+        try:
+            workspace.shared.database.require_room()
+        except NoSpace:
+            before_waiting(workspace.shared.await_room)
+            raise
     return workspace
 
 
@@ -233,8 +239,11 @@ def write(node: Node, offset: int, data: bytes) -> None:
         raise FileError(errno.EFBIG)
     _take_own_copy(node, node.size)
     top = _top(node)
+    steps = (top.filled - top.floor) // UPLOAD_STEP
     workspace.note_extents(top, top.write(offset, data))
     _changed_bytes(node, top)
+    if (top.filled - top.floor) // UPLOAD_STEP > max(steps, 1):
+        workspace.shared.on_filled(node)
 
 
 def truncate(node: Node, size: int) -> None:

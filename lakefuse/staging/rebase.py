@@ -14,12 +14,21 @@ from lakefuse.staging.snapshot import StagedFile
 _FEW_NODES = 256
 
 
-def reroot(directory: Directory, tree: Tree) -> None:
-    """Lay a directory over another tree. What it shows stays the same, so this may stop at any point."""
+def reroot(
+    directory: Directory,
+    tree: Tree,
+    differences: list[tuple[bytes, Entry | None, Entry | None]] | None = None,
+) -> None:
+    """Lay a directory over another tree. What it shows stays the same, so this may stop at any point.
+
+    If the trees' `differences` are given, they may lack the names that have a staged node.
+    """
     workspace = directory.workspace
     if directory.tree == tree:
         return
-    for name, old, new in list(trees.differences(workspace.repo.objects, directory.tree, tree)):
+    if differences is None:
+        differences = list(trees.differences(workspace.repo.objects, directory.tree, tree))
+    for name, old, new in differences:
         if name in directory.overlay:
             if new is None and directory.overlay[name] is None:
                 workspace.clear_overlay(directory, name)
@@ -45,16 +54,6 @@ def prune(node: Node, directory: Directory | None, name: bytes, committed: Entry
         node.extra.hashed = None
         workspace.unstage(node)
         workspace.release(node)
-
-
-def absorb(directory: Directory, committed: Entry) -> None:
-    """Take out of the overlay whatever `committed`, the directory's entry in a new commit, now holds."""
-    reroot(directory, tree_of(committed))
-    for name, node in list(directory.overlay.items()):
-        if node is not None and (entry := directory.workspace.committed(directory, name)) is not None:
-            if isinstance(node, Directory) and is_directory(entry):
-                absorb(node, entry)
-            prune(node, directory, name, entry)
 
 
 def retire(directory: Directory, name: bytes) -> None:

@@ -68,3 +68,5 @@ class Intent(msgspec.Struct, gc=False):
     root: Entry
     scope: bytes
     files: list[Settled]
+    parts: int = 0
+    """How many more lists of files there are, each at the same key + its number."""

@@ -46,7 +46,7 @@ class Recovery:
             (backing, [start for start, _ in held]) for backing, held in self._extents.items()
         )
         wanted = {workspace.key for workspace in workspaces if workspace.intended}
-        stale: KeyUpdates = {key: None for key, _ in database.scan(records.INTENT) if key[1:] not in wanted}
+        stale: KeyUpdates = {key: None for key, _ in database.scan(records.INTENT) if key[1:9] not in wanted}
         if stale:
             database.write(stale)
         return workspaces
@@ -121,4 +121,4 @@ def _link(directory: Directory, name: bytes, node: Node | None) -> None:
         node.parent = directory
         node.entry = msgspec.structs.replace(node.entry, name=name)
     else:
-        node.own_extra().links.append((directory, name))
+        node.own_extra().links += ((directory, name),)

@@ -114,7 +114,7 @@ class Outline:
 
 def _passing_id(file: StagedFile) -> Content:
     top = file.layers[-1]
-    return Content(blake3(top.backing.id + file.version.to_bytes(8)).digest(), top.size)
+    return Content(blake3(top.name + file.version.to_bytes(8)).digest(), top.size)
 
 
 def take_over(scratch: Scratch, branch: Workspace, changes: list[Change]) -> None:

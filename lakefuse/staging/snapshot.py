@@ -1,8 +1,9 @@
 """What is staged at one moment, held still so that it can be turned into a tree without the lock."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -16,10 +17,13 @@ from lakefuse.objects.depth import MAX_DEPTH, TooDeep, require_depth
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, is_directory, tree_of
 from lakefuse.objects.writer import ScratchWriter
-from lakefuse.staging.ignoring import ignored, matches_nothing
+from lakefuse.staging.ignoring import Matcher, ignored, matches_nothing
 from lakefuse.staging.layers import Layer, Layered
 from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.workspace import Workspace
+
+_SORTED_AT_ONCE = 1 << 14
 
 
 @dataclass(slots=True, eq=False)
@@ -37,13 +41,19 @@ class StagedFile:
 
     @staticmethod
     def of(node: Node, path: bytes) -> "StagedFile":
-        layers = tuple([layer.as_it_stands() for layer in node.layers])
+        layers = node.layers
+        if layers and not layers[-1].sealed:
+            layers = (*layers[:-1], layers[-1].as_it_stands())
         return StagedFile(path, node, node.entry, layers, node.version, node.extra.notes, node.content)
 
-    def write(self, writer: Writer) -> Content:
-        assert isinstance(self.entry.data, Content)
+    def write(self, writer: Writer, is_stored: Callable[[Content], bool] | None = None) -> Content:
+        """`is_stored` tells whether the writer can count on a chunk that was uploaded early."""
+        below, top = self.entry.data, self.layers[-1]
+        assert isinstance(below, Content)
+        if len(self.layers) == 1 and top.floor == top.size == below.size > 0 and not top.starts:
+            return below
         objects = self.node.workspace.repo.objects
-        return write_content(writer, Layered(objects, FileReader(objects, self.entry.data), self.layers))
+        return write_content(writer, Layered(objects, FileReader(objects, below), self.layers, is_stored))
 
     def identify(self) -> Content:
         """The content that a commit would give it. The answer is kept until the file changes."""
@@ -60,7 +70,7 @@ class StagedFile:
 @dataclass(slots=True)
 class _StagedDirectory:
     entry: Entry
-    children: dict[bytes, "_Item"] = field(default_factory=dict)
+    children: dict[bytes, "_Item"]
 
 
 _Item = _StagedDirectory | StagedFile | Entry | None
@@ -79,8 +89,14 @@ def _is_deeper(path: bytes, before: bytes) -> bool:
     return path.count(b"/") > before.count(b"/")
 
 
+def _sorted(names: list[bytes]) -> list[bytes]:
+    """No other thread runs during a sort, so a long list is sorted in parts, which merge quickly."""
+    parts = (sorted(names[at : at + _SORTED_AT_ONCE]) for at in range(0, len(names), _SORTED_AT_ONCE))
+    return sorted([name for part in parts for name in part])
+
+
 class Snapshot:
-    """Of `scope` and all below it. Take it under the workspace's lock. Only a sealed one may be committed.
+    """Of `scope` and all below it. It takes the lock in turns. Only a sealed one may be committed.
 
     It leaves out the new files that `.lakefuseignore` matches. A query that names one still gets it.
     It holds backing files on disk, so keep it out of reference cycles: an idle daemon never collects those.
@@ -89,17 +105,38 @@ class Snapshot:
     def __init__(
         self, workspace: Workspace, scope: bytes, *, seal: bool = False, with_ignored: bool = False
     ) -> None:
+        self.scope = scope
+        self.files: list[StagedFile] = []
+        """In the order of a listing, so that files which are read together are stored together."""
+        self.open_files: list[bytes] = []
+        self.ignored: set[bytes] = set()
+        """The paths that were left out."""
+        self._workspace = workspace
+        self._seal, self._with_ignored = seal, with_ignored
+        self._objects = workspace.repo.objects
+        self._matchers: list[Matcher] = []
+        self._seen_files: dict[Node, StagedFile | Entry] = {}
+        self._seen_directories: dict[Node, tuple[Entry, dict[bytes, Node | None]]] = {}
+        self._left_out: set[tuple[Node, bytes]] = set()
+        visit_staged(workspace, self._visit, self._find_top)
+        if len(set(self._matchers)) > 1:
+            # The patterns changed meanwhile. With the lock held throughout, they cannot do so again.
+            run_locked(workspace.lock, lambda: visit_staged(workspace, self._visit, self._find_top))
+        workspace.recent_trees.append(self.trees)
+        self._moved_down: list[tuple[bytes, Tree, set[bytes]]] = []
+        """Stored trees that renames have put deeper than they were, and the names staged over each."""
+        is_left_out = self.scope_is_ignored and seal and not isinstance(self._node, Directory)
+        self.ignored.update([scope] if is_left_out else [])
+        self._top = None if is_left_out else self._take(self._node, scope, self._is_deeper)
+        del self._seen_files, self._seen_directories
+
+    def _find_top(self) -> Node | None:
+        workspace, scope = self._workspace, self.scope
         self.base = workspace.base
         self.base_root = workspace.base_root
         self.trees = workspace.trees
-        workspace.recent_trees.append(self.trees)
         self.is_staged = workspace.root.staged
         """Whether this machine had anything of its own there."""
-        self.scope = scope
-        self.files: list[StagedFile] = []
-        self.open_files: list[bytes] = []
-        self._seal = seal
-        self._objects = workspace.repo.objects
         self._ancestors: list[Entry | None] = []
         node: Node | None = workspace.root
         for name in split_path(scope):
@@ -114,15 +151,30 @@ class Snapshot:
         """The same with the shared changes."""
         if node is None and self.old is None and self.shared is None:
             raise NotFound(f"there is no {show_path(scope)} on {workspace.name}", hint="check the path")
-        self.ignored: set[bytes] = set()
-        """The paths that were left out."""
-        self._matches = matches_nothing if with_ignored or not self.is_staged else ignored(workspace)
+        self._matches = matches_nothing if self._with_ignored or not self.is_staged else ignored(workspace)
         self.scope_is_ignored = node is not None and bool(scope) and self._is_ignored(node, scope)
-        if self.scope_is_ignored and not seal:
+        if self.scope_is_ignored and not self._seal:
             self._matches = matches_nothing
-        self._moved_down: list[tuple[bytes, Tree, set[bytes]]] = []
-        """Stored trees that renames have put deeper than they were, and the names staged over each."""
-        self._top = self._take(node, scope, node is not None and _is_deeper(scope, node.committed_path()))
+        self._matchers.append(self._matches)
+        self._node = node
+        self._is_deeper = node is not None and _is_deeper(scope, node.committed_path())
+        return node
+
+    def _visit(self, node: Node) -> None:
+        if isinstance(node, Directory):
+            self._seen_directories[node] = node.entry, node.overlay.copy()
+            return
+        is_wanted = self._matches is matches_nothing
+        for parent, name in node.links if self._left_out or not is_wanted else ():
+            if self._is_ignored(node, join_path(parent.path(), name)):
+                self._left_out.add((parent, name))
+            else:
+                self._left_out.discard((parent, name))
+                is_wanted = True
+        # An ignored file would gain a layer with each commit.
+        if node.layers and self._seal and is_wanted:
+            node.layers[-1].sealed = True
+        self._seen_files[node] = StagedFile.of(node, b"") if node.layers else node.entry
 
     def _is_ignored(self, node: Node, path: bytes) -> bool:
         """Only what was written here as new can be. What is committed, shared or imported stays tracked."""
@@ -138,34 +190,41 @@ class Snapshot:
     def _take(self, node: Node | None, path: bytes, is_deeper: bool) -> _Item:
         if node is None or node.is_special:
             return None
-        if isinstance(node, Directory):
-            if len(path) > MAX_DEPTH and path.count(b"/") >= MAX_DEPTH:
-                raise TooDeep(path)
-            is_deeper = _is_deeper(path, node.extra.moved_from) if node.extra.moved_from else is_deeper
-            if is_deeper and node.tree.subdirectories:
-                self._moved_down.append((path, node.tree, set(node.overlay)))
-            children = {
-                name: self._take(child, join_path(path, name), is_deeper)
-                for name, child in node.overlay.items()
-            }
-            is_bare = not any(children.values()) and not node.tree.count
-            holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in children)
-            is_new = holds_ignored and not trees.find(self._objects, self.base_root, path)
-            if is_new or (is_bare and path and self._is_ignored(node, path)):
-                self.ignored.add(path)
-                return None
-            return _StagedDirectory(node.entry, children)
-        if self._is_ignored(node, path):
+        if not isinstance(node, Directory):
+            return self._take_file(node, path)
+        if len(path) > MAX_DEPTH and path.count(b"/") >= MAX_DEPTH:
+            raise TooDeep(path)
+        entry, overlay = self._seen_directories.pop(node)
+        tree = tree_of(entry)
+        is_deeper = _is_deeper(path, node.extra.moved_from) if node.extra.moved_from else is_deeper
+        if is_deeper and tree.subdirectories:
+            self._moved_down.append((path, tree, set(overlay)))
+        children: dict[bytes, _Item] = dict.fromkeys(_sorted(list(overlay)))
+        for wants_directory in (False, True):
+            for name in children:
+                if isinstance(child := overlay[name], Directory) is not wants_directory:
+                    continue
+                if self._left_out and not wants_directory and child and (node, name) in self._left_out:
+                    self.ignored.add(join_path(path, name))
+                else:
+                    children[name] = self._take(child, join_path(path, name), is_deeper)
+        is_bare = not any(children.values()) and not tree.count
+        holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in children)
+        is_new = holds_ignored and not trees.find(self._objects, self.base_root, path)
+        if is_new or (is_bare and path and self._is_ignored(node, path)):
             self.ignored.add(path)
             return None
+        return _StagedDirectory(entry, children)
+
+    def _take_file(self, node: Node, path: bytes) -> StagedFile | Entry:
         if node.writers:
             self.open_files.append(path)
-        if not node.layers:
-            return node.entry
-        if self._seal:
-            node.layers[-1].sealed = True
-        self.files.append(StagedFile.of(node, path))
-        return self.files[-1]
+        seen = self._seen_files[node]
+        if isinstance(seen, StagedFile):
+            seen = copy.copy(seen) if seen.path else seen  # It has several names.
+            seen.path = path
+            self.files.append(seen)
+        return seen
 
     def build(self, writer: Writer) -> Entry | None:
         """The entry at the scope, from the `content` and `origin` that its files have been given."""
@@ -215,6 +274,4 @@ class Snapshot:
 def take(
     workspace: Workspace, scope: bytes = b"", *, seal: bool = False, with_ignored: bool = False
 ) -> Snapshot:
-    return run_locked(
-        workspace.lock, lambda: Snapshot(workspace, scope, seal=seal, with_ignored=with_ignored)
-    )
+    return Snapshot(workspace, scope, seal=seal, with_ignored=with_ignored)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-import msgspec
 from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
@@ -16,28 +15,16 @@ from lakefuse.objects import trees
 from lakefuse.objects.loose import reachable
 from lakefuse.objects.model import EMPTY_TREE, Entry, is_directory, tree_of
 from lakefuse.sharing.log import View
-from lakefuse.staging import records
+from lakefuse.staging import records, settling
 from lakefuse.staging.ignoring import ignored, matches_nothing
 from lakefuse.staging.nodes import Directory, Node, node_for
-from lakefuse.staging.rebase import Move, absorb, adopt, count_subdirectories, prune, reroot, retire
+from lakefuse.staging.rebase import Move, adopt, count_subdirectories, prune, reroot, retire
 from lakefuse.staging.snapshot import Snapshot
 from lakefuse.staging.workspace import Workspace
 
 _SPARE_NODES = 64
 _DATING_NS = 60 * 10**9
 """Ample for a merge to land, once it has dated its files."""
-
-
-def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
-    """Record what a commit of this snapshot does to staging, so that recovery can finish the job."""
-    files = [records.Settled(f.node.id, f.layers[-1].backing.id, f.content, f.origin) for f in snapshot.files]
-    intent = records.encode(records.Intent(root, snapshot.scope, files))
-    with workspace.lock:
-        workspace.intended = b""
-        workspace.note_header()
-        workspace.save()
-        # Apart from `save`, where an intent that found no room would stay due, and fail each later change.
-        workspace.shared.database.write({records.INTENT + workspace.key: intent})
 
 
 def announce(workspace: Workspace, commit_id: bytes) -> None:
@@ -51,30 +38,18 @@ def announce(workspace: Workspace, commit_id: bytes) -> None:
 
 def land(workspace: Workspace) -> None:
     """The intended commit or share is in the journal: take what it holds out of staging."""
-    stored = workspace.shared.database.get(records.INTENT + workspace.key)
-    assert stored is not None
-    intent = msgspec.msgpack.decode(stored, type=records.Intent)
-
-    def step() -> None:
-        while intent.files:
-            _settle(workspace, intent.files.pop())
-        absorb(workspace.root, intent.root)
+    intent = settling.read_intent(workspace)
+    assert intent is not None
+    with workspace.lock:
+        # First, so that a file which is read once it has left staging counts as read from this commit.
         if workspace.intended in workspace.repo.state.commits:
             workspace.base, workspace.committed_root = workspace.intended, None
-        workspace.base_root, workspace.intended = intent.root, b""
-        workspace.note(records.INTENT + workspace.key, None)
+        workspace.base_root = intent.root
+        workspace.note_header()
+    settling.absorb(workspace, intent)
+    with workspace.lock:
+        settling.drop_intent(workspace)
         _finish(workspace, resolved=intent.scope)
-
-    run_locked(workspace.lock, step)
-
-
-def _settle(workspace: Workspace, settled: records.Settled) -> None:
-    node = workspace.shared.inodes.get(settled.node)
-    for at, layer in enumerate(node.layers if node else ()):
-        if node is not None and layer.backing.id == settled.backing:
-            node.layers = node.layers[at + 1 :]
-            node.entry = replace(node.entry, data=settled.content, origin=settled.origin)
-            workspace.stage(node)
 
 
 def _finish(workspace: Workspace, resolved: bytes | None = None) -> None:
@@ -324,7 +299,5 @@ def forget_conflicts(workspace: Workspace, scope: bytes = b"") -> None:
 
 def forget_intent(workspace: Workspace) -> None:
     if workspace.intended:
-        workspace.intended = b""
-        workspace.note_header()
-        workspace.note(records.INTENT + workspace.key, None)
+        settling.drop_intent(workspace)
     workspace.save()

@@ -3,8 +3,8 @@
 import heapq
 import os
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -22,6 +22,9 @@ from lakefuse.staging.layers import ExtentChanges, Files, Layer
 from lakefuse.staging.mtimes import LocalMtimes
 from lakefuse.staging.nodes import Directory, Inodes, Node, Root, node_for
 from lakefuse.staging.records import number
+
+ChangedNodes = defaultdict[Node, set[bytes]]
+"""Each with the names that have changed in its overlay, if it is a directory."""
 
 
 class Kernel:
@@ -45,6 +48,10 @@ class StagingContext:
     kernel: Kernel = field(default_factory=Kernel)
     replacing: deque[Node] = field(default_factory=deque)
     """Files that took the place of staged bytes, by rename or truncation. As ext4 does, sync them unasked."""
+    on_filled: Callable[[Node], None] = lambda node: None
+    """A file that is written in order has more to upload. It is called under the lock, and must not wait."""
+    await_room: Callable[[], None] = lambda: None
+    """Makes room for the log, or raises `NoSpace`."""
 
     def __post_init__(self) -> None:
         self.mtimes = LocalMtimes(self.database)
@@ -95,6 +102,8 @@ class Workspace:
         self.lock = threading.RLock()
         self.acting = threading.RLock()
         """Held through a whole action, so that `base` stays put."""
+        self.observers: dict[int, ChangedNodes] = {}
+        """For work that lets go of the lock, and must learn what changed meanwhile."""
         self._batch: KeyUpdates = {}
         self._unsaved: set[Node] = set()
         self.root = Root(self, None, root)
@@ -179,6 +188,8 @@ class Workspace:
 
     def stage(self, node: Node) -> None:
         """Note that a node has changed, which puts it and its ancestors into the overlay."""
+        if self.observers:
+            self._tell_observers(node)
         if node.staged and not node.extra.links:
             self._unsaved.add(node)
             return
@@ -195,6 +206,10 @@ class Workspace:
                 if not parent.staged:
                     waiting.append(parent)
 
+    def _tell_observers(self, node: Node, *names: bytes) -> None:
+        for changed in self.observers.values():
+            changed[node].update(names)
+
     def unstage(self, node: Node) -> None:
         if node.staged:
             node.staged = False
@@ -204,11 +219,13 @@ class Workspace:
                 self.note_header()
 
     def set_overlay(self, directory: Directory, name: bytes, node: Node | None) -> None:
+        self._tell_observers(directory, name)
         directory.overlay[name] = node
         self._batch[records.LINK + self.key + number(directory.id) + name] = number(node.id) if node else b""
 
     def clear_overlay(self, directory: Directory, name: bytes) -> None:
         if name in directory.overlay:
+            self._tell_observers(directory, name)
             del directory.overlay[name]
             self._batch[records.LINK + self.key + number(directory.id) + name] = None
 
@@ -218,7 +235,7 @@ class Workspace:
             node.parent = directory
             node.entry = replace(node.entry, name=name)
         else:
-            node.own_extra().links.append((directory, name))
+            node.own_extra().links += ((directory, name),)
         node.pinned = True
         directory.children[name] = node
         directory.subdirectories += isinstance(node, Directory)
@@ -230,9 +247,9 @@ class Workspace:
         """Take a name from a node in memory. The overlay's entry for that name is the caller's to set."""
         node = directory.children.pop(name)
         if (directory, name) in node.extra.links:
-            node.extra.links.remove((directory, name))
+            node.extra.links = tuple(link for link in node.extra.links if link != (directory, name))
         elif node.extra.links:
-            node.parent, first = node.extra.links.pop(0)
+            (node.parent, first), node.extra.links = node.extra.links[0], node.extra.links[1:]
             node.entry = replace(node.entry, name=first)
         else:
             node.parent = None

@@ -15,10 +15,13 @@ pytestmark = pytest.mark.slow
 def fill_through(path, noise):
     """Append until the mount refuses. Returns the bytes that it accepted."""
     accepted = b""
+    # Or they would move to the store as the disk fills.
+    (patterns := path.with_name(".lakefuseignore")).write_text("*")
     with open(path, "wb", buffering=0) as file, fails_with(errno.ENOSPC):
         while True:
             block = noise(1 << 17)
             accepted += block[: file.write(block)]
+    patterns.unlink()
     return accepted
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import threading
 from random import Random
 
 import msgspec
@@ -9,9 +10,11 @@ from hypothesis.stateful import invariant, rule
 
 from lakefuse.blocking import before_waiting
 from lakefuse.caller import Caller
+from lakefuse.gc.leases import LeaseKeeper
 from lakefuse.history.events import Access
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
+from lakefuse.lake.uploads.offloading import Offloading
 from lakefuse.objects.store import Objects
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import table
@@ -72,6 +75,13 @@ class UnmountedModel(BranchModel):
         self.lake.staging.sweep()
         self.lake.staging.shared.database.fold()
 
+    @rule(seed=seeds)
+    def offload(self, seed):
+        self.change(Random(seed))
+        lake, state = self.lake, self.lake.state
+        leases = LeaseKeeper(lake.store, lake.staging, state.marker.id, state.leases, state.new_identity)
+        Offloading(lake, leases, threading.Event()).run(1)
+
     @invariant()
     def the_database_holds_just_the_staged_nodes(self):
         workspace = self.twins.tested.workspace
@@ -98,5 +108,6 @@ def test_a_workspace_behaves_like_a_plain_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(Objects, "load", load_after_a_wait)
     monkeypatch.setattr("os.fsync", lambda fd: None)
     monkeypatch.setattr("os.fdatasync", lambda fd: None)
+    monkeypatch.setattr("lakefuse.lake.uploads.offloading._READER_PATIENCE", 0)
     numbers = itertools.count()
     run_model(lambda: UnmountedModel(tmp_path / str(next(numbers)), fetched), examples=25, steps=30)

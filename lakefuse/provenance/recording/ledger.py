@@ -92,7 +92,7 @@ def key_of(space: bytes, number: int) -> bytes:
 
 def staged_key(layers: Sequence[Layer], version: int) -> bytes:
     """Names one state of a staged file. Inode numbers will not do, since they follow from paths."""
-    return COMMITTED_AS + layers[-1].backing.id + version.to_bytes(8)
+    return COMMITTED_AS + layers[-1].name + version.to_bytes(8)
 
 
 class ReadList:

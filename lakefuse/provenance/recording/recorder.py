@@ -35,6 +35,7 @@ from lakefuse.provenance.records.model import (
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.snapshot import StagedFile
+from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.watcher import Origins, Watcher
 from lakefuse.staging.workspace import Workspace
 
@@ -225,8 +226,7 @@ class Recorder(Watcher):
                 roots.notes.update([handle.before, handle.notes])
                 roots.runs.update([handle.writer.run] if handle.writer else [])
         for workspace in list(self._area.branches.values()):
-            with workspace.lock:
-                roots.notes.update(node.extra.notes for node in workspace.staged_nodes() if node.layers)
+            visit_staged(workspace, lambda node: roots.notes.add(node.extra.notes if node.layers else b""))
         return roots
 
     def needed_commits(self) -> set[tuple[str, bytes]]:
