@@ -141,5 +141,5 @@ def test_a_typed_author_is_never_shown_alone(work):
         (work / "t.csv").write_text(f"id,by\n1,{author}\n")
         work.commit("Change", author=author)
         shown = f"(committed by {work.blame('t.csv').committer})"
-        for words in (["blame"], ["blame", "--row", "id=1"], ["log", "-n", "1"]):
+        for words in (["blame"], ["blame", "--row", "id=1"], ["log", "-n", "1"], ["lineage"]):
             assert (shown in command(*words, f"{WORK}/t.csv").stdout) == bool(author), words

@@ -123,3 +123,13 @@ def test_a_hidden_input_stays_hidden(copied, story_of):
     assert guest.call("input_evidence", "ml/@main/model")["hidden"] == 1
     with pytest.raises(AccessDenied):
         guest.call("statement", "data/@main")
+
+
+def test_a_purged_input_is_said_to_be_purged(copied, story_of):
+    story_of(copied)  # The cache now holds it.
+    copied.call("purge", "data/@main/raw", reason="Asked to")
+    story = story_of(copied)
+    assert [(one.absent, one.sha256) for one in story.files if one.path == "raw"] == [("purged", None)]
+    assert "input_purged" in [gap.code for gap in story.gaps] and "none: purged" in tell(story)
+    report = verify(copied)
+    assert (report.verdict, report.intact_inputs, report.absent_inputs) == ("verified", 1, {"purged": 1})
