@@ -125,7 +125,7 @@ class SharedWrite:
         def permitted(draft: Draft) -> T:
             require_writable_branch(lake, repo, self._branch, caller)
             _require_uncollected(repo, payload)
-            _require_unpurged(repo, reused)
+            _require_unpurged(repo, payload, reused)
             draft.owner, count = (caller.uid, caller.gid), len(draft.changes)
             before = draft.root if lake.guard.rules(repo, caller.uid) else None
             result = edit(draft)
@@ -150,7 +150,7 @@ class SharedWrite:
                 result = lake.sharing.appender(repo, self._branch).write(
                     permitted, payload, caller.committer, conditional
                 )
-            _require_unpurged(repo, reused)
+            _require_unpurged(repo, payload, reused)
             if self._has_changed:
                 del self._due[:count]
                 if self._job is not None and payload.made.origins:
@@ -192,7 +192,9 @@ def _require_uncollected(repo: Repo, payload: Payload) -> None:
         raise PacksCollected("this upload took so long that garbage collection has removed some of it")
 
 
-def _require_unpurged(repo: Repo, reused: list[tuple[bytes, Pack]]) -> None:
+def _require_unpurged(repo: Repo, payload: Payload, reused: list[tuple[bytes, Pack]]) -> None:
     """A purge heeds no hold on chunks. It reads the logs after its entry, and a writer the journal."""
-    if unheld(repo, {chunk for chunk, pack in reused if pack.id in repo.state.packs.purged}):
+    purged = repo.state.packs.purged
+    is_own_purged = any(pack.id in purged for pack in payload.packs)
+    if is_own_purged or unheld(repo, {chunk for chunk, pack in reused if pack.id in purged}):
         raise PacksCollected("a purge removed content that this write counted on")

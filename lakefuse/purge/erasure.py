@@ -65,14 +65,18 @@ class StoredPacks:
         ids = {place[0] for chunk in chunks for place in self._index.places(chunk)}
         return [pack for pack in self.packs.values() if pack.id in ids]
 
-    def arrived_with(self, chunks: set[bytes]) -> set[bytes]:
-        """The chunks that came into the journal by the same entries as these."""
-        holding, found = {pack.id for pack in self.holding(chunks)}, set[bytes]()
-        for event in (event for entry in self._repo.journal.entries for event in entry.events):
-            if isinstance(event, events.PacksAdded) and any(pack.id in holding for pack in event.packs):
-                for pack in (one for one in event.packs if one.id in self.packs):
-                    with suppress(MissingKey, Corrupt):
-                        found.update(placed.id for placed in self._locator.contents(pack))
+    def uploaded_with(self, chunks: set[bytes]) -> set[bytes]:
+        """Uploads in parts, transactions and refused commits leave pieces of a file that no file names."""
+        repo, found = self._repo, set[bytes]()
+        holding = {pack.id for pack in self.holding(chunks)}
+        uploads = holding - {pack.id for pack in repo.state.packs.recorded}
+        for entry in repo.journal.entries[:] if repo.state.is_shared else ():
+            for event in entry.events:
+                if isinstance(event, events.PacksAdded) and any(pack.id in holding for pack in event.packs):
+                    uploads.update(pack.id for pack in event.packs)
+        for pack_id in uploads & self.packs.keys():
+            with suppress(MissingKey, Corrupt):
+                found.update(placed.id for placed in self._locator.contents(self.packs[pack_id]))
         return found
 
 

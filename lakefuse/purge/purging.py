@@ -46,16 +46,18 @@ class RepoPurge:
             lambda _: [note] if PURGE in repo.state.requirements.named else [required, note],
         )
 
+    def _summarise(self) -> None:
+        """Small shared files ride in their batches. After this they lie in packs alone."""
+        if self.repo.state.is_shared:
+            tidy_logs(self.repo, self._caller.committer, False)
+        self.stored.refresh()
+
     def run(self) -> None:
         plan, repo, survey = self._plan, self.repo, self._survey
-        self.stored.refresh()
-        chunks, sharers = plan.chunks, plan.sharers[repo.id]
-        if repo.state.is_shared:
-            tidy_logs(repo, self._caller.committer, False)
-            self.stored.refresh()
-            # Uploads in parts and transactions leave pieces that no file names. They may be of these files.
-            chunks = chunks | self.stored.arrived_with(chunks)
-            sharers = Sharers(survey, plan.contents, chunks)
+        self._summarise()
+        # Whatever no other file turns out to need goes too, since nobody can tell whose it is.
+        chunks = plan.chunks | self.stored.uploaded_with(plan.chunks)
+        sharers = plan.sharers[repo.id] if chunks == plan.chunks else Sharers(survey, plan.contents, chunks)
         asked = plan.path if repo is plan.subject else b""
         removal = Removal(survey, self._caller, self._reason, plan.contents, sharers.paths, asked)
 
@@ -68,10 +70,8 @@ class RepoPurge:
             sharers.look()
             self.erasure.delete_replaced(sharers.needed)
             has_changed = removal.clear_branches(sharers.catch_up)
-            has_changed |= removal.end_transactions(plan.chunks - sharers.needed)
-            if repo.state.is_shared:
-                tidy_logs(repo, self._caller.committer, False)
-            self.stored.refresh()
+            has_changed |= removal.end_transactions(chunks - sharers.needed)
+            self._summarise()
             sharers.catch_up()
             has_changed |= self.erasure.replace_packs(chunks - sharers.needed, may_go)
             if not has_changed:

@@ -43,6 +43,10 @@ class StoredTransaction(NamedTuple):
     keys: list[str]
     parts: list[Batch]
 
+    @property
+    def is_open(self) -> bool:
+        return self.keys[0].endswith("/open")
+
 
 def arrivals(
     repo: Repo, reader: Reader, old: Entry | None, new: Entry | None, path: bytes = b""
@@ -99,7 +103,8 @@ class Survey:
                 if branch in self.repo.state.summaries:
                     view = log.view()
                     yield from self._between(view.head.root, view.root, scope)
-        for transaction in self.transactions:
+        # What is left of one that is over, such as a finished upload's parts, needs nothing.
+        for transaction in (one for one in self.transactions if one.is_open or scope):
             yield from self.files_of(transaction, scope)
 
     def recorded(self, scope: bytes = b"", after: int = 0) -> Iterator[Found]:

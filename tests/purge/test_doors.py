@@ -39,8 +39,8 @@ def test_a_customer_is_erased_from_two_mounts_and_the_anchor_holds(mounts, noise
         done = lakefuse_json("purge", hr / "@main/ann.bin", "--reason=Request 7", "--derived", input="y\n")
 
         assert paths(done["derived"]) == ["reports/part", "reports/part.gz", "reports/staged"]
-        assert not holding(secret, one.store, one.state)
-        eventually(lambda: not holding(secret, other.state))
+        assert not holding(secret, one.store, one.state / "cache")
+        eventually(lambda: not holding(secret, one.state, other.state))
 
         def fails():
             try:
