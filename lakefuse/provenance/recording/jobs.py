@@ -169,9 +169,7 @@ class Jobs:
         else:
             moved = process.facts.group != facts.group and process.job.key >= 0
             process.facts, process.asked_at = facts, asked_at
-            if view.argv and not view.streams[0]:
-                # `uniq` and `cut` close their input before they write what they made of it.
-                view = replace(view, streams=(process.view.streams[0], *view.streams[1:]))
+            view = _with_input_of(process.view, view)
             if moved:
                 left, process.job = process.job, self._job_for(facts, view, process.parent)
                 self._link(left, process.job)
@@ -359,10 +357,16 @@ def _siblings(parent: int) -> list[ProcessState]:
     return [(facts, procfs.view(facts)) for facts in found if facts is not None]
 
 
+def _with_input_of(earlier: ProcessView, view: ProcessView) -> ProcessView:
+    """`uniq` and `cut` close their input before they write what they made of it."""
+    is_closed = view.argv and not view.streams[0]
+    return replace(view, streams=(earlier.streams[0], *view.streams[1:])) if is_closed else view
+
+
 def _note_stage(job: Job, pid: int, view: ProcessView) -> None:
     known = job.stages.get(pid)
     if view != known and (known is None or (view.argv and (known.forked or not known.argv))):
-        job.stages[pid] = view
+        job.stages[pid] = _with_input_of(known or view, view)
         job.revision += 1
 
 
