@@ -71,9 +71,6 @@ class Records:
     def lookups(self, run_table: bytes, span: Span) -> Iterator[Lookup]:
         return _stretch(self.run_table(run_table).lookups, span, self._lookup_block)
 
-    def lookups_of(self, run_table: bytes, part: Part) -> Iterator[Lookup]:
-        return (lookup for span in part.lookups for lookup in self.lookups(run_table, span))
-
 
 def _stretch(lists: Sequence[Sequence[bytes]], span: Span, load: Callable[[bytes], list[T]]) -> Iterator[T]:
     for number in range(span.start // BLOCK_LENGTH, -(-span.stop // BLOCK_LENGTH)):

@@ -2,14 +2,24 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, cached_property
 
 from lakefuse.history.diff import diff
 from lakefuse.names import show_path
 from lakefuse.objects.model import Entry
 from lakefuse.provenance.queries.query_context import Made
-from lakefuse.provenance.records.model import Gap, Input, Lookup, Obstacle, Output, Part, Run
+from lakefuse.provenance.records.model import (
+    BLOCK_LENGTH,
+    Gap,
+    Input,
+    Lookup,
+    Obstacle,
+    Output,
+    Part,
+    Run,
+    Span,
+)
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.rerun.commands import has_own_step, obstacle_to, temporary_paths
 from lakefuse.provenance.staleness.graph import Cause, File
@@ -28,6 +38,25 @@ def _unit(run: Run, whole: bool) -> bytes:
     return run.job or run.id if whole else run.step_id
 
 
+class _ReadList:
+    """One stored list of reads. In a loop each step's record covers all before it, so they are indexed."""
+
+    def __init__(self, reads: Iterable[Input | Lookup]) -> None:
+        self.reads = list(reads)
+        self._by_scope: defaultdict[int, list[int]] = defaultdict(list)
+        self._by_process: defaultdict[int, list[int]] = defaultdict(list)
+        for position, read in enumerate(self.reads):
+            for scope in scopes_of(read):
+                self._by_scope[scope].append(position)
+            self._by_process[(isinstance(read, Lookup) and read.expanded) or read.reader].append(position)
+
+    def within(self, span: Span, scopes: Iterable[int], processes: Iterable[int]) -> list[Input | Lookup]:
+        """Those that have one of the scopes, or that one of the processes made."""
+        groups = [*map(self._by_scope.get, scopes), *map(self._by_process.get, processes)]
+        positions = {at for group in groups for at in group or () if span.start <= at < span.stop}
+        return [self.reads[at] for at in sorted(positions)]
+
+
 class Executions:
     """Those behind the files of one branch."""
 
@@ -37,12 +66,19 @@ class Executions:
         self.causes = cache(self._causes)
         self.of_table = cache(self._of_table)
         self.by_unit = cache(self._by_unit)
+        self.read_list = cache(self._read_list)
         self._execution = cache(lambda table, unit, whole: Execution(self, table, unit, whole))
         self._wrote: dict[tuple[bytes, int], bool] = {}
 
     def runs(self, made: Made) -> list[Run]:
         records = self.context.records(made.holder)
         return [records.run(made.run_table, part.run) for part in made.derivation.parts]
+
+    def _read_list(self, table: bytes, number: int, of_lookups: bool) -> _ReadList:
+        records = self.context.records(self.view.repo)
+        stored = records.run_table(table)
+        whole = Span(number, 0, len((stored.lookups if of_lookups else stored.lists)[number]) * BLOCK_LENGTH)
+        return _ReadList((records.lookups if of_lookups else records.inputs)(table, whole))
 
     def _causes(self, file: File) -> list[Cause]:
         """Its own, and those of the temporary files that it was made from."""
@@ -141,14 +177,25 @@ class Execution:
 
     @cached_property
     def reads(self) -> list[tuple[Input | Lookup, bool]]:
-        """Each with whether it reached a writer."""
-        records, coverage = self._branch.context.records(self._branch.view.repo), Coverage()
-        parts = list({(part.run, part.writers): part for part in self.parts}.values())
-        found: list[Input | Lookup] = [
-            *records.unvisited_inputs(self._table, self.parts, coverage),
-            *dict.fromkeys(one for part in self.parts for one in records.lookups_of(self._table, part)),
-        ]
-        return [(read, any(reaches(part, read) for part in parts)) for read in found]
+        """Each with whether it reached a writer. A step leaves out what the job's other steps read."""
+        return self._reads(with_other_steps=self.whole)
+
+    def _reads(self, *, with_other_steps: bool) -> list[tuple[Input | Lookup, bool]]:
+        parts = list(
+            {(part.run, part.writers, part.spans, part.lookups): part for part in self.parts}.values()
+        )
+        above, coverage = self.run.step.above if self.run.step else (), Coverage()
+        found: list[Input | Lookup] = []
+        for part in parts:
+            sources = reach_of(part).sources
+            for are_lookups, spans in enumerate((part.spans, part.lookups)):
+                for span in spans:
+                    stored = self._branch.read_list(self._table, span.list, bool(are_lookups))
+                    for fresh in coverage.unvisited((are_lookups, with_other_steps or sources), span):
+                        everything = stored.reads[fresh.start : fresh.stop] if with_other_steps else ()
+                        found += everything or stored.within(fresh, sources, above)
+        one_of_each = list({part.reach or part.writers: part for part in parts}.values())
+        return [(read, any(reaches(part, read) for part in one_of_each)) for read in dict.fromkeys(found)]
 
     def is_on_branch(self, read: Input | Lookup) -> bool:
         return read.repo == self._branch.view.repo and read.ref in self.refs
@@ -178,7 +225,7 @@ class Execution:
         if any(one.step_id != self._unit for made in self._records for one in branch.runs(made)):
             return False
         if any(map(os.path.isfile, temporary_paths(run))) and not all(
-            reached or branch.wrote(self._table, read) for read, reached in self.reads
+            reached or branch.wrote(self._table, read) for read, reached in self._reads(with_other_steps=True)
         ):
             return False
         # An input that it replaced, or that was a temporary file or has been replaced by its own job since.

@@ -82,7 +82,7 @@ class RefreshPlanner:
         causes = self._executions.causes(file)
         execution = self._executions.of(file)
         command = self._command(execution.run, execution.refs, execution.whole)
-        if self._is_hidden(execution):
+        if self._is_hidden(execution) or not all(map(self._may_read, causes)):
             self._skipped[file.path] = "access rules hide some of its step's files from you"
             return []
         if reason := execution.obstacle or self._obstacle(file, execution, command, causes):
@@ -96,6 +96,11 @@ class RefreshPlanner:
         here = (cause for cause in causes if (cause.repo, cause.ref) == (self.view.repo, self.view.ref))
         inputs = (cause.upstream or self.judge.file(self.view, cause.path) for cause in here if cause.reaches)
         return [one for one in inputs if one and not one.is_gone and self.judge.state(one)]
+
+    def _may_read(self, cause: Cause) -> bool:
+        return not cause.repo or self._context.may_read(
+            FileVersion(cause.repo, None, cause.path, None), cause.ref
+        )
 
     def _find_hidden(self, execution: Execution) -> bool:
         view = self.view
