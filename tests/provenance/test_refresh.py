@@ -265,6 +265,14 @@ def test_a_refreshed_step_remembers_the_pattern_of_its_script(job_repo):
     assert (commands(refresh(job_repo.main)), job_repo.text("out")) == (["bash build.sh"], "2\n3\n")
 
 
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_a_script_redirects_the_output_of_lakefuse_run(job_repo, shell):
+    job_repo.sh(f"exec {shell} -c 'lakefuse run -- sort a > out; true'")
+    job_repo.sh("echo z > a")
+    assert commands(refresh(job_repo.main)) == [f"sort a > {job_repo.main}/out"]
+    assert (job_repo.text("out"), outdated(job_repo)) == ("z\n", set())
+
+
 def test_a_declared_input_stays_declared(job_repo, tmp_path):
     (rates := tmp_path / "rates").write_text("1")
     job_repo.sh(f"lakefuse run --input {rates} --input b -- cp {rates} out")

@@ -290,6 +290,10 @@ class Tracker:
             sharing.step = receiver.parent.facts.parent
         # dash opens a redirection itself, and then starts the command that writes to it.
         by_shell = receiver.parent is opener and opener.program in _STARTERS
+        # A `lakefuse run` only hands it on to its command, whichever of the two is met first.
+        if is_step and writer.process is not None and writer.process.facts.pid == sharing.step:
+            sharing.writers.clear()
+        by_shell &= receiver.facts.pid != sharing.step
         if (is_step or by_shell) and receiver.number not in sharing.writers:
             alone = not sharing.writers and not handle.written
             handle.writer = self._writer(receiver if alone else opener, writer.uid)
