@@ -13,6 +13,7 @@ from typing import Literal
 
 from lakefuse.demo import tour
 from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.platform import namespace
 from lakefuse.session import find_mount
 
 Show = Callable[[Literal["title", "command", "output"], str], None]
@@ -45,16 +46,21 @@ def run(directory: Path, show: Show) -> bool:
     """Say whether the lake could be mounted."""
     try:
         _type(directory, tour.MOUNT)
-        steps, is_mounted = tour.steps(has_attr=shutil.which("setfattr") is not None), True
+        has_attr, is_mounted = shutil.which("setfattr") is not None, True
+        steps = tour.steps(has_attr=has_attr, has_namespaces=_has_namespaces())
     except LakeError as error:
         show("output", error.message.partition("\n")[2])
         steps, is_mounted = tour.steps_with_no_mount(), False
+    working = directory
     try:
         for step in steps:
             show("title", step.title)
             for command in step.commands:
                 show("command", command)
-                show("output", "" if command == tour.MOUNT else _type(directory, command))
+                if command.startswith("cd "):
+                    working = (working / command.removeprefix("cd ")).resolve()
+                elif command != tour.MOUNT:
+                    show("output", _type(directory, command, working))
     except BaseException:
         if find_mount(directory / "mnt"):
             _type(directory, "lakefuse unmount mnt")
@@ -62,7 +68,15 @@ def run(directory: Path, show: Show) -> bool:
     return is_mounted
 
 
-def _type(directory: Path, command: str) -> str:
+def _has_namespaces() -> bool:
+    try:
+        namespace.check()
+    except namespace.NoNamespace:
+        return False
+    return True
+
+
+def _type(directory: Path, command: str, working: Path | None = None) -> str:
     programs = [
         sysconfig.get_path("scripts"),
         os.path.dirname(os.path.abspath(sys.argv[0])),
@@ -71,7 +85,7 @@ def _type(directory: Path, command: str) -> str:
     env = {**os.environ, "PATH": os.pathsep.join(programs), **_variables(directory)}
     # A session for each makes it a job of its own for provenance, as a typed command is.
     done = subprocess.run(
-        ["bash", "-c", command], cwd=directory, env=env, start_new_session=True, errors="replace",
+        ["bash", "-c", command], cwd=working or directory, env=env, start_new_session=True, errors="replace",
         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
     )  # fmt: skip
     if done.returncode:

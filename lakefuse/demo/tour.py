@@ -14,7 +14,7 @@ _ENGINEERING = f"{_MAIN}/partitioned_data/department=Engineering"
 _COMMIT = """echo '{{"message": "{}", "metadata": {{"source": "{}"}}}}' > mnt/hr/@{}/.lakefuse/commit"""
 
 
-def steps(*, has_attr: bool) -> list[TourStep]:
+def steps(*, has_attr: bool, has_namespaces: bool) -> list[TourStep]:
     """Without `setfattr` and `getfattr`, the same actions and queries take their other spellings."""
 
     def merge(source: str, dest: str) -> str:
@@ -75,6 +75,35 @@ def steps(*, has_attr: bool) -> list[TourStep]:
             "lakefuse flush mnt/sales/@main --run",
             "cat mnt/margin/@main/margin.csv",
         )),
+        *_rebuilding(has_namespaces),
+    ]  # fmt: skip
+
+
+def _rebuilding(has_namespaces: bool) -> list[TourStep]:
+    rebuilt = TourStep("Refresh runs just those steps again, on this branch alone.", (
+        "lakefuse refresh --yes",
+        "lakefuse commit -m 'Correct a label'",
+        "lakefuse stale --check",
+        "head ../@main/report.txt report.txt",
+    ))  # fmt: skip
+    planned = TourStep("Refresh would run those steps, but this machine allows no user namespaces.", (
+        "lakefuse refresh --dry-run",
+    ))  # fmt: skip
+    return [
+        TourStep("Five commands turn labels and 2,000 images into a model and a report, with no Makefile.", (
+            "mkdir mnt/pets",
+            "python3 samples/make_pets.py mnt/pets/@main",
+            "cd mnt/pets/@main",
+            *(f"python3 pets.py {step}" for step in ("features", "split", "train", "evaluate", "report")),
+            "lakefuse commit -m 'Train a classifier'",
+        )),
+        TourStep("Correct one label on a branch. Stale names what that has put out of date, and why.", (
+            "mkdir ../@fix",
+            "cd ../@fix",
+            "sed -i '/^0007/s/cat/dog/' labels.csv",
+            "lakefuse stale",
+        )),
+        rebuilt if has_namespaces else planned,
     ]  # fmt: skip
 
 

@@ -27,6 +27,7 @@ def test_the_demo_leaves_a_lake_to_explore(tmp_path):
         months = sorted((tmp_path / "a demo/samples").glob("2026-*.csv"))
         margins = [sum(int(sale["price"]) - int(sale["cost"]) for sale in rows(month)) for month in months]
         assert [int(row["margin"]) for row in rows(mountpoint / "margin/@main/margin.csv")] == margins
+        assert "4. python3 pets.py report" in printed and "running: python3 pets.py features" not in printed
         assert "$ ls mnt/hr/history/main\n00000001_" in printed
         assert "lakefuse ui mnt" in printed
 

@@ -59,7 +59,7 @@ def check(page):
 
 def test_from_a_partition_to_the_data_before_it(page, site):
     page.goto(site.url)
-    expect(page.locator(".cards h2")).to_have_text(["hr", "margin", "revenue", "sales"])
+    expect(page.locator(".cards h2")).to_have_text(["hr", "margin", "pets", "revenue", "sales"])
     click(page, "hr")
     click(page, "partitioned_data")
     page.get_by_role("row", name="department=Engineering").get_by_role("link", name="Blame").click()
