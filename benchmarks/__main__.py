@@ -23,6 +23,7 @@ SUITES = (
     "recording",
     "provenance",
     "staleness",
+    "refresh",
     "tables",
     "merges",
     "pipelines",
