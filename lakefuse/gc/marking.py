@@ -174,9 +174,10 @@ class Marks:
         return self._marks[repo_id]
 
     def _tick(self, marks: RepoMarks) -> None:
+        if self._visited % 64 == 0:
+            self._scope.progress(f"{self._target.name}: reading trees", self._visited + 1, None)
         self._visited += 1
-        self._scope.progress(f"{self._target.name}: reading trees", self._visited, None)
-        if sum(map(len, marks.new_origins.values())) >= _RECORDS_AT_ONCE:
+        if marks.new_origins and sum(map(len, marks.new_origins.values())) >= _RECORDS_AT_ONCE:
             self._follow_origins(marks)
 
     def _keep_roots(self, repo: Repo) -> None:

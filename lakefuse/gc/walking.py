@@ -1,9 +1,12 @@
 """Walking one repo's trees and chunk lists, to note what holds each thing that must stay."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import IntEnum
+from itertools import filterfalse
 from typing import NamedTuple, Protocol
+
+import msgspec
 
 from lakefuse.errors import Corrupt
 from lakefuse.gc.leases import Needs
@@ -15,11 +18,24 @@ from lakefuse.objects.id_table import IdTable
 from lakefuse.objects.model import Content, Entry, Tree, decoder
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.spool import Spool
-from lakefuse.objects.trees import TreeNode
+from lakefuse.objects.trees import Child
 
 GetMeta = Callable[[bytes], bytes]
 
-_decode_node = decoder(TreeNode, "a tree node")
+_MOST_REMEMBERED = 200_000
+
+
+class _Node(msgspec.Struct, array_like=True, gc=False):
+    """A `TreeNode` whose items are still encoded."""
+
+    level: int
+    entries: list[msgspec.Raw]
+    children: list[msgspec.Raw]
+
+
+_decode_node = decoder(_Node, "a tree node")
+_decode_entry = decoder(Entry, "a tree node")
+_decode_child = decoder(Child, "a tree node")
 
 
 class Hold(IntEnum):
@@ -83,6 +99,8 @@ class RepoMarks:
         self._commits: dict[Recorded, Hold] = {}
         self._seen = IdTable()
         """Nodes, chunk lists and records."""
+        self._items: defaultdict[Hold, set[bytes]] = defaultdict(set)
+        """Those of the latest nodes, still encoded. A node's versions have nearly all of them in common."""
         self._spool: Spool | None = None
 
     def get_meta(self, object_id: bytes) -> bytes:
@@ -134,20 +152,34 @@ class RepoMarks:
             self.new_origins[hold.of_inputs] += self._seen.lower(named, hold.of_inputs)
 
     def keep_data(self, top: Content | Tree | bytes, hold: Hold) -> None:
-        self.keep_entries([Entry(b"", 0, top)], hold)
+        self._walk(self._keep([top], hold), hold)
 
-    def keep_entries(self, entries: Iterable[Entry], hold: Hold) -> None:
-        waiting = self._keep_node(TreeNode(0, list(entries), ()), hold)
-        while waiting:
+    def keep_entries(self, entries: Sequence[Entry], hold: Hold) -> None:
+        self.keep_origins([entry.origin for entry in entries], hold)
+        self._walk(self._keep([entry.data for entry in entries], hold), hold)
+
+    def _walk(self, nodes: list[bytes], hold: Hold) -> None:
+        known = self._items[hold]
+        while nodes:
             self._tick(self)
-            waiting += self._keep_node(_decode_node(self.get_meta(waiting.pop())), hold)
+            node = _decode_node(self.get_meta(nodes.pop()))
+            if node.entries if node.level else node.children:
+                raise Corrupt("a tree node is malformed: its level does not fit what it holds")
+            new = list(filterfalse(known.__contains__, map(bytes, node.entries or node.children)))
+            if sum(map(len, self._items.values())) > _MOST_REMEMBERED:
+                for items in self._items.values():
+                    items.clear()
+            known.update(new)
+            if node.level:
+                nodes += self._keep([_decode_child(item).tree for item in new], hold)
+            else:
+                found = [_decode_entry(item) for item in new]
+                self.keep_origins([entry.origin for entry in found], hold)
+                nodes += self._keep([entry.data for entry in found], hold)
 
-    def _keep_node(self, node: TreeNode, hold: Hold) -> list[bytes]:
-        """Returns the nodes below it that are still to be walked."""
-        held = [entry.data for entry in node.entries]
-        self.keep_origins([entry.origin for entry in node.entries], hold)
+    def _keep(self, held: list[Content | Tree | bytes], hold: Hold) -> list[bytes]:
+        """Returns the nodes among them that are still to be walked."""
         self._keep_contents([data for data in held if type(data) is Content], hold)
-        held += [child.tree for child in node.children]
         return self._seen.lower([data.id for data in held if type(data) is Tree and data.count], hold)
 
     def _keep_contents(self, contents: list[Content], hold: Hold) -> None:

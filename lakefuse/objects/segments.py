@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from lakefuse.errors import Corrupt
+from lakefuse.errors import Corrupt, StoreError
 from lakefuse.objects.packs import Pack, Placed
 from lakefuse.storage.base import MissingKey, Storage
 
@@ -102,16 +102,22 @@ class Segments:
         if not self._is_due(packs):
             return
         first = self.covered()
-        records = _Records()
+        records, folded = _Records(), list[Segment]()
         for position in range(first, len(packs)):
             records.add(one.id[:_PREFIX] + position.to_bytes(4, "big") for one in contents(packs[position]))
         while chain and sum(pack.count for pack in packs[chain[-1].first : first]) <= 2 * len(records):
-            earlier = chain.pop()
-            records.add(self._read_whole(earlier))
-            first = earlier.first
+            folded.append(chain.pop())
+            try:
+                records.add(self._read_whole(folded[-1]))
+            except MissingKey:
+                return  # Another writer has just done the same.
+            first = folded[-1].first
         segment = Segment(first, len(packs), min(19, (len(records) // _BUCKET_RECORDS).bit_length()))
         self._storage.create(self._prefix + segment.name, records.encode(segment.bits))
         self._chain = [*chain, segment]
+        with suppress(StoreError):  # A writer may lack the right. Then a collector does it.
+            for earlier in folded:
+                self._storage.delete(self._prefix + earlier.name)
 
     def _is_due(self, packs: list[Pack]) -> bool:
         return deserve_a_segment(packs) and deserve_a_segment(packs[self.covered() :])
@@ -146,7 +152,7 @@ class Segments:
         """The keys of those that fail their checksums."""
         for segment in sorted(self._listed()):
             try:
-                with suppress(MissingKey):  # A collector has removed it since the listing.
+                with suppress(MissingKey):  # It has been superseded since the listing.
                     deque(self._read_whole(segment), 0)
             except Corrupt:
                 yield self._prefix + segment.name
