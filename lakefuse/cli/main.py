@@ -26,7 +26,7 @@ SECTIONS = {
     "Pipelines": {"pipelines": "pipeline worker flush"},
     "Running a lake": {
         "policy": "config import",
-        "upkeep": "get fsck gc usage purge repo stats check-store",
+        "upkeep": "get mirror fsck gc usage purge repo stats check-store",
     },
 }
 """For each heading of the help: modules, and the commands in them."""

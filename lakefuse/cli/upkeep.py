@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from typing import Any
 
 import click
 
@@ -75,17 +76,65 @@ def get(
     sys.exit(0 if copied.ok else 1)
 
 
-@command("fsck", "lakefuse fsck /mnt/hr --read-data\nlakefuse fsck /mnt --repair")
+@command(
+    "mirror",
+    "lakefuse mirror s3://bucket/lake /backup/lake\nlakefuse mirror ~/lake gs://bucket/lake --repo hr",
+)
+@click.argument("from_store", type=PATH)
+@click.argument("to_store", type=PATH)
+@click.option("--repo", "repos", metavar="NAME", multiple=True, help="Copy only this repo. Can be repeated.")
+@click.option("--endpoint-url", metavar="URL", help="The server of both stores, for one such as MinIO.")
+@click.option("--from-endpoint-url", metavar="URL", help="The server of FROM_STORE alone.")
+@click.option("--to-endpoint-url", metavar="URL", help="The server of TO_STORE alone.")
+@click.option("--from-profile", metavar="NAME", help="The AWS profile for FROM_STORE.")
+@click.option("--to-profile", metavar="NAME", help="The AWS profile for TO_STORE.")
+def mirror(from_store: str, to_store: str, repos: tuple[str, ...], as_json: bool, **given: str | None) -> None:
+    """Copy a lake to another store, or bring such a copy up to date.
+
+    The lake can stay in use, and the copy is a whole lake at every moment.
+    """
+    from lakefuse.mirror import mirroring
+    from lakefuse.storage import open_storage
+
+    servers = [
+        (given[f"{end}_endpoint_url"] or given["endpoint_url"], given[f"{end}_profile"])
+        for end in ("from", "to")
+    ]
+    source, destination = (
+        open_storage(url, endpoint_url=endpoint_url, profile=profile)
+        for url, (endpoint_url, profile) in zip((from_store, to_store), servers, strict=True)
+    )
+    outer, inner = sorted([f"{source.url}/", f"{destination.url}/"])
+    if inner.startswith(outer) and (outer.startswith("/") or servers[0] == servers[1]):
+        raise InvalidValue(
+            f"{source.url} and {destination.url} overlap", hint="give the mirror a place of its own"
+        )
+    # Unwinding removes the scratch cache.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with progress_bar() as progress:
+        done = mirroring.mirror(source, destination, repos, progress)
+    print_answer(done, done.plain(), as_json)
+    sys.exit(0 if done.ok else 1)
+
+
+@command("fsck", "lakefuse fsck /mnt/hr --read-data\nlakefuse fsck /mnt --repair --from /backup/lake")
 @click.argument("repo_path", type=PATH)
 @click.option(
     "--read-data", is_flag=True, help="Also fetch all file content, and check it against its hashes."
 )
 @click.option("--repair", is_flag=True, help="First mend the journal, and accept a store that has gone back.")
-def fsck(repo_path: str, as_json: bool, **options: bool) -> None:
+@click.option("--from", "from_store", type=PATH, metavar="STORE", help="Restore damaged objects from this mirror.")
+@click.option("--from-endpoint-url", metavar="URL", help="Its server, if that is not the lake's.")
+@click.option("--from-profile", metavar="NAME", help="The AWS profile for it.")
+def fsck(repo_path: str, as_json: bool, **options: Any) -> None:
     """Check a repo in the store, and name each damaged path and commit.
 
     With --repair, the mount point stands for every repo.
     """
+    if options["from_store"] is not None:
+        from lakefuse.storage import canonical_url
+
+        options["from_store"] = canonical_url(options["from_store"])  # The daemon has another directory.
     found = report(_repo_at(repo_path, or_mountpoint=options["repair"]), "fsck", options, as_json)
     sys.exit(0 if found["ok"] else 1)
 

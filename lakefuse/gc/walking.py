@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from enum import IntEnum
-from itertools import filterfalse
+from itertools import chain, compress, repeat
+from operator import and_, ne
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -22,7 +23,8 @@ from lakefuse.objects.trees import Child
 
 GetMeta = Callable[[bytes], bytes]
 
-_MOST_REMEMBERED = 200_000
+_FEWEST_REMEMBERED = 4
+_MOST_REMEMBERED = 2048
 
 
 class _Node(msgspec.Struct, array_like=True, gc=False):
@@ -99,8 +101,7 @@ class RepoMarks:
         self._commits: dict[Recorded, Hold] = {}
         self._seen = IdTable()
         """Nodes, chunk lists and records."""
-        self._items: defaultdict[Hold, set[bytes]] = defaultdict(set)
-        """Those of the latest nodes, still encoded. A node's versions have nearly all of them in common."""
+        self._walked: dict[tuple[Hold, bytes], list[msgspec.Raw]] = {}
         self._spool: Spool | None = None
 
     def get_meta(self, object_id: bytes) -> bytes:
@@ -159,31 +160,42 @@ class RepoMarks:
         self._walk(self._keep([entry.data for entry in entries], hold), hold)
 
     def _walk(self, nodes: list[bytes], hold: Hold) -> None:
-        known = self._items[hold]
         while nodes:
             self._tick(self)
             node = _decode_node(self.get_meta(nodes.pop()))
-            if node.entries if node.level else node.children:
-                raise Corrupt("a tree node is malformed: its level does not fit what it holds")
-            new = list(filterfalse(known.__contains__, map(bytes, node.entries or node.children)))
-            if sum(map(len, self._items.values())) > _MOST_REMEMBERED:
-                for items in self._items.values():
-                    items.clear()
-            known.update(new)
-            if node.level:
-                nodes += self._keep([_decode_child(item).tree for item in new], hold)
+            if bool(node.entries) == bool(node.children):
+                raise Corrupt("a tree node is malformed: it must hold either entries or children")
+            if node.children:
+                held = [_decode_child(item).tree for item in self._changed(node.children, hold)]
+                nodes += self._seen.lower([tree.id for tree in held if tree.count], hold)
             else:
-                found = [_decode_entry(item) for item in new]
+                found = [_decode_entry(item) for item in self._changed(node.entries, hold)]
                 self.keep_origins([entry.origin for entry in found], hold)
                 nodes += self._keep([entry.data for entry in found], hold)
 
+    def _changed(self, items: list[msgspec.Raw], hold: Hold) -> Iterable[msgspec.Raw]:
+        """Without those that the last node of the same start had, which is most likely a version of it."""
+        if len(items) < _FEWEST_REMEMBERED:
+            return items
+        if len(self._walked) >= _MOST_REMEMBERED:
+            self._walked.clear()
+        key = hold, bytes(items[0])
+        old, self._walked[key] = self._walked.get(key, []), items
+        differ = map(ne, items, chain(old, repeat(None)))
+        if len(old) != len(items):
+            # After an item that came or went, they match when counted from the end.
+            differ = map(and_, differ, [*map(ne, items[::-1], chain(old[::-1], repeat(None)))][::-1])
+        return compress(items, differ)
+
     def _keep(self, held: list[Content | Tree | bytes], hold: Hold) -> list[bytes]:
         """Returns the nodes among them that are still to be walked."""
-        self._keep_contents([data for data in held if type(data) is Content], hold)
-        return self._seen.lower([data.id for data in held if type(data) is Tree and data.count], hold)
+        if contents := [data for data in held if type(data) is Content]:
+            self._keep_contents(contents, hold)
+        nodes = [data.id for data in held if type(data) is Tree and data.count]
+        return nodes and self._seen.lower(nodes, hold)
 
     def _keep_contents(self, contents: list[Content], hold: Hold) -> None:
-        if self._chunks is None or not contents:
+        if self._chunks is None:
             return
         if self._expired and hold.can_expire:
             contents = [one for one in contents if one not in self._expired]

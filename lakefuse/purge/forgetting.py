@@ -40,7 +40,8 @@ class Forgetter:
             nonces, marked = [nonce for nonce, _ in announced], self._marked() if announced else b""
             # Another process may have heeded it for a shared cache, but not for this one's memory.
             news = announced[nonces.index(marked) + 1 :] if marked in nonces and not self._read else announced
-            for repo_id in {repo_id for _, repos in news for repo_id in repos}:
+            # A mirror may hold only some of the repos.
+            for repo_id in {repo_id for _, repos in news for repo_id in repos if repo_id in store.ids}:
                 with suppress(Corrupt, UnsupportedFormat):
                     repo = store.repo_by_id(repo_id)
                     repo.refresh()

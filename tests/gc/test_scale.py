@@ -1,5 +1,7 @@
 """What keeps `gc` and `fsck` cheap must not change their answers."""
 
+import random
+
 import pytest
 
 from lakefuse.gc import marking, sweeping
@@ -10,6 +12,14 @@ from lakefuse.objects import id_table, spool
 from lakefuse.objects.model import Content, chunk_id
 from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.progress import no_progress
+
+
+def marked(machine, expired=()):
+    repos, own = Repos(machine.store), ((lambda *_: False), dict)
+    scope = Scope(repos, machine.storage.now_ns(), KeptRecords(), *own, no_progress, expired=lambda _: expired)
+    marks = Marks(scope, repos.get(machine.repo().id))
+    marks.update()
+    return marks
 
 
 @pytest.fixture
@@ -64,11 +74,7 @@ def test_each_chunk_has_its_first_reason_to_stay(shared_store, derive, monkeypat
     one.commit("main", {"a": None})
     derive(one, "hr", "main", b"output", "hr", near)
     gone = {Content(chunk_id(data), len(data)) for data in (b"expired", b"near input", b"tagged", b"head")}
-    repos = Repos(one.store)
-    own = (lambda *_: False), dict
-    scope = Scope(repos, one.storage.now_ns(), KeptRecords(), *own, no_progress, expired=lambda _: gone)
-    marks = Marks(scope, repos.get(one.repo().id))
-    marks.update()
+    marks = marked(one, gone)
     expected = {
         b"head": Hold.HEADS, b"tagged": Hold.REFS, b"old": Hold.HISTORY, b"expired": None,
         b"near input": Hold.PROVENANCE, b"far input": Hold.OLD_PROVENANCE,
@@ -100,3 +106,14 @@ def test_a_pack_whose_content_is_written_again_is_no_longer_reported(shared_stor
     assert shared_store.machine().fsck().ok
     assert shared_store.machine().gc().ok
     assert shared_store.files(old) == {"a": data}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_marking_finds_every_version_in_a_large_directory(shared_store, seed):
+    one, generator, written = shared_store.machine(), random.Random(seed), set()
+    for number in range(25):
+        names = [f"{at:03d}" for at in generator.sample(range(400), 5 if number else 300)]
+        files = {name: generator.choice([None, generator.randbytes(9)]) for name in names}
+        one.commit("main", files)
+        written.update(map(chunk_id, filter(None, files.values())))
+    assert set(marked(one).chunks) == written

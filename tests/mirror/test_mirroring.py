@@ -1,16 +1,21 @@
 """A mirror beside writers, a collector and a crash."""
 
 import itertools
+import json
+import random
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from lakefuse.errors import Busy, NotFound, StoreError
+from lakefuse.errors import Busy, InvalidValue, NotFound, StoreError
 from lakefuse.mirror.journals import MovedOn
 from lakefuse.storage import open_storage
 from tests.support import sharing
+from tests.support.commands import lakefuse
+from tests.support.erasing import holding, outcome
 
 
 def before(storage, method, part, action):
@@ -233,3 +238,87 @@ def test_the_only_sound_copy_is_not_given_up_for_a_damaged_one(shared_store, bac
     assert not backup.update().ok
 
     assert (backup.files("main"), backup.files("main", "sales")) == ({"a": data}, {"a": b"1"})
+
+
+def test_other_destinations_are_refused(shared_store, backups, tmp_path):
+    shared_store.machine().repo()
+    lake, occupied = backups(), backups()
+    lake.machine()
+    occupied.storage.put("notes.txt", b"mine")
+    with pytest.raises(InvalidValue, match="another lake"):
+        lake.update()
+    with pytest.raises(InvalidValue, match="neither empty"):
+        occupied.update()
+    inside = lakefuse("mirror", shared_store.url, f"{shared_store.url}/copy", check=False)
+    assert inside.returncode == 1 and "overlap" in inside.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("any_store", ["minio", "azurite", "gcs"], indirect=True)
+def test_there_and_back_with_each_backend(shared_store, backup, any_store, noise):
+    data = noise(300_000)
+    shared_store.machine().commit("main", {"a": data})
+    there = json.loads(lakefuse("mirror", shared_store.url, any_store.url, "--json").stdout)
+    assert there["ok"] and there["bytes_copied"] > len(data)
+    backup.update(source=any_store.open())
+    assert contents(backup) == contents(shared_store)
+
+
+@pytest.mark.slow
+def test_each_end_can_have_its_own_profile(shared_store, minio_store, tmp_path):
+    shared_store.machine().commit("main", {"a": b"1"})
+    keys = minio_store.env
+    (tmp_path / "config").write_text(
+        f"[profile offsite]\naws_access_key_id = {keys['AWS_ACCESS_KEY_ID']}\n"
+        f"aws_secret_access_key = {keys['AWS_SECRET_ACCESS_KEY']}\n"
+    )
+    env = {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_SECRET_ACCESS_KEY": "wrong"}
+    command = "mirror", shared_store.url, minio_store.url
+    assert lakefuse(*command, env=env, check=False).returncode == 1
+    assert "hr: copied" in lakefuse(*command, "--to-profile", "offsite", env=env).stdout
+
+
+@pytest.mark.parametrize("repos", [(), ("hr",)], ids=["all", "chosen"])
+def test_a_purge_reaches_the_mirror_and_its_readers(lakes, lake, backup, noise, repos):
+    secret, other = noise(), noise()
+    hr = lake.repo()
+    old = hr.commit_files("main", {"ann": secret, "other": other})
+    lake.repo("sales").commit_files("main", {"copy": secret})
+    sharing.put(hr, "main", {"shared": secret})
+    backup.update(*repos)
+    reader = lakes(store=backup.url, read_only=True)
+    assert outcome(reader / "hr/@main/ann") == secret
+    reader.close()
+
+    hr.call("purge", "@main/ann", reason="Asked")
+    assert backup.update(*repos).ok
+
+    reader = lakes(store=backup.url, running=True)
+    assert not holding(secret, backup.url)
+    assert (reader.repo().files(), outcome(reader / f"hr/@{old}/ann")) == ({"other": other}, "content_purged")
+    checked = reader.call("fsck", "hr", read_data=True)
+    assert checked["ok"] and [one["path"] for one in checked["purged"]] == ["ann"]
+
+
+@pytest.mark.slow
+def test_it_keeps_up_with_a_writer_that_collects_all_the_time(shared_store, backup):
+    one, generator, states = shared_store.machine(), random.Random(5), [{}]
+    one.repo()
+
+    def write():
+        for number in range(20):
+            data = generator.randbytes(2000)
+            one.abandon({"a": data, "junk": generator.randbytes(2000)})
+            states.append({**states[-1], f"f{number}": data})
+            one.commit("main", {f"f{number}": data})
+            one.gc()
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            assert backup.update().ok
+            assert backup.files("main") in states
+        writing.result()
+    backup.update()
+    assert backup.files("main") == states[-1] and backup.machine().fsck().ok
+    assert backup.keys("/packs/") == shared_store.keys("/packs/")

@@ -3,7 +3,9 @@
 import pytest
 
 from lakefuse.errors import InvalidValue
+from lakefuse.objects.packs import Kind
 from tests.support import sharing
+from tests.support.erasing import holding
 
 
 def restore(machine, backup, repo="hr"):
@@ -80,3 +82,20 @@ def test_another_lake_is_refused(shared_store, backup):
     one.repo()
     with pytest.raises(InvalidValue, match="another lake"):
         restore(one, backup)
+
+
+@pytest.mark.parametrize("is_record_lost", [False, True])
+def test_purged_content_never_comes_back_from_an_older_mirror(lake, lake_repo, backup, noise, is_record_lost):
+    secret, other = noise(), noise()
+    lake_repo.commit_files("main", {"ann": secret, "other": other})
+    backup.update()
+    lake_repo.call("purge", "@main/ann", reason="Asked")
+    repo = lake.opened.repo("hr")
+    for pack in repo.state.packs.live.values():
+        if pack.kind is Kind.DATA or (is_record_lost and pack.kind is Kind.COLLECTED):
+            repo.storage.delete(repo.objects.locator.key(pack.id))
+
+    checked = lake_repo.call("fsck", repair=True, from_store=backup.url)
+
+    assert not holding(secret, lake.store)
+    assert checked["ok"] == bool(holding(other, lake.store)) == (not is_record_lost)
