@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
@@ -73,7 +73,7 @@ def renews_records(
 ) -> bool:
     """For two trees with the same bytes: whether the new one's records bring an output up to date."""
     renewed = [
-        (path, before)
+        path
         for path, before, after in diff(reader, old, new, hidden=True)
         if before and after and isinstance(after.data, Content) and before.origin not in (b"", after.origin)
     ]
@@ -82,11 +82,11 @@ def renews_records(
     repo, name = workspace.repo_id, workspace.name
     context = QueryContext(lake.store, lambda version, ref: True)
     context.read_also(repo, reader)
-    judge = new_judge(lake, caller, context)
-    before, after = View(repo, name, reader, old), View(repo, name, reader, new)
-    order = [None, "maybe", "stale"]
-    for path, _ in renewed:
-        one, other = judge.file(before, path), judge.file(after, path)
-        if one and other and order.index(judge.state(other)) < order.index(judge.state(one)):
-            return True
-    return False
+    views = [View(repo, name, reader, root) for root in (old, new)]
+    then, now = (partial(_severity, new_judge(lake, caller, context, view), view) for view in views)
+    return any(then(path) > 0 and now(path) < then(path) for path in renewed)
+
+
+def _severity(judge: Judge, view: View, path: bytes) -> int:
+    file = judge.file(view, path)
+    return [None, "maybe", "stale"].index(judge.state(file) if file else None)

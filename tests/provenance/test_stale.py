@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from lakefuse.provenance.queries.stale_answers import Because, Stale, StaleOutput, show_stale
 from tests.format.test_released import ARCHIVES, unpack
 from tests.provenance.test_jobs import Terminal
 from tests.support.commands import lakefuse, lakefuse_json
@@ -201,7 +202,7 @@ def test_each_read_is_judged_where_it_was_made(job_repo):
     assert job_repo.stale() == {"follows": "stale"}
 
 
-def test_a_new_record_for_the_same_bytes_is_committed_once_and_merged(job_repo, mounts):
+def test_a_new_record_for_the_same_bytes_is_committed_once_and_merged(job_repo):
     job_repo.sh("head -c1 a > out")
     job_repo.sh("cat out > later")
     job_repo.commit("main")
@@ -220,6 +221,7 @@ def test_a_new_record_for_the_same_bytes_is_committed_once_and_merged(job_repo, 
     job_repo.commit("main")
     job_repo.merge("fix")
     assert job_repo.stale() == {}
+    lakefuse("stale", f"lakefuse://{job_repo.name}/@main", "--store", job_repo.mount.store, "--check")
     assert job_repo.mount.call("impact", f"{job_repo.name}/@main/a")["outputs"][0]["commit"] == renewed
 
 
@@ -317,3 +319,16 @@ def test_records_of_the_first_release(tmp_path):
         assert repo.provenance("sorted.txt")["inputs"][0]["stale"]
     finally:
         mount.destroy()
+
+
+def test_a_long_answer_is_folded_and_a_short_one_is_not():
+    def shown(*counts):
+        outputs = (
+            StaleOutput(f"d{group}/{number}", "stale", (Because("r", f"in{group}", "modified"),), False)
+            for group, count in enumerate(counts)
+            for number in range(count)
+        )
+        return show_stale(Stale("r", tuple(outputs))).splitlines()
+
+    assert shown(2000) == ["stale  d0/ (2,000 files)", "         in0 has changed"]
+    assert len(shown(15, 1)) == 16 + 2

@@ -43,7 +43,8 @@ def show_stale(answer: Stale, lines: int | None = LINES) -> str:
     shown = []
     ordered = sorted(groups.items(), key=lambda group: (group[0][0] == "maybe", group[1]))
     for (state, causes, more), paths in ordered[:lines]:
-        shown += [f"{state}  {line}" for line in fold(paths, lines and lines // len(ordered[:lines]))]
+        share = lines and (lines if len(answer.outputs) <= lines else lines // len(ordered[:lines]))
+        shown += [f"{state}  {line}" for line in fold(paths, share)]
         shown += [f"         {line}" for line in _reasons(answer.repo, state, causes, more, lines)]
     for state in ("stale", "maybe"):
         rest = [path for key, paths in ordered[len(ordered[:lines]) :] if key[0] == state for path in paths]

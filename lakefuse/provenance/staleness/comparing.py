@@ -114,8 +114,7 @@ class Comparison:
             real, entry = view.find(path)
             if entry is None and read.opened_as and (renamed := view.find(read.path))[1]:
                 path, (real, entry) = read.path, renamed
-            scan.reads[position] = read
-            scan.positions[path].append(position)
+            scan.add(position, read, path)
             if entry is None or not view.holds(entry, read):
                 if not is_private(path):
                     yield from self._changed(position, read, view, path, entry, write)
@@ -151,8 +150,7 @@ class Comparison:
             view = self.view_of(own, write.made, write.part, read)
             if view is None or is_private(read.path):
                 continue
-            scan.reads[position] = read
-            scan.positions[read.path].append(position)
+            scan.add(position, read, read.path)
             entry = view.find(read.path, follow=bool(read.listing))[1]
             if entry is None:
                 if not view.is_ignored(read.path):

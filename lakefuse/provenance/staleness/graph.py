@@ -65,12 +65,25 @@ class Scan:
 
     def __init__(self) -> None:
         self.reads: dict[int, Input | Lookup] = {}
-        self.positions: defaultdict[bytes, list[int]] = defaultdict(list)
-        """By the path that was read."""
+        self._latest: dict[bytes, int] = {}
+        """By the path that was read, a position. Most are read once, so no path gets a list of its own."""
+        self._earlier: dict[int, int] = {}
         self.findings: dict[int, Finding] = {}
         self.files: defaultdict[int, dict[File, None]] = defaultdict(dict)
         """By scope, the files that draw on it."""
         self._counted: defaultdict[int, list[Finding]] = defaultdict(list)
+
+    def add(self, position: int, read: Input | Lookup, path: bytes) -> None:
+        self.reads[position] = read
+        if path in self._latest:
+            self._earlier[position] = self._latest[path]
+        self._latest[path] = position
+
+    def positions(self, path: bytes) -> Iterator[int]:
+        position = self._latest.get(path)
+        while position is not None:
+            yield position
+            position = self._earlier.get(position)
 
     def count(self, finding: Finding) -> None:
         """Note that it has changed, or is stale."""
@@ -94,6 +107,6 @@ class Write(NamedTuple):
 
     def reads_of(self, repo: str, path: bytes) -> Iterator[tuple[Input | Lookup, Finding | None]]:
         for scan, span in self.stretches:
-            for position in scan.positions.get(path, ()):
+            for position in scan.positions(path):
                 if span.start <= position < span.stop and scan.reads[position].repo == repo:
                     yield scan.reads[position], scan.findings.get(position)

@@ -6,8 +6,9 @@ from functools import cache
 from itertools import islice
 
 from lakefuse.history.diff import walk
-from lakefuse.names import is_within
-from lakefuse.objects.model import Content, Entry
+from lakefuse.names import is_within, join_path
+from lakefuse.objects import trees
+from lakefuse.objects.model import Content, Entry, Tree
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.queries.stale_answers import Change, State
 from lakefuse.provenance.records.model import Input, Lookup
@@ -72,11 +73,18 @@ class Judge:
         """The files at or below a path, of `held` if it is given, that are `stale` or `maybe` on a view."""
         held = held or view
         top, derived, files = held.find(path, follow=False)[1], self._comparison.derived, []
-        for here, entry in walk(held.reader, top, path) if top else ():
-            if entry.origin and (made := derived(view.repo, entry.origin)) and not is_private(here):
-                assert isinstance(entry.data, Content)
-                files.append(self.version(view, FileVersion(view.repo, None, here, entry.data), made))
-        return [file for file in files if self.state(file)]
+        # Most files are raw data, and to spell out their paths would be a fifth of the work.
+        waiting = [(path.rpartition(b"/")[0], iter([top]))] if top else []
+        while waiting:
+            parent, entries = waiting.pop()
+            for entry in entries:
+                if type(data := entry.data) is Tree:
+                    waiting.append((join_path(parent, entry.name), trees.entries(held.reader, data)))
+                elif entry.origin and (made := derived(view.repo, entry.origin)):
+                    assert isinstance(data, Content)
+                    version = FileVersion(view.repo, None, join_path(parent, entry.name), data)
+                    files += [] if is_private(version.path) else [self.version(view, version, made)]
+        return sorted(filter(self.state, files), key=lambda file: file.path.split(b"/"))
 
     def state(self, file: File) -> State | None:
         self._settle()
