@@ -13,7 +13,7 @@ from lakefuse.gc.sweeping import Collected, Holder, Sweep
 from lakefuse.gc.usage import Held, held_bytes
 from lakefuse.gc.walking import RecordSource
 from lakefuse.history import events
-from lakefuse.history.purges import RETAIN
+from lakefuse.history.purges import EXPIRY, RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.objects.model import Content
@@ -102,7 +102,11 @@ class Collector:
     def _expired(self, repo: Repo) -> set[Content]:
         if RETAIN not in repo.state.requirements.named:
             return set()
-        return expired(repo, self._scope.cutoff_ns, self._scope.cutoff_ns + self._grace_ns)
+        found = expired(repo, self._scope.cutoff_ns, self._scope.cutoff_ns + self._grace_ns)
+        if found and not self._dry_run:
+            required = events.Required((EXPIRY,), (EXPIRY,), (EXPIRY,))
+            repo.append(self._who, lambda _: [] if EXPIRY in repo.state.requirements.named else [required])
+        return found
 
     def _tidy_shared(self, repo: Repo) -> set[bytes]:
         """Returns the packs of the transactions that it has removed."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lakefuse.history import events, graph
 from lakefuse.history.diff import diff
+from lakefuse.history.metadata import HistoryReader
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects import trees
@@ -62,6 +63,7 @@ class _History:
 
     def __init__(self, repo: Repo, is_covered: Callable[[bytes], bool]) -> None:
         self._repo = repo
+        self._reader = HistoryReader(repo.objects, repo.metadata)
         self._is_covered = cache(is_covered)
         self._branches = {ref.head for ref in repo.state.refs.values() if not ref.is_tag}
         self.changes = cache(self._covered_changes)
@@ -70,7 +72,7 @@ class _History:
         return [one for one in self._own_changes(commit) if self._is_covered(one.path)]
 
     def _between(self, old: Recorded | None, new: Recorded) -> Iterator[_Version]:
-        for path, before, after in diff(self._repo.objects, old.root if old else None, new.root):
+        for path, before, after in diff(self._reader, old.root if old else None, new.root):
             if _content(before) != _content(after):
                 yield _Version(path, _content(after))
 
@@ -98,7 +100,7 @@ class _History:
     def _written(self, commit: Recorded) -> Iterator[_Version]:
         """Without those that a merge only brought along."""
         for version in self.changes(commit):
-            others = (trees.find(self._repo.objects, one.root, version.path) for one in commit.parents[1:])
+            others = (trees.find(self._reader, one.root, version.path) for one in commit.parents[1:])
             if version.content not in map(_content, others):
                 yield version
 

@@ -3,8 +3,9 @@
 They hold no ids: a reader hashes what it finds. So a missing or damaged copy costs time, never data.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 import zstandard
@@ -14,8 +15,11 @@ from lakefuse.history.events import JournalEntry, PacksAdded
 from lakefuse.objects.locator import SMALL_PACK
 from lakefuse.objects.model import decoder, meta_id
 from lakefuse.objects.packs import MAX_OBJECT, Kind, Pack, decode_index, decode_object
+from lakefuse.objects.spool import Spool
 from lakefuse.objects.store import Objects
 from lakefuse.storage.base import MissingKey, Storage
+
+T = TypeVar("T")
 
 ENTRIES = 128
 _FEWEST_PACKS = 16
@@ -83,6 +87,23 @@ class MetadataCopies:
         with suppress(MissingKey):
             return self._objects.locator.whole(pack)
         return b""
+
+
+class HistoryReader:
+    """For one thread that goes through every commit: few requests, however many packs there are."""
+
+    def __init__(self, objects: Objects, copies: MetadataCopies) -> None:
+        self._objects = objects
+        self._spool = Spool()
+        for one, data in copies.read_all(may_write=False):
+            self._spool.add(one, data)
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        decoded = self._objects.local.decoded
+        if decoded.get((object_id, decode)) is None and (data := self._spool.get(object_id)) is not None:
+            decoded.put((object_id, decode), value := decode(data), len(data))
+            return value
+        return self._objects.load(object_id, decode)
 
 
 def _unpack(stored: bytes) -> list[bytes] | None:

@@ -11,6 +11,8 @@ ERASURE = "erasure"
 """The topic of the note that makes a collection's entry part of a purge. Its body is empty."""
 RETAIN = "retain"
 """The feature that retention rules take."""
+EXPIRY = "expiry"
+"""The feature that reading takes once content has expired, since without it that would pass for tampering."""
 
 
 class Purge(msgspec.Struct, frozen=True, gc=False):

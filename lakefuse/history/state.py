@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from lakefuse.errors import Corrupt, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
-from lakefuse.history.purges import ERASURE, PURGE, RETAIN, Purge
+from lakefuse.history.purges import ERASURE, EXPIRY, PURGE, RETAIN, Purge
 from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import Kind, PackList
 
 PROTECTED_TAGS = "protected_tags"
-FEATURES = frozenset([SHARING, PURGE, RETAIN, PROTECTED_TAGS])
+FEATURES = frozenset([SHARING, PURGE, RETAIN, EXPIRY, PROTECTED_TAGS])
 """The optional features of the format that this version understands."""
 
 _decode_commit = decoder(Commit, "a commit")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from lakefuse.errors import ContentCollected, LakeError
+from lakefuse.errors import ContentCollected, ContentPurged, LakeError
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.lineage.changes import TableReader, describe_content
@@ -68,6 +68,8 @@ class Descriptions:
         remarks: list[Remark] = []
         try:
             self._work_out(member, remarks)
+        except ContentPurged:
+            return [*remarks, Remark("not described: content was purged")]
         except ContentCollected:
             return [*remarks, Remark("not described: content was collected")]
         except (LakeError, OSError) as error:

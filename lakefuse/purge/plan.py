@@ -9,6 +9,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.names import is_within
 from lakefuse.objects.model import Content, Reader
 from lakefuse.progress import Progress
+from lakefuse.provenance.queries.query_context import QueryContext
 from lakefuse.provenance.records.model import Input
 from lakefuse.provenance.records.reading import Records
 from lakefuse.purge.derived import Derived
@@ -34,7 +35,7 @@ def bytes_of(files: Iterable[Found]) -> set[Content]:
 class Plan:
     def __init__(
         self, subject: Repo, path: bytes, others: Sequence[Repo], own: Sequence[OwnFile],
-        records: Callable[[str], Records], progress: Progress, *, with_derived: bool,
+        context: QueryContext, progress: Progress, *, with_derived: bool,
     ) -> None:  # fmt: skip
         self.subject, self.path, self.with_derived = subject, path, with_derived
         self.surveys = {repo.id: Survey(repo, progress) for repo in (subject, *others)}
@@ -45,11 +46,12 @@ class Plan:
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
                 survey.refresh()
+                context.read_also(survey.repo.id, survey.reader)
         asked = (one.found for one in own if self.is_asked_for(one.found))
         self.versions = [*self.surveys[subject.id].files(path), *asked]
         self.contents = bytes_of(self.versions)
         """The bytes that are to go."""
-        derived = self._derived(records)
+        derived = self._derived(context.records)
         self.derived = [one for one in derived.files if one.entry.data not in self.contents]
         self.beside = [one for one in derived.beside if one.entry.data not in self.contents]
         chosen = [*self.versions, *(self.derived if with_derived else ())]
@@ -108,6 +110,6 @@ class Plan:
             if lists := own.get(id(file)):
                 with suppress(Corrupt):  # It may rest on content that has gone.
                     chunks.update(chunks_of(lists(), content, set()))
-            else:
-                chunks.update(chunks_of(file.repo.objects, content, seen))
+            elif survey := self.surveys.get(file.repo.id):
+                chunks.update(chunks_of(survey.reader, content, seen))
         return chunks

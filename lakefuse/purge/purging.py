@@ -35,11 +35,12 @@ class RepoPurge:
     def record(self) -> None:
         """Say who and why before anything goes."""
         plan, repo = self._plan, self.repo
-        contents = bytes_of(file for file in plan.found if file.repo is repo)
+        own = [file for file in plan.found if file.repo is repo]
+        contents, count = bytes_of(own), len({(file.path, file.entry.fingerprint) for file in own})
         files = tuple(Content(one.id, one.size, one.height) for one in sorted(contents, key=attrgetter("id")))
         body = msgspec.msgpack.encode(Purge(plan.subject.id, plan.path, self._reason, files))
         # Every user of the repo can read the audit trail, so it names no path.
-        note = events.Noted(PURGE, body, f"purged {counted(len(files), 'file version')}: {self._reason}")
+        note = events.Noted(PURGE, body, f"purged {counted(count, 'file version')}: {self._reason}")
         required = events.Required((PURGE,), (PURGE,), (PURGE,))
         repo.append(
             self._caller.committer,

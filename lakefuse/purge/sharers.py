@@ -72,6 +72,6 @@ class Sharers:
                 self.needed.add(item)
             return item in self._chunks
         if item not in self._lists:
-            below = self._survey.repo.objects.load(item, decode_list).ids
+            below = self._survey.reader.load(item, decode_list).ids
             self._lists[item] = True in [self._needs(one, height - 1) for one in below]
         return self._lists[item]

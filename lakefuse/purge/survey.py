@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from lakefuse.errors import Corrupt, UnknownRef
 from lakefuse.gc.holds import held, is_chunk_list
 from lakefuse.gc.leases import read_leases
 from lakefuse.history.diff import diff
+from lakefuse.history.metadata import HistoryReader
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.names import is_within
@@ -64,6 +66,10 @@ class Survey:
         self.transactions: list[StoredTransaction] = []
         self._progress = progress
         self._logs: dict[str, SharedLog] = {}
+
+    @cached_property
+    def reader(self) -> Reader:
+        return HistoryReader(self.repo.objects, self.repo.metadata)
 
     def log(self, branch: str) -> SharedLog:
         return self._logs.setdefault(branch, SharedLog(self.repo, branch))
@@ -120,7 +126,7 @@ class Survey:
             for entry, summary in summaries:
                 if entry.sequence > after:
                     shown = self._between(before or state.commits[summary.base].root, summary.root, scope)
-                    for found in (*shown, *self._changed(written_by(self.repo, summary), scope)):
+                    for found in (*shown, *self._changed(written_by(self.reader, summary), scope)):
                         yield found._replace(sequence=entry.sequence)
                 before = summary.root
 
@@ -138,9 +144,8 @@ class Survey:
                     yield found._replace(path=b"")
 
     def _between(self, old: Entry | None, new: Entry | None, scope: bytes) -> Iterator[Found]:
-        objects = self.repo.objects
-        old, new = (root and trees.find(objects, root, scope) for root in (old, new))
-        return arrivals(self.repo, objects, old, new, scope) if new else iter(())
+        old, new = (root and trees.find(self.reader, root, scope) for root in (old, new))
+        return arrivals(self.repo, self.reader, old, new, scope) if new else iter(())
 
     def _changed(self, changes: Iterable[tuple[bytes, Entry | None]], scope: bytes) -> Iterator[Found]:
         for path, entry in changes:

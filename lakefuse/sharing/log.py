@@ -22,7 +22,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.summary import SHARING, Summary
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
-from lakefuse.objects.model import Content, Entry, decoder, same
+from lakefuse.objects.model import Content, Entry, Reader, decoder, same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, Batch, Made, Payload
 from lakefuse.sharing.draft import Draft
@@ -82,8 +82,8 @@ def made_of(repo: Repo, summary: Summary) -> list[Made]:
     return [repo.objects.load(one, _decode_made) for one in summary.made]
 
 
-def written_by(repo: Repo, summary: Summary) -> list[tuple[bytes, Entry]]:
-    return repo.objects.load(summary.written, _decode_written) if summary.written else []
+def written_by(reader: Reader, summary: Summary) -> list[tuple[bytes, Entry]]:
+    return reader.load(summary.written, _decode_written) if summary.written else []
 
 
 def log_key(repo: Repo, log_id: bytes, number: int) -> str:

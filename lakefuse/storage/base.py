@@ -124,6 +124,11 @@ class Storage(ABC):
         """For a writer, where reading from the store does not tell its time."""
         return
 
+    @property
+    def keeps_deleted(self) -> bool:
+        """Whether the store has shown, in answer to a write, that it keeps old versions of objects."""
+        return False
+
     def warnings(self) -> Sequence[str]:
         """Settings of the store that would lose data or waste money. Ask after a write."""
         return ()

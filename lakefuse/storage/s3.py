@@ -135,6 +135,10 @@ class S3Storage(remote.RemoteStorage):
         super()._saw_reply(headers)
         self._is_versioned |= headers.get("x-amz-version-id", "null") != "null"
 
+    @property
+    def keeps_deleted(self) -> bool:
+        return self._is_versioned
+
     def warnings(self) -> Sequence[str]:
         def ask() -> Any:
             try:

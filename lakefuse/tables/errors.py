@@ -10,6 +10,7 @@ from lakefuse.errors import AccessDenied, InvalidValue, LakeError, NoSpace, NotF
 
 _UNREADABLE = (
     "in a lake, `log` in the mount's state directory has the cause; "
+    "the version may have been purged or have expired; "
     "an imported file needs its source unchanged, and on another machine --allow-source"
 )
 

@@ -172,12 +172,15 @@ def test_what_a_staged_change_rests_on_stays_while_its_machine_is_away(lakes, la
     assert (away.start() / "hr/@main/daily/t").read_bytes() == data + b"more"
 
 
-def test_a_rule_raises_a_feature_once(lake, lake_repo):
+def test_a_rule_bars_old_writers_and_the_first_expiry_old_readers(lake, lake_repo, noise):
     assert any("feature retain" in text for text in lake_repo.configure(rule("days = 1"))["warnings"])
-    lake_repo.configure(rule("days = 2"))
+    lake_repo.configure(rule("versions = 1"))
+    for _ in range(3):
+        rewrite(lake_repo, noise, 1)
+        gc(lake_repo)
     recorded = [event for entry in lake.opened.repo("hr").journal.entries for event in entry.events]
     required = [event for event in recorded if isinstance(event, events.Required)]
-    assert required == [events.Required((), ("retain",), ("retain",))]
+    assert required == [events.Required((), ("retain",), ("retain",)), events.Required(*[("expiry",)] * 3)]
 
 
 @pytest.mark.parametrize(

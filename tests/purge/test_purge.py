@@ -263,3 +263,27 @@ def test_mistakes_are_refused_and_change_nothing(lake_repo, noise):
     with pytest.raises(Busy, match="has changed since it was shown"):
         purge(lake_repo, "a", expect=shown)
     assert lake_repo.head() == head
+
+
+@pytest.mark.parametrize("any_store", ["minio"], indirect=True)
+def test_on_s3_the_bytes_go_from_every_object(any_store, lakes, noise):
+    repo, secret, other = lakes(store=any_store).repo(), noise(300_000), noise()
+    repo.commit_files("main", {"a": secret, "other": other})
+    sharing.put(repo, "main", {"copy": secret})
+    assert purge(repo, "a")["bytes_erased"] >= len(secret)
+    storage = sharing.storage_of(repo)
+    assert not [item.key for item in storage.list() if secret[:48] in storage.get(item.key)]
+    assert lakes(store=any_store).repo().files() == {"other": other}
+
+
+def test_damage_elsewhere_is_named_and_holds_nothing_up(lakes, lake, lake_repo, noise):
+    secret, other = noise(), noise()
+    lake_repo.commit_files("main", {"a": secret, "other": other})
+    lake.repo("broken").commit_files("main", {"x": "1"})
+    [pack] = holding(other, lake.store)
+    pack.write_bytes(pack.read_bytes().replace(other[:8], bytes(8)))
+    (lake.store / lake.opened.repo("broken").prefix / "journal/000000000002").write_bytes(b"junk")
+    [remaining] = purge(lakes().repo(), "a")["remaining"]
+    assert remaining["repo"] == "broken" and "could not be searched" in remaining["reason"]
+    assert not holding(secret, lake.store)
+    assert [one["path"] for one in lakes().repo().call("fsck", read_data=True)["damaged"]] == ["other"]

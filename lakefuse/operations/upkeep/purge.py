@@ -85,12 +85,11 @@ def _plan(call: Call, request: PurgeRequest) -> Plan:
     for repo_id in sorted(store.ids, key=store.ids.__getitem__):
         try:
             readable[repo_id] = repos.get(repo_id)
-            context.read_also(repo_id, readable[repo_id].objects)
         except (Corrupt, UnsupportedFormat) as error:
             unreadable[repo_id] = error.message
     own = list(_own_files(lake, readable, context))
     others = [repo for repo in readable.values() if repo is not subject]
-    plan = Plan(subject, call.path, others, own, context.records, call.progress, with_derived=request.derived)
+    plan = Plan(subject, call.path, others, own, context, call.progress, with_derived=request.derived)
     plan.unreadable |= unreadable
     if not plan.versions:
         raise NotFound(

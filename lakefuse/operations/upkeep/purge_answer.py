@@ -96,6 +96,8 @@ def answer(call: Call, plan: Plan, purges: list[RepoPurge], *, dry_run: bool) ->
     ]
     sources = {data.source.url for data in plan.contents if data.source}
     warnings = [f"the imported source {show_path(url)} is left as it is" for url in sorted(sources)]
+    if plan.subject.storage.keeps_deleted:
+        warnings.append("the bucket keeps old versions of objects: the bytes stay there until those expire")
     warnings += [
         f"{one.found.repo.name}/@{one.branch}/{show_path(one.found.path)} is a staged edit of purged bytes: "
         "it stays staged, but only what was written to it can be read"

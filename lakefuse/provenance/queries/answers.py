@@ -19,7 +19,7 @@ _REASONS: dict[str, str] = {
     Gap.UNCOMMITTED: "an input had not been committed, so its bytes may not be there to read again",
     Gap.UNRECORDED: "some bytes have no record: they were imported, or written while provenance was off",
     Gap.FAULT: "recording failed during the job, as it does when the disk is full; see the daemon's log",
-    Gap.COLLECTED: "garbage collection has removed an input's bytes",
+    Gap.COLLECTED: "garbage collection or a purge has removed an input's bytes",
     Gap.DELETED: "an input's repo has been deleted",
 }
 
