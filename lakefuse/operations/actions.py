@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from lakefuse.errors import InvalidValue
+from lakefuse.errors import AccessDenied, InvalidValue
 from lakefuse.history.state import Recorded
 from lakefuse.lake import branches, commits, merges, requests
 from lakefuse.lake.landing import Outcome
-from lakefuse.names import join_path, path_from_json
+from lakefuse.names import join_path, path_from_json, show_path
 from lakefuse.operations.call import Call
 from lakefuse.operations.queries import require_path
 from lakefuse.operations.results import ActionResult
@@ -44,8 +44,10 @@ def reset(call: Call, request: requests.ResetRequest) -> Outcome:
 
 @action("share", requests.ShareRequest, "path")
 def share(call: Call, request: requests.ShareRequest) -> Outcome:
-    was_shared = call.repo.state.is_shared
-    done = commits.share(call.lake, call.branch(), call.caller, _below(call, request.path), call.progress)
+    was_shared, path = call.repo.state.is_shared, _below(call, request.path)
+    if not call.may_see(path):
+        raise AccessDenied(f"you may not read {show_path(path)}", hint="share only paths that you may read")
+    done = commits.share(call.lake, call.branch(), call.caller, path, call.progress)
     is_first = call.repo.state.is_shared and not was_shared
     return replace(done, warnings=(upgrade_notice(call.repo),)) if is_first else done
 
