@@ -26,6 +26,7 @@ PATH = _UntouchedPath()
 
 
 _TAKE_NO_URL = {
+    "check-store",
     "demo",
     "gateway",
     "get",
