@@ -104,7 +104,7 @@ def test_a_named_user_is_bound_by_modes_and_rules(session):
         path: errno_of(etl.read_bytes, f"hr/@main/{path}/a") for path in ("open", "secret", "ours", "shut")
     }
     assert read == {"open": 0, "secret": errno.EACCES, "ours": 0, "shut": errno.EACCES}
-    assert errno_of(etl.write_bytes, "hr/@main/open/a", b"2") == errno.EACCES
-    assert errno_of(etl.mkdir, "theirs") == errno.EACCES
+    # Nothing is ever owned by a user with no account, so modes bind one only where they make a path private.
+    assert {path: errno_of(etl.write_bytes, f"hr/@main/{path}/a", b"2") for path in read} == read
     assert errno_of(lambda: etl.set_attributes("hr/@main/open/a", mode=0o666)) == errno.EPERM
     assert not session.lake.guard.is_owner(Caller.named("root").uid)

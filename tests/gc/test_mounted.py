@@ -37,7 +37,8 @@ def test_gc_fsck_and_stats_from_the_command_line(mounts, noise, on_disk):
     gone = repo.commit("work")
     force_delete(repo / "@work")
 
-    assert lakefuse("gc", repo).stdout == "hr: nothing to free\n"
+    freed, kept_for = lakefuse("gc", repo).stdout.splitlines()
+    assert freed == "hr: nothing to free" and "293.0 KiB that a ref showed within the grace" in kept_for
     assert "would free 293.0 KiB" in lakefuse("gc", repo, "--grace", "0", "--dry-run").stdout
     assert on_disk(mount, junk)
     assert lakefuse_json("gc", repo, "--grace", "0s")["bytes_freed"] >= len(junk)

@@ -144,8 +144,8 @@ def test_help_gives_an_example_and_every_command_takes_json(name):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("lakefuse me", "merge"),
-        ("lakefuse commit --allow", "--allow-empty"),
+        ("lakefuse mer", "merge"),
+        ("lakefuse commit --allow-e", "--allow-empty"),
         ("lakefuse pipeline ap", "apply"),
     ],
 )

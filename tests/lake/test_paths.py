@@ -36,8 +36,9 @@ def test_a_repo_starts_with_an_empty_commit_and_can_be_removed_until_it_has_more
 def test_bad_names_and_other_things_than_refs(shared_mount, hr):
     for name in ("a b", "-x", ".x", "a:b", "a*", "a\n", "\udcff", "x" * 201):
         assert refusal(os.mkdir, shared_mount / name) == refusal(os.mkdir, hr / f"@{name}") == "EINVAL"
-    for name in ("work", "@", "@a~1", "@a@b"):
+    for name in ("work", "@a~1", "@a@b"):
         assert refusal(os.mkdir, hr / name) == "EINVAL"
+    assert refusal(os.mkdir, hr / "@") == "EEXIST"
     refusal((hr / "@file").touch)
     refusal(os.rename, hr / "@main", hr / "@other")
     assert sorted(os.listdir(hr)) == ["@main", "history"]

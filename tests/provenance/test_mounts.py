@@ -196,7 +196,8 @@ def test_the_code_version(job_repo, tmp_path, inside):
 
     sh(f"sh copy.sh {job_repo.main}/clean", cwd=code)
     assert recorded("clean") == (version, False)
-    sh(f"echo >> copy.sh; sh copy.sh {job_repo.main}/dirty", cwd=code)
+    sh("echo >> copy.sh", cwd=code)
+    sh(f"sh copy.sh {job_repo.main}/dirty", cwd=code)
     assert recorded("dirty") == (version, True)
     job_repo.sh("cp a none")
     assert recorded("none") == (None, None)
