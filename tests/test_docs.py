@@ -44,6 +44,7 @@ def test_the_examples_run(page, demo_store, tmp_path):
     with Mounts(tmp_path) as mounts:
         mount = mounts()
         script = re.sub(r"(?<![\w.])/mnt\b", str(mount), examples(page))
+        script = script.replace(" lakefuse/demo/", f" {CHECKOUT}/lakefuse/demo/")
         done = sh(f"set +u +o pipefail -x\n{script}", cwd=tmp_path / "scratch", check=False, timeout=240)
         assert done.returncode == 0, done.stderr[-3000:]
         assert lakefuse("fsck", mount / "hr").returncode == 0
