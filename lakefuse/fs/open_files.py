@@ -3,7 +3,7 @@
 import os
 import stat
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from lakefuse.blocking import on_a_thread
@@ -61,14 +61,18 @@ class RefFile(OpenFile):
             return self.node.size
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
+        parts = self.read_parts(offset, size)
+        return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    def read_parts(self, offset: int, size: int) -> Sequence[bytes | memoryview]:
         node = self.node
         with Reading(node.workspace) as workspace:
             reader = self._reader
             if reader is None or reader.content is not node.entry.data:
                 reader = self._reader = FileReader(workspace.repo.objects, node.content)
             if node.layers:
-                return Layered(workspace.repo.objects, reader, node.layers).read(offset, size)
-        return reader.view(offset, size)
+                return [Layered(workspace.repo.objects, reader, node.layers).read(offset, size)]
+        return reader.parts(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
         self.before_write()

@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from lakefuse.errors import InvalidValue
@@ -36,23 +38,24 @@ class _Raw(io.RawIOBase):
 
     writable = seekable = readable
 
-    def _next(self, size: int) -> bytes | memoryview:
+    def _next(self, size: int) -> Sequence[bytes | memoryview]:
         with OsErrors():
             if self._pid != os.getpid():
                 # Its lake's threads and connections stayed with the parent, so a read could wait for ever.
                 raise InvalidValue("this file was opened before a fork", hint="open it in the child")
-            data = run(lambda: self._file.read(self._position, size))
-        self._position += len(data)
-        return data
+            parts = run(lambda: self._file.read_parts(self._position, size))
+        self._position += sum(map(len, parts))
+        return [part for part in parts if part]
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer).cast("B")
-        data = self._next(len(view))
-        view[: len(data)] = data
-        return len(data)
+        view, filled = memoryview(buffer).cast("B"), 0
+        for part in self._next(len(view)):
+            view[filled : filled + len(part)] = part
+            filled += len(part)
+        return filled
 
     def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._next(4 << 20), b""))
+        return b"".join(chain.from_iterable(iter(lambda: self._next(4 << 20), [])))
 
     def write(self, buffer: "ReadableBuffer") -> int:
         data, offset = bytes(buffer), self._file.size if self._appends else self._position

@@ -29,6 +29,10 @@ class OpenFile:
     def read(self, offset: int, size: int) -> bytes | memoryview:
         raise FileError(errno.EINVAL)
 
+    def read_parts(self, offset: int, size: int) -> Sequence[bytes | memoryview]:
+        """As `read`, for a caller that copies the bytes anyway."""
+        return [self.read(offset, size)]
+
     def write(self, offset: int, data: bytes) -> None:
         raise FileError(errno.EINVAL)
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 _MEMORY = 96 << 20
-_LARGEST_WINDOW = 32 << 20
+_LARGEST_WINDOW = 48 << 20
 _IDLE_SECONDS = 5.0
 
 Chunks = dict[bytes, bytes | memoryview]

@@ -16,6 +16,7 @@ from lakefuse.objects.store import Objects
 _KERNEL_READ = 128 << 10
 _SMALL_FILE = 1 << 20
 _FIRST_WINDOW = 2 << 20
+_LARGEST_STEP = 16 << 20
 _SHORT_RUN = 4 * _KERNEL_READ
 _SCATTERED = 4
 """This many long jumps back, with only short runs between, are no reader of a table's columns."""
@@ -40,12 +41,7 @@ class FileReader:
         """Windows whose requests may not have been sent yet."""
 
     def read(self, offset: int, length: int) -> bytes:
-        return bytes(self.view(offset, length))
-
-    def view(self, offset: int, length: int) -> bytes | memoryview:
-        """As `read`, without a copy where one chunk holds it all."""
-        parts = self.parts(offset, length)
-        return parts[0] if len(parts) == 1 else b"".join(parts)
+        return b"".join(self.parts(offset, length))
 
     def parts(self, offset: int, length: int) -> list[memoryview]:
         """As `read`, in parts that are not copied."""
@@ -122,11 +118,11 @@ class FileReader:
         window = max(run - _SHORT_RUN, 0) // 2
         if not self._has_jumped:
             allowed = max(self._horizon - end, 0) + ahead.allowance
-            window = max(window, min(max(run * 8, _FIRST_WINDOW), allowed))
+            window = max(window, min(max(run * 16, _FIRST_WINDOW), allowed))
         window = min(window, ahead.largest_window(id(self)))
         self._counted, self._due, self._jumps_back = end, min(end + window // 16, size - 1), 0
         start, stop = max(self._horizon, offset), min(end + window, size)
-        if max(start, end) < stop and (stop - start >= window // 2 or stop == size):
+        if max(start, end) < stop and (stop - start >= min(window // 2, _LARGEST_STEP) or stop == size):
             self._horizon = stop
             ahead.note_asked(id(self), stop - start, is_last=stop == size)
             starting = self._objects.local.background.submit(self._prefetch, start, stop)
