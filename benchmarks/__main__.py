@@ -19,6 +19,7 @@ SUITES = (
     "gateway",
     "scale",
     "upkeep",
+    "idle",
     "load",
     "recording",
     "provenance",

@@ -66,6 +66,7 @@ class FileSystem:
             self._permissions.require_mode(directory, os.X_OK, caller)
             return self.enter_child(directory, os.fsdecode(name), enter)
         directory = _of_ref(directory)
+        self._lake.use(directory.workspace.repo)
         with Reading(directory.workspace) as workspace:
             require_current(directory)
             if name == CONTROL_DIRECTORY and directory is workspace.root:
@@ -97,6 +98,7 @@ class FileSystem:
     def stat(self, node: Inode, caller: Caller, describe: Callable[[Inode], T]) -> T:
         if isinstance(node, Virtual):
             return describe(node)
+        self._lake.use(node.workspace.repo)
         with Reading(node.workspace):
             _require_readable(node)
             self._permissions.see(node, caller)
@@ -262,6 +264,7 @@ class FileSystem:
             return node.open(flags, caller)
         if not stat.S_ISREG(node.entry.mode):
             raise FileError(errno.EISDIR if isinstance(node, Directory) else errno.ENXIO)
+        self._lake.use(node.workspace.repo)
         wanted = _WANTED.get(flags & os.O_ACCMODE, os.R_OK | os.W_OK) | (os.W_OK if flags & os.O_TRUNC else 0)
         self._lake.watcher.before_request(caller.pid)
         with Reading(node.workspace):
@@ -271,6 +274,7 @@ class FileSystem:
 
     def open_directory(self, node: Node, caller: Caller) -> OpenDirectory:
         directory = _of_ref(node)
+        self._lake.use(directory.workspace.repo)
         self._lake.watcher.before_request(caller.pid)
         with Reading(directory.workspace):
             require_current(directory)

@@ -32,6 +32,7 @@ class Top(Virtual):
         self._store = lake.store
 
     def names(self) -> Sequence[str]:
+        self.lake.use(None)
         return sorted([*self._store.names, *self.lake.kept_repos()])
 
     def child(self, name: str) -> Virtual:
@@ -88,10 +89,12 @@ class RepoDirectory(Virtual):
                 self._lake.staging.shared.kernel.name_changed(_TOP_ID, os.fsencode(self.repo_name))
 
     def names(self) -> Sequence[str]:
+        self._lake.use(self._repo)
         refs = self._lake.branch_names(self._repo) | self._repo.state.refs.keys()
         return [*(f"@{name}" for name in sorted(refs)), "history"]
 
     def child(self, name: str) -> Virtual | Workspace:
+        self._lake.use(self._repo)
         if name == "history":
             return HistoryDirectory(self._repo)
         if name == "@":

@@ -125,6 +125,8 @@ class Journal(StoredJournal):
         self.entries: list[JournalEntry] = []
         self.complete_until = 0
         """Entries from before this time have been read, unless one was unusually long on its way."""
+        self.appended = 0
+        """How many entries this process has added."""
         self._apply = apply
         self._stored: list[bytes] = []
         self.lock = threading.RLock()
@@ -307,6 +309,7 @@ class Journal(StoredJournal):
                 if not losses:  # After a loss, the winner's entry has vouched for those before it.
                     self.check_store()
                 if self._create(sequence, stored):
+                    self.appended += 1
                     self._accept(sequence, stored)
                     with suppress(StoreError):  # It has landed, whatever else fails.
                         self._caught_up()

@@ -4,10 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 from lakefuse.errors import LakeError
 from lakefuse.gc.leases import LeaseKeeper
+from lakefuse.history.following import POLL_SECONDS, Follower
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.uploads.offloading import Offloading
@@ -15,7 +17,6 @@ from lakefuse.staging.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.7
 _FOLD_BYTES = 1 << 20
 _FOLD_SECONDS = 5.0
 
@@ -27,9 +28,10 @@ class Chores:
         self._lake = lake
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._pollers = ThreadPoolExecutor(8, "poll")
+        self._follower = lake.follower = Follower(lake.store, self._steps)
         self._folded = time.monotonic()
         self.every(POLL_SECONDS, "following the store", self._poll)
+        self.every(0.1, "posting notices", self._follower.post_if_due)
         self.every(0.5, "tidying staging", self._tidy_staging)
         self.every(0.5, "writing checkpoints", self._checkpoint)
         self.every(0.5, "storing transactions' parts", lake.sharing.flush)
@@ -65,16 +67,13 @@ class Chores:
         self._threads[-1].start()
 
     def _poll(self) -> None:
-        store = self._lake.store
-        polls = [self._pollers.submit(self._follow, repo) for repo in list(store.opened.values())]
-        polls += [
-            self._pollers.submit(self._follow_log, workspace)
-            for workspace in list(self._lake.staging.branches.values())
-            if workspace.is_current and workspace.name in workspace.repo.state.summaries
-        ]
-        store.refresh()
-        for poll in polls:
-            poll.result()
+        branches = list(self._lake.staging.branches.values())
+        self._follower.poll({one.repo_id for one in branches if one.root.staged})
+
+    def _steps(self, repo: Repo) -> list[Callable[[], object]]:
+        branches = (self._lake.staging.branches.get((repo.id, name)) for name in list(repo.state.summaries))
+        logs = (partial(self._follow_log, one) for one in branches if one and one.is_current)
+        return [partial(self._follow, repo), *logs]
 
     def _follow(self, repo: Repo) -> None:
         if not repo.deleted:
@@ -103,9 +102,14 @@ class Chores:
         deadline = time.monotonic() + 15
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
-        self._pollers.shutdown(wait=False, cancel_futures=True)
+        self._lake.follower = None
+        self._follower.close()
         # While a chore still waits for the store, one more request would only wait too.
-        if self._leases is not None and not any(thread.is_alive() for thread in self._threads):
+        if any(thread.is_alive() for thread in self._threads):
+            return
+        with suppress(LakeError):
+            self._follower.post()
+        if self._leases is not None:
             try:
                 self._leases.renew(self._lake.watcher)
             except (LakeError, OSError) as error:

@@ -14,6 +14,7 @@ from lakefuse.errors import LakeError, ReadOnly, UnknownRef
 from lakefuse.export.copying import temporary_copy
 from lakefuse.history import refs
 from lakefuse.history.events import Access, AccessChanged, RefCreated
+from lakefuse.history.following import Follower
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.summary import SHARING
@@ -57,6 +58,7 @@ class Lake(ExitStack[None]):
         """The job that makes this process's shared writes, if they are recorded."""
         self.sharing = Sharing()
         self.auto_anchor: AutoAnchor | None = None
+        self.follower: Follower | None = None
         self._lock = threading.Lock()
         self._views: dict[tuple[str, str], Workspace] = {}
         self._settings_seen: dict[str, str] = {}
@@ -82,6 +84,11 @@ class Lake(ExitStack[None]):
                 self.forgetter.catch_up()
             opened.callback(lambda: self.watcher.close())
             self.push(opened.pop_all())
+
+    def use(self, repo: Repo | None) -> None:
+        """Call it before answering from a repo, or from the list of repos, and with no lock held."""
+        if self.follower is not None:
+            self.follower.use(repo)
 
     def kept_repos(self) -> dict[str, str]:
         """The ids of repos that were deleted elsewhere and have staged changes here, by their names now."""

@@ -3,6 +3,7 @@
 from pyfuse3 import EntryAttributes
 
 from lakefuse.fs.virtual import Virtual
+from lakefuse.history.following import IN_USE_SECONDS
 from lakefuse.staging.nodes import Directory, Node
 
 FOREVER = 86400.0
@@ -28,6 +29,8 @@ def of_node(node: Node, timeout: float) -> EntryAttributes:
     found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime_ns, node.mtime_ns, node.ctime_ns
     workspace = node.workspace
     if node is workspace.root:
+        # Or a program that the kernel's cache answers would let its repo fall idle.
+        found.entry_timeout = IN_USE_SECONDS / 2
         access = workspace.access
         found.st_mode, found.st_uid, found.st_gid = 0o040000 | access.mode, access.uid, access.gid
         if not entry.mtime_ns and (commit := workspace.repo.state.commits.get(workspace.base)):

@@ -36,9 +36,14 @@ class Call:
     def repo(self) -> Repo:
         if not self.repo_name:
             raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
+        self.lake.use(self.view.repo if self.view else self._opened_repo())
         repo = self.view.repo if self.view else self.lake.repo(self.repo_name)
         self.lake.guard.require_mode(repo.state.access, self.caller, os.X_OK, repo.name)
         return repo
+
+    def _opened_repo(self) -> Repo | None:
+        store = self.lake.store
+        return store.opened.get(store.names.get(self.repo_name, ""))
 
     @cached_property
     def workspace(self) -> Workspace | None:

@@ -3,6 +3,7 @@
 import time
 
 from lakefuse.errors import ContentCollected, Corrupt
+from lakefuse.history.following import IN_USE_SECONDS
 from lakefuse.history.store import Store
 from lakefuse.pipelines import claims
 from lakefuse.pipelines.flushing import downstream_jobs, pending_for
@@ -22,7 +23,7 @@ from lakefuse.pipelines.schedule import PipelineJob, Schedule
 from lakefuse.pipelines.timeline import turn_of
 
 POLL_SECONDS = 0.25
-"""How long other machines' commits can go unseen. This mount's own are seen at once."""
+"""How long a poll waits for a commit."""
 
 
 def schedule_for(store: Store, target: FlushTarget | None, *, refresh: bool) -> Schedule:
@@ -41,7 +42,11 @@ def poll(store: Store, asked: Poll) -> Assignments:
     store.require_writable()
     if asked.renew:
         claims.renew(store.storage, asked.worker, asked.pid)
-    schedule = schedule_for(store, asked.target, refresh=True)
+    # An idle worker leaves it to its mount to follow the store, but claims nothing on old news.
+    schedule = schedule_for(store, asked.target, refresh=False)
+    is_active = asked.target or asked.busy or time.monotonic() - planner_of(store).changed < IN_USE_SECONDS
+    if is_active or any(map(schedule.next_job, schedule.pipelines.values())):
+        schedule = schedule_for(store, asked.target, refresh=True)
     if not (new := _claim_ready(schedule, asked)):
         await_change(store, schedule)
     wanted = {JobTurn(one.repo.id, one.turn): one.limits.timeout for one in schedule.pipelines.values()}

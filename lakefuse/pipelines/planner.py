@@ -1,6 +1,7 @@
 """Keeping a store's schedule up to date."""
 
 import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -21,6 +22,8 @@ class Planner:
         self._lock = threading.Lock()
         self._schedule = Schedule(store, {}, ())
         self._lake_length = -1
+        self.changed = 0.0
+        """When the schedule was last worked out, by the monotonic clock."""
         self._pollers = ThreadPoolExecutor(8, "pipeline poll")
 
     def is_behind(self, schedule: Schedule) -> bool:
@@ -42,7 +45,7 @@ class Planner:
             if self.is_behind(self._schedule) or more.keys() - self._schedule.timelines.keys():
                 length = len(self._store.journal.entries)
                 self._schedule = self._load(more)
-                self._lake_length = length
+                self._lake_length, self.changed = length, time.monotonic()
             return self._schedule
 
     def _load(self, more: Iterable[str]) -> Schedule:

@@ -43,7 +43,12 @@ def info(call: Call, _: Arguments) -> messages.MountInfo:
 
 @_for_workers("worker_poll", messages.Poll)
 def poll(call: Call, asked: messages.Poll) -> messages.Assignments:
-    return assigning.poll(call.lake.store, asked)
+    assignments = assigning.poll(call.lake.store, asked)
+    if asked.renew and call.lake.follower is not None:
+        call.lake.follower.awaited = list(
+            assigning.schedule_for(call.lake.store, None, refresh=False).timelines
+        )
+    return assignments
 
 
 @_for_workers("worker_copy", messages.CopyOrder)
