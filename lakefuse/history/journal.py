@@ -216,7 +216,10 @@ class Journal(StoredJournal):
                 try:
                     self._accept(sequence, stored)
                 except Corrupt:
-                    self.check_store()  # It may follow from another history.
+                    # It may follow from another history. Before the entry that is expected, reading has only
+                    # stopped short of that one.
+                    if sequence > self._expected.sequence:
+                        self.check_store()
                     raise
             batch = min(batch * 2, 32)
 
