@@ -105,6 +105,7 @@ def test_a_named_user_is_bound_by_modes_and_rules(session):
     }
     assert read == {"open": 0, "secret": errno.EACCES, "ours": 0, "shut": errno.EACCES}
     # Nothing is ever owned by a user with no account, so modes bind one only where they make a path private.
-    assert {path: errno_of(etl.write_bytes, f"hr/@main/{path}/a", b"2") for path in read} == read
+    expected = read | {"ours": errno.EACCES}
+    assert {path: errno_of(etl.write_bytes, f"hr/@main/{path}/a", b"2") for path in read} == expected
     assert errno_of(lambda: etl.set_attributes("hr/@main/open/a", mode=0o666)) == errno.EPERM
     assert not session.lake.guard.is_owner(Caller.named("root").uid)
