@@ -29,8 +29,10 @@ from lakefuse.objects.store import Objects
 from lakefuse.operations.browsing import has_changes
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
+from lakefuse.operations.stale import stale_with
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.policy.checks import Proposal, run_checks
+from lakefuse.provenance.queries.stale_answers import StaleOutput
 from lakefuse.staging import snapshot
 from lakefuse.tables.merging.results import CellClash
 
@@ -88,6 +90,8 @@ class MergePreview(msgspec.Struct):
     cell_conflicts: list[CellConflict] = []
     notes: tuple[str, ...] = ()
     checks: list[Verdict] = []
+    made_stale: list[StaleOutput] | None = None
+    """None while there are conflicts."""
 
 
 class _MemoryWriter:
@@ -151,7 +155,19 @@ def merge_preview(call: Call, arguments: PreviewArguments) -> MergePreview:
         preview.cell_conflicts = msgspec.convert(details["cell_conflicts"], list[CellConflict])
     preview.notes, preview.obstacles = merging.notes, list(_obstacles(call, head, source, root or head.root))
     preview.checks = list(_verdicts(call, head.root, root, writer.data_bytes <= _MOST_BYTES))
+    preview.made_stale = root and _made_stale(call, head.root, root)
     return preview
+
+
+def _made_stale(call: Call, before: Entry, after: Entry) -> list[StaleOutput]:
+    """Without those that are as bad on the branch already."""
+    outputs = stale_with(call, call.repo.objects, after).outputs
+    known = (
+        {one.path: one.state for one in stale_with(call, call.repo.objects, before).outputs}
+        if outputs
+        else {}
+    )
+    return [one for one in outputs if known.get(one.path) not in ("stale", one.state)]
 
 
 def _only_in(one: Recorded, other: Recorded, count: int) -> Commits:

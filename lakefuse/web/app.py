@@ -20,6 +20,7 @@ from lakefuse.web.pages import (
     repos,
     review,
     space,
+    stale,
 )
 
 
@@ -43,7 +44,7 @@ def create_app(session: Session, token: str) -> Flask:
     app.jinja_env.globals.update(command_line=commands.command_line, in_a_mount=commands.in_a_mount)
     app.before_request(security.check_request)
     app.after_request(security.add_headers)
-    about_repos = repos, files, cells, commits, review, metrics, space
+    about_repos = repos, files, cells, commits, review, metrics, space, stale
     for module in (*about_repos, lineage, comparing, integrity, provenance, pipelines):
         app.register_blueprint(module.pages)
     app.register_error_handler(LakeError, failures.lake_failure)

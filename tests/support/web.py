@@ -40,8 +40,10 @@ class Site:
         return self.send(self._with_token(path))
 
     def get_whole(self, path):
+        return self.whole(self.get(path))
+
+    def whole(self, answer):
         """Goes on asking, as the page's script does, until nothing is awaited."""
-        answer = self.get(path)
         while more := re.search(r'href="([^"]*)" data-more', answer.body.decode()):
             answer = self.send(html.unescape(more[1]))
         return answer

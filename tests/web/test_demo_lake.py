@@ -295,6 +295,8 @@ def test_no_page_is_wider_than_a_phone(page, site):
     page.set_viewport_size({"width": 380, "height": 700})
     views = ("files", "history", "commit", "blame", "lineage", "compare", "integrity", "provenance")
     others = "/", "/refs/hr", "/pipelines", "/pipelines/margin", "/review/hr/@review", "/metrics/hr"
+    others += "/stale/hr", "/space/hr"
     for path in (*others, f"/cell/{SALARIES}?row=1&column=2", *(f"/{v}/{SALARIES}" for v in views)):
         assert page.goto(site.address(path)).status == 200
+        expect(page.locator(".empty [data-more]")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == 380, path

@@ -33,11 +33,11 @@ def test_every_page_is_served_and_its_commands_name_the_store(page, work, tmp_pa
             kind = re.sub(r"[0-9a-f]{64}|work|main|=[A-Z]?\.?\d", "", link)
             if kind not in seen:
                 seen.add(kind)
-                answer = site.send(link)
+                answer = site.whole(site.send(link))
                 assert answer.status in (200, 404), (link, answer.text)
                 waiting += answer.links
         views = {kind.split("?")[0].split("/")[1] for kind in seen}
-        assert views >= {"cell", "compare", "download", "lineage", "metrics", "pipelines", "provenance"}
+        assert views >= {"cell", "compare", "download", "lineage", "metrics", "provenance", "space", "stale"}
         sh(offered_command(page))
         eventually(lambda: "new" in site.get("/files/hr/@main/t?as=table").text)
 

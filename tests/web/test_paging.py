@@ -141,6 +141,7 @@ def test_keys_turn_pages(page, site):
         ("/history/hr?q=zz", "No commit matches"),
         ("/metrics/empty", "No metrics found"),
         ("/metrics/hr/@main/no.json", "No branch has this file"),
+        ("/stale/empty", "Nothing is out of date"),
         ("/review/empty", "Nothing to merge"),
         ("/cell/hr/@main/t.csv?row=999", "has no such row"),
         ("/compare/hr/@main", "modified n.txt"),
@@ -152,7 +153,7 @@ def test_keys_turn_pages(page, site):
 )
 def test_a_page_with_little_to_show_says_why(site, mount, path, said):
     mount.repo("empty")
-    assert said in site.get(path).text
+    assert said in site.get_whole(path).text
 
 
 def test_staged_changes_are_pointed_out_until_they_are_committed(site, mount):

@@ -189,7 +189,7 @@ def test_it_shows_only_what_its_user_may_read(public_mounts, users, tmp_path):
             kind = re.sub(r"@[0-9a-f]{64}|=[A-Z]\.\d", "", link)
             if kind not in seen and not link.startswith("/canonical"):
                 seen.add(kind)
-                answer = site.send(link)
+                answer = site.whole(site.send(link))
                 assert answer.status < 500 and not re.search(rb"secret|ruled", answer.body), link
                 waiting += answer.links
         assert len(seen) > 40

@@ -24,6 +24,22 @@ class Box(NamedTuple):
     height: int
 
 
+class Label(NamedTuple):
+    """What the box of a file or a command says."""
+
+    kind: str
+    title: str
+    detail: str
+    mark: str
+    tooltip: str
+    url: str | None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The text is monospaced, so its width is known without a browser."""
+        return round(26 + max(7.3 * len(self.title), 6.7 * len(self.detail), 80)), 50
+
+
 @dataclass(frozen=True)
 class Drawing(Generic[N]):
     width: int

@@ -2,54 +2,79 @@
 
 import os
 import re
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
-from flask import Blueprint, render_template
+from flask import Blueprint, render_template, request
 
 from lakefuse.names import path_to_json, show_text
-from lakefuse.provenance.queries.answers import Impact, Provenance, Step
+from lakefuse.provenance.queries.answers import Impact, OutputFile, Provenance, Step
 from lakefuse.provenance.queries.rendering import show_command
 from lakefuse.session import Place, ask
 from lakefuse.units import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
-from lakefuse.web.drawing.flow import CommandBox, Data, flow_of
-from lakefuse.web.drawing.layout import lay_out
+from lakefuse.web.drawing.flow import CommandBox, Data, Identity, flow_of
+from lakefuse.web.drawing.layout import Label, lay_out
+from lakefuse.web.queries import commit_of, is_committed, is_deleted
 from lakefuse.web.text import shortened
+from lakefuse.web.waiting import Pending
 
 pages = Blueprint("provenance", __name__)
 
 
-class Label(NamedTuple):
-    kind: str
-    title: str
-    detail: str
-    mark: str
-    tooltip: str
-    url: str | None
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The text is monospaced, so its width is known without a browser."""
-        return round(26 + max(7.3 * len(self.title), 6.7 * len(self.detail), 80)), 50
-
-
 @pages.get("/provenance/<place:place>")
 def provenance(place: Place) -> str:
+    """With no path it is about the whole repo, unless the address names a commit's id or has `of=commit`."""
     place = in_a_ref(place)
-    upstream = ask(Provenance, place, "provenance", recursive=True, steps=True)
-    downstream = ask(Impact, place, "impact", steps=True)
-    steps = _joined([*(upstream.steps or ()), *(downstream.steps or ())])
+    head = place._replace(ref=commit_of(place).commit or "")
+    is_repo = not place.path and request.args.get("of", "commit" if place == head else "repo") == "repo"
+    asked = at(place.repo) if is_repo else place
+    answers = Pending((asked, head), lambda: _answers(asked, head)).answer()
+    if answers is None:
+        return render_template("provenance.html", place=place, is_repo=is_repo, upstream=None)
+    upstream, downstream, staged = answers
+    replaced = _replaced(downstream.outputs)
+    hidden = set() if "earlier" in request.args else replaced
+    steps = _joined([*(upstream.steps or ()), *_without(downstream.steps or (), hidden)])
+    outputs = [file for file in downstream.outputs if file.identity() not in hidden]
     subject = place.repo, path_to_json(place.path)
     flow = flow_of(steps, subject)
     labels = {n: _data_label(n, subject) if isinstance(n, Data) else _command_label(n) for n in flow.nodes}
     return render_template(
-        "provenance.html", place=place, upstream=upstream, downstream=downstream, flow=flow, labels=labels,
+        "provenance.html", place=place, is_repo=is_repo, upstream=upstream, downstream=downstream,
+        staged=staged, flow=flow, labels=labels, replaced=replaced, show_command=show_command,
         drawing=lay_out({node: label.size for node, label in labels.items()}, flow.links, across=True),
         inputs=paging.page_of(upstream.inputs, "inputs"), steps=paging.page_of(steps, "steps"),
-        outputs=paging.page_of(downstream.outputs, "outputs"), show_command=show_command,
+        outputs=paging.page_of(outputs, "outputs"),
     )  # fmt: skip
+
+
+def _answers(place: Place, head: Place) -> tuple[Provenance, Impact, Provenance | None]:
+    """Like every page, it is about what is committed. The last is of a staged rewrite, if there is one."""
+    upstream, staged = ask(Provenance, place, "provenance", recursive=True, steps=True), None
+    if place.path and upstream.commit is None and is_committed(head):
+        upstream, staged = ask(Provenance, head, "provenance", recursive=True, steps=True), upstream
+    return upstream, ask(Impact, place, "impact", steps=True), staged
+
+
+def _replaced(outputs: Sequence[OutputFile]) -> set[Identity]:
+    """Those that no branch holds any more, and that were made again."""
+    current = {file.identity() for file in outputs if file.current}
+    paths = {identity[:2] for identity in current}
+    return {file.identity() for file in outputs if (file.repo, file.path) in paths} - current
+
+
+def _without(steps: Sequence[Step], hidden: set[Identity]) -> list[Step]:
+    """A hidden file stays where one that is shown was made from it, or the graph would fall apart."""
+    while True:
+        kept = [
+            Step(step.runs, step.inputs, outputs)
+            for step in steps
+            if (outputs := tuple(file for file in step.outputs if file.identity() not in hidden))
+        ]
+        if not (needed := hidden & {file.identity() for step in kept for file in step.inputs}):
+            return kept
+        hidden = hidden - needed
 
 
 def _joined(steps: list[Step]) -> list[Step]:
@@ -83,7 +108,11 @@ def _data_label(node: Data, subject: tuple[str, str]) -> Label:
         view = "lineage.lineage"
     if mark and node.files[1:]:
         mark = f"{count:,} {mark}"
-    url = link(view, at(node.repo, first.commit, node.path)) if first.commit else None
+    url = (
+        link(view, at(node.repo, first.commit, node.path))
+        if first.commit and not is_deleted(node.repo)
+        else None
+    )
     directory, _, name = path.removesuffix("/").rpartition("/")
     if len(path) > 36 and not node.is_folded and "/" in directory:
         path = f"…/{directory.rpartition('/')[2]}/{name}"

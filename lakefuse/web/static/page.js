@@ -52,6 +52,7 @@ async function loadTheRest() {
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     const focused = document.activeElement;
     for (const part of document.querySelectorAll("[data-part]")) part.replaceWith(page.getElementById(part.id));
+    fitGraphs();
     if (!focused.isConnected) namesakes(nameOf(focused))[0]?.focus({ preventScroll: true });
   }
 }
@@ -96,8 +97,7 @@ addEventListener("submit", ({ target, submitter }) => {
   if ("slow" in target.dataset) target.ariaBusy = "true";
 });
 
-addEventListener("pageshow", () => {
-  for (const form of document.forms) form.ariaBusy = null;
+function fitGraphs() {
   // A graph shrinks to fit, as long as its text stays legible.
   for (const graph of document.querySelectorAll(".graph")) {
     const width = graph.getAttribute("width");
@@ -112,6 +112,11 @@ addEventListener("pageshow", () => {
     if (inner.right > outer.right) canvas.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;
     if (inner.bottom > outer.bottom) canvas.scrollTop += inner.top - outer.top - outer.height / 2;
   }
+}
+
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.ariaBusy = null;
+  fitGraphs();
   for (const chosen of document.querySelectorAll("td[aria-current]")) {
     const strip = chosen.closest(".scroll");
     const hidden = chosen.getBoundingClientRect().right - strip.getBoundingClientRect().right;
