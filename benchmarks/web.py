@@ -8,6 +8,7 @@ from benchmarks import large_repos
 from benchmarks.harness import Bench, Row, quiesce
 from benchmarks.large_repos import NAME, path_of
 from tests.support.mounts import Repo
+from tests.support.servers import Store
 from tests.support.web import serving
 
 
@@ -16,11 +17,12 @@ def _table(changed: str) -> bytes:
 
 
 def run(bench: Bench) -> list[Row]:
-    """Each round has a new mount and a new server, so the first page also pays for opening the repo.
+    files, commits = bench.scaled(100_000), bench.scaled(10_000)
+    return _measure(bench, _filled_store(bench, files, commits), files, commits)
 
-    A page may go out while a slow part is still being worked out. That part's arrival has a row of its own.
-    """
-    store, files, commits = bench.minio.fresh_store(), bench.scaled(100_000), bench.scaled(10_000)
+
+def _filled_store(bench: Bench, files: int, commits: int) -> Store:
+    store = bench.minio.fresh_store()
     with large_repos.new_repo(bench, store) as repo:
         large_repos.commit(repo, [("t.csv", _table("old")), ("metrics.json", b'{"acc": 0.5}')], "Seed")
         large_repos.fill(repo, files, "flat")
@@ -30,6 +32,14 @@ def run(bench: Bench) -> list[Row]:
         (hosted := Repo(mount / NAME)).act(f"main~{commits}", "branch", "fix")
         edits = {"t.csv": _table("new"), "metrics.json": '{"acc": 0.75}', path_of(0, "flat"): "edited\n"}
         hosted.commit_files("fix", edits, "Fix.")
+    return store
+
+
+def _measure(bench: Bench, store: Store, files: int, commits: int) -> list[Row]:
+    """Each round has a new mount and a new server, so the first page also pays for opening the repo.
+
+    A page may go out while a slow part is still being worked out. That part's arrival has a row of its own.
+    """
     last = path_of(files - 1, "flat")[4:]
     pages = {
         "a directory of 100,000 files": (f"/files/{NAME}/@main/top", "0000000.txt"),

@@ -155,7 +155,7 @@ def merge_preview(call: Call, arguments: PreviewArguments) -> MergePreview:
         preview.cell_conflicts = msgspec.convert(details["cell_conflicts"], list[CellConflict])
     preview.notes, preview.obstacles = merging.notes, list(_obstacles(call, head, source, root or head.root))
     preview.checks = list(_verdicts(call, head.root, root, writer.data_bytes <= _MOST_BYTES))
-    preview.made_stale = root and _made_stale(call, head.root, root)
+    preview.made_stale = _made_stale(call, head.root, root) if root else None
     return preview
 
 

@@ -1,8 +1,9 @@
 """Users' text as pages show it. Escaping is Jinja's job."""
 
 import json
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ _BUTTON = re.compile(r"::lake(?:fs|fuse)::(.+)::[^:]+\[url:ui\]")
 _OPENERS = {"a", "an", "both", "it", "its", "no", "none", "only", "some", "the", "there", "this", "you"}
 _HEADLINE = 160
 _COMPARED = 240
+_TITLE = 32
 
 
 def visible(value: object) -> object:
@@ -74,6 +76,20 @@ def contrasted(value: Value, other: Value = None) -> Value:
 
 def base_name(path: bytes | str) -> str:
     return show_path((path_from_json(path) if isinstance(path, str) else path).rpartition(b"/")[2])
+
+
+def command_title(command: Sequence[str]) -> str:
+    """For a box in a graph. Of a shell with `-c`, it is the script."""
+    words = [os.path.basename(word) for word in command[:1]] + list(map(_brief, command[1:]))
+    is_shell = "-c" in words[1:-1] and (words[0].endswith("sh") or words[1] == "-c")
+    title = show_text(" ".join(words[words.index("-c") + 1 :] if is_shell else words))
+    return title if len(title) <= _TITLE else f"{title[: _TITLE - 1]}…"
+
+
+def _brief(argument: str) -> str:
+    """Only a long absolute path loses its directories. A slash elsewhere may be in a script or a pattern."""
+    is_path = len(argument) > 20 and re.fullmatch(r"(/[\w.@=~+-]+)+", argument)
+    return f"…/{os.path.basename(argument)}" if is_path else argument
 
 
 def diff_lines(hunks: str) -> list[str]:

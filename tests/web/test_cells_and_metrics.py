@@ -73,6 +73,7 @@ def test_metrics_of_every_branch_are_sorted_and_measured_against_main(page, site
     for branch, accuracy in (("main", 0.9), ("deep", 0.95), ("small", 0.125), ("tiny", 1e-05)):
         repo.commit_files(branch, {"metrics.json": json.dumps({"val": {"acc": accuracy}, "opt": "adam"})})
     repo.commit_files("broken", {"metrics.json": "{"})
+    (repo / "@unchanged").mkdir()
     repo.write("deep", {"metrics.json": "{}"})
     page.goto(site.address("/files/ml"))
     for name in ("Metrics", "metrics.json", "val.acc"):
@@ -83,3 +84,5 @@ def test_metrics_of_every_branch_are_sorted_and_measured_against_main(page, site
     expect(page.locator("footer")).to_contain_text("1 branch that lacks the file")
     click(page, "val.acc ↓")
     expect(page.locator("tbody th").first).to_have_text("tiny")
+    click(page, "Show 1 with the same values")
+    expect(page.locator("tbody th")).to_contain_text(["tiny", "small", "main", "unchanged", "deep"])

@@ -77,6 +77,19 @@ def test_provenance_follows_a_rebuild(page, site, mount):
     expect(feeds.get_by_text("replaced", exact=True)).to_have_count(2)
 
 
+def test_a_protected_branch_is_judged_itself_and_refreshed_on_another(page, site, mount):
+    repo = mount.repo("guarded")
+    run(repo, "echo a > in", SORT, branch="work")
+    repo.merge("work")
+    run(repo, "echo aa > in")
+    mount.call("config", "guarded", settings='protected = ["main"]')
+    assert "guarded / sorted stale" in site.get_whole("/provenance/guarded").text
+    page.goto(site.address("/stale/guarded"))
+    expect(page.get_by_role("status")).to_contain_text("is protected")
+    sh("; ".join(page.locator(".command-line code").all_text_contents()) + " --yes")
+    assert (repo / "@refreshed/sorted").read_text() == "ba\n"
+
+
 @pytest.mark.slow
 def test_a_second_user_is_not_told_of_a_cause_that_rules_hide(public_mounts, users):
     mount = public_mounts("--allow-other")

@@ -82,7 +82,7 @@ def test_conflicts_are_shown_by_the_cell_and_the_command_settles_them_as_chosen(
     repo.commit_files("main", {"staff.csv": staff(bo=22, cy=33), odd: "main"})
     page.goto(site.address("/review/clash/@fix"))
     expect(verdict(page)).to_have_text("It has conflicts")
-    expect(page.locator("#conflicts td")).to_have_text(["staff.csv", "id=2", "pay", "20", "21", "22"])
+    expect(page.locator("#conflicts td")).to_have_text(["staff.csv id=2 pay", "20", "21", "22"])
     page.get_by_role("listitem").filter(has_text="staff.csv").get_by_role("link", name="Take fix").click()
     expect(page.get_by_text("fix wins")).to_be_visible()
     click(page, "Keep main")
@@ -158,7 +158,7 @@ def test_a_reader_who_may_not_merge_can_review_what_they_may_read(page, public_m
         expect(page.get_by_role("status")).to_contain_text(
             re.compile("1 more path.*not among the mergers", re.S)
         )
-        expect(page.locator("#conflicts td")).to_have_text(["open.csv", "id=2", "pay", "1", "2", "3"])
+        expect(page.locator("#conflicts td")).to_have_text(["open.csv id=2 pay", "1", "2", "3"])
         assert "secret" not in page.content()
         for path in (
             "/review/hr/@fix",

@@ -48,6 +48,10 @@ def metrics(place: Place) -> str | Response:
     names = dict.fromkeys([place.ref, *(name for name in branches if sought in name.casefold())])
     rows = [row for name in names if (row := _row(place._replace(ref=name)))]
     baseline = rows[0].values if rows and rows[0].ref == place.ref else {}
+    lacking = len(names) - len(rows)
+    # A branch that is about something else has the file too, as it was when the branch was made.
+    same = {row.ref for row in rows[1:] if baseline and row.values == baseline and not sought}
+    rows = [row for row in rows if row.ref not in same or "all" in request.args]
     keys = list({key: None for row in rows for key in row.values})
     if (order := request.args.get("sort")) in keys:
         holding = [row for row in rows if row.values.get(order) is not None]
@@ -55,7 +59,7 @@ def metrics(place: Place) -> str | Response:
         rows = holding + [row for row in rows if row.values.get(order) is None]
     return render_template(
         "metrics.html", place=place, page=paging.page_of(rows), baseline=baseline, change=_change,
-        columns=paging.page_of(keys, "columns", _COLUMNS), lacking=len(names) - len(rows),
+        columns=paging.page_of(keys, "columns", _COLUMNS), lacking=lacking, same=len(same),
     )  # fmt: skip
 
 

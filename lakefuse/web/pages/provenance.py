@@ -1,14 +1,15 @@
 """Where a dataset came from and what was made from it, as one graph."""
 
-import os
-import re
 from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
 from flask import Blueprint, render_template, request
+from msgspec.structs import replace
 
 from lakefuse.names import path_to_json, show_text
-from lakefuse.provenance.queries.answers import Impact, OutputFile, Provenance, Step
+from lakefuse.provenance.queries.answers import FileAnswer, Impact, OutputFile, Provenance, Step
 from lakefuse.provenance.queries.rendering import show_command
+from lakefuse.provenance.queries.stale_answers import Stale
 from lakefuse.session import Place, ask
 from lakefuse.units import counted
 from lakefuse.web import paging
@@ -16,10 +17,12 @@ from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.drawing.flow import CommandBox, Data, Identity, flow_of
 from lakefuse.web.drawing.layout import Label, lay_out
 from lakefuse.web.queries import commit_of, is_committed, is_deleted
-from lakefuse.web.text import shortened
+from lakefuse.web.text import command_title, shortened
 from lakefuse.web.waiting import Pending
 
 pages = Blueprint("provenance", __name__)
+
+F = TypeVar("F", bound=FileAnswer)
 
 
 @pages.get("/provenance/<place:place>")
@@ -28,8 +31,9 @@ def provenance(place: Place) -> str:
     place = in_a_ref(place)
     head = place._replace(ref=commit_of(place).commit or "")
     is_repo = not place.path and request.args.get("of", "commit" if place == head else "repo") == "repo"
-    asked = at(place.repo) if is_repo else place
-    answers = Pending((asked, head), lambda: _answers(asked, head)).answer()
+    answers = Pending(
+        (place, head, is_repo), lambda: _of_repo(place) if is_repo else _of_path(place, head)
+    ).answer()
     if answers is None:
         return render_template("provenance.html", place=place, is_repo=is_repo, upstream=None)
     upstream, downstream, staged = answers
@@ -49,12 +53,37 @@ def provenance(place: Place) -> str:
     )  # fmt: skip
 
 
-def _answers(place: Place, head: Place) -> tuple[Provenance, Impact, Provenance | None]:
+def _of_path(place: Place, head: Place) -> tuple[Provenance, Impact, Provenance | None]:
     """Like every page, it is about what is committed. The last is of a staged rewrite, if there is one."""
     upstream, staged = ask(Provenance, place, "provenance", recursive=True, steps=True), None
     if place.path and upstream.commit is None and is_committed(head):
         upstream, staged = ask(Provenance, head, "provenance", recursive=True, steps=True), upstream
     return upstream, ask(Impact, place, "impact", steps=True), staged
+
+
+def _of_repo(ref: Place) -> tuple[Provenance, Impact, None]:
+    """What the page's branch holds is judged there, and not on the branch where it was made."""
+    repo = ref._replace(ref="")
+    upstream = ask(Provenance, repo, "provenance", recursive=True, steps=True)
+    downstream = ask(Impact, repo, "impact", steps=True)
+    outdated = {one.path: one.state for one in ask(Stale, ref, "stale").outputs}
+    states = {
+        file.identity(): outdated.get(file.path)
+        for file in downstream.outputs
+        if file.repo == ref.repo and ref.ref in file.branches
+    }
+
+    def judged(file: F) -> F:
+        return replace(file, stale=states[key] == "stale") if (key := file.identity()) in states else file
+
+    def marked(steps: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(replace(step, outputs=tuple(map(judged, step.outputs))) for step in steps)
+
+    outputs = tuple(
+        replace(judged(one), state=states.get(one.identity(), one.state)) for one in downstream.outputs
+    )
+    upstream = replace(upstream, steps=marked(upstream.steps or ()))
+    return upstream, replace(downstream, outputs=outputs, steps=marked(downstream.steps or ())), None
 
 
 def _replaced(outputs: Sequence[OutputFile]) -> set[Identity]:
@@ -124,17 +153,6 @@ def _command_label(node: CommandBox) -> Label:
     runs = {run.id: run for step in node.steps for run in step.runs}
     first = next(iter(runs.values()), None)
     line = show_command(first.command if first else ())
-    words = (
-        [os.path.basename(first.command[0]), *map(_brief, first.command[1:])]
-        if first and first.command
-        else []
-    )
-    title = show_text(" ".join(words[2:] if words[1:2] == ["-c"] else words)) or line
+    title = command_title(first.command if first else ()) or line
     detail = counted(len(runs), "run") if len(runs) != 1 or first is None else shortened(first.user, 20)
-    return Label("command", f"$ {title if len(title) <= 34 else title[:33] + '…'}", detail, "", line, None)
-
-
-def _brief(argument: str) -> str:
-    """Only a long absolute path loses its directories. A slash elsewhere may be in a script or a pattern."""
-    is_path = len(argument) > 24 and re.fullmatch(r"(/[\w.@=~+-]+)+", argument)
-    return f"…/{os.path.basename(argument)}" if is_path else argument
+    return Label("command", f"$ {title}", detail, "", line, None)

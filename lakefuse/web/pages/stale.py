@@ -1,10 +1,13 @@
 """A branch's outputs that are out of date, and the steps with which `refresh` would rebuild them."""
 
+import posixpath
+import shlex
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from flask import Blueprint, render_template
 
+from lakefuse.errors import LakeError, ReadOnly
 from lakefuse.folding import fold
 from lakefuse.names import show_text
 from lakefuse.provenance.queries.stale_answers import Because, Stale
@@ -14,7 +17,7 @@ from lakefuse.units import counted
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.drawing.layout import Drawing, Label, lay_out
 from lakefuse.web.queries import refs_of
-from lakefuse.web.text import shortened
+from lakefuse.web.text import command_title, shortened
 from lakefuse.web.waiting import Pending
 
 pages = Blueprint("stale", __name__)
@@ -22,6 +25,8 @@ pages = Blueprint("stale", __name__)
 _STEPS_DRAWN = 20
 _CAUSES_DRAWN = 3
 """For each step. The last stands for all the rest."""
+
+Causes = dict[str, tuple[Because, ...]]
 
 
 class PlanGraph(NamedTuple):
@@ -35,18 +40,33 @@ def stale(place: Place) -> str:
     place = in_a_ref(place)
     is_branch = any(ref.name == place.ref and ref.kind == "branch" for ref in refs_of(place.repo))
 
-    def judge() -> tuple[Stale, RefreshPlan | None]:
-        found = ask(Stale, place, "stale")
-        return found, ask(RefreshPlan, place, "refresh_plan") if found.outputs and is_branch else None
+    judged = Pending(place, lambda: _judge(place, is_branch)).answer()
+    found, plan, refusal, causes = judged or (None, None, None, {})
+    graph = _graph(place, causes, plan) if plan and plan.steps else None
+    return render_template(
+        "stale.html", place=place, found=found, plan=plan, refusal=refusal, graph=graph, fold=fold
+    )
 
-    found, plan = Pending(place, judge).answer() or (None, None)
-    graph = _graph(place, found, plan) if found and plan and plan.steps else None
-    return render_template("stale.html", place=place, found=found, plan=plan, graph=graph, fold=fold)
+
+def _judge(place: Place, is_branch: bool) -> tuple[Stale, RefreshPlan | None, ReadOnly | None, Causes]:
+    """With the plan comes why `refresh` would refuse this branch, if it would."""
+    found = ask(Stale, place, "stale")
+    if not (found.outputs and is_branch):
+        return found, None, None, {}
+    try:
+        plan, refusal = ask(RefreshPlan, place, "refresh_plan", to_run=True), None
+    except LakeError as error:
+        plan, refusal = (
+            ask(RefreshPlan, place, "refresh_plan"),
+            error if isinstance(error, ReadOnly) else None,
+        )
+    # The plan for a path has the steps upstream of it too.
+    everything = ask(Stale, place.whole_ref, "stale") if place.path else found
+    return found, plan, refusal, {output.path: output.because for output in everything.outputs}
 
 
-def _graph(place: Place, found: Stale, plan: RefreshPlan) -> PlanGraph:
+def _graph(place: Place, causes: Causes, plan: RefreshPlan) -> PlanGraph:
     """What changed leads to each step, and its outputs lead to the steps that need them."""
-    causes = {output.path: output.because for output in found.outputs}
     labels: dict[Hashable, Label] = {}
     links: list[tuple[Hashable, Hashable]] = []
     for number, step in enumerate(plan.steps[:_STEPS_DRAWN]):
@@ -57,11 +77,18 @@ def _graph(place: Place, found: Stale, plan: RefreshPlan) -> PlanGraph:
             labels[group] = _cause_label(place, group)
             links.append((group, number))
         text = step.command.text
-        labels[number] = Label("command", f"$ {shortened(text, 34)}", f"step {number + 1}", "", text, None)
+        labels[number] = Label("command", f"$ {_title(text)}", f"step {number + 1}", "", text, None)
         labels[number, "outputs"] = _outputs_label(place, step)
         links += [*(((earlier, "outputs"), number) for earlier in step.needs), (number, (number, "outputs"))]
     drawing = lay_out({node: label.size for node, label in labels.items()}, links, across=False)
     return PlanGraph(labels, drawing, max(len(plan.steps) - _STEPS_DRAWN, 0))
+
+
+def _title(script: str) -> str:
+    try:
+        return command_title(shlex.split(script))
+    except ValueError:
+        return command_title(["sh", "-c", script])
 
 
 def _cause_label(place: Place, causes: tuple[Because, ...]) -> Label:
@@ -73,7 +100,10 @@ def _cause_label(place: Place, causes: tuple[Because, ...]) -> Label:
 
 
 def _outputs_label(place: Place, step: PlannedStep) -> Label:
-    first = (step.outdated or step.outputs)[0]
-    detail = f"and {counted(len(step.outputs) - 1, 'more output')}" if step.outputs[1:] else "output"
-    url = link("provenance.provenance", at(place.repo, place.ref, first))
-    return Label("data stale", shortened(show_text(first), 34), detail, "", show_text(first), url)
+    """Outputs that share a directory are named by it."""
+    paths = step.outputs or step.outdated
+    path, detail = posixpath.commonpath(paths), counted(len(paths), "output")
+    title = show_text(f"{path}/" if path and paths[1:] else paths[0])
+    url = link("provenance.provenance", at(place.repo, place.ref, path or paths[0]))
+    detail = detail if path else f"and {len(paths) - 1:,} more"
+    return Label("data stale", shortened(title, 34), detail, "", title, url)

@@ -48,7 +48,7 @@ function resume() {
 async function loadTheRest() {
   for (let link; (link = document.querySelector("[data-more]")); ) {
     const answer = await fetch(link.href);
-    if (!answer.ok) return;
+    if (!answer.ok) return location.replace(link.href);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     const focused = document.activeElement;
     for (const part of document.querySelectorAll("[data-part]")) part.replaceWith(page.getElementById(part.id));
