@@ -88,7 +88,9 @@ def get(
 @click.option("--to-endpoint-url", metavar="URL", help="The server of TO_STORE alone.")
 @click.option("--from-profile", metavar="NAME", help="The AWS profile for FROM_STORE.")
 @click.option("--to-profile", metavar="NAME", help="The AWS profile for TO_STORE.")
-def mirror(from_store: str, to_store: str, repos: tuple[str, ...], as_json: bool, **given: str | None) -> None:
+def mirror(
+    from_store: str, to_store: str, repos: tuple[str, ...], as_json: bool, **given: str | None
+) -> None:
     """Copy a lake to another store, or bring such a copy up to date.
 
     The lake can stay in use, and the copy is a whole lake at every moment.
@@ -123,7 +125,9 @@ def mirror(from_store: str, to_store: str, repos: tuple[str, ...], as_json: bool
     "--read-data", is_flag=True, help="Also fetch all file content, and check it against its hashes."
 )
 @click.option("--repair", is_flag=True, help="First mend the journal, and accept a store that has gone back.")
-@click.option("--from", "from_store", type=PATH, metavar="STORE", help="Restore damaged objects from this mirror.")
+@click.option(
+    "--from", "from_store", type=PATH, metavar="STORE", help="Restore damaged objects from this mirror."
+)
 @click.option("--from-endpoint-url", metavar="URL", help="Its server, if that is not the lake's.")
 @click.option("--from-profile", metavar="NAME", help="The AWS profile for it.")
 def fsck(repo_path: str, as_json: bool, **options: Any) -> None:

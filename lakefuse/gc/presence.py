@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Literal
 
@@ -47,44 +48,74 @@ def is_whole(repo: Repo, is_tag: bool) -> bool:
 
 def cause_of_gap(repo: Repo, whole: Entry | None, entry: Entry | None) -> tuple[type[ContentCollected], str]:
     """For what `is_collected`: the error, and the subject of its sentence."""
-    is_purged = repo.state.purges and _has_gap(repo, whole, entry, only_purged=True)
+    is_purged = repo.state.purges and Removals(repo, b"").has_purged(whole, entry)
     return (ContentPurged, "a purge") if is_purged else (ContentCollected, "garbage collection")
 
 
-def removal_of(repo: Repo, commit: Recorded, path: bytes) -> Removal | None:
-    """Why some of that version cannot be read, if so. It asks the store nothing about each version."""
-    state = repo.state
-    if not state.packs.may_lack_content:
+class Removals:
+    """Why versions of one path cannot be read, for one request. It asks the store nothing about each.
+
+    A version is compared with the last one that lacked nothing, so going through a log costs its changes.
+    """
+
+    def __init__(self, repo: Repo, path: bytes) -> None:
+        self._repo = repo
+        self._path = path
+        self._whole: dict[bool, Entry | None] = {}
+        self._learnt: set[Kind] = set()
+
+    def of(self, commit: Recorded) -> Removal | None:
+        repo = self._repo
+        if not repo.state.packs.may_lack_content:
+            return None
+        entry = trees.find(repo.objects, commit.root, self._path)
+        for is_purge in (True, False) if repo.state.purges else (False,):
+            if is_purge not in self._whole:
+                self._whole[is_purge] = trees.find(repo.objects, repo.branch("main").head.root, self._path)
+            if (self.has_purged if is_purge else self._has_gap)(self._whole[is_purge], entry):
+                return "purged" if is_purge else "expired" if commit in self._expiring else "collected"
+            self._whole[is_purge] = entry or self._whole[is_purge]
         return None
-    whole, entry = (trees.find(repo.objects, one.root, path) for one in (repo.branch("main").head, commit))
-    if state.purges and _has_gap(repo, whole, entry, only_purged=True):
-        return "purged"
-    if not _has_gap(repo, whole, entry):
-        return None
-    heads = (ref.head for ref in list(state.refs.values()))
-    return "expired" if RETAIN in state.requirements.named and graph.reaches(heads, commit) else "collected"
+
+    @cached_property
+    def _expiring(self) -> set[Recorded]:
+        state = self._repo.state
+        heads = [ref.head for ref in list(state.refs.values()) if RETAIN in state.requirements.named]
+        return set(graph.walk(heads))
+
+    def has_purged(self, whole: Entry | None, entry: Entry | None) -> bool:
+        purged = self._repo.state.packs.purged_files
+        files = (one for one in _new_content(self._repo.objects, whole, entry) if one.id in purged)
+        return any(one.source or self._has_gap(None, replace(EMPTY_ROOT, data=one)) for one in files)
+
+    def _has_gap(self, whole: Entry | None, entry: Entry | None) -> bool:
+        objects = self._repo.objects
+        chunks = (one.id for one in _new_content(objects, whole, entry) if not one.height)
+        removed = (one for one in chunks if self._is_in(Kind.COLLECTED, one))
+        return any(
+            objects.local.loose.get(one) is None and not self._is_in(Kind.DATA, one) for one in removed
+        )
+
+    def _is_in(self, kind: Kind, chunk: bytes) -> bool:
+        locator = self._repo.objects.locator
+        if kind not in self._learnt:
+            self._learnt.add(kind)
+            if kind is Kind.DATA:
+                locator.learn_chunks(sys.maxsize)
+            else:
+                locator.learn_removed()
+        return bool(locator.known(chunk, kind))
 
 
 def removal_error(repo: Repo, commit: Recorded, path: bytes, what: str) -> ContentCollected:
     """For a version that `is_collected`. `what` names it in the message."""
-    removal = removal_of(repo, commit, path) or "collected"
+    removal = Removals(repo, path).of(commit) or "collected"
     if removal == "purged":
         return ContentPurged(f"the content of {what} was purged", removed=removal)
     if removal == "expired":
         hint = "a retention rule let `lakefuse gc` free it; `lakefuse config` shows the rules"
         return ContentCollected(f"the content of {what} has expired", hint=hint, removed=removal)
     return ContentCollected(f"the content of {what} was collected", removed=removal)
-
-
-def _has_gap(repo: Repo, whole: Entry | None, entry: Entry | None, *, only_purged: bool = False) -> bool:
-    objects, packs, locator = repo.objects, repo.state.packs, repo.objects.locator
-    new = _new_content(objects, whole, entry)
-    if only_purged:
-        files = [one for one in new if one.id in packs.purged_files]
-        return any(one.source or _has_gap(repo, None, replace(EMPTY_ROOT, data=one)) for one in files)
-    locator.learn_removed()
-    removed = (one.id for one in new if not one.height and locator.known(one.id, Kind.COLLECTED))
-    return any(objects.local.loose.get(chunk) is None and unheld(repo, {chunk}) for chunk in removed)
 
 
 def collected_paths(repo: Repo, writer: PackWriter, head: Entry, root: Entry) -> list[bytes]:

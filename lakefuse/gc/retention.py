@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from lakefuse.history.metadata import HistoryReader
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, is_stored
+from lakefuse.objects.id_table import IdTable
+from lakefuse.objects.model import Content, Entry
 from lakefuse.policy.settings import RetainRule, parse_settings
 
 _DAY_NS = 86400 * 10**9
@@ -51,7 +52,7 @@ def expired(repo: Repo, cutoff_ns: int, now_ns: int) -> set[Content]:
         found -= {one.content for kept in (recent, latest) for one in kept if rule.covers(one.path)}
     bases = sorted(_merge_bases(repo), key=lambda commit: commit.number)
     found -= {version.content for version in history.held_by(bases)}
-    return {content for content in found if content} - history.uncovered(found)
+    return {content for content in found if content and content.id not in history.uncovered}
 
 
 def _content(entry: Entry | None) -> Content | None:
@@ -64,20 +65,26 @@ class _History:
     def __init__(self, repo: Repo, is_covered: Callable[[bytes], bool]) -> None:
         self._repo = repo
         self._reader = HistoryReader(repo.objects, repo.metadata)
-        self._is_covered = cache(is_covered)
+        self._is_covered = lru_cache(65536)(is_covered)
         self._branches = {ref.head for ref in repo.state.refs.values() if not ref.is_tag}
+        self._reached = set(graph.walk([ref.head for ref in repo.state.refs.values()]))
         self.changes = cache(self._covered_changes)
+        self.uncovered = IdTable()
+        """The content that history has at other paths, as far as `changes` has been asked."""
 
     def _covered_changes(self, commit: Recorded) -> list[_Version]:
-        return [one for one in self._own_changes(commit) if self._is_covered(one.path)]
+        covered = []
+        for version in self._between(commit.parents[0] if commit.parents else None, commit):
+            if self._is_covered(version.path):
+                covered.append(version)
+            elif version.content and commit in self._reached:
+                self.uncovered.put(version.content.id, 0)
+        return covered
 
     def _between(self, old: Recorded | None, new: Recorded) -> Iterator[_Version]:
         for path, before, after in diff(self._reader, old.root if old else None, new.root):
             if _content(before) != _content(after):
                 yield _Version(path, _content(after))
-
-    def _own_changes(self, commit: Recorded) -> Iterator[_Version]:
-        return self._between(commit.parents[0] if commit.parents else None, commit)
 
     def held_by(self, commits: Iterable[Recorded]) -> Iterator[_Version]:
         for old, new in pairwise([None, *commits]):
@@ -103,16 +110,6 @@ class _History:
             others = (trees.find(self._reader, one.root, version.path) for one in commit.parents[1:])
             if version.content not in map(_content, others):
                 yield version
-
-    def uncovered(self, contents: set[Content | None]) -> set[Content]:
-        """Those that history also has at a path that no rule covers."""
-        reached = graph.walk(ref.head for ref in self._repo.state.refs.values()) if contents - {None} else ()
-        versions = (version for commit in reached for version in self._own_changes(commit))
-        return {
-            content
-            for path, content in versions
-            if content and is_stored(content) and content in contents and not self._is_covered(path)
-        }
 
 
 def _first(count: int, versions: Iterable[_Version]) -> Iterator[_Version]:

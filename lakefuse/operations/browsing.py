@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from lakefuse.errors import NotFound
-from lakefuse.gc.presence import Removal, is_collected, removal_error, removal_of
+from lakefuse.gc.presence import Removal, Removals, is_collected, removal_error
 from lakefuse.history import graph
 from lakefuse.history import log as history
 from lakefuse.history.filters import PathQuery
@@ -181,7 +181,8 @@ def commit_graph(call: Call, arguments: GraphArguments) -> Graph:
             names[ref.head.hex].append(RefInfo(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex))
     rest = _count(found, time.monotonic() + arguments.count_seconds if call.path else math.inf)
     total = None if rest is None else len(skipped) + len(page) + rest
-    removed = {one.hex: why for one in page if call.path and (why := removal_of(repo, one, call.path))}
+    removals = Removals(repo, call.path)
+    removed = {one.hex: why for one in page if call.path and (why := removals.of(one))}
     commits = list(map(CommitInfo.of, page))
     return Graph(commits, dict(names), [one.hex for one in awaited], rest != 0, total, removed)
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from lakefuse.errors import Corrupt, LakeError, NotFound, StoreError, UnknownRef
-from lakefuse.gc.presence import Removal, removal_of
+from lakefuse.gc.presence import Removal, Removals
 from lakefuse.history import log as history
 from lakefuse.history.diff import Change, diff
 from lakefuse.history.repo import Repo
@@ -146,10 +146,11 @@ def log(call: Call, arguments: LogArguments) -> Log:
         if wanted <= one.commit.metadata.items()
     )
     end = None if arguments.limit is None else arguments.offset + arguments.limit
+    removals = Removals(call.repo, call.path)
 
     def entry(commit: Recorded) -> LogEntry:
         made = LogEntry(*astuple(CommitInfo.of(commit)))
-        made.removed = (removal_of(call.repo, commit, call.path) if call.path else None) or msgspec.UNSET
+        made.removed = (removals.of(commit) if call.path else None) or msgspec.UNSET
         return made
 
     return Log(list(map(entry, islice(found, arguments.offset, end))))

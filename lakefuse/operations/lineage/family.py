@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from lakefuse.errors import Corrupt, NotFound, StoreError
-from lakefuse.gc.presence import is_collected, removal_error, removal_of
+from lakefuse.gc.presence import Removals, is_collected, removal_error
 from lakefuse.history.repo import Repo
 from lakefuse.lineage.canonical import canonical
 from lakefuse.lineage.descriptions import Descriptions
@@ -65,7 +65,7 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
     def tick() -> None:
         call.progress("describing versions", len(versions), len(members))
 
-    cache = call.lake.state.path / "descriptions"
+    cache, removals = call.lake.state.path / "descriptions", Removals(call.repo, call.path)
     with closing(Descriptions(call.lake.store, call.repo, call.path, cache, tick)) as descriptions:
         # If time runs out, the latest versions are the ones that a reader sees first.
         for member in reversed(members):
@@ -73,7 +73,7 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
                 remarks: list[Remark] | None = [Remark("not described: you may not read all of it")]
             elif (remarks := descriptions.cached(member)) is None and time.monotonic() < deadline:
                 remarks = descriptions.describe(member)
-            removed = removal_of(call.repo, member.commit, call.path)
+            removed = removals.of(member.commit)
             versions.append(replace(_described(member, remarks, visibility), removed=removed))
     found = [version for version in reversed(versions) if version.matches(arguments.search)]
     return Lineage(call.repo.name, path_to_json(call.path), found, sum(not one.described for one in versions))
