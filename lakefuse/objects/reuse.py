@@ -44,8 +44,11 @@ class ReusablePacks:
             self._is_whole[pack.id] = pack.id not in self._damaged and self._has_its_size(pack)
         return self._is_whole[pack.id]
 
-    def ask_about(self, packs: list[Pack], pool: Executor) -> None:
-        """All at once, for packs that are likely to be needed."""
+    def ask_about(self, packs: list[Pack], pool: Executor, others: int) -> None:
+        """All at once, for packs that are likely to be needed. The repo has about that many `others`."""
+        if others < _BEFORE_LISTING * (len(packs) - 1):
+            self._asked += _BEFORE_LISTING  # A listing costs less than a request for each.
+            return
         for pack, is_whole in zip(packs, pool.map(self._ends_where_it_should, packs), strict=True):
             self._is_whole[pack.id] = is_whole and pack.id not in self._damaged
 

@@ -73,7 +73,7 @@ class PackWriter:
         """Count on the lender's packs too. Those that it needs become part of what `flush` returns."""
         self._lender, known = lender, self.objects.locator.packs
         waiting = [pack for pack in lender.finish_uploads() if pack.id not in known.live]
-        self._reusable.ask_about(waiting, self.objects.local.requests)
+        self._reusable.ask_about(waiting, self.objects.local.requests, len(known.live))
 
     def has_chunk(self, chunk: Content) -> bool:
         """Whether a file may name this chunk with no `put_chunk`."""

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -23,7 +24,8 @@ from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.workspace import Workspace
 
-_SORTED_AT_ONCE = 1 << 14
+_NAMES_AT_ONCE = 1 << 14
+"""A larger directory is sorted and stored in parts, which bounds both pauses and memory."""
 
 
 @dataclass(slots=True, eq=False)
@@ -80,8 +82,12 @@ def _entry_of(writer: Writer, item: _Item, name: bytes) -> Entry | None:
     if isinstance(item, StagedFile):
         return replace(item.entry, name=name, data=item.content, origin=item.origin)
     if isinstance(item, _StagedDirectory):
-        edits = {key: _entry_of(writer, child, key) for key, child in item.children.items()}
-        return replace(item.entry, data=trees.update(writer, tree_of(item.entry), edits))
+        tree, children = tree_of(item.entry), iter(item.children.items())
+        while edits := {
+            key: _entry_of(writer, child, key) for key, child in islice(children, _NAMES_AT_ONCE)
+        }:
+            tree = trees.update(writer, tree, edits)
+        return replace(item.entry, data=tree)
     return item and replace(item, name=name)
 
 
@@ -91,7 +97,7 @@ def _is_deeper(path: bytes, before: bytes) -> bool:
 
 def _sorted(names: list[bytes]) -> list[bytes]:
     """No other thread runs during a sort, so a long list is sorted in parts, which merge quickly."""
-    parts = (sorted(names[at : at + _SORTED_AT_ONCE]) for at in range(0, len(names), _SORTED_AT_ONCE))
+    parts = (sorted(names[at : at + _NAMES_AT_ONCE]) for at in range(0, len(names), _NAMES_AT_ONCE))
     return sorted([name for part in parts for name in part])
 
 
@@ -225,6 +231,10 @@ class Snapshot:
             seen.path = path
             self.files.append(seen)
         return seen
+
+    def drop_files(self) -> None:
+        """Once it is committed, so that each file's memory comes free as the file leaves staging."""
+        self.files, self._top = [], None
 
     def build(self, writer: Writer) -> Entry | None:
         """The entry at the scope, from the `content` and `origin` that its files have been given."""

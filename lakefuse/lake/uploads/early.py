@@ -27,7 +27,7 @@ from lakefuse.staging.snapshot import StagedFile
 log = logging.getLogger(__name__)
 
 _LEAST_READ = 1 << 20
-_LARGEST_READ = 8 << 20
+_LARGEST_READ = 4 << 20
 _PAUSE_AFTER_FAILURE = 30.0
 
 

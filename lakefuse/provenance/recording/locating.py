@@ -1,6 +1,7 @@
 """What has become of bytes that were staged when a job read them."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from lakefuse.blocking import run_locked
 from lakefuse.errors import ContentCollected, Corrupt, NotFound
@@ -32,9 +33,13 @@ class ReadLocator:
         self._ledger = ledger
         self._branches = branches
         self._committing = committing
-        self._siblings = {staged_key(file.layers, file.version): file for file in files}
+        self._files = files
         self._budget = _HASHING_BUDGET
         self._staged: dict[Workspace, dict[bytes, StagedFile]] = {}
+
+    @cached_property
+    def _siblings(self) -> dict[bytes, StagedFile]:
+        return {staged_key(file.layers, file.version): file for file in self._files}
 
     def __call__(self, source: OpenedFile) -> CommittedAs:
         try:
