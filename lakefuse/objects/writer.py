@@ -180,7 +180,7 @@ class EarlyWriter(PackWriter):
     def _wait_for_uploads(self, leave: int) -> None:
         try:
             super()._wait_for_uploads(leave)
-        except LakeError:
+        except Exception:
             wait([upload for _, upload in self._uploads])
             self._uploads.clear()
             self._open[Kind.DATA], self._open_size[Kind.DATA] = {}, 0

@@ -36,6 +36,10 @@ _READER_PATIENCE = 10.0
 """A query, such as `status`, may still be reading the local files."""
 
 
+def _local_bytes(file: StagedFile) -> int:
+    return sum(layer.held for layer in file.layers)
+
+
 class Offloading:
     def __init__(self, lake: Lake, leases: LeaseKeeper, stopping: threading.Event) -> None:
         self._stopping = stopping
@@ -73,13 +77,14 @@ class Offloading:
         repo.require_writable()
         if lake.branch(repo, workspace.name) is not workspace or workspace.refusal is not None:
             return []
-        files, size = [], 0
-        for file in snapshot.take(workspace, seal=True).files:
-            if size < max(least, _BATCH_BYTES) and (held := sum(layer.held for layer in file.layers)):
-                files.append(file)
-                size += held
-        if size < least:
+        # Counted before sealing, which gives each file that is being written one more layer.
+        if sum(map(_local_bytes, snapshot.take(workspace).files)) < least:
             return []
+        files, size = [], 0
+        for file in filter(_local_bytes, snapshot.take(workspace, seal=True).files):
+            if size < _BATCH_BYTES:
+                files.append(file)
+                size += _local_bytes(file)
         stored = with_writer(repo, lambda writer: self._store(workspace, files, writer))
         with self._leases.covering(lake.watcher, repo.id, stored):
             settling.rest_on_store(workspace, files)
