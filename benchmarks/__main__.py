@@ -21,6 +21,7 @@ SUITES = (
     "upkeep",
     "idle",
     "load",
+    "staging",
     "recording",
     "provenance",
     "staleness",
