@@ -273,6 +273,12 @@ def test_a_script_redirects_the_output_of_lakefuse_run(job_repo, shell):
     assert (job_repo.text("out"), outdated(job_repo)) == ("z\n", set())
 
 
+@pytest.mark.parametrize("between", ["lakefuse commit -m Built; mkdir ../@fix; cd ../@fix"])
+def test_a_script_that_builds_edits_and_refreshes(job_repo, between):
+    script = f"echo 1 > in\ncp in x\ncp x y\n{between}\necho 2 > in\nlakefuse refresh --yes >&2\ncat y"
+    assert job_repo.sh(script).stdout.endswith("2\n")
+
+
 def test_a_declared_input_stays_declared(job_repo, tmp_path):
     (rates := tmp_path / "rates").write_text("1")
     job_repo.sh(f"lakefuse run --input {rates} --input b -- cp {rates} out")

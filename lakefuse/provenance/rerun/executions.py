@@ -232,10 +232,15 @@ class Execution:
         for read, reached in self._own_inputs():
             if reached and (read.derivation or read.origin) and self._job_made(maker := self._maker(read)):
                 now = branch.judge.file(branch.view, read.path)
-                is_replaced = now is None or (now.content != read.content and self._job_made(now.made))
+                is_replaced = now is None or (now.content != read.content and self._job_went_on(now.made))
                 if not self._is_own(maker) and is_replaced:
                     return False
         return not any(self._job_made(file.made) for file in self.replaced)
+
+    def _job_went_on(self, made: Made | None) -> bool:
+        """Not if it wrote this on another branch: that is an edit for the step to follow there."""
+        is_here = made is not None and any(part.ref in self.refs for part in made.derivation.parts)
+        return is_here and self._job_made(made)
 
     def _job_made(self, made: Made | None) -> bool:
         return made is not None and all(run.job == self.run.job for run in self._branch.runs(made))
