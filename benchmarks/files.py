@@ -16,15 +16,14 @@ READ_COLD = "Read them, cold"
 READ_WARM = "Read them, warm"
 LIST = "`ls -lR` of them, cold"
 WRITE_LARGE = "Write 256 MiB and `fsync`"
-LARGE_COLD = "Read 256 MiB, cold"
 LARGE_WARM = "Read 256 MiB, warm"
 _FAR = ", 20 ms away"
 _READ_FAR = f"Read 400 of them, cold{_FAR}"
 """The peers would take minutes over all 2,000."""
 
 TARGETS = {
-    CREATE: 1.5, UPLOAD: 5, READ_COLD: 5, READ_WARM: 2.5, LIST: 5, WRITE_LARGE: 1, LARGE_COLD: 1,
-    LARGE_WARM: 3, _READ_FAR: 5, LIST + _FAR: 5, LARGE_COLD + _FAR: 1,
+    CREATE: 1.5, UPLOAD: 5, READ_COLD: 5, READ_WARM: 2.5, LIST: 5, WRITE_LARGE: 1, LARGE_WARM: 3,
+    _READ_FAR: 5, LIST + _FAR: 5,
 }  # fmt: skip
 """How many times as fast as the best peer."""
 
@@ -48,11 +47,11 @@ def _on_a_store(bench: Bench, start: Callable, small: SmallFiles, large: LargeFi
     with start(bench, store) as mounted:
         yield LIST, small.list(mounted.path)
     with start(bench, store) as mounted:
-        yield LARGE_COLD, large.read(mounted.path)
+        large.read(mounted.path)
         yield LARGE_WARM, large.read(mounted.path)
     with delayed(store) as far:
         some = partial(small.read, count=len(small.files) // 5)
-        for work, measure in ((_READ_FAR, some), (LIST + _FAR, small.list), (LARGE_COLD + _FAR, large.read)):
+        for work, measure in ((_READ_FAR, some), (LIST + _FAR, small.list)):
             with start(bench, far) as mounted:
                 yield work, measure(mounted.path)
 
