@@ -2,11 +2,13 @@
 
 import pytest
 
+from lakefuse import integrity
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, Busy, CheckRefused, ContentPurged, InvalidValue, LakeError, NotFound
 from lakefuse.objects.writer import PacksCollected
 from tests.support import sharing
 from tests.support.erasing import holding, outcome, paths
+from tests.support.mounts import eventually
 
 
 def purge(repo, path, **arguments):
@@ -287,3 +289,30 @@ def test_damage_elsewhere_is_named_and_holds_nothing_up(lakes, lake, lake_repo, 
     assert remaining["repo"] == "broken" and "could not be searched" in remaining["reason"]
     assert not holding(secret, lake.store)
     assert [one["path"] for one in lakes().repo().call("fsck", read_data=True)["damaged"]] == ["other"]
+
+
+def test_verify_counts_what_was_purged_and_still_finds_what_else_is_missing(lake, lake_repo, noise, tmp_path):
+    other, anchor = noise(), f"file:{tmp_path}/anchor"
+    lake_repo.commit_files("main", {"d/a": noise(3000), "d/other": other})
+    lake_repo.commit_files("main", {"d/a": noise(4000)})
+    dataset = integrity.Unmounted(str(lake.store), None, "hr", b"d")
+    integrity.anchor(dataset, anchor)
+    purge(lake_repo, "d/a")
+    found = integrity.verify(dataset, anchor)
+    assert (found.verdict, found.purged_versions, found.purged_bytes) == ("verified", 2, 7000)
+    assert "6.8 KiB of 2 versions was purged" in found.message
+    holding(other, lake.store)[0].unlink()
+    found = integrity.verify(dataset, anchor)
+    assert (found.verdict, found.purged_bytes) == ("tampered", 7000)
+
+
+def test_a_machine_that_is_not_using_the_repo_drops_the_bytes(lakes, lake_repo, noise):
+    secret = noise()
+    lake_repo.commit_files("main", {"a": secret})
+    idle = lakes(running=True)
+    idle.repo().files()
+    idle.reopen()
+    assert holding(secret, idle.state) and not idle.opened.store.opened
+    purger = lakes(running=True)
+    purge(purger.repo(), "a")
+    eventually(lambda: not holding(secret, idle.state), 10)
