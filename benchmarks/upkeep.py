@@ -2,13 +2,14 @@
 
 import os
 import stat
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from benchmarks import large_repos
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.harness import Bench, Row
 from benchmarks.large_repos import NAME, content_of, path_of
 from benchmarks.memory import peak_during
 from lakefuse.history import events
@@ -96,15 +97,14 @@ def _many_chunks(bench: Bench) -> list[Row]:
         _commit_files(repo, "trial", range(files, files + files // 20))
         _delete_branch(repo, "trial")
     rows, answers = [], []
+
+    def ask(mount: Mount, operation: str, arguments: dict[str, str]) -> None:
+        answers.append(mount.call(operation, NAME, **arguments))
+
     for operation, arguments in (("gc", {"grace": "0"}), ("fsck", {})):
         with bench.mount(store) as mount:
-
-            def work(operation=operation, arguments=arguments, mount=mount) -> None:
-                taken = seconds(lambda: answers.append(mount.call(operation, NAME, **arguments)))
-                rows.append(Row(f"`{operation}` of ten million chunks", taken, "", taken, None))
-
-            peak = peak_during(mount.pid, work)
-        rows.append(Row.under("The daemon's memory meanwhile", peak, 500 << 20, "B"))
+            peak = peak_during(mount.pid, partial(ask, mount, operation, arguments))
+        rows.append(Row.under(f"Memory during `{operation}` of ten million chunks", peak, 500 << 20, "B"))
     collected, checked = answers
     assert collected["repos"][0]["chunks_removed"] == files // 20 * _CHUNKS_IN_A_FILE
     assert checked["ok"] and len(checked["collected"]) == files // 20

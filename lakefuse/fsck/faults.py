@@ -84,7 +84,8 @@ class Faults:
         if (number := self._verdicts.get(key)) is not None:
             return self._faults[number]
         try:
-            return self._note(key, _worst(map(self._of_content, parts(self._inventory, content))))
+            doubtful = self._inventory.doubtful(parts(self._inventory, content))
+            return self._note(key, _worst(map(self._of_content, doubtful)))
         except Corrupt as error:
             return self._note(key, Fault(0, error.message))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from lakefuse.errors import Corrupt
 from lakefuse.objects.id_table import IdTable
 from lakefuse.objects.loose import Loose
+from lakefuse.objects.model import Content
 from lakefuse.objects.packs import Kind, Pack, Placed, decode_index, decode_object, encode_object
 from lakefuse.objects.spool import Spool
 from lakefuse.progress import Progress
@@ -146,6 +147,11 @@ class Inventory:
             return pack.kind is not Kind.COLLECTED and is_whole
         held = self._chunks if pack.kind is Kind.DATA else self._meta
         return bool(damaged) and all(one in held for one in damaged)
+
+    def doubtful(self, parts: list[Content]) -> list[Content]:
+        """Without the chunks that have no problem. This is faster than asking about each."""
+        sizes = self._chunks.find([one.id for one in parts])
+        return [one for one in parts if one.height or sizes.get(one.id) not in (-1, one.size)]
 
     def chunk_problem(self, chunk: bytes, size: int) -> str:
         found = self._chunks.get(chunk)

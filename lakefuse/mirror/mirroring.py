@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from lakefuse.errors import Corrupt, InvalidValue, UnsupportedFormat
+from lakefuse.history.following import LAKE, post_notices
 from lakefuse.history.store import FORMAT_KEY, Store, read_format
 from lakefuse.mirror.journals import RepoListCopy
 from lakefuse.mirror.repos import MirroredRepo, RepoCopy
@@ -88,6 +89,8 @@ def mirror(source: Storage, destination: Storage, names: Sequence[str], progress
                 copy.run(copy.repo.id in named, on_copied)
                 whole.add(copy.repo.id)
         listed.extend(store.journal.stored, whole)
+        if moved := [one.repo_id for one in done if one.journal_entries or one.shared_batches]:
+            post_notices(destination, [*moved, LAKE])
     done.sort(key=lambda one: one.repo)
     return Mirrored(not any(one.problems for one in done), copied, done, list(destination.warnings()))
 

@@ -53,7 +53,9 @@ class IdTable:
         return found
 
     def get(self, one: bytes) -> int | None:
-        return self._recent.get(one) if self._stored is None else self.find((one,)).get(one)
+        recent = self._recent.get(one)
+        row = self._stored and self._stored.execute("SELECT value FROM ids WHERE id = ?", (one,)).fetchone()
+        return min(row[0], _UNSET if recent is None else recent) if row else recent
 
     def __contains__(self, one: bytes) -> bool:
         return one in self._recent or self.get(one) is not None

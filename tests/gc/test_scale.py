@@ -16,7 +16,9 @@ from lakefuse.progress import no_progress
 
 def marked(machine, expired=()):
     repos, own = Repos(machine.store), ((lambda *_: False), dict)
-    scope = Scope(repos, machine.storage.now_ns(), KeptRecords(), *own, no_progress, expired=lambda _: expired)
+    scope = Scope(
+        repos, machine.storage.now_ns(), KeptRecords(), *own, no_progress, expired=lambda _: expired
+    )
     marks = Marks(scope, repos.get(machine.repo().id))
     marks.update()
     return marks

@@ -37,7 +37,7 @@ def dying_after(url, writes):
     def wrap(real):
         def request(key, *arguments):
             with lock:
-                if not key.startswith("probes/") and next(count) >= writes:
+                if not key.startswith(("probes/", "notices/")) and next(count) >= writes:
                     raise StoreError("killed")
             return real(key, *arguments)
 
@@ -49,7 +49,7 @@ def dying_after(url, writes):
 
 
 def contents(store):
-    return {key: store.storage.get(key) for key in store.keys()}  # noqa: SIM118
+    return {key: store.storage.get(key) for key in store.keys() if "notices/" not in key}  # noqa: SIM118
 
 
 def test_the_copy_is_the_same_lake_and_only_what_is_new_is_sent(shared_store, backup, noise):
@@ -64,9 +64,10 @@ def test_the_copy_is_the_same_lake_and_only_what_is_new_is_sent(shared_store, ba
     earlier, written = shared_store.keys(), backup.storage.counts["bytes_written"]
     one.commit("main", {"new": noise(100_000)})
     new = sum(size for key, size in shared_store.keys().items() if key not in earlier)
+    new += len(b"first") + 3 * 16  # A probe, and the notices that wake the mirror's idle readers.
     done = backup.update()
 
-    assert new <= backup.storage.counts["bytes_written"] - written < new + 20
+    assert new <= backup.storage.counts["bytes_written"] - written <= new + len(b"second")
     assert [(one.repo, one.journal_entries, one.packs_copied) for one in done.repos] == [
         ("hr", 1, 2), ("sales", 0, 0),
     ]  # fmt: skip
