@@ -16,6 +16,8 @@ from lakefuse.objects.store import Objects
 T = TypeVar("T")
 
 PACK_SIZE = 16 << 20
+_META_PACK_SIZE = 4 << 20
+"""Much metadata comes from very many staged files, which leave little memory to spare."""
 _PACK_OBJECTS = 8192
 _UPLOADS = 4
 _LEARN_AFTER = 1 << 20
@@ -113,7 +115,8 @@ class PackWriter:
         with self._lock:
             self._open[kind][object_id] = stored
             self._open_size[kind] += len(stored)
-            if self._open_size[kind] >= PACK_SIZE or len(self._open[kind]) >= _PACK_OBJECTS:
+            limit = min(PACK_SIZE, _META_PACK_SIZE) if kind is Kind.META else PACK_SIZE
+            if self._open_size[kind] >= limit or len(self._open[kind]) >= _PACK_OBJECTS:
                 self._start_upload(kind)
 
     def _held(self, kind: Kind, object_id: bytes) -> bytes | None:

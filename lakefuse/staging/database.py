@@ -11,6 +11,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -28,6 +29,8 @@ _FRAME = struct.Struct(">II")
 _GENERATION = b"g"
 _LOG_SIZE = 2 << 20
 _LEAST_RESERVE = 1 << 20
+_KEYS_AT_ONCE = 4096
+"""LMDB holds each page that a transaction changes in memory, and keys are spread over all pages."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(KeyUpdates).decode
@@ -104,16 +107,21 @@ class Database:
         return at, False
 
     def _store(self, batch: KeyUpdates, generation: int) -> None:
-        def change(txn: lmdb.Transaction) -> None:
-            for key, value in batch.items():
-                if value is None:
+        def change(start: int, txn: lmdb.Transaction) -> None:
+            for key in keys[start : start + _KEYS_AT_ONCE]:
+                if (value := batch[key]) is None:
                     txn.delete(key)
                 else:
                     txn.put(key, value)
-            txn.put(_GENERATION, b"%d" % generation)
+            if start + _KEYS_AT_ONCE >= len(keys):
+                txn.put(_GENERATION, b"%d" % generation)
 
+        keys = sorted(batch)
+        if len(keys) > _KEYS_AT_ONCE:
+            self.sync()  # After a crash between two parts, the log must be there to finish the batch.
         try:
-            self._map.write(change)
+            for start in range(0, len(keys) or 1, _KEYS_AT_ONCE):
+                self._map.write(partial(change, start))
         except lmdb.Error as error:
             # LMDB reports a short write as an I/O error.
             raise NoSpace(f"the staging database cannot be written: {error}") from error

@@ -5,11 +5,13 @@ It works in turns, and what the workspace shows is the same after each, so it ma
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
+from lakefuse.errors import NoSpace
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Tree, is_directory, tree_of
 from lakefuse.staging import records
@@ -20,6 +22,8 @@ from lakefuse.staging.turns import Turns, observing
 from lakefuse.staging.workspace import Workspace
 
 _PART_FILES = 1024
+_UNFOLDED_BYTES = 4 << 20
+"""The log stays in memory until it is folded, and a large intent would outrun the chore that does so."""
 
 _decode_part = msgspec.msgpack.Decoder(list[records.Settled]).decode
 
@@ -58,6 +62,9 @@ def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
     database.write({records.INTENT + workspace.key: records.encode(intent)})
     for key, start in zip(_part_keys(workspace, intent), starts, strict=True):
         database.write({key: records.encode(_settled(files[start : start + _PART_FILES]))})
+        if database.unfolded > _UNFOLDED_BYTES:
+            with suppress(NoSpace):
+                database.fold()
 
 
 def absorb(workspace: Workspace, intent: records.Intent) -> None:

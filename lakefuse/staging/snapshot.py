@@ -72,7 +72,8 @@ class StagedFile:
 @dataclass(slots=True)
 class _StagedDirectory:
     entry: Entry
-    children: dict[bytes, "_Item"]
+    names: list[bytes]
+    children: list["_Item"]
 
 
 _Item = _StagedDirectory | StagedFile | Entry | None
@@ -82,7 +83,7 @@ def _entry_of(writer: Writer, item: _Item, name: bytes) -> Entry | None:
     if isinstance(item, StagedFile):
         return replace(item.entry, name=name, data=item.content, origin=item.origin)
     if isinstance(item, _StagedDirectory):
-        tree, children = tree_of(item.entry), iter(item.children.items())
+        tree, children = tree_of(item.entry), zip(item.names, item.children, strict=True)
         while edits := {
             key: _entry_of(writer, child, key) for key, child in islice(children, _NAMES_AT_ONCE)
         }:
@@ -205,22 +206,23 @@ class Snapshot:
         is_deeper = _is_deeper(path, node.extra.moved_from) if node.extra.moved_from else is_deeper
         if is_deeper and tree.subdirectories:
             self._moved_down.append((path, tree, set(overlay)))
-        children: dict[bytes, _Item] = dict.fromkeys(_sorted(list(overlay)))
+        names = _sorted(list(overlay))
+        children: list[_Item] = [None] * len(names)
         for wants_directory in (False, True):
-            for name in children:
+            for at, name in enumerate(names):
                 if isinstance(child := overlay[name], Directory) is not wants_directory:
                     continue
                 if self._left_out and not wants_directory and child and (node, name) in self._left_out:
                     self.ignored.add(join_path(path, name))
                 else:
-                    children[name] = self._take(child, join_path(path, name), is_deeper)
-        is_bare = not any(children.values()) and not tree.count
-        holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in children)
+                    children[at] = self._take(child, join_path(path, name), is_deeper)
+        is_bare = not any(children) and not tree.count
+        holds_ignored = is_bare and any(join_path(path, name) in self.ignored for name in names)
         is_new = holds_ignored and not trees.find(self._objects, self.base_root, path)
         if is_new or (is_bare and path and self._is_ignored(node, path)):
             self.ignored.add(path)
             return None
-        return _StagedDirectory(entry, children)
+        return _StagedDirectory(entry, names, children)
 
     def _take_file(self, node: Node, path: bytes) -> StagedFile | Entry:
         if node.writers:

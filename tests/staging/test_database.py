@@ -82,3 +82,17 @@ def test_any_damage_to_the_log_leaves_the_batches_before_it(database, tmp_path):
 
     kept = {states.index(found_after_death(tmp_path, damage)) for _ in range(20)}
     assert len(kept) > 3
+
+
+def test_a_large_fold_that_stops_between_its_parts_is_finished_from_the_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("lakefuse.staging.database._KEYS_AT_ONCE", 2)
+    database, batch = Database(tmp_path), {b"k%d" % number: b"v" for number in range(5)}
+    database.write(batch)
+    writes = iter([database._map.write])
+    monkeypatch.setattr(database._map, "write", lambda change: next(writes)(change))
+    with pytest.raises(StopIteration):
+        database.fold()
+    database.close()
+    database = Database(tmp_path)
+    assert dict(database.scan(b"k")) == batch
+    database.close()
