@@ -77,7 +77,7 @@ def test_provenance_follows_files_that_have_left_the_disk(disk, faulty_mounts, n
 def test_what_is_reset_is_freed_by_a_later_collection(disk, faulty_mounts, noise, tmp_path, later):
     mount = faulty_mounts(state=disk / "state")
     mount.repo().write("main", {"big": noise(30 * MIB)})
-    mount.call("reset", "hr/@main", path=".")
+    mount.repo().act("main", "reset", ".")
     mount.unmount()
     later(hours=2)
     assert collect_elsewhere(tmp_path) > 10 * MIB
