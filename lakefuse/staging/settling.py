@@ -15,6 +15,7 @@ from lakefuse.errors import NoSpace
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Tree, is_directory, tree_of
 from lakefuse.staging import records
+from lakefuse.staging.database import Database
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.rebase import prune, reroot
 from lakefuse.staging.snapshot import Snapshot, StagedFile
@@ -22,8 +23,7 @@ from lakefuse.staging.turns import Turns, observing
 from lakefuse.staging.workspace import Workspace
 
 _PART_FILES = 1024
-_UNFOLDED_BYTES = 4 << 20
-"""The log stays in memory until it is folded, and a large intent would outrun the chore that does so."""
+_UNFOLDED_BYTES = 2 << 20
 
 _decode_part = msgspec.msgpack.Decoder(list[records.Settled]).decode
 
@@ -62,9 +62,14 @@ def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
     database.write({records.INTENT + workspace.key: records.encode(intent)})
     for key, start in zip(_part_keys(workspace, intent), starts, strict=True):
         database.write({key: records.encode(_settled(files[start : start + _PART_FILES]))})
-        if database.unfolded > _UNFOLDED_BYTES:
-            with suppress(NoSpace):
-                database.fold()
+        _fold_if_long(database)
+
+
+def _fold_if_long(database: Database) -> None:
+    """The log stays in memory until it is folded, and a huge commit outruns the chore that does so."""
+    if database.unfolded > _UNFOLDED_BYTES:
+        with suppress(NoSpace):
+            database.fold()
 
 
 def absorb(workspace: Workspace, intent: records.Intent) -> None:
@@ -95,6 +100,7 @@ def absorb(workspace: Workspace, intent: records.Intent) -> None:
                 directories.append((node, tree_of(entry)))
     for files in parts():
         turns.drain(deque(files), settle_and_prune)
+        _fold_if_long(workspace.shared.database)
     for directory, _ in reversed(directories):
         turns.drain(deque(sorted(directory.overlay.copy())), partial(_prune_name, directory))
 
