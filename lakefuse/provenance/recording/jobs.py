@@ -61,6 +61,13 @@ class Jobs:
         """After `meet`. None for a caller in another pid namespace, or one that /proc hides."""
         return self._threads.get(thread) or self.processes.get(procfs.process_of(thread))
 
+    def is_settled(self, thread: int) -> bool:
+        """Whether `meet` would have nothing to do. Alone of these, it needs no lock."""
+        process = self._threads.get(thread)
+        return (
+            process is not None and process.looks_left <= 0 and procfs.group_of(thread) == process.facts.group
+        )
+
     def meet(self, thread: int) -> None:
         process = self._threads.get(thread)
         # The cache is emptied every second, and no pid is reused that soon within one group.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lakefuse.platform.procfs import Facts, ProcessView
 from lakefuse.provenance.code.programs import MAKE, SHELLS
-from lakefuse.provenance.recording.ledger import Ledger, ReadList, new_id
+from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, ReadList, new_id
 from lakefuse.provenance.recording.pipes import Pipe, with_upstream
 from lakefuse.provenance.records.model import Lookup
 from lakefuse.staging.nodes import Node
@@ -114,6 +114,8 @@ class Process:
         self.scope = number
         """A kernel takes a new one for each cell."""
         self.scopes: tuple[int, ...] | None = None
+        self.opened: dict[int, tuple[OpenedFile, tuple[int, ...]]] = {}
+        """By node, what it has read, and in which scopes."""
         self.has_written = False
         self.stages: dict[int, Stage] = {}
         """For a shell: its latest children, by pid."""

@@ -19,7 +19,7 @@ from lakefuse.provenance.recording.handles import Handle
 from lakefuse.provenance.recording.ledger import COMMITTED_AS, Ledger, Read, load, staged_key
 from lakefuse.provenance.recording.locating import ReadLocator
 from lakefuse.provenance.recording.sweeping import Reachable, Roots, Sweeper
-from lakefuse.provenance.recording.tracker import Tracker
+from lakefuse.provenance.recording.tracker import Tracker, needs_a_look
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
     FORMAT,
@@ -71,11 +71,11 @@ class Recorder(Watcher):
         """Callers and files that a thread has read /proc for, so that their request can start again."""
 
     def before_request(self, pid: int) -> None:
-        if not self._is_off:
+        if not self._is_off and (pid in self._prepared or not self._tracker.jobs.is_settled(pid)):
             self._prepare(pid, pid, self._tracker.jobs.meet)
 
     def before_write(self, token: object) -> None:
-        if isinstance(token, Handle) and not token.written and token.process is not None:
+        if isinstance(token, Handle) and token.process is not None and needs_a_look(token):
             self._prepare(token, token.process.facts.pid, self._tracker.before_first_write)
 
     def _prepare(self, subject: S, pid: int, step: Callable[[S], None]) -> None:

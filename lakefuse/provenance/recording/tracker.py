@@ -26,9 +26,16 @@ from lakefuse.staging.snapshot import StagedFile
 
 _SECOND = 1_000_000_000
 _LOOKS_AT_WRITES = 4
+_MOST_REMEMBERED = 200_000
 _HASHED_IN_A_REQUEST = 1 << 20
 _STARTERS = SHELLS | {b"timeout", b"time", b"xargs", b"setsid"}
 """Programs that leave the writing to the commands that they start."""
+
+
+def needs_a_look(handle: Handle) -> bool:
+    """Whether `before_first_write` has anything to do."""
+    is_new_writer = handle.writer is not None and handle.writer.looks < _LOOKS_AT_WRITES
+    return not handle.written and (is_new_writer or handle.sharing is not None)
 
 
 class Tracker:
@@ -52,7 +59,9 @@ class Tracker:
         handle = Handle(node, process)
         starts = created or flags & os.O_TRUNC
         access = flags & os.O_ACCMODE
-        if access != os.O_WRONLY and not starts and process and process.facts.pid != self._daemon:
+        if process and not access and not starts and (again := self._read_before(process, node)):
+            handle.source = again
+        elif access != os.O_WRONLY and not starts and process and process.facts.pid != self._daemon:
             handle.source = source_of(node)
             if process.facts.interactive and process.job.interactive:
                 self._hold(handle, process, handle.source)
@@ -60,6 +69,8 @@ class Tracker:
                 self._read_for_now(handle, process, handle.source)
             else:
                 self._read(process, handle.source)
+                if process.scopes and len(process.opened) < _MOST_REMEMBERED:
+                    process.opened[node.id] = handle.source, process.scopes
             if module := lookups.python_source(node):
                 self._read(process, source_of(module))
         if access != os.O_RDONLY or starts:
@@ -70,6 +81,15 @@ class Tracker:
                 self._record(handle, anew=True)
         self.handles.setdefault(node, []).append(handle)
         return handle
+
+    def _read_before(self, process: Process, node: Node) -> OpenedFile | None:
+        """A short cut for a second pass over committed files, as in training, which adds nothing."""
+        known, workspace = process.opened.get(node.id), node.workspace
+        if known is None or known[1] is not process.scopes or self._in_shells or workspace.has_staged:
+            return None
+        source = known[0]
+        is_same = source.content is node.entry.data and source.commit == workspace.base and not source.unsure
+        return source if is_same and source.ref == workspace.name and not node.layers else None
 
     def _hold(self, handle: Handle, shell: Process, source: OpenedFile) -> None:
         """dash opens the `a` of a typed `sort < a` itself, and that must not count for later commands."""
