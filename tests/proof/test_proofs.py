@@ -16,6 +16,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
+from lakefuse.anchors.address import open_anchor
 from lakefuse.attestation import verify_proof
 from tests.support.urls import WORK, command, command_json
 
@@ -180,3 +181,9 @@ def test_a_tag_that_has_moved_is_not_attested(attest, work, keys):
     work.commit("Later", allow_empty=True)
     refused = command_json("attest", work.tag("v1") / "model", "-o", "proof", "--key", keys / "ssh", status=1)
     assert refused["error"] == "tampered"
+
+
+def test_a_proof_gives_away_no_secret_of_an_ethereum_nodes_address():
+    contract = "0x" + "1" * 40
+    anchor = open_anchor(f"ethereum:http://me:secret@127.0.0.1:8545/v3/secret?key=secret#{contract}")
+    assert anchor.public_address == f"ethereum:127.0.0.1:8545#{contract}"

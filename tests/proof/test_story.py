@@ -12,6 +12,7 @@ import pytest
 from lakefuse import attestation, integrity
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied
+from lakefuse.gc import collection
 from lakefuse.proof.text import tell
 from tests.support import forgery
 from tests.support.commands import lakefuse, sh
@@ -58,9 +59,9 @@ def copied(made, tmp_path, monkeypatch, lakes):
 
 @pytest.fixture
 def story_of(keys, tmp_path):
-    def story_of(lake):
+    def story_of(lake, ref="main"):
         proof = str(tmp_path / "proof")
-        attestation.attest((lake / "ml/@main/model").place, proof, str(keys / "ssh"), str)
+        attestation.attest((lake / f"ml/@{ref}/model").place, proof, str(keys / "ssh"), str)
         return attestation.verify_proof(proof, str(keys / "ssh.pub")).statement.predicate
 
     return story_of
@@ -133,3 +134,21 @@ def test_a_purged_input_is_said_to_be_purged(copied, story_of):
     assert "input_purged" in [gap.code for gap in story.gaps] and "none: purged" in tell(story)
     report = verify(copied)
     assert (report.verdict, report.intact_inputs, report.absent_inputs) == ("verified", 1, {"purged": 1})
+
+
+def test_an_expired_input_is_said_to_have_expired(made, copied, story_of, monkeypatch):
+    monkeypatch.setattr(collection, "SETTLE_SECONDS", 0)
+    data, ml = copied.repo("data"), copied.repo("ml")
+    story_of(copied)
+    # Retention spares the inputs of whatever is at a head.
+    ml.call("delete_branch", "@exp")
+    ml.act("main", "revert", {"commit": made.squashed, "metadata": {"ticket": "9"}})
+    data.call("delete_branch", "@load")
+    data.commit_files("main", {"raw": "with no record"})
+    data.configure('[[retain]]\npaths = "raw"\nversions = 1')
+    assert data.call("gc", grace="0")["bytes_freed"] >= len(RAW)
+    story = story_of(copied, made.squashed)
+    assert [(one.absent, one.sha256) for one in story.files if one.path == "raw"] == [("collected", None)]
+    assert "none: expired" in tell(story)
+    report = integrity.verify((ml / f"@{made.squashed}/model").place, recursive=True)
+    assert (report.verdict, report.absent_inputs) == ("verified", {"collected": 1})
