@@ -1,4 +1,4 @@
-"""Anchors outlive releases, so a record must be exactly what docs/lineage.md describes."""
+"""Anchors outlive releases, so a record must be exactly what docs/format.md describes."""
 
 import hashlib
 import json
