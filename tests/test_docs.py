@@ -1,10 +1,12 @@
-"""The docs' `sh` examples run as written, and their links lead somewhere."""
+"""The docs' `sh` examples run as written, their links lead somewhere, and the reference is complete."""
 
 import re
 import shutil
 
+import click
 import pytest
 
+from tests.interface.test_surface import commands
 from tests.support.commands import lakefuse, sh
 from tests.support.demo import demo_lake
 from tests.support.mounts import Mounts
@@ -60,3 +62,19 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_reference_lists_every_command_flag_and_error_code():
+    names = set()
+    for name, command in commands():
+        names.add(name.removeprefix("lakefuse "))
+        options = (one for one in command.params if isinstance(one, click.Option) and not one.hidden)
+        names.update(flag for option in options for flag in option.opts)
+    for module in (CHECKOUT / "lakefuse").rglob("*.py"):
+        names.update(re.findall(r'^    code = "([a-z_]+)"$', module.read_text(), re.MULTILINE))
+    assert {"pipeline logs", "--since-base", "merge_conflict"} <= names
+
+    quoted = " ".join(
+        re.findall(r"`([^`]+)`", (CHECKOUT / "docs/reference.md").read_text().replace("```", ""))
+    )
+    assert [name for name in sorted(names) if not re.search(rf"(?<![\w-]){name}(?![\w-])", quoted)] == []
