@@ -59,13 +59,13 @@ def commit(
         if recorded is not None:
             with outcome_stands(f"note the provenance of {recorded.hex[:8]}"):
                 lake.watcher.committed(workspace, taken.files, recorded)
-            written = [file.path for file in taken.files] if same(taken.shared, taken.old) else None
+            written = (file.path for file in taken.files) if same(taken.shared, taken.old) else None
+            warnings = iceberg_paths.warnings(repo, recorded, written)
             taken.drop_files()
         elif taken.is_staged and not same(taken.shared, taken.old):
             share(lake, workspace, caller, scope)  # They undo the shared ones, so neither need stay staged.
     open_files = tuple(sorted(taken.open_files))
     if recorded is not None:
-        warnings = iceberg_paths.warnings(repo, recorded, written)
         return Outcome(f"committed {recorded.hex[:8]} to {branch}", recorded, open_files, warnings=warnings)
     nothing = f"nothing to commit on {branch}" + (f" in {show_path(scope)}" if scope else "")
     if not request.if_changed:

@@ -95,14 +95,15 @@ def absorb(workspace: Workspace, intent: records.Intent) -> None:
     directories: list[tuple[Directory, Tree]] = [(workspace.root, tree_of(intent.root))]
     for directory, tree in directories:
         _reroot(turns, directory, tree)
-        for name, node in directory.overlay.copy().items():
-            if isinstance(node, Directory) and is_directory(entry := trees.lookup(objects, tree, name)):
-                directories.append((node, tree_of(entry)))
+        for node in list(directory.overlay.values()):
+            if isinstance(node, Directory) and directory.overlay.get(name := node.entry.name) is node:
+                entry = trees.lookup(objects, tree, name)
+                directories += [(node, tree_of(entry))] if is_directory(entry) else []
     for files in parts():
         turns.drain(deque(files), settle_and_prune)
         _fold_if_long(workspace.shared.database)
     for directory, _ in reversed(directories):
-        turns.drain(deque(sorted(directory.overlay.copy())), partial(_prune_name, directory))
+        turns.drain(deque(sorted(directory.overlay)), partial(_prune_name, directory))
 
 
 def _reroot(turns: Turns, directory: Directory, tree: Tree) -> None:
