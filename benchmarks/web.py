@@ -73,9 +73,9 @@ def _measure(bench: Bench, store: Store, files: int, commits: int) -> list[Row]:
                 assert expected in answer.text, answer.text
     rows = []
     for work in pages:
-        rows.append(Row.under(f"Web page: {work}", statistics.median(taken[work]), 1))
+        name, first_time = f"Web page: {work}", statistics.median(taken[work])
+        rows.append(Row.under(name, first_time, 1))
         if work in deferred:
-            rows.append(
-                Row(f"Web page: {work}, with its slow part", statistics.median(whole[work]), "", 1, None)
-            )
+            whole_time = statistics.median(whole[work])
+            rows.append(Row(f"{name}, with its slow part", whole_time, "without it", first_time, None))
     return rows
