@@ -32,11 +32,12 @@ class Pending(Generic[T]):
                 threading.Thread(target=self._run, args=(future, work), daemon=True).start()
         self._future = cast(Future[T], future)
 
-    def answer(self) -> T | None:
-        """None if it is not ready in time."""
+    def answer(self, *, keep: bool = False) -> T | None:
+        """None if it is not ready in time. `keep` is for a page that may come back for another part."""
         if not wait([self._future], max(self._deadline - time.monotonic(), 0)).done:
             return None
-        self._forget(self._future)
+        if not keep:
+            self._forget(self._future)
         return self._future.result()
 
     def _run(self, future: Future[T], work: Callable[[], T]) -> None:

@@ -105,6 +105,6 @@ def test_a_committer_is_named_wherever_the_author_is_someone_else(site, mount):
     paths = ["/refs/signed", "/review/signed/@fix", "/cell/signed/@fix/t.csv?row=1&column=2"]
     both = rf"The Boss \(?committed by \S+@{re.escape(socket.gethostname())}"
     for path in (*paths, *(f"/{view}/signed/@fix/t.csv" for view in views)):
-        assert re.search(both, site.get(path).text), path
+        assert re.search(both, site.get_whole(path).text), path
     repo.commit_files("main", {"a": "1"}, author="The Boss")
     assert re.search(both, site.get("/?q=signed").text)

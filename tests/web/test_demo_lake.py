@@ -106,7 +106,6 @@ def test_a_node_selects_its_history_which_can_be_searched(page, site):
     expect(page.locator(".version text")).to_have_text(["A.1", "A.2", "A.3", "B.1"])
     click(page, "Version B.1")
     expect(cells(page, 1).locator(".name")).to_have_text(["B.1", "A.2", "A.1"])
-    page.goto(f"{page.url}&patient=1")
     expect(page.locator("tr[aria-current]")).to_contain_text(re.compile("Updated.*3 rows removed.*tom", re.S))
     page.get_by_role("searchbox").fill("registered")
     page.keyboard.press("Enter")

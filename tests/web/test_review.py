@@ -137,7 +137,7 @@ def test_a_link_that_became_a_directory_is_not_followed(site, mount, tmp_path):
     repo.commit("main")
     repo.write("fix", {"d": None})
     repo.commit_files("fix", {"d/a.txt": "new\n"})
-    text = site.get("/review/linked/@fix").text
+    text = site.get_whole("/review/linked/@fix").text
     assert "added d/a.txt" in text and "kept outside" not in text
 
 

@@ -14,8 +14,8 @@ from lakefuse.web.queries import commit_of
 
 pages = Blueprint("lineage", __name__)
 
-_SECONDS, _PATIENT_SECONDS = 0.2, 4
-"""To spend on describing versions: at first, and each time that the page asks for more."""
+_PATIENT_SECONDS = 4
+"""To spend on describing versions, each time that the page asks for more. At first it shows those known."""
 
 
 class FamilyView:
@@ -61,7 +61,7 @@ def tree(versions: Sequence[DescribedVersion]) -> Drawing[str]:
 @pages.get("/lineage/<place:place>")
 def lineage(place: Place) -> str:
     place = in_a_ref(place)
-    family = FamilyView(place, _PATIENT_SECONDS if "patient" in request.args else _SECONDS)
+    family = FamilyView(place, _PATIENT_SECONDS if "patient" in request.args else 0)
     selected, sought = family.named("version"), request.args.get("q", "").strip()
     history = family.history(selected) if selected else family.versions
     page = paging.page_of([version for version in reversed(history) if version.matches(sought)])

@@ -79,8 +79,13 @@ def review(place: Place) -> str:
     changes = differences(new, sides.base, 0, _MOST_CHANGES + 1)
     groups = by_table(place.path, msgspec.to_builtins(changes[:_MOST_CHANGES]))
     page = paging.page_of(list(groups.items()), "files", _FILES)
-    with table_slots:
-        files = [file for path, group in page.rows for file in _changed(old, new, path, group)]
+    offset = paging.offset()
+
+    def read_files() -> list[ChangedFile]:
+        with table_slots:
+            return [file for path, group in page.rows for file in _changed(old, new, path, group, offset)]
+
+    files = Pending((old, new, page.offset, offset), read_files).answer(keep=True)
     return render_template(
         "review_path.html" if place.path else "review.html", place=place, dest=dest, sides=sides,
         trial=pending and pending.answer(), page=page, files=files, cell_page=_cell_page(place, files),
@@ -134,12 +139,14 @@ def _size(place: Place) -> int:
     return look_at(place).item.size or 0
 
 
-def _changed(old: Place, new: Place, path: bytes, group: list[dict[str, str]]) -> list[ChangedFile]:
+def _changed(
+    old: Place, new: Place, path: bytes, group: list[dict[str, str]], offset: int
+) -> list[ChangedFile]:
     is_alone = bool(path) and path == new.path
     if not is_alone and not _is_small(old, new, group):
         kinds = {one["change"] for one in group}
         return [ChangedFile(path, "modified" if group[1:] else kinds.pop(), None)]
-    limit, offset = (paging.SIZE, paging.offset()) if is_alone else (_CELLS, 0)
+    limit, offset = (paging.SIZE, offset) if is_alone else (_CELLS, 0)
     found = list(patches(old, new, group, limit=limit, offset=offset))
     for patch in (one for one in found if one.kind == "size" and one.notes):
         removals = (removal_at(side._replace(path=path_from_json(patch.path))) for side in (old, new))
@@ -157,7 +164,7 @@ def _is_small(old: Place, new: Place, group: list[dict[str, str]]) -> bool:
     return len(group) <= _UNASKED_PIECES and sum(sizes) <= 2 * _UNASKED_BYTES
 
 
-def _cell_page(place: Place, files: list[ChangedFile]) -> paging.Page[object] | None:
+def _cell_page(place: Place, files: list[ChangedFile] | None) -> paging.Page[object] | None:
     """For the page of one table, whose rows and cells turn together."""
     patch = files[0].patch if files and place.path and files[0].path == place.path else None
     if patch is None or (found := patch.comparison) is None:
