@@ -61,14 +61,14 @@ def gateway(
         from lakefuse.gateway.app import Gateway
         from lakefuse.gateway.buckets import Buckets
         from lakefuse.gateway.keys import new_key, read_keys
-        from lakefuse.gateway.server import Server
+        from lakefuse.gateway.server import GatewayServer
     except ModuleNotFoundError:
         raise MissingExtra("gateway", "the S3 gateway") from None
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("--tls-cert and --tls-key go together")
     own = None if keys is not None else new_key()
     known, buckets = {own.id: own} if own else read_keys(Path(keys or "")), Buckets(named)
-    server = Server(*listen, tls_cert, tls_key)
+    server = GatewayServer(*listen, tls_cert, tls_key)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("lakefuse").setLevel(logging.INFO)
     options = Direct.of(store, **settings).options

@@ -41,7 +41,7 @@ def _answer(
     import msgspec
 
     from lakefuse.provenance.queries import export, rendering
-    from lakefuse.provenance.queries.answers import Impact, Provenance, Step
+    from lakefuse.provenance.queries.answers import Impact, Provenance, StepAnswer
 
     if form is None:
         found = call(place, name, arguments)
@@ -50,7 +50,7 @@ def _answer(
         else:
             print_text(rendering.show_provenance(msgspec.convert(found, Provenance), None))
         return
-    steps = msgspec.convert(call(place, name, {**arguments, "steps": True})["steps"], list[Step])
+    steps = msgspec.convert(call(place, name, {**arguments, "steps": True})["steps"], list[StepAnswer])
     if form == "dot":
         print_text(export.to_dot(steps))
         return

@@ -10,7 +10,7 @@ from lakefuse.errors import FileError, InvalidValue
 from lakefuse.names import is_within, join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader, is_directory, same, tree_of
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.draft import TreeDraft
 
 
 def edits(
@@ -29,7 +29,7 @@ def edits(
         yield path, replace(new, name=os.path.basename(path))
 
 
-def apply(draft: Draft, changes: Iterable[tuple[bytes, Entry | None]]) -> None:
+def apply(draft: TreeDraft, changes: Iterable[tuple[bytes, Entry | None]]) -> None:
     for path, entry in changes:
         if draft.peek(path) is not None:
             draft.remove(path)

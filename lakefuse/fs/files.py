@@ -43,7 +43,7 @@ def describe(name: bytes, node: Inode, *, listed: bool = False) -> Info:
     return Info(text, mode, node.size, node.mtime_ns, access.uid, access.gid, stored, entry.xattrs)
 
 
-class Found(NamedTuple):
+class ResolvedPath(NamedTuple):
     """Where a path leads. If its last names are `missing`, `parent` is the deepest directory there is."""
 
     names: list[bytes]
@@ -56,7 +56,7 @@ class Found(NamedTuple):
     def absence(self) -> LakeError:
         return self.reason or FileError(errno.ENOENT)
 
-    def near(self) -> "Found":
+    def near(self) -> "ResolvedPath":
         """For a call that needs the directory to be there."""
         if self.missing > 1:
             raise self.absence
@@ -87,13 +87,15 @@ class Files:
         self._fs = FileSystem(lake, self._permissions, controls)
         self.top = Top(lake, controls, Access(0o755, os.geteuid(), os.getegid()), 0)
 
-    def _at(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
+    def _at(self, path: AnyPath, step: Callable[[ResolvedPath], T], *, follow: bool = True) -> T:
         return self._toward(path, lambda at: step(at.near()), follow=follow)
 
-    def _toward(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
+    def _toward(self, path: AnyPath, step: Callable[[ResolvedPath], T], *, follow: bool = True) -> T:
         return self._holding(lambda held: partial(step, self._walk(os.fsencode(path), follow, held)))
 
-    def _between(self, old: AnyPath, new: AnyPath, step: Callable[[Found, Found], object]) -> None:
+    def _between(
+        self, old: AnyPath, new: AnyPath, step: Callable[[ResolvedPath, ResolvedPath], object]
+    ) -> None:
         paths = os.fsencode(old), os.fsencode(new)
         self._holding(lambda held: partial(step, *(self._walk(path, False, held).near() for path in paths)))
 
@@ -110,7 +112,7 @@ class Files:
                 for node in reversed(held):
                     self._fs.forget(node, 1)
 
-    def _walk(self, path: bytes, follow: bool, held: list[Node]) -> Found:
+    def _walk(self, path: bytes, follow: bool, held: list[Node]) -> ResolvedPath:
         def enter(node: Inode) -> Inode:
             if isinstance(node, Node):
                 node.lookups += 1
@@ -142,7 +144,9 @@ class Files:
                 if node is None:
                     if b".." in waiting:
                         raise reason or FileError(errno.ENOENT)
-                    return Found([*names, name, *reversed(waiting)], parent, None, 1 + len(waiting), reason)
+                    return ResolvedPath(
+                        [*names, name, *reversed(waiting)], parent, None, 1 + len(waiting), reason
+                    )
                 if _kind(node) == stat.S_IFLNK and (waiting or follow):
                     target, links = self._fs.readlink(node, self.caller), links + 1
                     self._note_lookup(node)
@@ -154,7 +158,7 @@ class Files:
                 else:
                     names.append(name)
                     nodes.append(node)
-        return Found(names, nodes[max(len(nodes) - 2, 0)], nodes[-1])
+        return ResolvedPath(names, nodes[max(len(nodes) - 2, 0)], nodes[-1])
 
     def _note_lookup(self, node: Inode, prefix: bytes = b"") -> None:
         """For provenance with no mount: a symlink is followed, or a directory listed."""
@@ -187,7 +191,7 @@ class Files:
         Provenance takes the caller to rely on the names that begin with `prefix`, and with None on none.
         """
 
-        def opened(at: Found) -> OpenDirectory | Virtual:
+        def opened(at: ResolvedPath) -> OpenDirectory | Virtual:
             node = at.existing
             if isinstance(node, Virtual):
                 return node
@@ -239,7 +243,7 @@ class Files:
         access = os.O_RDWR if "+" in mode else os.O_RDONLY if mode[0] == "r" else os.O_WRONLY
         flags = _FLAGS[mode[0]] | access
 
-        def opened(at: Found) -> OpenFile:
+        def opened(at: ResolvedPath) -> OpenFile:
             if at.node is None and flags & os.O_CREAT:
                 return self._fs.create(at.parent, at.name, 0o644, flags, self.caller, id)[0]
             if flags & os.O_EXCL:
@@ -277,7 +281,7 @@ class Files:
         self._make(path, stat.S_IFLNK | 0o777, os.fsencode(target))
 
     def _make(self, path: AnyPath, mode: int, target: bytes = b"") -> None:
-        def make(at: Found) -> None:
+        def make(at: ResolvedPath) -> None:
             if at.node is not None:
                 raise FileError(errno.EEXIST)
             self._fs.make(at.parent, at.name, mode, self.caller, id, target)

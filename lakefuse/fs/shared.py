@@ -17,7 +17,7 @@ from lakefuse.caller import Caller
 from lakefuse.errors import FileError, NotFound
 from lakefuse.fs import copies
 from lakefuse.fs.draft_file import DraftFile
-from lakefuse.fs.files import AnyPath, Files, Found
+from lakefuse.fs.files import AnyPath, Files, ResolvedPath
 from lakefuse.fs.info import Info
 from lakefuse.fs.locking import Reading
 from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Inode, Virtual
@@ -29,7 +29,7 @@ from lakefuse.objects.chunks import Readable
 from lakefuse.objects.model import Entry, Xattrs, is_directory, tree_of
 from lakefuse.provenance.recording.direct import Job
 from lakefuse.sharing.batches import Payload
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.posix import RenameMode, with_xattr
@@ -58,7 +58,7 @@ def require_absent(entry: Entry | None) -> None:
         raise FileError(errno.EEXIST)
 
 
-def _existing(draft: Draft, path: bytes) -> Entry:
+def _existing(draft: TreeDraft, path: bytes) -> Entry:
     if (entry := draft.find(path)) is None:
         raise FileError(errno.ENOENT)
     return entry
@@ -72,7 +72,7 @@ def _drafted(
         raise FileError(errno.EISDIR)
 
     def share(content: Readable) -> Entry:
-        def edit(draft: Draft) -> None:
+        def edit(draft: TreeDraft) -> None:
             if expect is not None:
                 expect(draft.find(path))
             draft.put(path, entry)
@@ -112,7 +112,7 @@ class SharedFiles(Files):
             else:
                 self.lake.repo(names[0]).refresh()
 
-    def _at(self, path: AnyPath, step: Callable[[Found], T], *, follow: bool = True) -> T:
+    def _at(self, path: AnyPath, step: Callable[[ResolvedPath], T], *, follow: bool = True) -> T:
         try:
             return super()._at(path, step, follow=follow)
         except FileError as error:
@@ -136,7 +136,7 @@ class SharedFiles(Files):
         The change is to the file that is there, or to a new one. With `unnames` it is to the directory.
         """
 
-        def judge(at: Found) -> Target | None:
+        def judge(at: ResolvedPath) -> Target | None:
             node, parent = at.node, at.parent
             holder = parent if node is None or unnames else node
             if isinstance(holder, Virtual) or isinstance(node, Virtual):
@@ -176,7 +176,7 @@ class SharedFiles(Files):
         with self.writing(target) as write:
             yield write, target.path
 
-    def _apply(self, target: Target, edit: Callable[[Draft], None]) -> None:
+    def _apply(self, target: Target, edit: Callable[[TreeDraft], None]) -> None:
         with self.writing(target) as write:
             write.apply(edit, conditional=True)
 
@@ -235,7 +235,7 @@ class SharedFiles(Files):
         if (place := self.target(path, follow=False)) is None:
             return super()._make(path, mode, target)
 
-        def edit(draft: Draft) -> None:
+        def edit(draft: TreeDraft) -> None:
             require_absent(draft.find(place.path))
             if stat.S_ISDIR(mode):
                 draft.make_directory(place.path, stat.S_IMODE(mode))
@@ -254,7 +254,7 @@ class SharedFiles(Files):
         if recursive and kind == "directory" and not self.lake.guard.is_owner(self.caller.uid):
             return super().remove(path, recursive=True)  # Each directory's mode has its say.
 
-        def edit(draft: Draft) -> None:
+        def edit(draft: TreeDraft) -> None:
             if tree_of(_existing(draft, target.path)).count and not recursive:
                 raise FileError(errno.ENOTEMPTY)
             draft.remove(target.path)
@@ -271,7 +271,7 @@ class SharedFiles(Files):
         relocate = partial(self._permissions.relocate, old=source.path, new=target.path, caller=self.caller)
         self._at(old, lambda at: relocate(cast(Node, at.existing)), follow=False)
 
-        def edit(draft: Draft) -> None:
+        def edit(draft: TreeDraft) -> None:
             if flags:
                 require_absent(draft.find(target.path))
             draft.move(source.path, target.path)
@@ -292,7 +292,7 @@ class SharedFiles(Files):
         if source.ref == target.ref and is_directory(source.entry):
             copies.require_apart(source.path, target.path)
 
-        def edit(draft: Draft) -> None:
+        def edit(draft: TreeDraft) -> None:
             entry = borrowed or _existing(draft, source.path)
             entry, found = replace(entry, uid=self.caller.uid, gid=self.caller.gid), draft.find(target.path)
             copies.apply(draft, [*copies.edits(draft.objects, target.path, found, entry, delete=delete)])
@@ -304,7 +304,7 @@ class SharedFiles(Files):
     def source(self, path: AnyPath, *, follow: bool) -> Target:
         """What is stored at a path, if the caller may read it."""
 
-        def judge(at: Found) -> Target:
+        def judge(at: ResolvedPath) -> Target:
             if not isinstance(node := at.existing, Node):
                 raise FileError(errno.EXDEV)
             with Reading(node.workspace):

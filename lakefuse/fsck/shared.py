@@ -8,17 +8,17 @@ from lakefuse.fsck.faults import Faults
 from lakefuse.history.repo import Repo
 from lakefuse.history.slots import ReportFault
 from lakefuse.history.state import RepoState
-from lakefuse.history.summary import Summary
+from lakefuse.history.summary import SharedSummary
 from lakefuse.objects.model import tree_of
-from lakefuse.sharing.batches import Batch, Payload
+from lakefuse.sharing.batches import Payload, SharedBatch
 from lakefuse.sharing.log import LOG_KEY, SharedLog, log_key
 from lakefuse.sharing.transaction import PART_NAME, transactions_directory
 
 
-def _read(repo: Repo, key: str) -> Batch | Corrupt | None:
+def _read(repo: Repo, key: str) -> SharedBatch | Corrupt | None:
     try:
         stored = repo.storage.get_if_present(key)
-        return None if stored is None else Batch.decode(repo.objects, key, stored)
+        return None if stored is None else SharedBatch.decode(repo.objects, key, stored)
     except Corrupt as error:
         return error
 
@@ -37,7 +37,7 @@ class StoredBatches:
         found = repo.objects.local.requests.map(lambda key: _read(repo, key), keys)
         self._found = dict(zip(keys, found, strict=True))
 
-    def after(self, summary: Summary) -> Iterator[tuple[int, str, Batch | Corrupt | None]]:
+    def after(self, summary: SharedSummary) -> Iterator[tuple[int, str, SharedBatch | Corrupt | None]]:
         for number in range(summary.position + 1, self._last.get(summary.log, 0) + 1):
             key = log_key(self._repo, summary.log, number)
             # A listing can miss one that is written while it runs.
@@ -46,7 +46,7 @@ class StoredBatches:
 
     def payload(self, state: RepoState) -> Payload:
         found = (batch for summary in state.summaries.values() for _, _, batch in self.after(summary))
-        return Payload.joined([batch.payload for batch in found if isinstance(batch, Batch)])
+        return Payload.joined([batch.payload for batch in found if isinstance(batch, SharedBatch)])
 
     def check(
         self, state: RepoState, faults: Faults, report: ReportFault
@@ -59,7 +59,7 @@ class StoredBatches:
             for path, fault in faults.newly_faulty(tree_of(summary.root), sys.maxsize):
                 yield branch, path, fault.problem
             for _, key, batch in self.after(summary):
-                if not isinstance(batch, Batch):
+                if not isinstance(batch, SharedBatch):
                     report(key, f"these shared changes of {branch} are {'damaged' if batch else 'missing'}")
                     continue
                 for change in batch.changes:
@@ -73,9 +73,9 @@ def skip_lost_batches(repo: Repo, who: str) -> list[str]:
     repo.refresh()
     for branch, summary in list(repo.state.summaries.items()):
         found, log = list(stored.after(summary)), SharedLog(repo, branch)
-        if keys := [key for _, key, batch in found if not isinstance(batch, Batch)]:
+        if keys := [key for _, key, batch in found if not isinstance(batch, SharedBatch)]:
             for number, _, batch in found:
-                stand_in = Batch(b"", number, (), Payload(), receipt=bytes(8))
-                log.accept(summary.log, batch if isinstance(batch, Batch) else stand_in)
+                stand_in = SharedBatch(b"", number, (), Payload(), receipt=bytes(8))
+                log.accept(summary.log, batch if isinstance(batch, SharedBatch) else stand_in)
             lost += keys if log.summarise(who, log.view(may_read=False)) else []
     return lost

@@ -34,7 +34,7 @@ from lakefuse.objects.chunks import PlainBytes
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.loose import LooseWriter
 from lakefuse.objects.model import Content, Entry, Xattrs, tree_of
-from lakefuse.sharing.transaction import REF_PREFIX, Transaction, TransactionEnded
+from lakefuse.sharing.transaction import REF_PREFIX, OpenTransaction, TransactionEnded
 
 MAX_PARTS = 10_000
 MIN_PART = 5 << 20
@@ -54,7 +54,7 @@ class _Part(NamedTuple):
     """Its xattrs are the checksums that it came with."""
 
 
-def _note_of(transaction: Transaction) -> _Note | None:
+def _note_of(transaction: OpenTransaction) -> _Note | None:
     return msgspec.msgpack.decode(transaction.note, type=_Note) if transaction.note else None
 
 
@@ -73,7 +73,7 @@ def create(request: Request) -> Response:
 
 
 @contextmanager
-def _opened(request: Request) -> Iterator[tuple[Transaction, _Note, Target]]:
+def _opened(request: Request) -> Iterator[tuple[OpenTransaction, _Note, Target]]:
     target, identifier = destination(request), request.query["uploadId"]
     with suppress(TransactionEnded):
         if re.fullmatch("[0-9a-f]{32}", identifier):
@@ -130,7 +130,7 @@ def _copy_part(request: Request, write: SharedWrite, repo: Repo) -> Entry:
     return write.file(PlainBytes(end - start, lambda offset, length: reader.read(start + offset, length)))
 
 
-def _parts(upload: Transaction) -> list[_Part]:
+def _parts(upload: OpenTransaction) -> list[_Part]:
     """By number, and then by time."""
     upload.refresh()
     view, objects = upload.view(), upload.repo.objects

@@ -14,7 +14,7 @@ _IDLE_SECONDS = 75
 """Longer than clients keep a connection in their pools, so that none is closed as it is reused."""
 
 
-class Server:
+class GatewayServer:
     """It listens from the start, so `url` works as soon as it is known."""
 
     def __init__(self, host: str, port: int, tls_cert: str | None, tls_key: str | None) -> None:

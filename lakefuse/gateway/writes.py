@@ -28,7 +28,7 @@ from lakefuse.names import show_path
 from lakefuse.objects.chunks import PlainBytes
 from lakefuse.objects.model import Content, Entry, is_directory, tree_of
 from lakefuse.operations.table import MAX_VALUE
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.draft import TreeDraft
 
 _CONDITIONS = ("if-match", "if-none-match")
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -68,7 +68,7 @@ def destination(request: Request) -> Target:
 def stage(request: Request, write: SharedWrite, target: Target, entry: Entry | bytes) -> Entry:
     """Name a file, if the request's conditions hold. `entry` may be the path of another on that branch."""
 
-    def edit(draft: Draft) -> Entry:
+    def edit(draft: TreeDraft) -> Entry:
         old = draft.peek(target.path)
         _require_conditions(request.headers, None if is_directory(old) else old)
         new = entry if isinstance(entry, Entry) else _copy_of(request, draft.find(entry))
@@ -228,7 +228,7 @@ def _delete_in_ref(
     files, first = request.files, wanted[0][3]
     rules = files.lake.guard.rules(first.workspace.repo, files.caller.uid)
 
-    def edit(draft: Draft) -> dict[bytes, S3Error]:
+    def edit(draft: TreeDraft) -> dict[bytes, S3Error]:
         errors, emptied = {}, set()
         for key, etag, address, target in wanted:
             entry = draft.peek(target.path)

@@ -9,9 +9,9 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects.model import Entry
 from lakefuse.objects.packs import Pack
-from lakefuse.sharing.batches import Batch
+from lakefuse.sharing.batches import SharedBatch
 from lakefuse.sharing.log import LOG_KEY, SharedLog, made_of
-from lakefuse.sharing.transaction import Transaction, transactions_directory
+from lakefuse.sharing.transaction import OpenTransaction, transactions_directory
 
 
 class SharedContent:
@@ -24,20 +24,20 @@ class SharedContent:
         self.unmarked: list[Entry] = []
         self._repo = repo
         self._logs: dict[str, SharedLog] = {}
-        self._transactions: dict[str, Transaction] = {}
-        self._seen: set[Batch] = set()
+        self._transactions: dict[str, OpenTransaction] = {}
+        self._seen: set[SharedBatch] = set()
 
     @property
     def bases(self) -> list[Recorded]:
         return [self._repo.state.commits[one.opening.base] for one in self._transactions.values()]
 
     def look(self) -> None:
-        repo, batches = self._repo, list[Batch]()
+        repo, batches = self._repo, list[SharedBatch]()
         if not repo.state.is_shared:
             return
         # Transactions come before logs, to which one may hand its content just before it ends.
         for name in repo.storage.names(transactions_directory(repo), "([0-9a-f]{32})/open"):
-            if found := self._transactions.get(name[1]) or Transaction.find(repo, name[1]):
+            if found := self._transactions.get(name[1]) or OpenTransaction.find(repo, name[1]):
                 self._transactions[name[1]] = found
                 found.refresh()
                 batches += found.parts
@@ -95,7 +95,7 @@ def remove_transactions(repo: Repo, idle_before_ns: int) -> set[bytes]:
         packs: list[bytes] = []
         if "/parts/" in key and (stored := storage.get_if_present(key)):
             with suppress(Corrupt):
-                packs = [pack.id for pack in Batch.decode(repo.objects, key, stored).payload.packs]
+                packs = [pack.id for pack in SharedBatch.decode(repo.objects, key, stored).payload.packs]
         storage.delete(key)
         return packs
 

@@ -9,7 +9,7 @@ from lakefuse.errors import Corrupt, UnsupportedFormat
 from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
 from lakefuse.history.purges import ERASURE, EXPIRY, PURGE, RETAIN, Purge
-from lakefuse.history.summary import SHARING, Summary
+from lakefuse.history.summary import SHARING, SharedSummary
 from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import Kind, PackList
 
@@ -19,7 +19,7 @@ FEATURES = frozenset([SHARING, PURGE, RETAIN, EXPIRY, PROTECTED_TAGS])
 
 _decode_commit = decoder(Commit, "a commit")
 _decode_purge = decoder(Purge, "a purge")
-_decode_summary = decoder(Summary, "a summary of shared changes")
+_decode_summary = decoder(SharedSummary, "a summary of shared changes")
 
 
 def decode_commit(stored: bytes) -> Commit:
@@ -108,9 +108,9 @@ class RepoState:
         self.requirements = Requirements()
         self.is_shared = False
         """Shared changes or transactions have been used here."""
-        self.summaries: dict[str, Summary] = {}
+        self.summaries: dict[str, SharedSummary] = {}
         """The latest, for each branch that has a shared log."""
-        self.logs: defaultdict[bytes, list[tuple[JournalEntry, Summary]]] = defaultdict(list)
+        self.logs: defaultdict[bytes, list[tuple[JournalEntry, SharedSummary]]] = defaultdict(list)
         """For each log that has ever been, its summaries and their entries."""
         self.shares: set[bytes] = set()
         self.purges: list[tuple[JournalEntry, Purge]] = []

@@ -9,7 +9,7 @@ SHARING = "shared"
 """The feature that shared changes and transactions take, and the topic of the notes that are summaries."""
 
 
-class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class SharedSummary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What the first `position` batches of a branch's shared log come to. The first one starts that log."""
 
     branch: RefName

@@ -30,7 +30,7 @@ def _digest(key: bytes, content: Content, version: str | None) -> bytes:
     return _hash(msgspec.msgpack.encode((key, content.id, version)))[:_DIGEST_BYTES]
 
 
-class Copied:
+class CopiedFiles:
     """For one source, whose `url` ends in a slash. Keys are relative to it."""
 
     def __init__(self, repo: Repo, url: bytes) -> None:

@@ -15,7 +15,7 @@ from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, RefState
-from lakefuse.history.summary import Summary
+from lakefuse.history.summary import SharedSummary
 from lakefuse.lake.guard import settings_of, write_refusal
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
@@ -156,7 +156,7 @@ def _move_shared(lake: Lake, source: Workspace, target: Workspace, caller: Calle
             view.store(writer)
             moved = replace(log.summary_of(view, writer, view.root), branch=target.name, log=os.urandom(16))
 
-            def start_log(moved: Summary = moved) -> list[events.Event]:
+            def start_log(moved: SharedSummary = moved) -> list[events.Event]:
                 if repo.branch(target.name).name in repo.state.summaries:
                     raise Busy(f"somebody has written to {target.name} already", hint="choose another name")
                 return [replace(moved, position=0, receipts=b"").as_event()]

@@ -25,8 +25,8 @@ from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress, no_progress
 from lakefuse.provenance.recording.direct import extend_manifest
 from lakefuse.provenance.records.model import Output
-from lakefuse.sharing.batches import Made, Payload
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.batches import NewProvenance, Payload
+from lakefuse.sharing.draft import TreeDraft
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 from lakefuse.units import counted
@@ -96,7 +96,7 @@ class _Commit(Landing):
     def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
         self._whole = root = self.own.laid_over(self.shared, writer)
         if (scope := self.own.taken.scope) and self.shared.root != head.root:
-            part = Draft(writer, head.root, self._whole)
+            part = TreeDraft(writer, head.root, self._whole)
             part.reset(scope)
             root = part.root
         is_empty = same(root, head.root) and not self.request.allow_empty
@@ -125,7 +125,7 @@ class _Commit(Landing):
         return ()
 
 
-def with_records(new: NewCommit, made: Made, writer: PackWriter) -> NewCommit:
+def with_records(new: NewCommit, made: NewProvenance, writer: PackWriter) -> NewCommit:
     """Add the shared files that it takes to a commit's provenance."""
     outputs = [
         Output(path, entry.data, entry.origin)
@@ -158,7 +158,9 @@ def share(
             lake.guard.require_writes(repo, caller, paths)
             view.store(writer)
             own.require_uncollected(view.root, root, writer)
-            summary = log.summary_of(view, writer, root, [Made(origins, frozenset(own.origins.inputs))])
+            summary = log.summary_of(
+                view, writer, root, [NewProvenance(origins, frozenset(own.origins.inputs))]
+            )
             summary = msgspec.structs.replace(summary, share=os.urandom(32))
             own.intend()
             writer.flush()
@@ -201,7 +203,7 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes, *, shar
         if shared and taken.old != taken.shared and branch in repo.state.summaries:
             repo.require_writable()
 
-            def drop(draft: Draft) -> None:
+            def drop(draft: TreeDraft) -> None:
                 # Others may have written since.
                 dropped = diff(draft.objects, taken.old, draft.find(path), path)
                 lake.guard.require_writes(repo, caller, (change.path for change in dropped))

@@ -29,8 +29,8 @@ from lakefuse.objects.model import Content, Entry, Xattrs
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.writer import PacksCollected
 from lakefuse.provenance.recording.direct import Job
-from lakefuse.sharing.batches import SMALL, Made, Payload, Upload
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.batches import SMALL, BatchContentWriter, NewProvenance, Payload
+from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.transaction import REF_PREFIX, RIDING
 from lakefuse.staging.workspace import Workspace
 
@@ -56,7 +56,7 @@ class SharedWrite:
         self._transaction = lake.sharing.transaction(repo, ref) if ref.startswith(REF_PREFIX) else None
         self._branch = self._transaction.branch if self._transaction else ref
         require_writable_branch(lake, repo, self._branch, caller)
-        self.writer = Upload(repo.objects)
+        self.writer = BatchContentWriter(repo.objects)
         self._lake = lake
         self._repo = repo
         self._ref = ref
@@ -91,7 +91,7 @@ class SharedWrite:
         origin, objects, inputs = self._job.record(self._repo, self._branch, base)
         stored = self._job.stored.setdefault((self._repo.id, self._ref), set())
         objects = [one for one in objects if one.id not in stored]
-        self._due.append(Payload(objects, (), Made(frozenset([origin]), inputs)))
+        self._due.append(Payload(objects, (), NewProvenance(frozenset([origin]), inputs)))
         return replace(entry, origin=origin)
 
     def borrow(self, source: Workspace, path: bytes) -> Entry:
@@ -115,14 +115,14 @@ class SharedWrite:
         parts = self._lake.sharing.transaction(self._repo, ref).view().batches
         self._due += [part.payload for part in parts]
 
-    def apply(self, edit: Callable[[Draft], T], *, conditional: bool = False) -> T:
+    def apply(self, edit: Callable[[TreeDraft], T], *, conditional: bool = False) -> T:
         """Stage all that `edit` does in one durable step. It may run several times, and raises to refuse.
 
         Say `conditional` if it tests what it finds, so that it also sees the very latest commit.
         """
         lake, repo, caller, transaction = self._lake, self._repo, self._caller, self._transaction
 
-        def permitted(draft: Draft) -> T:
+        def permitted(draft: TreeDraft) -> T:
             require_writable_branch(lake, repo, self._branch, caller)
             _require_uncollected(repo, payload)
             _require_unpurged(repo, payload, reused)

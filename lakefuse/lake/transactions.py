@@ -19,28 +19,28 @@ from lakefuse.objects.model import same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress, no_progress
 from lakefuse.sharing.log import View, require_sharing
-from lakefuse.sharing.transaction import Transaction, TransactionEnded, transactions_directory
+from lakefuse.sharing.transaction import OpenTransaction, TransactionEnded, transactions_directory
 
 _TOPIC = "transaction"
 
 
 def begin(
     lake: Lake, repo: Repo, branch: str, caller: Caller, note: bytes = b"", *, buffered: bool = True
-) -> Transaction:
+) -> OpenTransaction:
     """If it is `buffered`, this process's own writes become durable a little after they return."""
     repo.refresh()
     require_writable_branch(lake, repo, branch, caller)
     repo.append(caller.committer, lambda _: require_sharing(repo))
-    made = Transaction.begin(repo, branch, caller.committer, note, buffered)
+    made = OpenTransaction.begin(repo, branch, caller.committer, note, buffered)
     lake.sharing.transactions[repo.id, made.ref] = made
     return made
 
 
-def listed(repo: Repo) -> list[Transaction]:
+def listed(repo: Repo) -> list[OpenTransaction]:
     """Those that can still be written, oldest first."""
     names = repo.storage.names(transactions_directory(repo), "([0-9a-f]{32})/(open|end)")
     ended = {name[1] for name in names if name[2] == "end"}
-    found = (Transaction.find(repo, name[1]) for name in names if name[1] not in ended)
+    found = (OpenTransaction.find(repo, name[1]) for name in names if name[1] not in ended)
     return sorted(filter(None, found), key=lambda one: one.time_ns)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from lakefuse.errors import Corrupt
-from lakefuse.lineage.model import Damage, Gap
+from lakefuse.lineage.model import Damage, RemovedContent
 from lakefuse.lineage.tracing import Member
 from lakefuse.names import join_path
 from lakefuse.objects import trees
@@ -59,7 +59,7 @@ class ContentCheck:
         label = self._current.version.label
         return Damage(f"the content of version {label} is damaged: {cause}", label)
 
-    def gap(self, members: Sequence[Member], is_missing: Callable[[Content], bool]) -> Gap:
+    def gap(self, members: Sequence[Member], is_missing: Callable[[Content], bool]) -> RemovedContent:
         """`is_missing` is asked about each chunk, and each imported file."""
         missing: set[Content] = set()
 
@@ -76,7 +76,7 @@ class ContentCheck:
             return data in missing
 
         versions = sum(lacks(member.entry.data) for member in members if member.entry)
-        return Gap(versions, sum(one.size for one in missing))
+        return RemovedContent(versions, sum(one.size for one in missing))
 
     def _pieces(
         self, entry: Entry | None, walked: set[object], is_excused: Callable[[bytes], bool] | None

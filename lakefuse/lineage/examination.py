@@ -19,7 +19,7 @@ from lakefuse.history.repo import repo_prefix
 from lakefuse.history.state import Recorded, RepoState
 from lakefuse.history.store import Store
 from lakefuse.lineage.content_check import BATCH_BYTES, ContentCheck
-from lakefuse.lineage.model import Damage, Evidence, Gap
+from lakefuse.lineage.model import Damage, Evidence, RemovedContent
 from lakefuse.lineage.tracing import Family, Member, family_tree, taggings
 from lakefuse.names import join_path
 from lakefuse.objects import trees
@@ -121,7 +121,7 @@ class _Examination:
         self.hashes = tuple(digest.hex() for digest in self._journal.hashes)
         self.tags = taggings(self._entries)
         self.met_collected = False
-        self.purged = self.expired = Gap()
+        self.purged = self.expired = RemovedContent()
         self.family = Family(self._objects, path)
 
     def _apply(self, entry: JournalEntry) -> None:

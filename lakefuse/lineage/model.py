@@ -54,7 +54,7 @@ class Tagging(msgspec.Struct, frozen=True):
         return self.created <= sequence and (self.deleted is None or sequence < self.deleted)
 
 
-class Gap(msgspec.Struct, frozen=True):
+class RemovedContent(msgspec.Struct, frozen=True):
     """How many versions lack content that was removed on purpose, and how many bytes they lack in all."""
 
     versions: int = 0
@@ -75,5 +75,5 @@ class Evidence(msgspec.Struct, frozen=True):
     withheld: bool = False
     """The versions are left out, as the damage keeps the mount from telling who may see them."""
     tags: tuple[Tagging, ...] = ()
-    purged: Gap = Gap()
-    expired: Gap = Gap()
+    purged: RemovedContent = RemovedContent()
+    expired: RemovedContent = RemovedContent()

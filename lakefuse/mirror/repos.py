@@ -11,7 +11,7 @@ from lakefuse.history import events
 from lakefuse.history.repo import Repo
 from lakefuse.mirror.journals import JournalCopy, MovedOn
 from lakefuse.objects.packs import Kind, Pack, decode_index, decode_object
-from lakefuse.sharing.batches import RECEIPT_BYTES, Batch
+from lakefuse.sharing.batches import RECEIPT_BYTES, SharedBatch
 from lakefuse.sharing.log import LOG_KEY, SharedLog, log_key
 from lakefuse.storage.base import Storage
 
@@ -95,7 +95,7 @@ class RepoCopy:
             for number in range(summary.position, last.get(summary.log, 0)):
                 if stored := found.get(key := log_key(repo, summary.log, number + 1)):
                     self._batches[key] = stored
-                    packs = Batch.decode(repo.objects, key, stored).payload.packs
+                    packs = SharedBatch.decode(repo.objects, key, stored).payload.packs
                     self._wanted |= {one.id: one for one in packs if one.id not in repo.state.packs.removed}
                 elif not self.done.deleted:
                     raise Corrupt(f"the shared changes in {key} are missing from the store")

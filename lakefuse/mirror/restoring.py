@@ -14,7 +14,7 @@ from lakefuse.mirror.journals import JournalRestore
 from lakefuse.mirror.repos import is_sound
 from lakefuse.objects.packs import Kind, encode_object
 from lakefuse.objects.remains import Remains
-from lakefuse.sharing.batches import Batch
+from lakefuse.sharing.batches import SharedBatch
 from lakefuse.units import counted
 
 
@@ -59,7 +59,7 @@ class RepoRestore:
         if key in found.faulty_packs:
             return is_sound(found.faulty_packs[key], data)
         with suppress(Corrupt):
-            return key == FORMAT_KEY or bool(Batch.decode(self._copy.objects, key, data))
+            return key == FORMAT_KEY or bool(SharedBatch.decode(self._copy.objects, key, data))
         return False
 
     @cached_property

@@ -21,7 +21,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, Tree, is_directory, tree_of
 from lakefuse.operations.call import Call
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.overview import RefInfo
+from lakefuse.operations.overview import RefSummary
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.staging import snapshot
 from lakefuse.units import format_time
@@ -59,7 +59,7 @@ class Item(msgspec.Struct, frozen=True):
         return Item(name, "symlink", None, modified, path_to_json(data))
 
 
-class Listing(msgspec.Struct, frozen=True):
+class DirectoryPage(msgspec.Struct, frozen=True):
     commit: str
     staged: bool
     """The branch has staged changes, none of which is listed."""
@@ -71,7 +71,7 @@ class Listing(msgspec.Struct, frozen=True):
 
 
 @operation("browse", "command", BrowseArguments)
-def browse(call: Call, arguments: BrowseArguments) -> Listing:
+def browse(call: Call, arguments: BrowseArguments) -> DirectoryPage:
     """A path as it was committed. No symlink is followed, on the way or at the end."""
     commit, reader = call.commit, call.repo.objects
     # Staged modes must not open what the commit keeps shut.
@@ -104,7 +104,7 @@ def browse(call: Call, arguments: BrowseArguments) -> Listing:
     changed = _change_times(reader, commit, directories)
     children = [Item.of(path, one, changed.get(path)) for path, one in page.items()]
     staged, more = not arguments.names_only and has_changes(call), next(found, None) is not None
-    return Listing(commit.hex, staged, Item.of(call.path, entry), children, more, total)
+    return DirectoryPage(commit.hex, staged, Item.of(call.path, entry), children, more, total)
 
 
 def has_changes(call: Call) -> bool:
@@ -146,7 +146,7 @@ class GraphArguments(PageArguments, frozen=True, kw_only=True):
 
 class Graph(msgspec.Struct, frozen=True):
     commits: list[CommitInfo]
-    refs: dict[str, list[RefInfo]]
+    refs: dict[str, list[RefSummary]]
     """By commit, for those on this page."""
     awaited: list[str]
     """Parents of commits on earlier pages that those pages do not hold."""
@@ -175,10 +175,10 @@ def commit_graph(call: Call, arguments: GraphArguments) -> Graph:
         awaited.pop(commit, None)
         awaited.update(dict.fromkeys(commit.parents))
     page = dict.fromkeys(islice(found, arguments.limit))
-    names: defaultdict[str, list[RefInfo]] = defaultdict(list)
+    names: defaultdict[str, list[RefSummary]] = defaultdict(list)
     if guard.admits(repo.state.access, call.caller, R_OK):
         for ref in sorted((ref for ref in refs if ref.head in page), key=lambda ref: ref.name):
-            names[ref.head.hex].append(RefInfo(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex))
+            names[ref.head.hex].append(RefSummary(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex))
     rest = _count(found, time.monotonic() + arguments.count_seconds if call.path else math.inf)
     total = None if rest is None else len(skipped) + len(page) + rest
     removals = Removals(repo, call.path)

@@ -23,7 +23,7 @@ from lakefuse.objects.writer import PackWriter, ScratchWriter
 from lakefuse.operations import grafting
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.draft import TreeDraft
 from lakefuse.staging import snapshot
 from lakefuse.staging.nodes import Directory
 from lakefuse.staging.workspace import Workspace
@@ -94,7 +94,7 @@ def _stage(call: Call, workspace: Workspace, writer: PackWriter, entry: Entry, *
     directory = call.path.rpartition(b"/")[0] if call.path in edits else call.path
 
     def edited(nearest: Entry, missing: list[bytes]) -> Entry:
-        draft, depth = Draft(writer, nearest, nearest), len(split_path(directory)) - len(missing)
+        draft, depth = TreeDraft(writer, nearest, nearest), len(split_path(directory)) - len(missing)
         draft.owner = call.caller.uid, call.caller.gid
         copies.apply(draft, [(b"/".join(split_path(path)[depth:]), new) for path, new in edits.items()])
         return draft.root

@@ -7,7 +7,7 @@ import msgspec
 
 from lakefuse.history import events
 from lakefuse.history.events import Access
-from lakefuse.imports.copied import Copied
+from lakefuse.imports.copied import CopiedFiles
 from lakefuse.imports.copying import copy_files
 from lakefuse.imports.importing import EarlyTrees, Importer
 from lakefuse.imports.listing import Folder, ListedDirectories, Skipped, SourceListing, list_source
@@ -61,7 +61,7 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
 
     def write(writer: PackWriter) -> Importer:
         importer = Importer(writer, url, call.path, call.caller, None if is_owner else partial(_admits, call))
-        copied, notes = Copied(call.repo, url), []
+        copied, notes = CopiedFiles(call.repo, url), []
         importer.was_copied = copied.brought
         root = _list(call, workspace, place, importer, arguments.copy)
         call.repo.refresh()
@@ -102,7 +102,7 @@ def _list(call: Call, workspace: Workspace, place: SourceLocation, importer: Imp
 
 
 def _copy(
-    call: Call, place: SourceLocation, importer: Importer, root: Folder, copied: Copied
+    call: Call, place: SourceLocation, importer: Importer, root: Folder, copied: CopiedFiles
 ) -> list[events.Noted]:
     wanted = [file for file in root.every_file() if file.key not in importer.unread]
     progress = partial(call.progress, "copying bytes")

@@ -64,7 +64,7 @@ class CellConflict(CellClash, frozen=True):
     path: str
 
 
-class Verdict(msgspec.Struct):
+class CheckPreview(msgspec.Struct):
     check: str
     state: Literal["passed", "failed", "not_run", "not_needed"]
     message: str = ""
@@ -89,7 +89,7 @@ class MergePreview(msgspec.Struct):
     conflicts: list[str] = []
     cell_conflicts: list[CellConflict] = []
     notes: tuple[str, ...] = ()
-    checks: list[Verdict] = []
+    checks: list[CheckPreview] = []
     made_stale: list[StaleOutput] | None = None
     """None while there are conflicts."""
 
@@ -203,15 +203,17 @@ def _obstacles(call: Call, head: Recorded, source: Recorded, root: Entry) -> Ite
             break
 
 
-def _verdicts(call: Call, before: Entry, after: Entry | None, is_readable: bool) -> Iterator[Verdict]:
+def _verdicts(call: Call, before: Entry, after: Entry | None, is_readable: bool) -> Iterator[CheckPreview]:
     """Each check on its own, so that one refusal hides no other. `after` is None if there are conflicts."""
     settings, objects = settings_of(call.repo), call.repo.objects
     for check in (one for one in settings.checks if one.guards("merge", call.ref)):
         if after is None:
-            yield Verdict(check.name, "not_run", "it runs once the conflicts are settled")
+            yield CheckPreview(check.name, "not_run", "it runs once the conflicts are settled")
             continue
         if check.reads_tables and not is_readable:
-            yield Verdict(check.name, "not_run", "the merged tables are too large to preview", check.metadata)
+            yield CheckPreview(
+                check.name, "not_run", "the merged tables are too large to preview", check.metadata
+            )
             continue
         proposal = Proposal(
             "merge", call.repo.name, call.ref, call.caller, "", {},
@@ -223,14 +225,16 @@ def _verdicts(call: Call, before: Entry, after: Entry | None, is_readable: bool)
         try:
             applies = run_checks(replace(settings, checks=(built_in,)), proposal, allow_hooks=False)
         except CheckRefused as error:
-            yield Verdict(check.name, "failed", error.message.partition("this merge: ")[2], check.metadata)
+            yield CheckPreview(
+                check.name, "failed", error.message.partition("this merge: ")[2], check.metadata
+            )
             continue
         left = [f"it needs the metadata {', '.join(check.metadata)}"] * bool(check.metadata)
         left += ["it is a hook, which only a merge or its dry run starts"] * bool(check.command or check.url)
         if not applies:
-            yield Verdict(check.name, "not_needed", "none of its paths would change")
+            yield CheckPreview(check.name, "not_needed", "none of its paths would change")
         elif left:
             passed = ["its tables pass"] * check.reads_tables
-            yield Verdict(check.name, "not_run", "; ".join(passed + left), check.metadata)
+            yield CheckPreview(check.name, "not_run", "; ".join(passed + left), check.metadata)
         else:
-            yield Verdict(check.name, "passed")
+            yield CheckPreview(check.name, "passed")

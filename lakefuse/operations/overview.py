@@ -37,7 +37,7 @@ def daemon(call: Call, _: Arguments) -> Daemon:
     )
 
 
-class RefInfo(msgspec.Struct):
+class RefSummary(msgspec.Struct):
     name: str
     kind: str
     head: str
@@ -45,7 +45,7 @@ class RefInfo(msgspec.Struct):
 
 class Refs(msgspec.Struct):
     repo_id: str
-    refs: list[RefInfo]
+    refs: list[RefSummary]
 
 
 @operation("refs", "command", Arguments)
@@ -53,5 +53,5 @@ def refs(call: Call, _: Arguments) -> Refs:
     call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
     known = sorted(call.repo.state.refs.values(), key=lambda ref: ref.name)
     return Refs(
-        call.repo.id, [RefInfo(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex) for ref in known]
+        call.repo.id, [RefSummary(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex) for ref in known]
     )

@@ -21,13 +21,13 @@ class FailedPath(NamedTuple):
     is_directory: bool
 
 
-class Cause(NamedTuple):
+class ReadFailure(NamedTuple):
     text: str
     may_pass: bool
 
 
 _lock = threading.Lock()
-_failures: dict[FailedPath, tuple[int, Cause]] = {}
+_failures: dict[FailedPath, tuple[int, ReadFailure]] = {}
 
 
 def note(node: Node, error: LakeError) -> None:
@@ -35,11 +35,11 @@ def note(node: Node, error: LakeError) -> None:
     failed = FailedPath(node.workspace.repo_id, node.workspace.name, node.path(), isinstance(node, Directory))
     with _lock:
         _failures.pop(failed, None)
-        _failures[failed] = time.time_ns(), Cause(str(error), isinstance(error, StoreError))
+        _failures[failed] = time.time_ns(), ReadFailure(str(error), isinstance(error, StoreError))
         if len(_failures) > _KEPT:
             del _failures[next(iter(_failures))]
 
 
-def since(moment: int) -> dict[FailedPath, Cause]:
+def since(moment: int) -> dict[FailedPath, ReadFailure]:
     with _lock:
         return {failed: cause for failed, (at, cause) in _failures.items() if at >= moment}

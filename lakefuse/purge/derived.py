@@ -9,7 +9,7 @@ from lakefuse.objects.model import Content
 from lakefuse.provenance.records.model import Derivation, Input
 from lakefuse.provenance.records.reading import Records
 from lakefuse.provenance.staleness.reach import reaches
-from lakefuse.purge.survey import Found
+from lakefuse.purge.survey import FoundFile
 
 
 @dataclass
@@ -18,7 +18,7 @@ class _Table:
 
     repo: str
     id: bytes
-    files: defaultdict[bytes, list[Found]] = field(default_factory=lambda: defaultdict(list))
+    files: defaultdict[bytes, list[FoundFile]] = field(default_factory=lambda: defaultdict(list))
 
 
 class Derived:
@@ -26,17 +26,17 @@ class Derived:
 
     def __init__(self, records: Callable[[str], Records], was_asked_for: Callable[[Input], bool]) -> None:
         """`was_asked_for` knows an input by its path, since staged bytes may have no content id."""
-        self.files: list[Found] = []
-        self.beside: list[Found] = []
+        self.files: list[FoundFile] = []
+        self.beside: list[FoundFile] = []
         """Those for which only another step of the same job read the bytes."""
         self._records = records
         self._was_asked_for = was_asked_for
         self._tables: dict[tuple[str, bytes], _Table] = {}
-        self._continuing: list[Found] = []
+        self._continuing: list[FoundFile] = []
         self._contents: set[Content] = set()
         self._origins: set[tuple[str, bytes]] = set()
 
-    def consider(self, files: Iterable[Found]) -> None:
+    def consider(self, files: Iterable[FoundFile]) -> None:
         for file in files:
             repo, origin = file.repo.id, file.entry.origin
             if not origin or not _has_bytes(file.entry.data):
@@ -63,7 +63,7 @@ class Derived:
     def _is_known(self, data: object) -> bool:
         return isinstance(data, Content) and data in self._contents
 
-    def _add(self, files: list[Found]) -> None:
+    def _add(self, files: list[FoundFile]) -> None:
         self.files += files
         self._contents.update(file.entry.data for file in files if isinstance(file.entry.data, Content))
 

@@ -14,13 +14,13 @@ from lakefuse.provenance.records.model import Input
 from lakefuse.provenance.records.reading import Records
 from lakefuse.purge.derived import Derived
 from lakefuse.purge.sharers import Sharers, chunks_of
-from lakefuse.purge.survey import Found, Survey
+from lakefuse.purge.survey import FoundFile, Survey
 
 
 class OwnFile(NamedTuple):
     """One that is staged on this machine alone."""
 
-    found: Found
+    found: FoundFile
     branch: str
     lists: Callable[[], Reader]
     """Gives a reader that has its chunk lists."""
@@ -28,11 +28,11 @@ class OwnFile(NamedTuple):
     """The stored content that its staged bytes rest on, if they do."""
 
 
-def bytes_of(files: Iterable[Found]) -> set[Content]:
+def bytes_of(files: Iterable[FoundFile]) -> set[Content]:
     return {data for file in files if isinstance(data := file.entry.data, Content) and data.size}
 
 
-class Plan:
+class PurgePlan:
     def __init__(
         self, subject: Repo, path: bytes, others: Sequence[Repo], own: Sequence[OwnFile],
         context: QueryContext, progress: Progress, *, with_derived: bool,
@@ -74,7 +74,7 @@ class Plan:
         ]
         """Every file that has those bytes."""
 
-    def is_asked_for(self, file: Found) -> bool:
+    def is_asked_for(self, file: FoundFile) -> bool:
         return file.repo.id == self.subject.id and is_within(file.path, self.path)
 
     @contextmanager
@@ -101,7 +101,7 @@ class Plan:
         derived.follow(self.contents)
         return derived
 
-    def _chunks(self, files: list[Found]) -> set[bytes]:
+    def _chunks(self, files: list[FoundFile]) -> set[bytes]:
         own = {id(one.found): one.lists for one in self._own}
         chunks, seen = set[bytes](), set[bytes]()
         for file in files:

@@ -14,7 +14,7 @@ from lakefuse.history.store import Store
 from lakefuse.objects.model import Content
 from lakefuse.progress import Progress
 from lakefuse.purge.erasure import Erasure, StoredPacks
-from lakefuse.purge.plan import Plan, bytes_of
+from lakefuse.purge.plan import PurgePlan, bytes_of
 from lakefuse.purge.removal import Removal
 from lakefuse.purge.sharers import Sharers
 from lakefuse.units import counted
@@ -23,7 +23,7 @@ _ROUNDS = 30
 
 
 class RepoPurge:
-    def __init__(self, plan: Plan, repo: Repo, caller: Caller, reason: str, progress: Progress) -> None:
+    def __init__(self, plan: PurgePlan, repo: Repo, caller: Caller, reason: str, progress: Progress) -> None:
         self.stored = StoredPacks(repo)
         self.erasure = Erasure(repo, caller.committer, self.stored, progress)
         self.repo = repo

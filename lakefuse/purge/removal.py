@@ -15,7 +15,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Writer, tree_of
 from lakefuse.objects.writer import PacksCollected
 from lakefuse.purge.survey import StoredTransaction, Survey
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.draft import TreeDraft
 
 
 class Removal:
@@ -51,7 +51,7 @@ class Removal:
         return unwanted
 
     def _without(self, writer: Writer, root: Entry) -> Entry:
-        draft = Draft(writer, root, root)
+        draft = TreeDraft(writer, root, root)
         for path in dict.fromkeys(self._unwanted(root)):
             draft.remove(path)
         return draft.root

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from lakefuse.objects.chunks import decode_list
 from lakefuse.objects.model import Content, Reader, is_stored
-from lakefuse.purge.survey import Found, Survey
+from lakefuse.purge.survey import FoundFile, Survey
 
 
 def chunks_of(reader: Reader, content: Content, seen_lists: set[bytes]) -> Iterator[bytes]:
@@ -23,11 +23,11 @@ class Sharers:
     def __init__(self, survey: Survey, contents: set[Content], chunks: set[bytes]) -> None:
         """`contents` are the files that are being purged."""
         self.needed: set[bytes] = set()
-        self.files: dict[bytes, Found] = {}
+        self.files: dict[bytes, FoundFile] = {}
         """By path, the last version that needs one of the chunks."""
         self.paths: set[bytes] = set()
         """Where one of `contents` has ever been."""
-        self.copies: list[Found] = []
+        self.copies: list[FoundFile] = []
         self._survey = survey
         self._contents = contents
         self._chunks = chunks
@@ -48,7 +48,7 @@ class Sharers:
         after, self._after = self._after, len(self._survey.repo.journal.entries)
         self._consider(self._survey.recorded(after=after))
 
-    def _consider(self, files: Iterable[Found]) -> None:
+    def _consider(self, files: Iterable[FoundFile]) -> None:
         for file in files:
             data = file.entry.data
             if not isinstance(data, Content):

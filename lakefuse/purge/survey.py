@@ -19,7 +19,7 @@ from lakefuse.names import is_within
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, Entry, Reader, Tree, is_directory
 from lakefuse.progress import Progress
-from lakefuse.sharing.batches import Batch
+from lakefuse.sharing.batches import SharedBatch
 from lakefuse.sharing.log import SharedLog, written_by
 from lakefuse.sharing.transaction import transactions_directory
 
@@ -27,7 +27,7 @@ NOW = 2**63
 """In place of a journal entry's number, for what the journal does not record."""
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     """A file or a symlink, where it arrived at its path."""
 
     repo: Repo
@@ -43,7 +43,7 @@ class StoredTransaction(NamedTuple):
     """An open or an abandoned one. Its record is the first of its keys, if it still has one."""
 
     keys: list[str]
-    parts: list[Batch]
+    parts: list[SharedBatch]
 
     @property
     def is_open(self) -> bool:
@@ -52,10 +52,10 @@ class StoredTransaction(NamedTuple):
 
 def arrivals(
     repo: Repo, reader: Reader, old: Entry | None, new: Entry | None, path: bytes = b""
-) -> Iterator[Found]:
+) -> Iterator[FoundFile]:
     for here, before, after in diff(reader, old, new, path, hidden=True):
         if after is not None and not is_directory(after):
-            yield Found(repo, here, after, before)
+            yield FoundFile(repo, here, after, before)
 
 
 class Survey:
@@ -87,9 +87,9 @@ class Survey:
         for item in repo.storage.list(directory) if repo.state.is_shared else ():
             keys[item.key[len(directory) :].partition("/")[0]].append(item.key)
 
-        def read(key: str) -> Batch | None:
+        def read(key: str) -> SharedBatch | None:
             stored = repo.storage.get_if_present(key) if "/parts/" in key else None
-            return Batch.decode(repo.objects, key, stored) if stored else None
+            return SharedBatch.decode(repo.objects, key, stored) if stored else None
 
         return [
             StoredTransaction(
@@ -99,7 +99,7 @@ class Survey:
             for own in keys.values()
         ]
 
-    def files(self, scope: bytes = b"", after: int = 0) -> Iterator[Found]:
+    def files(self, scope: bytes = b"", after: int = 0) -> Iterator[FoundFile]:
         """Those at or below `scope`, but for what the first `after` journal entries recorded."""
         yield from self.recorded(scope, after)
         batches = [batch for log in list(self._logs.values()) for batch in log.batches]
@@ -113,7 +113,7 @@ class Survey:
         for transaction in (one for one in self.transactions if one.is_open or scope):
             yield from self.files_of(transaction, scope)
 
-    def recorded(self, scope: bytes = b"", after: int = 0) -> Iterator[Found]:
+    def recorded(self, scope: bytes = b"", after: int = 0) -> Iterator[FoundFile]:
         state = self.repo.state
         commits = [commit for commit in state.order if commit.sequence > after]
         for done, commit in enumerate(commits):
@@ -130,11 +130,11 @@ class Survey:
                         yield found._replace(sequence=entry.sequence)
                 before = summary.root
 
-    def files_of(self, transaction: StoredTransaction, scope: bytes = b"") -> Iterator[Found]:
+    def files_of(self, transaction: StoredTransaction, scope: bytes = b"") -> Iterator[FoundFile]:
         changes = ((one.path, one.entry) for part in transaction.parts for one in part.changes)
         return self._changed(changes, scope)
 
-    def held(self) -> Iterator[Found]:
+    def held(self) -> Iterator[FoundFile]:
         """What is staged on mounts, and lies in the store though in no commit. Its paths are unknown."""
         repo = self.repo
         leased = [data for _, lease in read_leases(repo.storage, repo.id) for data in lease.needs.data]
@@ -143,11 +143,11 @@ class Survey:
                 for found in arrivals(repo, repo.objects, None, replace(EMPTY_ROOT, data=data)):
                     yield found._replace(path=b"")
 
-    def _between(self, old: Entry | None, new: Entry | None, scope: bytes) -> Iterator[Found]:
+    def _between(self, old: Entry | None, new: Entry | None, scope: bytes) -> Iterator[FoundFile]:
         old, new = (root and trees.find(self.reader, root, scope) for root in (old, new))
         return arrivals(self.repo, self.reader, old, new, scope) if new else iter(())
 
-    def _changed(self, changes: Iterable[tuple[bytes, Entry | None]], scope: bytes) -> Iterator[Found]:
+    def _changed(self, changes: Iterable[tuple[bytes, Entry | None]], scope: bytes) -> Iterator[FoundFile]:
         for path, entry in changes:
             if is_within(path, scope) or is_within(scope, path):
                 # A directory that was moved may have been built in memory, from parts that have gone.

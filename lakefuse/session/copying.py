@@ -28,7 +28,7 @@ class _Step(NamedTuple):
 
 
 @dataclass
-class Copied:
+class CopyTotals:
     """A copy within one repo looks at no single file, so it counts none."""
 
     ok: bool = True
@@ -49,7 +49,7 @@ class Copied:
 def copy(
     source: Location, dest: Location, *, recursive: bool = False, delete: bool = False,
     progress: Progress = no_progress,
-) -> Copied:  # fmt: skip
+) -> CopyTotals:  # fmt: skip
     """Make `dest` a copy of `source`. A symlink is copied as a link."""
     origin, target = end_of(source), end_of(dest)
     info = origin.stat(b"")
@@ -70,8 +70,8 @@ def copy(
                 {"ref": source.ref, "path": path_to_json(source.path), "delete": delete},
                 progress,
             )
-        return Copied(moved_content=False)
-    copied, wanted = Copied(), []
+        return CopyTotals(moved_content=False)
+    copied, wanted = CopyTotals(), []
     with target.receiving() as receiver:
         at_root = isinstance(dest, Place) and not dest.path
         for path, new, old in _pairs(origin, target, b"", info, target.find(b""), at_root):

@@ -24,7 +24,7 @@ from lakefuse.session.urls import Direct
 
 if TYPE_CHECKING:
     from lakefuse.fs.shared import SharedFiles, Target
-    from lakefuse.sharing.draft import Draft
+    from lakefuse.sharing.draft import TreeDraft
 
 Advance = Callable[[int], None]
 
@@ -211,7 +211,7 @@ class _Upload:
 
     def _begin(self) -> None:
         self._write = self._files.writing(self._target).__enter__()
-        self._edits: list[Callable[[Draft], None]] = []
+        self._edits: list[Callable[[TreeDraft], None]] = []
         self._due = time.monotonic() + _BATCH_SECONDS
 
     def _at(self, path: bytes) -> bytes:

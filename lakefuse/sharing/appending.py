@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 
 from lakefuse.errors import Busy, LakeError, StoreError
 from lakefuse.history.journal import Unconfirmed
-from lakefuse.sharing.batches import RECEIPT_BYTES, Batch, Payload
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.batches import RECEIPT_BYTES, Payload, SharedBatch
+from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.log import SharedLog, View, log_key
 from lakefuse.storage.remote import Unreachable
 
@@ -33,7 +33,7 @@ _LONGEST_PAUSE = 2.0
 
 @dataclass(eq=False)
 class _Write:
-    edit: Callable[[Draft], Any]
+    edit: Callable[[TreeDraft], Any]
     payload: Payload
     who: str
     conditional: bool
@@ -54,7 +54,9 @@ class Appender:
         self._effort = 0.0
         """The seconds that recent writes took to win a slot."""
 
-    def write(self, edit: Callable[[Draft], T], payload: Payload, who: str, conditional: bool = False) -> T:
+    def write(
+        self, edit: Callable[[TreeDraft], T], payload: Payload, who: str, conditional: bool = False
+    ) -> T:
         """Store what `edit` does to the log's latest state. One thread writes for all that wait."""
         mine = _Write(edit, payload, who, conditional)
         with self._turn:
@@ -126,7 +128,7 @@ class Appender:
                 return self._summarise_if_due(view, batch, writes[0].who)
         raise Busy(f"other writers kept {shared.branch} busy", hint="try again, or write in a transaction")
 
-    def _batch(self, view: View, writes: list[_Write]) -> Batch:
+    def _batch(self, view: View, writes: list[_Write]) -> SharedBatch:
         draft, writer = self.log.draft(view)
         for write in writes:
             try:
@@ -135,9 +137,9 @@ class Appender:
                 write.error = error
         payloads = [write.payload for write in writes if write.error is None]
         payload = Payload.joined([*payloads, Payload.of_trees(draft.changes, writer.nodes)])
-        return Batch(self._id, view.position + 1, draft.changes, payload)
+        return SharedBatch(self._id, view.position + 1, draft.changes, payload)
 
-    def _append(self, view: View, batch: Batch) -> bool:
+    def _append(self, view: View, batch: SharedBatch) -> bool:
         assert view.summary is not None
         shared, log_id = self.log, view.summary.log
         key = log_key(shared.repo, log_id, batch.number)
@@ -170,7 +172,7 @@ class Appender:
         pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         self._resume_at = time.monotonic() + pause
 
-    def _summarise_if_due(self, view: View, batch: Batch, who: str) -> None:
+    def _summarise_if_due(self, view: View, batch: SharedBatch, who: str) -> None:
         before = sum(one.weight for one in view.batches)
         if before // SUMMARY_WEIGHT < (before + batch.weight) // SUMMARY_WEIGHT:
             try:

@@ -13,7 +13,7 @@ from lakefuse.objects.model import Id, decoder, hasher
 from lakefuse.objects.packs import Kind, Pack, decode_object, encode_object
 from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import PackWriter
-from lakefuse.sharing.draft import Change
+from lakefuse.sharing.draft import SharedChange
 
 SMALL = 256 << 10
 """Up to this size, content rides in its batch, so that a small write is one request."""
@@ -23,16 +23,16 @@ CURE = "restore that object, or give up its changes with `lakefuse fsck --repair
 _hash = hasher("batch")
 
 
-class Made(msgspec.Struct, frozen=True, array_like=True):
+class NewProvenance(msgspec.Struct, frozen=True, array_like=True):
     """The provenance records of new files, and the commits that those files were made from."""
 
     origins: frozenset[Id] = frozenset()
     inputs: frozenset[tuple[RepoId, Id]] = frozenset()
 
     @staticmethod
-    def joined(all_made: Sequence["Made"]) -> "Made":
+    def joined(all_made: Sequence["NewProvenance"]) -> "NewProvenance":
         origins = frozenset(origin for made in all_made for origin in made.origins)
-        return Made(origins, frozenset(commit for made in all_made for commit in made.inputs))
+        return NewProvenance(origins, frozenset(commit for made in all_made for commit in made.inputs))
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,18 @@ class Payload:
 
     objects: Sequence[Loose] = ()
     packs: Sequence[Pack] = ()
-    made: Made = field(default_factory=Made)
+    made: NewProvenance = field(default_factory=NewProvenance)
 
     @staticmethod
     def joined(payloads: Sequence["Payload"]) -> "Payload":
         return Payload(
             list({one.id: one for payload in payloads for one in payload.objects}.values()),
             list({pack.id: pack for payload in payloads for pack in payload.packs}.values()),
-            Made.joined([payload.made for payload in payloads]),
+            NewProvenance.joined([payload.made for payload in payloads]),
         )
 
     @staticmethod
-    def of_trees(changes: Iterable[Change], nodes: Nodes) -> "Payload":
+    def of_trees(changes: Iterable[SharedChange], nodes: Nodes) -> "Payload":
         """A directory that is moved or copied may exist only in this process's memory."""
         return Payload(list(reachable(nodes, (one.entry for one in changes if one.entry)).values()))
 
@@ -77,18 +77,18 @@ class _Stored(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     key: str
     writer: bytes
     number: int
-    changes: Sequence[Change]
+    changes: Sequence[SharedChange]
     objects: Sequence[tuple[Id, Kind, bytes]] = ()
     packs: Sequence[Pack] = ()
-    made: Made = Made()
+    made: NewProvenance = NewProvenance()
     seen: dict[bytes, int] = {}
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class SharedBatch:
     writer: bytes
     number: int
-    changes: Sequence[Change]
+    changes: Sequence[SharedChange]
     payload: Payload
     seen: dict[bytes, int] = field(default_factory=dict)
     """In a transaction: the last part of each other writer's that this one had read."""
@@ -111,7 +111,7 @@ class Batch:
         return _hash(body) + body
 
     @staticmethod
-    def decode(objects: Objects, key: str, stored: bytes) -> "Batch":
+    def decode(objects: Objects, key: str, stored: bytes) -> "SharedBatch":
         """Its content can be read from here on."""
         if _hash(memoryview(stored)[32:]) != stored[:32]:
             raise Corrupt(f"the shared changes in {key} do not match their hash", hint=CURE)
@@ -123,13 +123,15 @@ class Batch:
             for object_id, kind, data in found.objects
         ]
         payload = Payload(loose, objects.locator.stage(found.packs), found.made)
-        return Batch(found.writer, found.number, found.changes, payload, found.seen, stored[:RECEIPT_BYTES])
+        return SharedBatch(
+            found.writer, found.number, found.changes, payload, found.seen, stored[:RECEIPT_BYTES]
+        )
 
 
 _decode = decoder(_Stored, "a batch of shared changes")
 
 
-class Upload(PackWriter):
+class BatchContentWriter(PackWriter):
     """Stores content ahead of the batch that will name it."""
 
     def __init__(self, objects: Objects) -> None:

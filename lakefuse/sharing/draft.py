@@ -23,7 +23,7 @@ T = TypeVar("T")
 _MAX_PATH = 4095
 
 
-class Change(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class SharedChange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """It can be applied to any tree. What it had to find there, its writer has tested."""
 
     action: Literal["put", "mkdir", "remove", "reset"]
@@ -38,12 +38,12 @@ class _Directory:
     edits: dict[bytes, "_Directory | Entry | None"] = field(default_factory=dict)
 
 
-class Draft:
+class TreeDraft:
     """Symlinks are not followed. `committed` is the tree from which `reset` takes a path."""
 
     def __init__(self, objects: Writer, root: Entry, committed: Entry) -> None:
         self.objects = objects
-        self.changes: list[Change] = []
+        self.changes: list[SharedChange] = []
         self.owner = os.geteuid(), os.getegid()
         """Of the directories that `make_directory` makes."""
         self._start = root
@@ -109,7 +109,7 @@ class Draft:
         if self.find(path) != trees.find(self.objects, self._committed, path):
             self._record("reset", split_path(path))
 
-    def attempt(self, edit: Callable[["Draft"], T]) -> T:
+    def attempt(self, edit: Callable[["TreeDraft"], T]) -> T:
         """Keep all that `edit` does, or none of it if it raises."""
         count = len(self.changes)
         try:
@@ -121,7 +121,7 @@ class Draft:
                 self.replay(self.changes)
             raise
 
-    def replay(self, changes: Iterable[Change]) -> None:
+    def replay(self, changes: Iterable[SharedChange]) -> None:
         for change in changes:
             self._apply(change, split_path(change.path))
 
@@ -147,11 +147,11 @@ class Draft:
         if entry is not None:
             entry = replace(entry, name=names[-1] if names else b"")
             _require_storable(entry)
-        change = Change(action, b"/".join(names), time.time_ns(), entry)
+        change = SharedChange(action, b"/".join(names), time.time_ns(), entry)
         self.changes.append(change)
         self._apply(change, names)
 
-    def _apply(self, change: Change, names: list[bytes]) -> None:
+    def _apply(self, change: SharedChange, names: list[bytes]) -> None:
         entry, old = change.entry, _outline(self._item(names))
         if change.action == "reset":
             entry = trees.find(self.objects, self._committed, change.path)
@@ -165,7 +165,7 @@ class Draft:
             if old is None or entry is None:
                 _touch(directory, change)
 
-    def _enter(self, directory: _Directory, names: list[bytes], change: Change) -> _Directory:
+    def _enter(self, directory: _Directory, names: list[bytes], change: SharedChange) -> _Directory:
         child = self._child(directory, names[-1])
         if isinstance(child, _Directory):
             return child
@@ -207,7 +207,7 @@ def _outline(item: _Directory | Entry | None) -> Entry | None:
     return item.entry if isinstance(item, _Directory) else item
 
 
-def _touch(directory: _Directory, change: Change) -> None:
+def _touch(directory: _Directory, change: SharedChange) -> None:
     if change.time_ns > directory.entry.mtime_ns:
         directory.entry = replace(directory.entry, mtime_ns=change.time_ns)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lakefuse.objects.model import is_directory, same
-from lakefuse.sharing.batches import Batch
-from lakefuse.sharing.draft import Change
+from lakefuse.sharing.batches import SharedBatch
+from lakefuse.sharing.draft import SharedChange
 
 
 class _Step(NamedTuple):
-    part: Batch
+    part: SharedBatch
     place: int
-    change: Change
+    change: SharedChange
 
     def has_seen(self, other: "_Step") -> bool:
         if self.part.writer == other.part.writer:
@@ -26,7 +26,7 @@ class _Step(NamedTuple):
         return (action == "remove" or (action == "put" and is_own)) and self.has_seen(other)
 
 
-def join(parts: Iterable[Batch], opener: bytes) -> tuple[list[Change], list[bytes]]:
+def join(parts: Iterable[SharedBatch], opener: bytes) -> tuple[list[SharedChange], list[bytes]]:
     """The changes in an order in which to apply them, and the paths at which writers disagree."""
     at: defaultdict[bytes, list[_Step]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: (part.writer, part.number)):

@@ -20,12 +20,12 @@ from lakefuse.history.merge import Merge
 from lakefuse.history.publish import append_with_packs
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
-from lakefuse.history.summary import SHARING, Summary
+from lakefuse.history.summary import SHARING, SharedSummary
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
 from lakefuse.objects.model import Content, Entry, Reader, decoder, same
 from lakefuse.objects.writer import PackWriter
-from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, Batch, Made, Payload
-from lakefuse.sharing.draft import Draft
+from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, NewProvenance, Payload, SharedBatch
+from lakefuse.sharing.draft import TreeDraft
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ LOG_KEY = r"([0-9a-f]{32})/(\d{12})"
 _More = Callable[[], Sequence[events.Event] | None]
 """Gives further events for a summary's entry, or None to give up."""
 
-_decode_made = decoder(Made, "a list of shared changes' records")
+_decode_made = decoder(NewProvenance, "a list of shared changes' records")
 _decode_written = decoder(list[tuple[bytes, Entry]], "a list of shared files")
 
 
@@ -45,8 +45,8 @@ class View:
     head: Recorded
     root: Entry
     nodes: Nodes = field(default_factory=dict)
-    summary: Summary | None = None
-    batches: tuple[Batch, ...] = ()
+    summary: SharedSummary | None = None
+    batches: tuple[SharedBatch, ...] = ()
     """Those after the summary."""
 
     @property
@@ -73,16 +73,16 @@ class View:
             writer
         )
 
-    def made(self, repo: Repo) -> Made:
+    def made(self, repo: Repo) -> NewProvenance:
         earlier = made_of(repo, self.summary) if self.summary else []
-        return Made.joined([*earlier, *(batch.payload.made for batch in self.batches)])
+        return NewProvenance.joined([*earlier, *(batch.payload.made for batch in self.batches)])
 
 
-def made_of(repo: Repo, summary: Summary) -> list[Made]:
+def made_of(repo: Repo, summary: SharedSummary) -> list[NewProvenance]:
     return [repo.objects.load(one, _decode_made) for one in summary.made]
 
 
-def written_by(reader: Reader, summary: Summary) -> list[tuple[bytes, Entry]]:
+def written_by(reader: Reader, summary: SharedSummary) -> list[tuple[bytes, Entry]]:
     return reader.load(summary.written, _decode_written) if summary.written else []
 
 
@@ -99,13 +99,13 @@ class SharedLog:
         self._lock = threading.Lock()
         self._building = threading.Lock()
         self._reading = threading.Lock()
-        self._summary: Summary | None = None
-        self._batches: list[Batch] = []
+        self._summary: SharedSummary | None = None
+        self._batches: list[SharedBatch] = []
         self._view: View | None = None
         self._loaded = b""
         """The id of the log, once it has been read to its end."""
 
-    def _align(self) -> Summary | None:
+    def _align(self) -> SharedSummary | None:
         """Drop the batches that the latest summary covers. Call it under the lock."""
         old, new = self._summary, self.repo.state.summaries.get(self.branch)
         if new is not old:
@@ -116,13 +116,13 @@ class SharedLog:
         return new
 
     @property
-    def batches(self) -> tuple[Batch, ...]:
+    def batches(self) -> tuple[SharedBatch, ...]:
         """Those after the latest summary."""
         with self._lock:
             self._align()
             return tuple(self._batches)
 
-    def accept(self, log_id: bytes, batch: Batch) -> None:
+    def accept(self, log_id: bytes, batch: SharedBatch) -> None:
         with self._lock:
             summary = self._align()
             if summary and (summary.log, summary.position + len(self._batches) + 1) == (log_id, batch.number):
@@ -144,7 +144,7 @@ class SharedLog:
                 )
                 for at, (key, stored) in enumerate(zip(keys, found, strict=True)):
                     if stored is not None:
-                        self.accept(summary.log, Batch.decode(objects, key, stored))
+                        self.accept(summary.log, SharedBatch.decode(objects, key, stored))
                         read += 1
                     elif not any(found[at:]):
                         return None
@@ -215,11 +215,11 @@ class SharedLog:
             self._view = view
             return view
 
-    def draft(self, view: View) -> tuple[Draft, LooseWriter]:
+    def draft(self, view: View) -> tuple[TreeDraft, LooseWriter]:
         writer = LooseWriter(self.repo.objects, self.repo.objects.local.loose, view.nodes)
-        return Draft(writer, view.root, view.head.root), writer
+        return TreeDraft(writer, view.root, view.head.root), writer
 
-    def _summarised(self, head: Recorded, summary: Summary | None) -> View:
+    def _summarised(self, head: Recorded, summary: SharedSummary | None) -> View:
         if summary is None or summary.root is None:
             return View(head, head.root, {}, summary)
         # The head is the summary's own base, unless a pipeline has moved it.
@@ -229,12 +229,12 @@ class SharedLog:
         return View(head, root, reachable(writer.nodes, [root]), summary)
 
     def summary_of(
-        self, view: View, writer: PackWriter, root: Entry | None, made: Sequence[Made] = ()
-    ) -> Summary:
+        self, view: View, writer: PackWriter, root: Entry | None, made: Sequence[NewProvenance] = ()
+    ) -> SharedSummary:
         """Says that `view`, which the writer must store, comes to `root`, or to nothing staged."""
         old = view.summary
         records = old.made if old and root else ()
-        new = Made.joined([*made, *(batch.payload.made for batch in view.batches)])
+        new = NewProvenance.joined([*made, *(batch.payload.made for batch in view.batches)])
         if root and new.origins:
             records += (writer.put_meta(msgspec.msgpack.encode(new)),)
         receipts = b"".join(batch.receipt for batch in view.batches)
@@ -243,7 +243,7 @@ class SharedLog:
         changes = (change for batch in view.batches for change in batch.changes)
         files = [(one.path, one.entry) for one in changes if one.entry and type(one.entry.data) is Content]
         written = writer.put_meta(msgspec.msgpack.encode(files)) if files else b""
-        return Summary(
+        return SharedSummary(
             self.branch, log_id, view.position, view.head.id, root, receipts, records, b"", written
         )
 
@@ -256,7 +256,7 @@ class SharedLog:
         )
 
     def record(
-        self, who: str, view: View, writer: PackWriter, summary: Summary,
+        self, who: str, view: View, writer: PackWriter, summary: SharedSummary,
         more: _More = tuple,
     ) -> bool:  # fmt: skip
         """Put a summary in the journal, with `more` events. False if the branch has changed since `view`."""
@@ -295,7 +295,7 @@ class SharedLog:
             if view.summary is None or view.is_barred:
                 return view
             key = log_key(self.repo, view.summary.log, view.position + 1)
-            self.repo.storage.create(key, Batch(b"", view.position + 1, (), Payload()).encode(key))
+            self.repo.storage.create(key, SharedBatch(b"", view.position + 1, (), Payload()).encode(key))
 
 
 def require_sharing(repo: Repo) -> list[events.Event]:

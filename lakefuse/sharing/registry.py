@@ -8,7 +8,7 @@ from lakefuse.errors import UnknownRef
 from lakefuse.history.repo import Repo
 from lakefuse.sharing.appending import Appender
 from lakefuse.sharing.log import SharedLog
-from lakefuse.sharing.transaction import REF_PREFIX, Transaction, TransactionEnded
+from lakefuse.sharing.transaction import REF_PREFIX, OpenTransaction, TransactionEnded
 
 _IDLE_SECONDS = 3600
 
@@ -16,7 +16,7 @@ _IDLE_SECONDS = 3600
 class Sharing:
     def __init__(self) -> None:
         self._appenders: dict[tuple[str, str], Appender] = {}
-        self.transactions: dict[tuple[str, str], Transaction] = {}
+        self.transactions: dict[tuple[str, str], OpenTransaction] = {}
         """By repo id and ref."""
 
     def appender(self, repo: Repo, branch: str) -> Appender:
@@ -28,19 +28,19 @@ class Sharing:
     def log(self, repo: Repo, branch: str) -> SharedLog:
         return self.appender(repo, branch).log
 
-    def transaction(self, repo: Repo, ref: str) -> Transaction:
+    def transaction(self, repo: Repo, ref: str) -> OpenTransaction:
         if known := self.transactions.get((repo.id, ref)):
             return known
         identifier = ref.removeprefix(REF_PREFIX)
         if not re.fullmatch("[0-9a-f]{32}", identifier):
             raise UnknownRef(f"{ref!r} names no transaction", hint="use its URL as it was given")
         before_waiting(lambda: self.transaction(repo, ref))
-        found = Transaction.find(repo, identifier)
+        found = OpenTransaction.find(repo, identifier)
         if found is None:
             raise TransactionEnded(f"the transaction {identifier} of {repo.name} has ended")
         return self.transactions.setdefault((repo.id, ref), found)
 
-    def forget(self, transaction: Transaction) -> None:
+    def forget(self, transaction: OpenTransaction) -> None:
         self.transactions.pop((transaction.repo.id, transaction.ref), None)
 
     def flush(self) -> None:

@@ -20,8 +20,8 @@ from lakefuse.history.repo import Repo
 from lakefuse.objects.loose import LooseWriter, reachable
 from lakefuse.objects.model import Id, decoder, hasher
 from lakefuse.objects.packs import encode_object
-from lakefuse.sharing.batches import Batch, Payload, Upload
-from lakefuse.sharing.draft import Change, Draft
+from lakefuse.sharing.batches import BatchContentWriter, Payload, SharedBatch
+from lakefuse.sharing.draft import SharedChange, TreeDraft
 from lakefuse.sharing.joining import join
 from lakefuse.sharing.log import View
 
@@ -58,7 +58,7 @@ def transactions_directory(repo: Repo) -> str:
     return f"{repo.prefix}transactions/"
 
 
-class Transaction:
+class OpenTransaction:
     """As one process sees it. To the other processes, that one is a single writer."""
 
     def __init__(self, repo: Repo, identifier: str, opening: Opening, writer: bytes, buffered: bool) -> None:
@@ -73,27 +73,27 @@ class Transaction:
         self._directory = f"{transactions_directory(repo)}{identifier}/"
         self._writer = writer
         self._lock = threading.RLock()
-        self._parts: dict[str, Batch] = {}
+        self._parts: dict[str, SharedBatch] = {}
         self._seen: dict[bytes, int] = {}
         self._count = 0
-        self._changes: list[Change] = []
+        self._changes: list[SharedChange] = []
         self._payloads: list[Payload] = []
         self._buffered_bytes = 0
-        self._drafting: tuple[Draft, LooseWriter] | None = None
+        self._drafting: tuple[TreeDraft, LooseWriter] | None = None
         self._view: View | None = None
 
     @staticmethod
-    def begin(repo: Repo, branch: str, who: str, note: bytes, buffered: bool) -> "Transaction":
+    def begin(repo: Repo, branch: str, who: str, note: bytes, buffered: bool) -> "OpenTransaction":
         opening = Opening(
             branch, repo.branch(branch).head.id, who, os.urandom(8), repo.storage.now_ns(), note
         )
-        made = Transaction(repo, os.urandom(16).hex(), opening, opening.opener, buffered)
+        made = OpenTransaction(repo, os.urandom(16).hex(), opening, opening.opener, buffered)
         body = msgspec.msgpack.encode(opening)
         repo.storage.create(f"{made._directory}open", _hash(body) + body)
         return made
 
     @staticmethod
-    def find(repo: Repo, identifier: str) -> "Transaction | None":
+    def find(repo: Repo, identifier: str) -> "OpenTransaction | None":
         key = f"{transactions_directory(repo)}{identifier}/open"
         stored = repo.storage.get_if_present(key)
         if stored is None:
@@ -105,10 +105,10 @@ class Transaction:
             repo.refresh()
         if opening.base not in repo.state.commits:
             raise NotFound(f"the transaction {identifier} began at a commit that {repo.name} lacks")
-        return Transaction(repo, identifier, opening, os.urandom(8), False)
+        return OpenTransaction(repo, identifier, opening, os.urandom(8), False)
 
     @property
-    def parts(self) -> tuple[Batch, ...]:
+    def parts(self) -> tuple[SharedBatch, ...]:
         return tuple(self._parts.values())
 
     def ended(self) -> TransactionEnded:
@@ -127,7 +127,7 @@ class Transaction:
         keys = [key for name in storage.names(directory, PART_NAME) if (key := directory + name[0])]
         new = [key for key in keys if key not in self._parts]
         found = zip(new, objects.local.requests.map(storage.get_if_present, new), strict=True)
-        parts = {key: Batch.decode(objects, key, stored) for key, stored in found if stored is not None}
+        parts = {key: SharedBatch.decode(objects, key, stored) for key, stored in found if stored is not None}
         with self._lock:
             if parts:
                 self.flush()  # What was done before these were seen must not count as done after.
@@ -136,17 +136,17 @@ class Transaction:
             for part in parts.values():
                 self._seen = {**self._seen, part.writer: max(part.number, self._seen.get(part.writer, 0))}
 
-    def _joined(self) -> tuple[list[Change], list[bytes]]:
-        buffered = Batch(self._writer, self._count + 1, self._changes, Payload(), self._seen)
+    def _joined(self) -> tuple[list[SharedChange], list[bytes]]:
+        buffered = SharedBatch(self._writer, self._count + 1, self._changes, Payload(), self._seen)
         return join([*self._parts.values(), buffered], self.opening.opener)
 
-    def _draft(self) -> tuple[Draft, LooseWriter]:
+    def _draft(self) -> tuple[TreeDraft, LooseWriter]:
         if self._drafting is None:
             base = self.repo.state.commits[self.opening.base].root
             writer = LooseWriter(self.repo.objects, self.repo.objects.local.loose, {})
-            draft = Draft(writer, base, base)
+            draft = TreeDraft(writer, base, base)
             draft.replay(self._joined()[0])
-            self._drafting = Draft(writer, draft.root, base), writer
+            self._drafting = TreeDraft(writer, draft.root, base), writer
         return self._drafting
 
     def view(self) -> View:
@@ -157,11 +157,11 @@ class Transaction:
                 draft, writer = self._draft()
                 base, root = self.repo.state.commits[self.opening.base], draft.root
                 writer.nodes = reachable(writer.nodes, [root])
-                self._drafting = Draft(writer, root, base.root), writer
+                self._drafting = TreeDraft(writer, root, base.root), writer
                 self._view = View(base, root, dict(writer.nodes), None, self.parts)
             return self._view
 
-    def write(self, edit: Callable[[Draft], T], payload: Payload) -> T:
+    def write(self, edit: Callable[[TreeDraft], T], payload: Payload) -> T:
         with self._lock:
             if self.has_ended:
                 raise self.ended()
@@ -191,12 +191,12 @@ class Transaction:
             raise
         return result
 
-    def _next_part(self, changes: list[Change], payload: Payload) -> tuple[str, Batch]:
+    def _next_part(self, changes: list[SharedChange], payload: Payload) -> tuple[str, SharedBatch]:
         self._count += 1
         key = f"{self._directory}parts/{self._writer.hex()}-{self._count:012d}"
-        return key, Batch(self._writer, self._count, changes, payload, self._seen)
+        return key, SharedBatch(self._writer, self._count, changes, payload, self._seen)
 
-    def _store(self, key: str, part: Batch) -> None:
+    def _store(self, key: str, part: SharedBatch) -> None:
         self.repo.storage.create(key, part.encode(key))
         if not self.is_open():
             raise self.ended()
@@ -207,7 +207,7 @@ class Transaction:
             if not self._changes:
                 return
             payload = Payload.joined(self._payloads)
-            with Upload(self.repo.objects) as upload:
+            with BatchContentWriter(self.repo.objects) as upload:
                 for one in payload.objects:
                     upload.put_stored(one.kind, one.id, encode_object(one.data))
                 packed = Payload.joined([upload.finish(RIDING), replace(payload, objects=())])

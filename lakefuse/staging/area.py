@@ -13,7 +13,7 @@ from lakefuse.objects.loose import LooseObjects
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
-from lakefuse.staging.layers import Files, Layer
+from lakefuse.staging.layers import BackingFiles, Layer
 from lakefuse.staging.recovery import Recovery
 from lakefuse.staging.scratch import SCRATCH_PREFIX, Scratch
 from lakefuse.staging.turns import visit_staged
@@ -23,7 +23,7 @@ from lakefuse.staging.workspace import StagingContext, Workspace
 class StagingArea:
     def __init__(self, directory: Path, loose: LooseObjects) -> None:
         try:
-            self.shared = StagingContext(Database(directory), Files(directory / "files"))
+            self.shared = StagingContext(Database(directory), BackingFiles(directory / "files"))
             recovered = Recovery(self.shared, loose).run()
         except (
             lmdb.InvalidError,

@@ -31,7 +31,7 @@ _NO_EXTENTS: list[int] = []
 """Shared by the layers whose floor is 0, since nothing can lie below that."""
 
 
-class Files:
+class BackingFiles:
     """The directory of backing files, and those that nothing refers to any more."""
 
     def __init__(self, directory: Path) -> None:
@@ -50,7 +50,7 @@ class Backing:
 
     __slots__ = ("files", "id", "starts")
 
-    def __init__(self, files: Files, backing_id: bytes, starts: list[int]) -> None:
+    def __init__(self, files: BackingFiles, backing_id: bytes, starts: list[int]) -> None:
         self.files = files
         self.id = backing_id
         self.starts = starts
@@ -80,7 +80,7 @@ class Layer:
         self.cuts: Cuts | None = None
 
     @staticmethod
-    def new(files: Files, floor: int) -> "Layer":
+    def new(files: BackingFiles, floor: int) -> "Layer":
         starts, ends = ([], []) if floor else (_NO_EXTENTS, _NO_EXTENTS)
         return Layer(Backing(files, os.urandom(_ID_BYTES), starts), floor, floor, starts, ends)
 

@@ -18,7 +18,7 @@ from lakefuse.objects.loose import Nodes
 from lakefuse.objects.model import Entry
 from lakefuse.staging import records
 from lakefuse.staging.database import Database, KeyUpdates
-from lakefuse.staging.layers import ExtentChanges, Files, Layer
+from lakefuse.staging.layers import BackingFiles, ExtentChanges, Layer
 from lakefuse.staging.mtimes import LocalMtimes
 from lakefuse.staging.nodes import Directory, Inodes, Node, Root, node_for
 from lakefuse.staging.records import number
@@ -43,7 +43,7 @@ class Kernel:
 @dataclass
 class StagingContext:
     database: Database
-    files: Files
+    files: BackingFiles
     inodes: Inodes = field(default_factory=Inodes)
     kernel: Kernel = field(default_factory=Kernel)
     replacing: deque[Node] = field(default_factory=deque)

@@ -133,12 +133,12 @@ CHECKS: tuple[Callable[[Storage], None], ...] = (
 )
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     failure: LakeError | None
 
 
-def run_checks(storage: Storage, endpoint_url: str | None) -> Iterator[Verdict]:
+def run_checks(storage: Storage, endpoint_url: str | None) -> Iterator[CheckResult]:
     """They write only below `probes/`, so a lake may be in use meanwhile. It raises if none could run."""
     prefix = f"probes/{os.urandom(16).hex()}"
     storage.put(f"{prefix}/first", b"")
@@ -149,7 +149,7 @@ def run_checks(storage: Storage, endpoint_url: str | None) -> Iterator[Verdict]:
                 check(open_storage(f"{storage.url}/{prefix}/{check.__name__}", endpoint_url=endpoint_url))
             except LakeError as error:
                 failure = error
-            yield Verdict(check.__name__.replace("_", " "), failure)
+            yield CheckResult(check.__name__.replace("_", " "), failure)
     finally:
         # The checks have told of a store that cannot list or delete.
         with suppress(StoreError), ThreadPoolExecutor(16) as pool:

@@ -5,9 +5,9 @@ import threading
 from flask import g
 
 from lakefuse.errors import ContentCollected, LakeError, NotFound
-from lakefuse.operations.browsing import Listing
+from lakefuse.operations.browsing import DirectoryPage
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.overview import Daemon, RefInfo, Refs
+from lakefuse.operations.overview import Daemon, Refs, RefSummary
 from lakefuse.operations.queries import ChangeInfo, Changes, Log
 from lakefuse.session import Place, ask
 from lakefuse.web import paging
@@ -27,13 +27,13 @@ def is_deleted(repo: str) -> bool:
     return repo not in overview().repos and repo in overview().deleted
 
 
-def refs_of(repo: str) -> list[RefInfo]:
+def refs_of(repo: str) -> list[RefSummary]:
     """By name, but with main first."""
     return sorted(ask(Refs, at(repo), "refs").refs, key=lambda ref: ref.name != "main")
 
 
-def look_at(place: Place) -> Listing:
-    return ask(Listing, place, "browse", limit=0, names_only=True)
+def look_at(place: Place) -> DirectoryPage:
+    return ask(DirectoryPage, place, "browse", limit=0, names_only=True)
 
 
 def is_committed(place: Place) -> bool:
@@ -48,7 +48,7 @@ def removal_at(place: Place) -> ContentCollected | None:
     """Why its content is gone, if it is. Ask only after a failure, since it looks for each chunk."""
     try:
         if place.path:
-            ask(Listing, place, "browse", limit=0, names_only=True, require_content=True)
+            ask(DirectoryPage, place, "browse", limit=0, names_only=True, require_content=True)
     except LakeError as error:
         return error if isinstance(error, ContentCollected) else None
     return None

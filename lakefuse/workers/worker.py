@@ -41,7 +41,7 @@ class RunsLost(LakeError):
     code = "runs_lost"
 
 
-class Runner(Protocol):
+class BatchRunner(Protocol):
     def slots(self) -> int:
         """How many runs can go at a time. A cluster may have none yet."""
 
@@ -95,7 +95,7 @@ def mount_info(mount: Place) -> MountInfo:
 class _Lead:
     """Sees one job through its attempts."""
 
-    def __init__(self, mount: Place, runner: Runner, job: Assignment) -> None:
+    def __init__(self, mount: Place, runner: BatchRunner, job: Assignment) -> None:
         self.job = job
         self.timeout = job.timeout
         self.cancelled = threading.Event()
@@ -184,7 +184,7 @@ class Worker:
     def __init__(
         self,
         mount: Place,
-        runner: Runner,
+        runner: BatchRunner,
         tell: Callable[[str], None],
         target: messages.FlushTarget | None = None,
     ) -> None:

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Step
+from lakefuse.provenance.queries.answers import FileAnswer, InputFile, StepAnswer
 from lakefuse.web.drawing import lanes
 from lakefuse.web.drawing.flow import MOST_COMMANDS, CommandBox, Data, flow_of
 from lakefuse.web.drawing.layout import lay_out
@@ -37,7 +37,9 @@ def test_lanes_lead_from_each_commit_to_its_parents_and_no_others(seed):
 
 def step(inputs, outputs):
     read = tuple(InputFile("r", "c", path, path, False, "process", 1) for path in inputs)
-    return Step((), read, tuple(FileAnswer("r", "c", path, path, path.endswith("7")) for path in outputs))
+    return StepAnswer(
+        (), read, tuple(FileAnswer("r", "c", path, path, path.endswith("7")) for path in outputs)
+    )
 
 
 def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
@@ -49,7 +51,7 @@ def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
 
 
 def test_versions_of_one_file_fold_into_it_and_not_into_its_directory():
-    steps = [Step((), (), (FileAnswer("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
+    steps = [StepAnswer((), (), (FileAnswer("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
     (node,) = (node for node in flow_of(steps, ("r", "x")).nodes if isinstance(node, Data))
     assert (node.path, len(node.files), node.is_folded) == ("d/a", 8, False)
 

@@ -21,7 +21,7 @@ from lakefuse.platform import linux, namespace
 from lakefuse.platform.namespace import Bind, CannotStart, Layout
 from lakefuse.provenance.records.instructions import STEP_VARIABLE
 from lakefuse.provenance.rerun.commands import shown
-from lakefuse.provenance.rerun.messages import Begun, Ended, Key, PlannedStep, RefreshPlan, Skipped
+from lakefuse.provenance.rerun.messages import Begun, Ended, Key, PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.session import Mounted, Place, ask
 from lakefuse.units import counted
 
@@ -44,7 +44,7 @@ class Refreshed(msgspec.Struct):
     ran: list[Ran] = []
     """In a dry run, what would be."""
     failed: list[Failed] = []
-    skipped: list[Skipped] = []
+    skipped: list[SkippedPath] = []
 
 
 @dataclass
@@ -107,7 +107,7 @@ class Refresh:
         reasons = {
             one.path: one.reason for one in (*self._left_over(), *self._plan.skipped, *self.result.skipped)
         }
-        self.result.skipped = [Skipped(*pair) for pair in sorted(reasons.items())]
+        self.result.skipped = [SkippedPath(*pair) for pair in sorted(reasons.items())]
         return self._summary()
 
     def _blockers(self) -> list[PlannedStep | None]:
@@ -126,19 +126,19 @@ class Refresh:
             if blocker is None and self._finished_before.get(step.key, -2) < others
         ]
 
-    def _left_over(self) -> Iterator[Skipped]:
+    def _left_over(self) -> Iterator[SkippedPath]:
         for step, blocker in zip(self._plan.steps, self._blockers(), strict=True):
             if blocker is None:
                 reason = f"it is still out of date: {step.because}"
             else:
                 reason = f"it depends on `{_command(blocker)}`, which {self._setbacks[blocker.key]}"
             if blocker is not step:
-                yield from (Skipped(path, reason) for path in step.outdated)
+                yield from (SkippedPath(path, reason) for path in step.outdated)
 
     def _skip(self, number: int, reason: str) -> None:
         step = self._plan.steps[number]
         self._setbacks[step.key] = "was skipped"
-        self.result.skipped += [Skipped(path, reason) for path in step.outdated]
+        self.result.skipped += [SkippedPath(path, reason) for path in step.outdated]
         self._tell(number, "skipped")
 
     def _run_plan(self, due: set[Key], at_once: int) -> None:
@@ -255,7 +255,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 200 or not sys.stderr.isatty() else text[:199] + "…"
 
 
-def _skips(skipped: Sequence[Skipped]) -> list[str]:
+def _skips(skipped: Sequence[SkippedPath]) -> list[str]:
     by_reason = defaultdict(list)
     for one in skipped:
         by_reason[one.reason].append(one.path)

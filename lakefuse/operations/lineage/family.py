@@ -95,12 +95,12 @@ class VersionsArguments(Arguments, frozen=True, kw_only=True):
     labels: list[str]
 
 
-class Commits(msgspec.Struct):
+class CommitIds(msgspec.Struct):
     commits: list[str]
 
 
 @operation("versions", "command", VersionsArguments)
-def versions(call: Call, arguments: VersionsArguments) -> Commits:
+def versions(call: Call, arguments: VersionsArguments) -> CommitIds:
     """The commit at which each of these versions can be read."""
     known = {member.version.label: member for member in filter(Visibility(call).may_list, _members(call))}
     name, commits = show_path(call.path), []
@@ -117,7 +117,7 @@ def versions(call: Call, arguments: VersionsArguments) -> Commits:
             what = f"version {member.version.label} of {name}"
             raise removal_error(call.repo, member.commit, call.path, what)
         commits.append(member.commit.hex)
-    return Commits(commits)
+    return CommitIds(commits)
 
 
 class Canonical(msgspec.Struct):

@@ -16,7 +16,7 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.purge_answer import Purged, answer, digest_of
 from lakefuse.provenance.queries.query_context import QueryContext
-from lakefuse.purge.plan import OwnFile, Plan
+from lakefuse.purge.plan import OwnFile, PurgePlan
 from lakefuse.purge.purging import RepoPurge, announce
 from lakefuse.purge.survey import arrivals
 from lakefuse.staging import snapshot, transitions
@@ -72,7 +72,7 @@ def _purge(call: Call, request: PurgeRequest) -> Purged:
     return answer(call, plan, purges, dry_run=False)
 
 
-def _plan(call: Call, request: PurgeRequest) -> Plan:
+def _plan(call: Call, request: PurgeRequest) -> PurgePlan:
     lake, store = call.lake, call.lake.store
     store.refresh()
     store.requirements.check("collect")
@@ -89,7 +89,7 @@ def _plan(call: Call, request: PurgeRequest) -> Plan:
             unreadable[repo_id] = error.message
     own = list(_own_files(lake, readable, context))
     others = [repo for repo in readable.values() if repo is not subject]
-    plan = Plan(subject, call.path, others, own, context, call.progress, with_derived=request.derived)
+    plan = PurgePlan(subject, call.path, others, own, context, call.progress, with_derived=request.derived)
     plan.unreadable |= unreadable
     if not plan.versions:
         raise NotFound(

@@ -10,9 +10,9 @@ from lakefuse.names import path_to_json, show_path, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content
 from lakefuse.operations.call import Call
-from lakefuse.purge.plan import Plan
+from lakefuse.purge.plan import PurgePlan
 from lakefuse.purge.purging import RepoPurge
-from lakefuse.purge.survey import Found
+from lakefuse.purge.survey import FoundFile
 from lakefuse.units import counted, format_size
 
 
@@ -72,11 +72,11 @@ class Purged(msgspec.Struct):
         return "\n".join(map(show_text, [*lines, *(f"warning: {text}" for text in self.warnings)]))
 
 
-def digest_of(plan: Plan) -> str:
+def digest_of(plan: PurgePlan) -> str:
     return blake3(b"".join(sorted(content.id for content in plan.contents))).hexdigest(16)
 
 
-def answer(call: Call, plan: Plan, purges: list[RepoPurge], *, dry_run: bool) -> Purged:
+def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: bool) -> Purged:
     names = _Names(call)
     derived = {names.key(file) for file in plan.derived}
     copies = [one for one in plan.found if not plan.is_asked_for(one) and names.key(one) not in derived]
@@ -112,7 +112,7 @@ def answer(call: Call, plan: Plan, purges: list[RepoPurge], *, dry_run: bool) ->
     )  # fmt: skip
 
 
-def _shared_chunks(plan: Plan, names: "_Names") -> Iterator[Remaining]:
+def _shared_chunks(plan: PurgePlan, names: "_Names") -> Iterator[Remaining]:
     for sharers in plan.sharers.values():
         for file in sharers.files.values():
             named, what = names.of(file), "this file" if file.path else "a file that is staged on a mount"
@@ -124,24 +124,24 @@ class _Names:
         self._call = call
 
     @staticmethod
-    def key(file: Found) -> tuple[str, bytes, bytes]:
+    def key(file: FoundFile) -> tuple[str, bytes, bytes]:
         return file.repo.id, file.path, file.entry.fingerprint
 
-    def is_administered(self, file: Found) -> bool:
+    def is_administered(self, file: FoundFile) -> bool:
         return self._call.lake.guard.is_admin(file.repo, self._call.caller)
 
     def repo(self, repo_id: str) -> str:
         store = self._call.lake.store
         return store.ids[repo_id] + (f"~{repo_id[:8]}" if repo_id in store.deleted else "")
 
-    def of(self, file: Found) -> PurgedFile:
+    def of(self, file: FoundFile) -> PurgedFile:
         if not file.path or not (self.is_administered(file) or self._may_read(file)):
             return PurgedFile(self.repo(file.repo.id), None, None)
         return PurgedFile(
             self.repo(file.repo.id), path_to_json(file.path), file.commit.hex if file.commit else None
         )
 
-    def _may_read(self, file: Found) -> bool:
+    def _may_read(self, file: FoundFile) -> bool:
         if file.commit is None:
             return False
         try:
@@ -153,7 +153,7 @@ class _Names:
             return False
         return True
 
-    def listed(self, files: Iterable[Found]) -> list[PurgedFile]:
+    def listed(self, files: Iterable[FoundFile]) -> list[PurgedFile]:
         """Each version once, at the commit that wrote it, or else as staged."""
         every = list(files)
         committed = {self.key(file) for file in every if file.commit}
@@ -163,11 +163,11 @@ class _Names:
         by_version = {(self.key(file), file.commit): self.of(file) for file in written}
         return list(by_version.values())
 
-    def remaining(self, files: Iterable[Found], reason: str) -> Iterator[Remaining]:
+    def remaining(self, files: Iterable[FoundFile], reason: str) -> Iterator[Remaining]:
         return (Remaining(one.repo, one.path, one.commit, reason) for one in self.listed(files))
 
 
-def _is_written(file: Found) -> bool:
+def _is_written(file: FoundFile) -> bool:
     """False where a merge only brought it along, or only its attributes changed."""
     assert file.commit is not None
     others = (trees.find(file.repo.objects, one.root, file.path) for one in file.commit.parents[1:])

@@ -117,7 +117,7 @@ class LookupAnswer(msgspec.Struct, frozen=True):
     stale: bool
 
 
-class Step(msgspec.Struct, frozen=True):
+class StepAnswer(msgspec.Struct, frozen=True):
     runs: tuple[RunAnswer, ...]
     inputs: tuple[InputFile, ...]
     outputs: tuple[FileAnswer, ...]
@@ -140,7 +140,7 @@ class Provenance(msgspec.Struct, frozen=True):
     commits: tuple[CommitName, ...]
     repos: tuple[str, ...]
     hidden: int
-    steps: tuple[Step, ...] | msgspec.UnsetType = msgspec.UNSET
+    steps: tuple[StepAnswer, ...] | msgspec.UnsetType = msgspec.UNSET
     state: State | None = None
     """The worst that `stale` says of these files."""
     lookups: tuple[LookupAnswer, ...] = ()
@@ -154,7 +154,7 @@ class Impact(msgspec.Struct, frozen=True):
     commits: tuple[CommitName, ...]
     repos: tuple[str, ...]
     hidden: int
-    steps: tuple[Step, ...] | msgspec.UnsetType = msgspec.UNSET
+    steps: tuple[StepAnswer, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 def text(raw: bytes) -> str:

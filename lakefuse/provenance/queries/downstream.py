@@ -20,7 +20,7 @@ from lakefuse.provenance.queries.answers import (
     Level,
     OutputFile,
     RunAnswer,
-    Step,
+    StepAnswer,
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
@@ -250,7 +250,7 @@ class Downstream:
 
     def _steps(
         self, batch: _Batch, places: _Places, reached: list[tuple[FileVersion, Made]]
-    ) -> Iterator[Step]:
+    ) -> Iterator[StepAnswer]:
         """With only those inputs through which the impact arrives."""
         context, coverage = self._context, Coverage()
         inputs: defaultdict[int, dict[FileVersion, InputFile]] = defaultdict(dict)
@@ -283,7 +283,7 @@ class Downstream:
             answers = (
                 RunAnswer.of(records.run(batch.run_table, run), program_only=hides) for run in runs[step]
             )
-            yield Step(tuple(answers), tuple(inputs[step].values()), tuple(files))
+            yield StepAnswer(tuple(answers), tuple(inputs[step].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
         superseded = self._superseded()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lakefuse.names import show_text
-from lakefuse.provenance.queries.answers import FileAnswer, RunAnswer, Step
+from lakefuse.provenance.queries.answers import FileAnswer, RunAnswer, StepAnswer
 from lakefuse.provenance.queries.rendering import show_step
 
 _SPEC = "https://openlineage.io/spec/"
@@ -15,7 +15,7 @@ _VERSION_FACET = _SPEC + "facets/1-0-1/DatasetVersionDatasetFacet.json#/$defs/Da
 _RUN_IDS = uuid.UUID("6d1d1f0e-5b0c-4c59-9a0f-3c6f6b1e8a42")
 
 
-def to_dot(steps: Sequence[Step]) -> str:
+def to_dot(steps: Sequence[StepAnswer]) -> str:
     files: dict[tuple[str, str, str | None], FileAnswer] = {}
     for file in (file for step in steps for file in (*step.inputs, *step.outputs)):
         if file.stale or file.identity() not in files:
@@ -42,7 +42,7 @@ def _label(*lines: str) -> str:
     return '"' + "\\n".join(escaped) + '"'
 
 
-def to_openlineage(steps: Sequence[Step], lake: str) -> list[dict[str, object]]:
+def to_openlineage(steps: Sequence[StepAnswer], lake: str) -> list[dict[str, object]]:
     """A START and a COMPLETE event for each step, in order. Exporting again gives the same run ids."""
     producer = f"urn:lakefuse:{version('lakefuse')}"
     namespace = f"lakefuse://{lake}"

@@ -16,7 +16,7 @@ from lakefuse.provenance.queries.answers import (
     OutputFile,
     Provenance,
     RunAnswer,
-    Step,
+    StepAnswer,
 )
 from lakefuse.units import counted
 
@@ -33,7 +33,7 @@ def show_command(command: Sequence[str], limit: int = 400) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def show_step(step: Step, limit: int = 400) -> str:
+def show_step(step: StepAnswer, limit: int = 400) -> str:
     more = f"  (and {len(step.runs) - 1:,} more of the same job)" if step.runs[1:] else ""
     return show_command(step.runs[0].command, limit) + more
 
@@ -143,7 +143,7 @@ def show_provenance(answer: Provenance, lines: int | None = LINES) -> str:
     return "\n".join(shown) + "\n"
 
 
-def _tree(steps: Sequence[Step], lines: int | None) -> Iterator[str]:
+def _tree(steps: Sequence[StepAnswer], lines: int | None) -> Iterator[str]:
     makers: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(list)
     for number, step in enumerate(steps):
         for file in step.outputs:

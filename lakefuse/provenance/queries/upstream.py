@@ -15,7 +15,7 @@ from lakefuse.provenance.queries.answers import (
     Provenance,
     Reason,
     RunAnswer,
-    Step,
+    StepAnswer,
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made
@@ -162,12 +162,12 @@ class Upstream:
             and not is_import_scan(context.repo(lookup.repo).objects, lookup)
         )
 
-    def _step(self, step: FoundStep) -> Step:
+    def _step(self, step: FoundStep) -> StepAnswer:
         outputs = (
             self._context.file(version, file is not None and self._judge.state(file) == "stale")
             for version, file in step.outputs.items()
         )
-        return Step(step.answers(), tuple(step.inputs.values()), tuple(outputs))
+        return StepAnswer(step.answers(), tuple(step.inputs.values()), tuple(outputs))
 
     def answer(self, level: Level, subject: FileVersion, with_steps: bool) -> Provenance:
         context = self._context

@@ -24,7 +24,7 @@ from lakefuse.provenance.records.model import (
     Part,
     PutMeta,
     Record,
-    Rewrite,
+    RewrittenPath,
     Run,
     RunTable,
     Span,
@@ -74,7 +74,7 @@ class _List:
         self.inputs: _Blocks[Input] = _Blocks()
         self.lookups: _Blocks[Lookup] = _Blocks()
         self.lookup_positions: list[int] = []
-        self.rewrites: list[Rewrite] = []
+        self.rewrites: list[RewrittenPath] = []
         self.loaded = 0
         self.unresolved: list[Read] = []
         self.unsettled: dict[int, Read] = {}

@@ -44,7 +44,7 @@ class Handle:
     replaces: bool = False
     """Its job has read the bytes that it is about to change."""
     writer: WritingProcess | None = None
-    sharing: "Sharing | None" = None
+    sharing: "SharedOutput | None" = None
     changed: bool = False
     """It has created, truncated or written the file."""
     written: bool = False
@@ -66,9 +66,9 @@ class Handle:
     def is_of(self, job: Job) -> bool:
         return self.process is not None and self.process.job is job
 
-    def shared(self) -> "Sharing":
+    def shared(self) -> "SharedOutput":
         if self.sharing is None:
-            self.sharing = Sharing()
+            self.sharing = SharedOutput()
         return self.sharing
 
     def lists(self) -> Iterator[tuple[ReadList, int]]:
@@ -103,7 +103,7 @@ class Handle:
         )
 
 
-class Sharing:
+class SharedOutput:
     """For an output that is open in a shell, or has been passed to another process."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from lakefuse.errors import NoSpace
 from lakefuse.objects.model import Content
-from lakefuse.provenance.records.model import Gap, Lookup, Rewrite, decode, encode
+from lakefuse.provenance.records.model import Gap, Lookup, RewrittenPath, decode, encode
 from lakefuse.staging.database import Database
 from lakefuse.staging.layers import Layer
 from lakefuse.staging.records import WATCHER
@@ -103,8 +103,8 @@ class ReadList:
         self._seen: set[OpenedFile] = set()
         self._pairs: set[Read] = set()
         self._unsaved: list[Read] = []
-        self._rewrites: dict[Rewrite, None] = {}
-        self._unsaved_rewrites: list[Rewrite] = []
+        self._rewrites: dict[RewrittenPath, None] = {}
+        self._unsaved_rewrites: list[RewrittenPath] = []
         self._listed_names = 0
         self.paths: set[bytes] = set()
         """Of what was read, in whichever repo and version."""
@@ -141,7 +141,7 @@ class ReadList:
                 self.save()
         return True
 
-    def add_rewrite(self, rewrite: Rewrite) -> None:
+    def add_rewrite(self, rewrite: RewrittenPath) -> None:
         """These count for outputs that are closed already, so they have no place in the list's order."""
         if rewrite not in self._rewrites and len(self._rewrites) < _MOST_REWRITES:
             self._rewrites[rewrite] = None
@@ -206,8 +206,8 @@ def load(ledger: Ledger, list_id: int, start: int, stop: int) -> list[Read]:
     return reads
 
 
-def rewrites(ledger: Ledger, list_id: int, start: int) -> list[Rewrite]:
-    found: list[Rewrite] = []
+def rewrites(ledger: Ledger, list_id: int, start: int) -> list[RewrittenPath]:
+    found: list[RewrittenPath] = []
     while stored := ledger.get(_rewrites_key(list_id, start + len(found))):
-        found += decode(stored, list[Rewrite])
+        found += decode(stored, list[RewrittenPath])
     return found

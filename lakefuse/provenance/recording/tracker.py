@@ -20,7 +20,7 @@ from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, Read, ReadL
 from lakefuse.provenance.recording.process_tree import Process, numbers
 from lakefuse.provenance.recording.runs import Runs, WritingProcess
 from lakefuse.provenance.recording.scopes import lineage, scopes_of
-from lakefuse.provenance.records.model import Gap, Lookup, Rewrite, encode
+from lakefuse.provenance.records.model import Gap, Lookup, RewrittenPath, encode
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.snapshot import StagedFile
 
@@ -141,7 +141,7 @@ class Tracker:
         return source.path in process.job.reads.paths
 
     def _note_rewrite(self, node: Node, process: Process) -> None:
-        process.job.reads.add_rewrite(Rewrite(node.workspace.repo_id, node.path(), scopes_of(process)))
+        process.job.reads.add_rewrite(RewrittenPath(node.workspace.repo_id, node.path(), scopes_of(process)))
 
     def _open_handles(self) -> list[Handle]:
         return [handle for same in self.handles.values() for handle in same]

@@ -199,7 +199,7 @@ class Lookup(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The ref's commit at the time."""
 
 
-class Rewrite(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class RewrittenPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A path that a job wrote or removed, after reading it or listing a directory."""
 
     repo: str
@@ -224,7 +224,7 @@ class RunTable(msgspec.Struct, frozen=True, tag="sheet", tag_field="kind"):
     """New directories that hold outputs, each with the job that made it."""
     lookups: tuple[tuple[bytes, ...], ...] = ()
     """As `lists`, with blocks of `Lookup`."""
-    rewrites: tuple[Rewrite, ...] = ()
+    rewrites: tuple[RewrittenPath, ...] = ()
 
 
 class Output(msgspec.Struct, frozen=True, array_like=True):

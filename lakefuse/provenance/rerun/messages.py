@@ -8,7 +8,7 @@ Key = tuple[bytes, bytes]
 """A command and its directory, as they would be on the branch that is being refreshed."""
 
 
-class Skipped(msgspec.Struct, frozen=True, order=True):
+class SkippedPath(msgspec.Struct, frozen=True, order=True):
     path: str
     reason: str
 
@@ -31,7 +31,7 @@ class PlannedStep(msgspec.Struct, frozen=True):
 
 class RefreshPlan(msgspec.Struct, frozen=True):
     steps: tuple[PlannedStep, ...]
-    skipped: tuple[Skipped, ...]
+    skipped: tuple[SkippedPath, ...]
 
 
 class Begun(msgspec.Struct, frozen=True):

@@ -14,7 +14,7 @@ from lakefuse.provenance.queries.query_context import FileVersion, Made
 from lakefuse.provenance.records.model import Input, Lookup, Run
 from lakefuse.provenance.rerun.commands import ReplayCommand, Reread, command_of
 from lakefuse.provenance.rerun.executions import Execution, Executions, passed_on_by
-from lakefuse.provenance.rerun.messages import Key, PlannedStep, RefreshPlan, Skipped
+from lakefuse.provenance.rerun.messages import Key, PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.provenance.staleness.graph import Cause, File
 from lakefuse.provenance.staleness.judge import Judge
 from lakefuse.provenance.staleness.views import View
@@ -64,7 +64,7 @@ class RefreshPlanner:
             else:
                 steps.append(self._step(due, tuple(sorted(places[one] for one in needs if one in places))))
                 places[due] = len(places)
-        skipped = (Skipped(path_to_json(path), reason) for path, reason in sorted(self._skipped.items()))
+        skipped = (SkippedPath(path_to_json(path), reason) for path, reason in sorted(self._skipped.items()))
         return RefreshPlan(tuple(steps), tuple(skipped))
 
     def keys(self, made: Made | None) -> set[Key]:

@@ -10,7 +10,7 @@ from lakefuse.tables.engine import Engine, literal
 from lakefuse.tables.errors import NotATable, reading
 from lakefuse.tables.formats.dialect import Dialect
 from lakefuse.tables.formats.limits import require_columns
-from lakefuse.tables.formats.scan import Field, Scan, Spool, TableFile, unique_names
+from lakefuse.tables.formats.scan import Field, RowFile, Scan, TableFile, unique_names
 from lakefuse.tables.formats.sniffing import Signs, first_lines, sniff_layout, sniff_quoting
 from lakefuse.tables.formats.text import as_text
 
@@ -40,7 +40,7 @@ def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: in
 
     def in_python() -> Scan:
         with reading(file.label):
-            spool = Spool(engine, dialect.rows(text), head, grid=True)
+            spool = RowFile(engine, dialect.rows(text), head, grid=True)
         return replace(scan, query=spool.query(len(names)), rows=spool.rows)
 
     is_plain = dialect == Dialect(dialect.delimiter) and text.encoding.startswith("utf-8")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable
 from lakefuse.tables.formats.limits import require_columns
-from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, Spool, TableFile, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, RowFile, Scan, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text
 
 
@@ -89,7 +89,7 @@ class _Reader:
 def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
     reader = _Reader(as_text(file, head))
     try:
-        spool = Spool(engine, reader.rows(), head, grid=False)
+        spool = RowFile(engine, reader.rows(), head, grid=False)
     except json.JSONDecodeError as error:
         cause = f"not valid JSON at character {error.pos + 1} ({error.msg})"
         raise MalformedTable.at(file.label, reader.line, cause) from error

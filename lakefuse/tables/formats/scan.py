@@ -102,7 +102,7 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return list(result)
 
 
-class Spool:
+class RowFile:
     """Carries rows that Python parsed to DuckDB, through a file, so that memory stays bounded."""
 
     def __init__(

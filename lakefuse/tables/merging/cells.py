@@ -8,7 +8,7 @@ from lakefuse.tables.errors import TableError
 from lakefuse.tables.results import Value
 
 if TYPE_CHECKING:
-    from lakefuse.tables.merging.files import InputFile
+    from lakefuse.tables.merging.files import MergeInput
 
 Side = Literal["source", "dest"]
 
@@ -18,7 +18,7 @@ class Unmergeable(TableError):
 
 
 class Row(NamedTuple):
-    file: "InputFile"
+    file: "MergeInput"
     number: int
     values: dict[str, Value]
     spellings: Mapping[str, str]
@@ -37,7 +37,7 @@ Picks = dict[str, Row]
 
 
 @dataclass(frozen=True)
-class Layout:
+class MergedColumns:
     """The columns of a merged file. JSON Lines has none but each row's own."""
 
     columns: tuple[str, ...] | None = None
@@ -62,13 +62,13 @@ def merged_order(base: Sequence[str], dest: Sequence[str], source: Sequence[str]
 
 def merge_columns(
     base: Sequence[str], dest: Sequence[str], source: Sequence[str], restored: Collection[str]
-) -> Layout:
+) -> MergedColumns:
     dropped: dict[str, Side] = {
         name: "dest" if name in dest else "source"
         for name in base
         if (name in dest) != (name in source) and name not in restored
     }
-    return Layout(
+    return MergedColumns(
         tuple(name for name in merged_order(base, dest, source) if name not in dropped),
         dropped,
         [name for name in dropped if set(source if name in dest else dest) - set(base)],
@@ -76,7 +76,7 @@ def merge_columns(
 
 
 def merge_row(
-    base: Row | None, dest: Row | None, source: Row | None, layout: Layout, side: Side | None
+    base: Row | None, dest: Row | None, source: Row | None, layout: MergedColumns, side: Side | None
 ) -> tuple[Picks | None, list[Clash]]:
     """The merged row, or None if it is deleted, and the cells in which `side` had to decide."""
     before, ours, theirs = (row.values if row else {} for row in (base, dest, source))

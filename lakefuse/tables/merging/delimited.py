@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import islice, repeat, zip_longest
 from typing import NamedTuple, cast
 
-from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
-from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
+from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.text import LINE_END, TextFile, TextOutput
 
 
@@ -130,7 +130,7 @@ class DelimitedFile(TextFile):
             return Row(self, number, dict(cells), cells)
         return Row(self, number, dict(zip(cells, map(self.syntax.value, cells.values()), strict=True)), cells)
 
-    def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:
+    def output(self, layout: MergedColumns, versions: Versions, is_new: bool) -> MergeOutput:
         return _DelimitedOutput(self, layout, versions, is_new)
 
 
@@ -151,7 +151,7 @@ class _DelimitedOutput(TextOutput):
             header = header.removeprefix(self.model.syntax.delimiter.encode() * self.model.has_row_names)
         return title + header + line_end
 
-    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+    def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         model = self.model
         assert isinstance(file, DelimitedFile)
         if file.syntax != model.syntax or file.names != self.layout.columns:

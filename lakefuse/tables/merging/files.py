@@ -8,11 +8,11 @@ from pathlib import Path
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.formats.scan import Scan
-from lakefuse.tables.merging.cells import Layout, Picks, Row
+from lakefuse.tables.merging.cells import MergedColumns, Picks, Row
 from lakefuse.tables.source import TablePart
 
 
-class InputFile(ABC):
+class MergeInput(ABC):
     """One file of one version. Its rows are numbered from 0, as the loaded table has them."""
 
     def __init__(self, engine: Engine, part: TablePart, label: str, scan: Scan, rows: int) -> None:
@@ -38,18 +38,18 @@ class InputFile(ABC):
         """Give up the memory and descriptors that reading took. It may be read again."""
 
     @abstractmethod
-    def output(self, layout: Layout, versions: "Versions", is_new: bool) -> "OutputFile":
+    def output(self, layout: MergedColumns, versions: "Versions", is_new: bool) -> "MergeOutput":
         """A file written as this one is. Unless it `is_new`, it starts with this one's rows."""
 
 
-Versions = tuple[InputFile | None, InputFile | None, InputFile | None]
+Versions = tuple[MergeInput | None, MergeInput | None, MergeInput | None]
 """One file as the base, dest and source have it."""
 
 
-class OutputFile(ABC):
+class MergeOutput(ABC):
     """Goes once through the rows of `model`, keeping or skipping each, with new rows in between."""
 
-    def __init__(self, model: InputFile, layout: Layout, is_new: bool) -> None:
+    def __init__(self, model: MergeInput, layout: MergedColumns, is_new: bool) -> None:
         self.model = model
         self.layout = layout
         self.rows = 0
@@ -67,7 +67,7 @@ class OutputFile(ABC):
     def skip(self) -> None:
         self._next += 1
 
-    def add(self, row: Picks | tuple[InputFile, int]) -> None:
+    def add(self, row: Picks | tuple[MergeInput, int]) -> None:
         self.rows += 1
         if isinstance(row, tuple):
             self._copy(*row)
@@ -89,18 +89,18 @@ class OutputFile(ABC):
         return packed
 
     @abstractmethod
-    def read(self, file: InputFile, numbers: Sequence[int]) -> list[Row]:
+    def read(self, file: MergeInput, numbers: Sequence[int]) -> list[Row]:
         """Rows of any version, with values that can be compared with the others'."""
 
     @abstractmethod
-    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+    def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         """Whether a row can be taken whole, in place of the model's row `replaced`."""
 
     @abstractmethod
     def _keep(self, start: int, stop: int) -> None: ...
 
     @abstractmethod
-    def _copy(self, file: InputFile, number: int) -> None: ...
+    def _copy(self, file: MergeInput, number: int) -> None: ...
 
     @abstractmethod
     def _write(self, picks: Picks) -> None: ...

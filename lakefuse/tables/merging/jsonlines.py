@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from lakefuse.tables.merging.cells import Layout, Picks, Row, merged_order
-from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, merged_order
+from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.text import TextFile, TextOutput
 
 _NAME = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
@@ -43,12 +43,12 @@ class JsonLinesFile(TextFile):
     def shown(self, value: str | None) -> str | None:
         return json.loads(value) if value and value.startswith('"') else value
 
-    def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:
+    def output(self, layout: MergedColumns, versions: Versions, is_new: bool) -> MergeOutput:
         return _JsonLinesOutput(self, layout, versions, is_new)
 
 
 class _JsonLinesOutput(TextOutput):
-    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+    def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         return replaced is None
 
     def _spelled(self, picks: Picks) -> str:

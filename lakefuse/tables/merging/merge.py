@@ -9,7 +9,7 @@ from pathlib import Path
 from lakefuse.tables.engine import Rejected, open_engine
 from lakefuse.tables.merging.cells import (
     Clash,
-    Layout,
+    MergedColumns,
     Picks,
     Row,
     Side,
@@ -17,8 +17,8 @@ from lakefuse.tables.merging.cells import (
     merge_columns,
     merge_row,
 )
-from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
-from lakefuse.tables.merging.plan import LoadedVersion, Plan, Step
+from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
+from lakefuse.tables.merging.plan import LoadedVersion, MergePlan, RowStep
 from lakefuse.tables.merging.results import CLASHES_SHOWN, CellClash, MergedTable
 from lakefuse.tables.source import Table
 
@@ -37,7 +37,7 @@ def merge_rows(
                 raise Unmergeable("its files are of more than one format")
             if len({tuple(file.partition) for file in files}) > 1:
                 raise Unmergeable("its files are not all partitioned by the same columns")
-            plan, restored = Plan(engine, versions, key), set[str]()
+            plan, restored = MergePlan(engine, versions, key), set[str]()
             while True:
                 attempt = _Attempt(versions, plan, side, frozenset(restored))
                 merged = attempt.run(directory)
@@ -54,17 +54,17 @@ class _Attempt:
     """It must be made again if `side` wins a clash over a column that the other side dropped."""
 
     def __init__(
-        self, versions: Sequence[LoadedVersion], plan: Plan, side: Side | None, restored: frozenset[str]
+        self, versions: Sequence[LoadedVersion], plan: MergePlan, side: Side | None, restored: frozenset[str]
     ) -> None:
         self._versions = versions
         self._base, self._dest, self._source = versions
         self._plan = plan
         self._side = side
         self._restored = restored
-        self._clashes: list[tuple[Step, InputFile, Clash]] = []
+        self._clashes: list[tuple[RowStep, MergeInput, Clash]] = []
         self._clash_count = 0
         self._usual = [_usual_file(version) for version in versions]
-        self._read_from: set[InputFile] = set()
+        self._read_from: set[MergeInput] = set()
         self.to_restore: set[str] = set()
 
     def _counterparts(self, name: str) -> Versions:
@@ -76,10 +76,10 @@ class _Attempt:
             base = dest or source
         return base, dest or base, source or base
 
-    def _layout(self, name: str) -> Layout:
+    def _layout(self, name: str) -> MergedColumns:
         files = self._counterparts(name)
         if any(file and file.columns is None for file in files):
-            return Layout()
+            return MergedColumns()
         base, dest, source = ((file and file.columns) or () for file in files)
         return merge_columns(base, dest, source, self._restored)
 
@@ -109,8 +109,8 @@ class _Attempt:
         return merged
 
     def _with_idle_files(
-        self, steps: Iterable[tuple[int, Iterator[Step]]], reshaped: set[str]
-    ) -> Iterator[tuple[str, Iterator[Step]]]:
+        self, steps: Iterable[tuple[int, Iterator[RowStep]]], reshaped: set[str]
+    ) -> Iterator[tuple[str, Iterator[RowStep]]]:
         """A file with no rows has no steps, but may get another header."""
         idle = set(reshaped)
         for number, own in steps:
@@ -118,7 +118,7 @@ class _Attempt:
             yield name, own
         yield from ((name, iter(())) for name in sorted(idle))
 
-    def _fill(self, output: OutputFile, steps: Iterator[Step]) -> tuple[int, int]:
+    def _fill(self, output: MergeOutput, steps: Iterator[RowStep]) -> tuple[int, int]:
         """Returns how many rows changed, and how many of those came whole from the source."""
         edits = copies = 0
         while batch := list(islice(steps, _BATCH)):
@@ -139,8 +139,8 @@ class _Attempt:
         return edits, copies
 
     def _whole(
-        self, output: OutputFile, step: Step, place: int | None
-    ) -> tuple[InputFile, int] | bool | None:
+        self, output: MergeOutput, step: RowStep, place: int | None
+    ) -> tuple[MergeInput, int] | bool | None:
         """The source's row, or None for no row, where that needs no look at its cells. Otherwise False."""
         if step.leaves:
             return None
@@ -152,11 +152,11 @@ class _Attempt:
         self._read_from.add(file)
         return (file, number) if output.can_copy(file, number, place if step.replaces else None) else False
 
-    def _read(self, output: OutputFile, steps: list[Step]) -> Iterator[list[Row | None]]:
+    def _read(self, output: MergeOutput, steps: list[RowStep]) -> Iterator[list[Row | None]]:
         """For each step, its row in the base, dest and source."""
         rows: list[list[Row | None]] = [[None] * 3 for _ in steps]
         for at, version in enumerate(self._versions):
-            wanted: defaultdict[InputFile, dict[int, int]] = defaultdict(dict)
+            wanted: defaultdict[MergeInput, dict[int, int]] = defaultdict(dict)
             for index, step in enumerate(steps):
                 if (rowid := (step.base, step.dest, step.source)[at]) is not None:
                     file, number = version.locate(rowid)
@@ -170,7 +170,7 @@ class _Attempt:
                     rows[index][at] = row
         return iter(rows)
 
-    def _decide(self, output: OutputFile, step: Step, rows: list[Row | None]) -> Picks | bool | None:
+    def _decide(self, output: MergeOutput, step: RowStep, rows: list[Row | None]) -> Picks | bool | None:
         """The merged row, None for no row, or True if dest's row stays as it is."""
         (base, dest, source), layout, model = rows, output.layout, output.model
         picks, clashes = merge_row(base, dest, source, layout, self._side)
@@ -205,6 +205,6 @@ class _Attempt:
         ]
 
 
-def _usual_file(version: LoadedVersion) -> InputFile | None:
+def _usual_file(version: LoadedVersion) -> MergeInput | None:
     files = list(version.files.values())
     return files[0] if len({file.columns for file in files}) == 1 else None

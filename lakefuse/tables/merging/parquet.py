@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
-from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
+from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 
 _ROW_BITS = 40
 """A row of the output is held as one integer: the number of its file, then this many bits of its own."""
 _NO_CELL = -1
 
 
-class ParquetFile(InputFile):
+class ParquetFile(MergeInput):
     @cached_property
     def footer(self) -> Any:
         return pq.read_metadata(self.path)
@@ -59,18 +59,18 @@ class ParquetFile(InputFile):
     def release(self) -> None:
         self.__dict__.pop("table", None)
 
-    def output(self, layout: Layout, versions: Versions, is_new: bool) -> OutputFile:
+    def output(self, layout: MergedColumns, versions: Versions, is_new: bool) -> MergeOutput:
         return _ParquetOutput(self, layout, versions, is_new)
 
 
-class _ParquetOutput(OutputFile):
+class _ParquetOutput(MergeOutput):
     model: ParquetFile
 
-    def __init__(self, model: ParquetFile, layout: Layout, versions: Versions, is_new: bool) -> None:
+    def __init__(self, model: ParquetFile, layout: MergedColumns, versions: Versions, is_new: bool) -> None:
         super().__init__(model, layout, is_new)
         self._versions = cast(tuple[ParquetFile | None, ...], versions)
         self._typed_by = {name: self._typing_file(name) for name in layout.columns or ()}
-        self._files: dict[InputFile, int] = {model: 0}
+        self._files: dict[MergeInput, int] = {model: 0}
         self._order = array("q")
         self._exceptions: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """For each column, the places at which its cell comes from another row than `_order` says."""
@@ -87,7 +87,7 @@ class _ParquetOutput(OutputFile):
     def _type(self, name: str) -> Any:
         return self._typed_by[name].field(name).type
 
-    def read(self, file: InputFile, numbers: Sequence[int]) -> list[Row]:
+    def read(self, file: MergeInput, numbers: Sequence[int]) -> list[Row]:
         assert isinstance(file, ParquetFile)
         columns = map(self._as_text, file.names, file.table.take(numbers).columns)
         rows = (dict(zip(file.names, row, strict=True)) for row in zip(*columns, strict=True))
@@ -100,16 +100,16 @@ class _ParquetOutput(OutputFile):
         except pa.ArrowException:  # It is nested or binary, or does not fit the type that the column gets.
             return [None if value is None else str(value) for value in column.to_pylist()]
 
-    def can_copy(self, file: InputFile, number: int, replaced: int | None) -> bool:
+    def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         return file.columns == self.layout.columns
 
-    def _address(self, file: InputFile, number: int) -> int:
+    def _address(self, file: MergeInput, number: int) -> int:
         return self._files.setdefault(file, len(self._files)) << _ROW_BITS | number
 
     def _keep(self, start: int, stop: int) -> None:
         self._order.extend(range(start, stop))
 
-    def _copy(self, file: InputFile, number: int) -> None:
+    def _copy(self, file: MergeInput, number: int) -> None:
         self._order.append(self._address(file, number))
 
     def _write(self, picks: Picks) -> None:

@@ -13,7 +13,7 @@ from lakefuse.tables.formats.scan import Field, Scan
 from lakefuse.tables.loading import Loaded, Loader, Stored
 from lakefuse.tables.merging.cells import Side, Unmergeable
 from lakefuse.tables.merging.delimited import DelimitedFile
-from lakefuse.tables.merging.files import InputFile
+from lakefuse.tables.merging.files import MergeInput
 from lakefuse.tables.merging.jsonlines import JsonLinesFile
 from lakefuse.tables.merging.text import TextFile
 from lakefuse.tables.results import Value, spelled
@@ -22,7 +22,7 @@ from lakefuse.tables.source import Table, TablePart
 _BATCH = 8192
 
 
-class Step(NamedTuple):
+class RowStep(NamedTuple):
     """One row on its way into or out of the merged file `file`. Rows go by their rowids."""
 
     file: int
@@ -37,7 +37,7 @@ class Step(NamedTuple):
     source: int | None
 
 
-def _reader(scan: Scan, label: str) -> type[InputFile]:
+def _reader(scan: Scan, label: str) -> type[MergeInput]:
     if scan.dialect is not None:
         return DelimitedFile
     if scan.fields[0].format == "json":
@@ -58,7 +58,7 @@ class LoadedVersion:
     def __init__(self, engine: Engine, table: Table, key: Sequence[str]) -> None:
         self._engine = engine
         self.names = {part.name for part in table.parts}
-        self.files: dict[str, InputFile] = {}
+        self.files: dict[str, MergeInput] = {}
         self.table: Loaded | None = None
         loader = Loader(engine, table) if table.parts else None
         scans = [
@@ -103,12 +103,12 @@ class LoadedVersion:
         engine.rows(f"DROP TABLE {loaded.sql}")
         return replace(loaded, sql=sql, columns=(*loaded.columns, Stored(Field("", "UBIGINT"), "digest")))
 
-    def locate(self, rowid: int) -> tuple[InputFile, int]:
+    def locate(self, rowid: int) -> tuple[MergeInput, int]:
         index = bisect_right(self._firsts, rowid) - 1
         return self._in_order[index], rowid - self._firsts[index]
 
 
-class Plan:
+class MergePlan:
     """In its SQL, `b`, `d` and `s` are the base, dest and source."""
 
     def __init__(self, engine: Engine, versions: Sequence[LoadedVersion], key: Sequence[str]) -> None:
@@ -168,7 +168,7 @@ class Plan:
         own = [numbers[tuple(file.partition.items())] for file in self._versions[alias].files.values()]
         return f"({own}::INTEGER[])[{alias}.part + 1]"
 
-    def steps(self, reshaped: Collection[str], side: Side | None) -> Iterator[list[Step]]:
+    def steps(self, reshaped: Collection[str], side: Side | None) -> Iterator[list[RowStep]]:
         """In the order of the merged files. Every row of the `reshaped` files of dest gets a step."""
         rows = self._rows(reshaped, side)
         arriving = f"SELECT * FROM {rows} WHERE dest_file IS DISTINCT FROM file"
@@ -190,7 +190,7 @@ class Plan:
         )
         for at in range(0, self._engine.count(f"SELECT count(*) FROM {steps}"), _BATCH):
             batch = self._engine.rows(f"FROM {steps} WHERE rowid >= {at} AND rowid < {at + _BATCH}")
-            yield list(map(Step._make, batch))
+            yield list(map(RowStep._make, batch))
 
     def _rows(self, reshaped: Collection[str], side: Side | None) -> str:
         """A table of the rows that the source may have changed, each with the file that it belongs in."""

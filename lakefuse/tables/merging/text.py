@@ -13,8 +13,8 @@ from itertools import accumulate, compress, repeat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from lakefuse.tables.merging.cells import Layout, Picks, Row, Unmergeable
-from lakefuse.tables.merging.files import InputFile, OutputFile, Versions
+from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
+from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 
 _BLOCK = 1 << 20
 LINE_END = rb"(?:\r\n|\r|\n|\Z)"
@@ -28,7 +28,7 @@ class _Records(NamedTuple):
     digests: "array[int]"
 
 
-class TextFile(InputFile):
+class TextFile(MergeInput):
     """Read as UTF-8. A file in another encoding is converted, and its merged copy converted back."""
 
     @cached_property
@@ -134,10 +134,10 @@ class TextFile(InputFile):
     def row(self, number: int) -> Row: ...
 
 
-class TextOutput(OutputFile):
+class TextOutput(MergeOutput):
     model: TextFile
 
-    def __init__(self, model: TextFile, layout: Layout, versions: Versions, is_new: bool) -> None:
+    def __init__(self, model: TextFile, layout: MergedColumns, versions: Versions, is_new: bool) -> None:
         super().__init__(model, layout, is_new)
         self._path = model.engine.new_file()
         self._file = self._path.open("wb")
@@ -152,7 +152,7 @@ class TextOutput(OutputFile):
     @abstractmethod
     def _spelled(self, picks: Picks) -> str: ...
 
-    def read(self, file: InputFile, numbers: Sequence[int]) -> list[Row]:
+    def read(self, file: MergeInput, numbers: Sequence[int]) -> list[Row]:
         assert isinstance(file, TextFile)
         return list(map(file.row, numbers))
 
@@ -177,7 +177,7 @@ class TextOutput(OutputFile):
         self._copied = self.model.records.ends[self._next]
         super().skip()
 
-    def _copy(self, file: InputFile, number: int) -> None:
+    def _copy(self, file: MergeInput, number: int) -> None:
         assert isinstance(file, TextFile)
         self._put_record(file.record(number))
 

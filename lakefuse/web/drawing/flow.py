@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from lakefuse.provenance.queries.answers import FileAnswer, Step
+from lakefuse.provenance.queries.answers import FileAnswer, StepAnswer
 
 MOST_FILES = 6
 """Of one repo at one stage, before they fold."""
@@ -34,7 +34,7 @@ class Data:
 
 @dataclass(eq=False)
 class CommandBox:
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepAnswer] = field(default_factory=list)
 
 
 FlowNode = Data | CommandBox
@@ -49,7 +49,7 @@ class Flow:
     """Steps that did not fit."""
 
 
-def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
+def flow_of(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> Flow:
     """The file `subject`, a repo and a path, is never folded. Earlier steps win where not all fit."""
     data = _data_nodes(steps, subject)
     commands: dict[tuple[frozenset[Data], frozenset[Data]], CommandBox] = {}
@@ -71,7 +71,7 @@ def flow_of(steps: Sequence[Step], subject: tuple[str, str]) -> Flow:
     return Flow(list(nodes), links, left_out)
 
 
-def _data_nodes(steps: Sequence[Step], subject: tuple[str, str]) -> dict[Identity, Data]:
+def _data_nodes(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> dict[Identity, Data]:
     files = {file.identity(): file for step in steps for file in (*step.inputs, *step.outputs)}
     stale = {file.identity() for step in steps for file in step.outputs if file.stale}
     changed = {file.identity() for step in steps for file in step.inputs if file.stale}
@@ -87,7 +87,7 @@ def _data_nodes(steps: Sequence[Step], subject: tuple[str, str]) -> dict[Identit
     return found
 
 
-def _stages(steps: Sequence[Step]) -> dict[Identity, int]:
+def _stages(steps: Sequence[StepAnswer]) -> dict[Identity, int]:
     """How many steps lie behind each output. Folding files of different stages would draw false cycles."""
     made = {file.identity() for step in steps for file in step.outputs}
     needs = [{file.identity() for file in step.inputs} & made for step in steps]

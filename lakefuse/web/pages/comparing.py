@@ -12,7 +12,7 @@ from lakefuse import tables
 from lakefuse.errors import LakeError, MissingExtra, NotFound
 from lakefuse.lineage.listing import DescribedVersion
 from lakefuse.names import path_from_json
-from lakefuse.operations.lineage.family import Commits
+from lakefuse.operations.lineage.family import CommitIds
 from lakefuse.operations.queries import BlameAnswer
 from lakefuse.session import Place, ask
 from lakefuse.session.patches import Patch, patches
@@ -97,7 +97,7 @@ def _compare(place: Place, old: DescribedVersion, new: DescribedVersion, outcome
     outcome.columns, outcome.listed, outcome.page = {}, "files", page
     if not outcome.is_directory and [path_from_json(one.path) for one in page.rows] == [place.path]:
         # It refuses versions whose content is gone, and says why.
-        ask(Commits, place, "versions", labels=[one.label for one in (old, new) if one.content_id])
+        ask(CommitIds, place, "versions", labels=[one.label for one in (old, new) if one.content_id])
         with table_slots:
             found = patches(place._replace(ref=old.commit), fixed, msgspec.to_builtins(page.rows))
             outcome.listed, outcome.patch = "patch", next(found)

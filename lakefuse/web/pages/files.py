@@ -15,7 +15,7 @@ from flask import Blueprint, Response, render_template, request
 from lakefuse import tables
 from lakefuse.errors import InvalidName, InvalidValue
 from lakefuse.names import is_within, path_from_json, show_path
-from lakefuse.operations.browsing import Item, Listing
+from lakefuse.operations.browsing import DirectoryPage, Item
 from lakefuse.operations.queries import BlameAnswer, Status
 from lakefuse.session import Place, ask
 from lakefuse.session.documents import is_document
@@ -44,7 +44,7 @@ class TextPreview(NamedTuple):
 @pages.get("/files/<place:place>")
 def files(place: Place) -> str:
     place, sought = in_a_ref(place), request.args.get("q", "").strip()
-    listing = ask(Listing, place, "browse", offset=paging.offset(), limit=_ENTRIES, search=sought)
+    listing = ask(DirectoryPage, place, "browse", offset=paging.offset(), limit=_ENTRIES, search=sought)
     fixed, item, form = place._replace(ref=listing.commit), listing.item, request.args.get("as")
     shown: dict[str, Any] = {"place": place, "fixed": fixed, "listing": listing}
     shown["latest"] = ask(BlameAnswer, fixed, "blame")

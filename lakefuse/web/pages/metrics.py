@@ -8,7 +8,7 @@ from werkzeug import Response
 
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError, NotFound
 from lakefuse.names import path_from_json, show_path
-from lakefuse.operations.browsing import Listing
+from lakefuse.operations.browsing import DirectoryPage
 from lakefuse.session import Place, ask
 from lakefuse.session.documents import is_document
 from lakefuse.session.metrics import values_of
@@ -24,7 +24,7 @@ _BRANCHES_SEARCHED = 20
 _USUAL_DIRECTORIES = b"", b"metrics", b"results"
 
 
-class Row(NamedTuple):
+class MetricsRow(NamedTuple):
     ref: str
     values: dict[str, Any]
     error: LakeError | None = None
@@ -69,24 +69,26 @@ def _documents(place: Place, branches: list[str]) -> list[bytes]:
     for ref in branches[:_BRANCHES_SEARCHED]:
         for directory in _USUAL_DIRECTORIES:
             with suppress(LakeError):
-                listing = ask(Listing, at(place.repo, ref, directory), "browse", limit=200, names_only=True)
+                listing = ask(
+                    DirectoryPage, at(place.repo, ref, directory), "browse", limit=200, names_only=True
+                )
                 found |= {
                     one.path for one in listing.children if one.kind == "file" and is_document(one.path)
                 }
     return sorted(map(path_from_json, found))[: paging.SIZE]
 
 
-def _row(place: Place) -> Row | None:
+def _row(place: Place) -> MetricsRow | None:
     try:
         listing = look_at(place)
         if listing.item.kind != "file":
             return None
         with reading(show_path(place.path)):
-            return Row(place.ref, values_of(place._replace(ref=listing.commit), show_path(place.path)))
+            return MetricsRow(place.ref, values_of(place._replace(ref=listing.commit), show_path(place.path)))
     except (NotFound, AccessDenied):
         return None
     except LakeError as error:
-        return Row(place.ref, {}, error)
+        return MetricsRow(place.ref, {}, error)
 
 
 def _is_number(value: object) -> bool:

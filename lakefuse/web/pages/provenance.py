@@ -7,7 +7,7 @@ from flask import Blueprint, render_template, request
 from msgspec.structs import replace
 
 from lakefuse.names import path_to_json, show_text
-from lakefuse.provenance.queries.answers import FileAnswer, Impact, OutputFile, Provenance, Step
+from lakefuse.provenance.queries.answers import FileAnswer, Impact, OutputFile, Provenance, StepAnswer
 from lakefuse.provenance.queries.rendering import show_command
 from lakefuse.provenance.queries.stale_answers import Stale
 from lakefuse.session import Place, ask
@@ -76,7 +76,7 @@ def _of_repo(ref: Place) -> tuple[Provenance, Impact, None]:
     def judged(file: F) -> F:
         return replace(file, stale=states[key] == "stale") if (key := file.identity()) in states else file
 
-    def marked(steps: Sequence[Step]) -> tuple[Step, ...]:
+    def marked(steps: Sequence[StepAnswer]) -> tuple[StepAnswer, ...]:
         return tuple(replace(step, outputs=tuple(map(judged, step.outputs))) for step in steps)
 
     outputs = tuple(
@@ -93,11 +93,11 @@ def _replaced(outputs: Sequence[OutputFile]) -> set[Identity]:
     return {file.identity() for file in outputs if (file.repo, file.path) in paths} - current
 
 
-def _without(steps: Sequence[Step], hidden: set[Identity]) -> list[Step]:
+def _without(steps: Sequence[StepAnswer], hidden: set[Identity]) -> list[StepAnswer]:
     """A hidden file stays where one that is shown was made from it, or the graph would fall apart."""
     while True:
         kept = [
-            Step(step.runs, step.inputs, outputs)
+            StepAnswer(step.runs, step.inputs, outputs)
             for step in steps
             if (outputs := tuple(file for file in step.outputs if file.identity() not in hidden))
         ]
@@ -106,15 +106,15 @@ def _without(steps: Sequence[Step], hidden: set[Identity]) -> list[Step]:
         hidden = hidden - needed
 
 
-def _joined(steps: list[Step]) -> list[Step]:
+def _joined(steps: list[StepAnswer]) -> list[StepAnswer]:
     """A step inside a directory is both upstream and downstream of it, and each side may list only part."""
-    found: dict[Hashable, Step] = {}
+    found: dict[Hashable, StepAnswer] = {}
     for step in steps:
         key = tuple(run.id for run in step.runs), frozenset(file.identity() for file in step.outputs)
         known = found.setdefault(key, step)
         if known is not step:
             inputs = {file.identity(): file for file in (*known.inputs, *step.inputs)}
-            found[key] = Step(step.runs, tuple(inputs.values()), step.outputs)
+            found[key] = StepAnswer(step.runs, tuple(inputs.values()), step.outputs)
     return list(found.values())
 
 

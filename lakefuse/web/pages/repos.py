@@ -7,7 +7,7 @@ from werkzeug import Response
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.operations.commit_info import CommitInfo
-from lakefuse.operations.overview import RefInfo
+from lakefuse.operations.overview import RefSummary
 from lakefuse.operations.review import Standings
 from lakefuse.session import Place, ask
 from lakefuse.web import paging
@@ -19,7 +19,7 @@ pages = Blueprint("repos", __name__)
 
 class Card(NamedTuple):
     name: str
-    refs: list[RefInfo]
+    refs: list[RefSummary]
     latest: CommitInfo | None
     error: LakeError | None
 
@@ -62,7 +62,7 @@ def _head(place: Place) -> CommitInfo | None:
         return None
 
 
-def ref_choices(place: Place) -> list[RefInfo]:
+def ref_choices(place: Place) -> list[RefSummary]:
     """For the menu of refs, which pages about a damaged repo do without."""
     try:
         return refs_of(place.repo)
