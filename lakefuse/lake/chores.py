@@ -57,6 +57,8 @@ class Chores:
                     chore()
                     last_failure = ""
                 except Exception as error:
+                    if str(error).startswith("cannot schedule new futures"):
+                        return  # Python ends its thread pools before `atexit` can close the lake.
                     if str(error) != last_failure and not self._stopping.is_set():
                         expected = isinstance(error, LakeError | OSError)
                         level = logging.WARNING if expected else logging.ERROR
