@@ -10,24 +10,25 @@ from lakefuse.cli.output import fail
 from lakefuse.errors import LakeError
 
 SECTIONS = {
-    "Mounting": {"mounting": "mount unmount", "demo": "demo", "web": "ui", "gateway": "gateway"},
-    "Files": {"files": "ls cat cp mv rm mkdir prefetch"},
-    "Changing": {"actions": "commit share merge cherry-pick reset revert rollback branch tag"},
-    "Looking": {
-        "queries": "status log blame diff metrics refs head content_id audit",
+    "Open a lake": {"demo": "demo", "mounting": "mount unmount", "web": "ui", "gateway": "gateway"},
+    "Work with files": {"files": "ls cat cp mv rm mkdir prefetch", "policy": "import", "upkeep": "get"},
+    "Commit, branch and merge": {"actions": "commit share branch tag merge cherry-pick"},
+    "Undo changes": {"actions": "reset revert rollback"},
+    "See what changed": {
+        "queries": "status diff log blame refs head content_id metrics",
         "tables": "compare",
+    },
+    "Trace and rebuild results": {"stale": "stale", "provenance": "refresh provenance impact run rerun"},
+    "Prove how data was made": {"lineage": "lineage anchor attest verify"},
+    "Run pipelines": {"pipelines": "pipeline worker flush"},
+    "Set rules and monitor": {
+        "policy": "config",
+        "queries": "audit",
         "monitoring.watch": "watch",
+        "upkeep": "stats",
     },
-    "Lineage": {
-        "stale": "stale",
-        "provenance": "provenance impact run rerun refresh",
-        "lineage": "lineage anchor verify attest",
-    },
-    "Pipelines": {"pipelines": "pipeline worker flush"},
-    "Running a lake": {
-        "policy": "config import",
-        "upkeep": "get mirror fsck gc usage purge repo stats check-store",
-    },
+    "Check and back up": {"upkeep": "check-store fsck mirror"},
+    "Free space and erase": {"upkeep": "usage gc purge repo"},
 }
 """For each heading of the help: modules, and the commands in them."""
 
