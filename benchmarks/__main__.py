@@ -8,8 +8,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.harness import Bench
+from benchmarks.support import report
+from benchmarks.support.harness import Bench
 
 SUITES = (
     "files",

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks import peers
 from benchmarks.files import Timings, beside_peers, medians
-from benchmarks.harness import Bench, Row, quiesce, seconds
-from benchmarks.workloads import LargeFile, SmallFiles
+from benchmarks.support import peers
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
+from benchmarks.support.workloads import LargeFile, SmallFiles
 
 MANY = "Commit 10,000 staged files"
 EDIT = "Change 1 KiB inside 256 MiB and commit"

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import peers
-from benchmarks.harness import Bench, Row, seconds
-from benchmarks.latency import delayed
-from benchmarks.workloads import LargeFile, SmallFiles
+from benchmarks.support import peers
+from benchmarks.support.harness import Bench, Row, seconds
+from benchmarks.support.latency import delayed
+from benchmarks.support.workloads import LargeFile, SmallFiles
 
 CREATE = "Create 2,000 files of 4 KiB"
 UPLOAD = "The same, until they are in the bucket"

@@ -16,9 +16,10 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
 
-from benchmarks import imports, large_repos
+from benchmarks import imports
 from benchmarks.files import Timings, beside_peers, medians
-from benchmarks.harness import Bench, Row, quiesce, seconds
+from benchmarks.support import large_repos
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
 from tests.support import servers
 from tests.support.gateway import Gateway
 from tests.support.mounts import eventually

@@ -4,7 +4,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.support.harness import Bench, Row, seconds
 from lakefuse.history.following import IN_USE_SECONDS
 from tests.support.mounts import Mount, eventually
 from tests.support.pipelines import Lake

@@ -5,7 +5,7 @@ import statistics
 from collections import deque
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, quiesce, seconds
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
 from tests.support import servers
 
 _PER_DIRECTORY = 1000

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import peers
 from benchmarks.files import Timings, beside_peers, medians
-from benchmarks.harness import Bench, Row, quiesce, seconds
-from benchmarks.latency import delayed
-from benchmarks.workloads import LargeFile, SmallFiles, append_lines, read_large
+from benchmarks.support import peers
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
+from benchmarks.support.latency import delayed
+from benchmarks.support.workloads import LargeFile, SmallFiles, append_lines, read_large
 
 WRITE = "Write four files of 128 MiB, until they are in the bucket"
 READ = "Read them, one after another"

@@ -11,9 +11,9 @@ import pyarrow
 import pyarrow.parquet
 from blake3 import blake3
 
-from benchmarks.harness import Bench, Row, quiesce
-from benchmarks.memory import peak_during
-from benchmarks.workloads import SmallFiles
+from benchmarks.support.harness import Bench, Row, quiesce
+from benchmarks.support.memory import peak_during
+from benchmarks.support.workloads import SmallFiles
 
 _COLUMNS = 16
 _GROUP_ROWS = 1 << 20

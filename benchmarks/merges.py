@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import Bench, Row, quiesce
+from benchmarks.support.harness import Bench, Row, quiesce
 
 # The command's own peak, and that of the process in which it reads tables.
 _COMMAND = """

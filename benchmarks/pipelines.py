@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.support.harness import Bench, Row, seconds
 from tests.support.pipelines import Lake, dask_cluster
 
 COPY = 'echo >> "$NOTES"; cp "$LAKEFUSE_IN"/a/* "$LAKEFUSE_OUT"'

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row
+from benchmarks.support.harness import Bench, Row
 from tests.support.mounts import Repo
 from tests.support.servers import Store
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from benchmarks import peers
 from benchmarks.files import CREATE, READ_COLD, READ_WARM, UPLOAD
-from benchmarks.harness import Bench, Row, seconds
-from benchmarks.workloads import SmallFiles
+from benchmarks.support import peers
+from benchmarks.support.harness import Bench, Row, seconds
+from benchmarks.support.workloads import SmallFiles
 
 _MODES = ("full", "off")
 _PART = 200

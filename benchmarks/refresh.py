@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Callable
 
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.support.harness import Bench, Row, seconds
 from tests.support.commands import lakefuse_json
 from tests.support.servers import Store
 

@@ -6,11 +6,11 @@ import time
 from collections import defaultdict
 from functools import partial
 
-from benchmarks import large_repos
 from benchmarks.files import Timings, medians
-from benchmarks.harness import Bench, Row, quiesce, seconds
-from benchmarks.large_repos import NAME, content_of, path_of
-from benchmarks.memory import peak_during
+from benchmarks.support import large_repos
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
+from benchmarks.support.large_repos import NAME, content_of, path_of
+from benchmarks.support.memory import peak_during
 from tests.support.commands import lakefuse
 from tests.support.mounts import Mount, Repo
 from tests.support.servers import Store

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from benchmarks.harness import Bench, Row, quiesce, seconds
-from benchmarks.memory import peak_during
-from tests.support.faulty_mounts import small_disk
+from benchmarks.support.harness import Bench, Row, quiesce, seconds
+from benchmarks.support.memory import peak_during
+from tests.support.faults.faulty_mounts import small_disk
 from tests.support.mounts import Mount
 
 _APPENDER = """

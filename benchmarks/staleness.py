@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.support.harness import Bench, Row, seconds
 from tests.support.commands import lakefuse_json
 from tests.support.mounts import Repo
 from tests.support.servers import Store

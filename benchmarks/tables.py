@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import Bench, Row, quiesce
+from benchmarks.support.harness import Bench, Row, quiesce
 from lakefuse import tables
 
 _COLUMNS = ("name", "age", "department", "salary", "hired", "email", "score")

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks import large_repos
-from benchmarks.harness import Bench, Row
-from benchmarks.large_repos import NAME, content_of, path_of
-from benchmarks.memory import peak_during
+from benchmarks.support import large_repos
+from benchmarks.support.harness import Bench, Row
+from benchmarks.support.large_repos import NAME, content_of, path_of
+from benchmarks.support.memory import peak_during
 from lakefuse.history import events
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo

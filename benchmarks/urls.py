@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks import large_repos
 from benchmarks.files import Timings, beside_peers, medians
-from benchmarks.harness import Bench, Row, seconds
-from benchmarks.large_repos import NAME, path_of
-from benchmarks.latency import delayed
+from benchmarks.support import large_repos
+from benchmarks.support.harness import Bench, Row, seconds
+from benchmarks.support.large_repos import NAME, path_of
+from benchmarks.support.latency import delayed
 from tests.support.commands import BIN
 from tests.support.programs import CHECKOUT
 from tests.support.servers import Store

@@ -4,9 +4,9 @@ import statistics
 import time
 from collections import defaultdict
 
-from benchmarks import large_repos
-from benchmarks.harness import Bench, Row, quiesce
-from benchmarks.large_repos import NAME, path_of
+from benchmarks.support import large_repos
+from benchmarks.support.harness import Bench, Row, quiesce
+from benchmarks.support.large_repos import NAME, path_of
 from tests.support.mounts import Repo
 from tests.support.servers import Store
 from tests.support.web import serving

@@ -12,8 +12,8 @@ from lakefuse import anchors
 from lakefuse.anchors.address import deploy_anchor, open_anchor
 from lakefuse.anchors.base import AnchoredHashes, AnchorRefused, AnchorUnavailable
 from lakefuse.errors import InvalidValue
-from tests.support.families import digest
 from tests.support.programs import require
+from tests.support.samples.families import digest
 
 PACKAGE = Path(anchors.__file__).parent
 DATASET = digest("dataset")

@@ -6,7 +6,7 @@ import pytest
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.base import AnchoredHashes, AnchorUnavailable
 from lakefuse.errors import InvalidValue
-from tests.support.families import digest
+from tests.support.samples.families import digest
 
 DATASET = digest("dataset")
 

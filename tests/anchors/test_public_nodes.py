@@ -9,7 +9,7 @@ import pytest
 from lakefuse.anchors import ethereum
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.base import AnchoredHashes, AnchorUnavailable
-from tests.support.families import digest
+from tests.support.samples.families import digest
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from lakefuse.anchors import anchoring, verdict
 from lakefuse.errors import NotFound, StoreError
 from lakefuse.lineage.canonical import canonical
 from lakefuse.lineage.model import Damage
-from tests.support.families import evidence, line, version
+from tests.support.samples.families import evidence, line, version
 
 FORKED = [*line(2), version("B.1", "A.1"), version("A.3", "A.2", "B.1")]
 

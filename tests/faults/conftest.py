@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.support.faulty_mounts import faulty_mounts, launcher, small_disk
+from tests.support.faults.faulty_mounts import faulty_mounts, launcher, small_disk
 
 __all__ = ["faulty_mounts", "launcher"]
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.support.faulty_mounts import fails_with
+from tests.support.faults.faulty_mounts import fails_with
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
 

@@ -5,7 +5,7 @@ import pytest
 
 from lakefuse.lake import commits
 from tests.support.disks import Unmounted
-from tests.support.faulty_mounts import fails_with, small_disk
+from tests.support.faults.faulty_mounts import fails_with, small_disk
 from tests.support.machines import Machine
 from tests.support.mounts import Repo, eventually
 

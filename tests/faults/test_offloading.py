@@ -9,7 +9,7 @@ import pytest
 
 from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.writer import ScratchWriter
-from tests.support.faulty_mounts import fails_with, small_disk
+from tests.support.faults.faulty_mounts import fails_with, small_disk
 from tests.support.machines import Machine, later
 from tests.support.mounts import Repo
 

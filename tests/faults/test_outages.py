@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from tests.support.faulty_mounts import fails_with
+from tests.support.faults.faulty_mounts import fails_with
+from tests.support.faults.proxy import Fault
 from tests.support.mounts import Repo, eventually
-from tests.support.proxy import Fault
 
 IMPATIENT = {"lakefuse.storage.remote.PATIENCE_SECONDS": 0.05}
 

@@ -7,9 +7,8 @@ from itertools import combinations
 
 import pytest
 
-from tests.support.git import Git
-from tests.support.programs import require
-from tests.support.random_trees import (
+from tests.support.models.git import Git
+from tests.support.models.random_trees import (
     PATHS,
     changes,
     edited,
@@ -20,6 +19,7 @@ from tests.support.random_trees import (
     within,
     write_tree,
 )
+from tests.support.programs import require
 
 BRANCHES = ["main", "one", "two"]
 ONCE_WRONG = [7, 34, 47]

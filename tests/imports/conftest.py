@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.import_sources import FILES, write
+from tests.support.samples.import_sources import FILES, write
 
 
 @pytest.fixture

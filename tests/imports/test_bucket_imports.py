@@ -6,7 +6,7 @@ import random
 import pytest
 
 from lakefuse.errors import NotFound
-from tests.support.proxy import Fault
+from tests.support.faults.proxy import Fault
 
 LARGE = random.Random(3).randbytes(5_000_000)
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lakefuse.errors import LakeError
-from tests.support.import_sources import FILES, counts, under, write
+from tests.support.samples.import_sources import FILES, counts, under, write
 
 
 @pytest.fixture

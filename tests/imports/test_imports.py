@@ -9,7 +9,7 @@ import pytest
 
 from lakefuse.errors import LakeError
 from tests.support.commands import lakefuse, lakefuse_json
-from tests.support.import_sources import FILES, counts, under, write
+from tests.support.samples.import_sources import FILES, counts, under, write
 
 
 def size_of(directory):

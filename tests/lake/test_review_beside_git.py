@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 import lakefuse
+from tests.support.models.random_trees import seeds
 from tests.support.programs import require
-from tests.support.random_trees import seeds
 
 PATHS = ["a", "b", "c", "d/a", "d/b", "d/e/a", "f/a"]
 BRANCHES = ["main", "one", "two"]

@@ -6,9 +6,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.git import Git
-from tests.support.programs import require
-from tests.support.random_trees import (
+from tests.support.models.git import Git
+from tests.support.models.random_trees import (
     PATHS,
     changes,
     edited,
@@ -19,6 +18,7 @@ from tests.support.random_trees import (
     within,
     write_tree,
 )
+from tests.support.programs import require
 from tests.support.spellings import act
 
 

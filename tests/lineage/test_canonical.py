@@ -6,8 +6,8 @@ import rfc8785
 
 from lakefuse.lineage.canonical import canonical, prefix_hashes
 from lakefuse.lineage.model import Activity, FamilyTree, Version
-from tests.support.families import line
 from tests.support.programs import shared_data
+from tests.support.samples.families import line
 
 
 def test_the_library_passes_the_vectors_of_rfc_8785():

@@ -5,7 +5,7 @@ import pytest
 from lakefuse.lineage import changes
 from lakefuse.policy.settings import Settings
 from lakefuse.tables.child_process import TableProcess
-from tests.support.stored_trees import open_writer, stored_entry
+from tests.support.samples.stored_trees import open_writer, stored_entry
 
 
 @pytest.mark.slow

@@ -9,9 +9,9 @@ import pytest
 from lakefuse import session
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
-from tests.support.branch_model import BranchModel, run_model
 from tests.support.disks import Disk
-from tests.support.faulty_mounts import FaultyMounts, launcher
+from tests.support.faults.faulty_mounts import FaultyMounts, launcher
+from tests.support.models.branch_model import BranchModel, run_model
 from tests.support.mounts import Mounts, require_fuse
 
 __all__ = ["launcher"]

@@ -14,7 +14,7 @@ from lakefuse.caller import Caller
 from lakefuse.errors import CheckRefused
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.policy.settings import parse_settings
-from tests.support.stored_trees import open_writer, stored_entry
+from tests.support.samples.stored_trees import open_writer, stored_entry
 
 STRANGER = Caller(61001, 62001)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")

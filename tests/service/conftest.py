@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import sh
-from tests.support.faulty_mounts import faulty_mounts, launcher
+from tests.support.faults.faulty_mounts import faulty_mounts, launcher
 from tests.support.mounts import eventually, require_fuse
 from tests.support.programs import require, unavailable
 from tests.support.users import FIRST_UID, public, public_programs, users

@@ -9,7 +9,7 @@ import pytest
 
 from lakefuse import session
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
-from tests.support.faulty_mounts import fails_with
+from tests.support.faults.faulty_mounts import fails_with
 from tests.support.programs import free_port
 
 

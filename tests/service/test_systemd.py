@@ -16,7 +16,7 @@ from lakefuse import session
 from lakefuse.errors import LakeError
 from lakefuse.mount import background
 from tests.support.commands import environment
-from tests.support.faulty_mounts import fails_with
+from tests.support.faults.faulty_mounts import fails_with
 from tests.support.mounts import Repo, eventually, require_fuse
 from tests.support.programs import CHECKOUT, require
 

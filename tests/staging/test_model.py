@@ -20,8 +20,8 @@ from lakefuse.operations.call import Call
 from lakefuse.operations.table import table
 from lakefuse.staging import records
 from lakefuse.staging.nodes import Directory
-from tests.support.branch_model import BranchModel, run_model, seeds
 from tests.support.disks import Unmounted
+from tests.support.models.branch_model import BranchModel, run_model, seeds
 
 
 class UnmountedModel(BranchModel):

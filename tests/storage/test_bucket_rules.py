@@ -10,7 +10,7 @@ import pytest
 
 from lakefuse.errors import InvalidValue, StoreError
 from lakefuse.storage.remote import BadCredentials, StoreDenied
-from tests.support.proxy import FaultyProxy
+from tests.support.faults.proxy import FaultyProxy
 from tests.support.servers import KMS_KEY, Store
 
 pytestmark = pytest.mark.slow

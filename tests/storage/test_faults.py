@@ -12,8 +12,8 @@ from lakefuse.storage import remote
 from lakefuse.storage.probe import UnsafeStore, require_conditional_writes
 from lakefuse.storage.remote import BadCredentials, MissingBucket, Unreachable
 from lakefuse.storage.s3 import parse_listing
+from tests.support.faults.proxy import Fault, FaultyProxy
 from tests.support.programs import free_port
-from tests.support.proxy import Fault, FaultyProxy
 
 DATA = random.Random(0).randbytes(2**20 + 1)
 on_every_cloud = pytest.mark.parametrize("any_store", ["minio", "azurite", "gcs"], indirect=True)

@@ -7,8 +7,8 @@ import pytest
 
 from lakefuse.storage.remote import StoreDenied
 from tests.support.commands import sh
+from tests.support.faults.proxy import FaultyProxy
 from tests.support.programs import CHECKOUT
-from tests.support.proxy import FaultyProxy
 
 pytestmark = pytest.mark.slow
 

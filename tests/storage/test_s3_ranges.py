@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lakefuse.storage.base import MissingKey
-from tests.support.proxy import Fault, FaultyProxy
+from tests.support.faults.proxy import Fault, FaultyProxy
 
 DATA = random.Random(0).randbytes(100_000)
 KEYS = ["plain", "a b+c%20/é?#&=~.bin"]

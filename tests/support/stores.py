@@ -11,8 +11,8 @@ import os
 import pytest
 
 from tests.support import servers
+from tests.support.faults.proxy import FaultyProxy
 from tests.support.programs import require
-from tests.support.proxy import FaultyProxy
 
 BACKENDS = ["local", "minio", "moto", "azurite", "gcs"]
 

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import astuple
 
 from lakefuse.tables import ReadOptions, TableError
-from tests.support.row_merges import merge_files
+from tests.support.samples.row_merges import merge_files
 
 
 @pytest.fixture

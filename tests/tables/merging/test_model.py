@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.random_trees import seeds
-from tests.support.row_merges import merge_files
+from tests.support.models.random_trees import seeds
+from tests.support.samples.row_merges import merge_files
 
 VALUES = ["a", "b", "é", "007", "two words", "x,y", 'a "b"', "line\nbreak", "tab\there"]
 PARTS = ["p=1", "p=2", "p=3"]

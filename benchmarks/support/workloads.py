@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.harness import quiesce, seconds
+from benchmarks.support.harness import quiesce, seconds
 
 _BLOCK = 1 << 20
 

@@ -14,7 +14,7 @@ DELAY = 0.02
 
 @contextmanager
 def delayed(store: Store) -> Iterator[Store]:
-    command = [sys.executable, "-m", "benchmarks.latency", str(urlsplit(store.endpoint).port)]
+    command = [sys.executable, "-m", "benchmarks.support.latency", str(urlsplit(store.endpoint).port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as relay:
         try:
             yield store.through(f"http://127.0.0.1:{int(relay.stdout.readline())}")

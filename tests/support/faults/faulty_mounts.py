@@ -29,7 +29,7 @@ class Launcher:
 
 @pytest.fixture(scope="session")
 def launcher():
-    command = [sys.executable, "-m", "tests.support.launcher"]
+    command = [sys.executable, "-m", "tests.support.faults.launcher"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=CHECKOUT, text=True, **pipes) as process:
         yield Launcher(process)

@@ -20,7 +20,7 @@ from lakefuse.errors import LakeError
 from lakefuse.lake import branches, commits
 from lakefuse.lake.requests import CommitRequest
 from tests.support.disks import Unmounted, items
-from tests.support.twins import Twins, linked, within
+from tests.support.models.twins import Twins, linked, within
 
 seeds = st.integers(0, 2**32)
 

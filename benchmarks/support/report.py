@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-from benchmarks.harness import Row
+from benchmarks.support.harness import Row
 from lakefuse.units import format_size
 
 _HALF_WIDTH = 20

@@ -23,7 +23,7 @@ from pathlib import Path
 from lakefuse.blocking import before_waiting
 from lakefuse.cli.main import main
 from lakefuse.operations.table import table
-from tests.support.restarts import force_restarts
+from tests.support.faults.restarts import force_restarts
 
 STEPS = [
     *(f"os.{name}" for name in ("fsync", "fdatasync", "link", "rename", "unlink", "mkdir", "ftruncate")),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness import Bench
+from benchmarks.support.harness import Bench
 from tests.support.mounts import eventually
 from tests.support.programs import find
 from tests.support.servers import Store
@@ -107,5 +107,5 @@ def ext4(bench: Bench, store: Store) -> Iterator[Mounted]:
 def nothing(bench: Bench, store: Store) -> Iterator[Mounted]:
     with bench.scratch() as directory:
         point = directory / "mnt"
-        with _serving([sys.executable, "-m", "benchmarks.nothing", point], point, {}):
+        with _serving([sys.executable, "-m", "benchmarks.support.nothing", point], point, {}):
             yield Mounted(point)

@@ -1,4 +1,4 @@
-"""Small random trees, as `tests.support.git` takes them, and moving them in and out of a directory."""
+"""Small random trees, as `git.py` takes them, and moving them in and out of a directory."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from tests.support.git import EXECUTABLE, FILE, SYMLINK
+from tests.support.models.git import EXECUTABLE, FILE, SYMLINK
 
 PATHS = ["a", "b", "d", "d/a", "d/b", "d/e", "d/e/a", "d/e/b", "f", "f/a", "g/a", "g/b"]
 

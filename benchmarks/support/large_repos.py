@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from benchmarks.harness import Bench
+from benchmarks.support.harness import Bench
 from lakefuse.history.events import Access
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo
