@@ -11,6 +11,7 @@ from benchmarks.files import Timings, beside_peers, medians
 from benchmarks.support import peers
 from benchmarks.support.harness import Bench, Row, quiesce, seconds
 from benchmarks.support.workloads import LargeFile, SmallFiles
+from tests.support.disks import size_of
 
 MANY = "Commit 10,000 staged files"
 EDIT = "Change 1 KiB inside 256 MiB and commit"
@@ -89,14 +90,10 @@ def _with_peer(bench: Bench, tool: str, small: SmallFiles, large: LargeFile) -> 
     with _checkout(bench, tool) as (root, shell):
         large.write(root)
         shell(commit("large.bin"))
-        before = _size(root)
+        before = size_of(root)
         quiesce()
         yield EDIT, seconds(lambda: (_edit(root, large), shell(commit("large.bin"))))
-        yield GROWTH, _size(root) - before
-
-
-def _size(root: Path) -> int:
-    return sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+        yield GROWTH, size_of(root) - before
 
 
 def run(bench: Bench) -> list[Row]:

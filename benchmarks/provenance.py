@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.support.harness import Bench, Row
+from tests.support.disks import size_of
 from tests.support.mounts import Repo
 from tests.support.servers import Store
 
@@ -38,12 +39,8 @@ def run(bench: Bench) -> list[Row]:
 
 def _commit_job(repo: Repo, store: Path, program: str, *arguments: object) -> int:
     """How many bytes the store grows by."""
-    before = _size(store)
+    before = size_of(store)
     command = [sys.executable, "-c", program, *map(str, arguments)]
     subprocess.run(command, cwd=repo / "@main", process_group=0, check=True)
     repo.commit("main")
-    return _size(store) - before
-
-
-def _size(store: Path) -> int:
-    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    return size_of(store) - before

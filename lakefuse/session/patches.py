@@ -15,10 +15,8 @@ from lakefuse.fs.info import Info
 from lakefuse.names import is_within, path_from_json, path_to_json
 from lakefuse.session import documents, line_diff
 from lakefuse.session.places import Place
-from lakefuse.session.tables import table_at
+from lakefuse.session.tables import ChangeKind, table_at
 from lakefuse.text import decode
-
-ChangeKind = Literal["added", "modified", "removed"]
 
 _TABLE_LOG = re.compile(rb"(.*?)/?(?<![^/])(_delta_log/.*|metadata/[^/]*\.metadata\.json)", re.DOTALL)
 _PARTITIONS = re.compile(rb"(.*?)/?(?<![^/])([^/]+=[^/]*/)*[^/]+", re.DOTALL)

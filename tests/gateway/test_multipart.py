@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 
+from tests.support.disks import size_of
 from tests.support.gateway import refusal
 
 MIB = 1 << 20
@@ -56,13 +57,13 @@ def test_part_copies_give_the_same_content_id(s3, bucket, owned, lakes, store, i
     owned.commit_files("main", {"source": DATA})
     target = owned if is_same_repo else lakes(store=store).repo(f"{bucket}-2")
     upload, parts = begin(s3, target.path.name), []
-    before = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    before = size_of(store)
     for number, span in enumerate([f"0-{6 * MIB - 1}", f"{6 * MIB}-{len(DATA) - 1}"], 1):
         source = {"CopySource": f"{bucket}/main/source", "CopySourceRange": f"bytes={span}"}
         copied = s3.upload_part_copy(**upload, PartNumber=number, **source)["CopyPartResult"]
         parts.append({"PartNumber": number, "ETag": copied["ETag"]})
     complete(s3, upload, parts)
-    added = sum(path.stat().st_size for path in store.rglob("*") if path.is_file()) - before
+    added = size_of(store) - before
     assert (added < MIB) == is_same_repo
     target.commit("main")
     assert content_id(target, "big") == content_id(owned, "source")

@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 from botocore.exceptions import ClientError
 
+from tests.support.disks import size_of
 from tests.support.gateway import refusal
 
 DATA = random.Random(1).randbytes(3 << 20)
@@ -140,18 +141,15 @@ def test_metadata_and_content_types_are_xattrs(s3, bucket, owned):
 
 
 def test_a_copy_within_a_repo_moves_no_data(s3, bucket, owned, store):
-    def stored():
-        return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
-
     etag = s3.put_object(Bucket=bucket, Key="main/a", Body=DATA, Metadata={"k": "v"})["ETag"]
     (owned / "@work").mkdir()
-    before = stored()
+    before = size_of(store)
     for key in ("main/b", "work/dir/c"):
         copied = s3.copy_object(Bucket=bucket, Key=key, CopySource=f"{bucket}/main/a")
         found = s3.get_object(Bucket=bucket, Key=key)
         assert (copied["CopyObjectResult"]["ETag"], found["Metadata"]) == (etag, {"k": "v"})
         assert found["Body"].read() == DATA
-    assert stored() - before < 20_000
+    assert size_of(store) - before < 20_000
 
 
 def test_copies_between_repos_and_onto_themselves(s3, bucket):

@@ -9,11 +9,8 @@ import pytest
 
 from lakefuse.errors import LakeError
 from tests.support.commands import lakefuse, lakefuse_json
+from tests.support.disks import size_of
 from tests.support.samples.import_sources import FILES, counts, under, write
-
-
-def size_of(directory):
-    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
 
 
 def errno_of(read):

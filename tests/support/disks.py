@@ -250,3 +250,8 @@ class Unmounted:
     @_step
     def set_xattr(self, path, name, value):
         posix.set_xattr(self._node(path), name.encode(), value)
+
+
+def size_of(directory):
+    """The bytes in all the files below it."""
+    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
