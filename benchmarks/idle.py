@@ -4,20 +4,16 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.support.harness import Bench, Row, seconds
+from benchmarks.support.harness import Bench, Row, requests_made, seconds
 from lakefuse.history.following import IN_USE_SECONDS
 from tests.support.mounts import Mount, eventually
 from tests.support.pipelines import Lake
 
 
 def _rate(mount: Mount, period: float) -> float:
-    def requests() -> int:
-        counts = mount.call("stats")["store"]
-        return sum(counts[kind] for kind in ("get", "put", "list", "delete"))
-
-    before, started = requests(), time.monotonic()
+    before, started = requests_made(mount), time.monotonic()
     time.sleep(period)
-    return round((requests() - before) / (time.monotonic() - started), 2)
+    return round((requests_made(mount) - before) / (time.monotonic() - started), 2)
 
 
 def run(bench: Bench) -> list[Row]:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmarks.support import large_repos
-from benchmarks.support.harness import Bench, Row
+from benchmarks.support.harness import Bench, Row, requests_made
 from benchmarks.support.large_repos import NAME, content_of, path_of
 from benchmarks.support.memory import peak_during
 from lakefuse.history import events
@@ -27,11 +27,6 @@ _CHUNKS_IN_A_FILE = 250
 def _processor_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _requests(mount: Mount) -> int:
-    counts = mount.call("stats")["store"]
-    return sum(counts[kind] for kind in ("get", "put", "list", "delete"))
 
 
 def _start_branch(repo: Repo, name: str) -> None:
@@ -57,9 +52,9 @@ def _many_commits(bench: Bench) -> list[Row]:
                 large_repos.commit(repo, change, "Try", "trial")
                 _delete_branch(repo, "trial")
     with bench.mount(store) as mount:
-        requests, spent = _requests(mount), _processor_seconds(mount.pid)
+        requests, spent = requests_made(mount), _processor_seconds(mount.pid)
         done = mount.call("gc", NAME, grace="0")
-        requests, spent = _requests(mount) - requests, _processor_seconds(mount.pid) - spent
+        requests, spent = requests_made(mount) - requests, _processor_seconds(mount.pid) - spent
         assert done["ok"] and done["repos"][0]["chunks_removed"] == len(range(0, count, 100))
         assert (mount / NAME / "@main" / path_of(0, "nested")).read_bytes() == content_of(0)
     return [

@@ -90,6 +90,11 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def requests_made(mount: Mount) -> int:
+    counts = mount.call("stats")["store"]
+    return sum(counts[kind] for kind in ("get", "put", "list", "delete"))
+
+
 def quiesce() -> None:
     """Keep what one measurement left for the disk to write out of the next."""
     os.sync()

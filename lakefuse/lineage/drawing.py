@@ -42,7 +42,7 @@ def draw(versions: Sequence[tuple[str, Sequence[str]]]) -> Iterator[DrawnRow]:
         continues = bool(parents) and parents[0].partition(".")[0] == label.partition(".")[0]
         if continues and waiting[parents[0]]:
             # The line keeps its lane, so the parent moves aside to wait for its other children.
-            column, aside = lanes.index(parents[0]), _free_lane(lanes)
+            column, aside = lanes.index(parents[0]), free_lane(lanes)
             before = lanes.copy()
             lanes[aside] = parents[0]
             yield DrawnRow(_row(before, lanes, {column, aside}), None)
@@ -51,7 +51,7 @@ def draw(versions: Sequence[tuple[str, Sequence[str]]]) -> Iterator[DrawnRow]:
             column = lanes.index(parents[0])
             joined = {column}
         else:
-            column = _free_lane(lanes)
+            column = free_lane(lanes)
             joined = {column, *(lanes.index(parent) for parent in parents[:1])}
         before = lanes.copy()
         for parent in parents[1:]:
@@ -71,7 +71,7 @@ def between_rows(above: str, below: str) -> str:
     )
 
 
-def _free_lane(lanes: Lanes) -> int:
+def free_lane(lanes: Lanes) -> int:
     if None not in lanes:
         lanes.append(None)
     return lanes.index(None)

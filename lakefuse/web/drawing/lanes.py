@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from lakefuse.lineage.drawing import free_lane
+
 
 class LaneRow(NamedTuple):
     lane: int
@@ -29,21 +31,15 @@ class LaneRow(NamedTuple):
 def rows(commits: Iterable[tuple[str, Sequence[str]]], awaited: Sequence[str] = ()) -> Iterator[LaneRow]:
     """Takes (id, parents), children first. `awaited` are the commits to which lanes enter from above."""
     lanes: list[str | None] = list(awaited)
-
-    def free() -> int:
-        if None not in lanes:
-            lanes.append(None)
-        return lanes.index(None)
-
     for commit, parents in commits:
         arriving = [lane for lane, held in enumerate(lanes) if held == commit]
         passing = [lane for lane, held in enumerate(lanes) if held not in (None, commit)]
-        own = arriving[0] if arriving else free()
+        own = arriving[0] if arriving else free_lane(lanes)
         for lane in arriving:
             lanes[lane] = None
         leaving = []
         for position, parent in enumerate(parents):
-            lane = own if not position else lanes.index(parent) if parent in lanes else free()
+            lane = own if not position else lanes.index(parent) if parent in lanes else free_lane(lanes)
             lanes[lane] = parent
             leaving.append(lane)
         yield LaneRow(own, passing, arriving, leaving)
