@@ -65,6 +65,7 @@ class RepoCopy:
         self._there = _Listing(destination, repo.prefix)
         self._journal = JournalCopy(destination, repo.prefix, pool, self._there.slots)
         self._batches: dict[str, bytes] = {}
+        self._leases: dict[str, bytes | None] = {}
         self._wanted: dict[bytes, Pack] = {}
         self._held = set[bytes]()
         repo.journal.load()
@@ -84,6 +85,8 @@ class RepoCopy:
         summarised = {log: summaries[-1][1].position for log, summaries in repo.state.logs.items()}
         keys = [log_key(repo, log, n + 1) for log in last for n in range(summarised.get(log, 0), last[log])]
         found = dict(zip(keys, self._pool.map(storage.get_if_present, keys), strict=True))
+        leases = [repo.prefix + name[0] for name in self._here.names("leases/[0-9a-f]{32}")]
+        self._leases = dict(zip(leases, self._pool.map(storage.get_if_present, leases), strict=True))
         repo.refresh()
         if not repo.state.order or len(repo.journal.entries) < max(self._here.slots, default=0):
             repo.journal.require_no_gap()
@@ -186,12 +189,12 @@ class RepoCopy:
 
         def copy(name: str) -> None:
             key = self.repo.prefix + name
-            data = self.repo.storage.get_if_present(key)
+            data = self._leases[key] if key in self._leases else self.repo.storage.get_if_present(key)
             if data and (name not in self._there.sizes or self._destination.get_if_present(key) != data):
                 self._destination.put(key, data)
 
         hints = [name[0] for name in self._here.names(_HINT) if name[0] not in self._there.sizes]
-        leases = [name[0] for name in self._here.names("leases/[0-9a-f]{32}")]
+        leases = [key.removeprefix(self.repo.prefix) for key in self._leases]
         list(self._pool.map(copy, [*hints, *leases]))
 
     def _delete(self) -> None:
