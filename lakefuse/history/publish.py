@@ -33,7 +33,7 @@ def append_with_packs(
     repo: Repo, who: str, writer: PackWriter, decide: Callable[[int], Sequence[events.Event] | None]
 ) -> bool:
     """As `Repo.append`, in an entry that also adds the writer's packs. `decide` gives None to give up."""
-    flushed = writer.flush()
+    flushed = dict.fromkeys(writer.flush())
 
     def with_packs(time_ns: int) -> list[events.Event]:
         writer.require_packs()
