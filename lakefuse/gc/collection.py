@@ -41,6 +41,7 @@ class Collector:
         grace: float,
         provenance: RecordSource,
         own: tuple[Callable[[str, str, Lease], bool], Callable[[], Mapping[str, Needs]]],
+        finish_erasures: Callable[[Repo, str, Progress], None],
         progress: Progress,
         *,
         dry_run: bool = False,
@@ -54,6 +55,7 @@ class Collector:
         self._scope = Scope(Repos(store), cutoff_ns, provenance, *own, progress, not dry_run, self._expired)
         self._grace_ns = int(grace * 10**9)
         self._who = who
+        self._finish_erasures = finish_erasures
         self._dry_run = dry_run
 
     def collect(self, repo_id: str) -> Collected:
@@ -65,6 +67,8 @@ class Collector:
         listed.update({one: (listed[one][0], 0) for one in abandoned & listed.keys()})
         marks = Marks(self._scope, repo)
         marks.update()
+        if not self._dry_run and listed.keys() & repo.state.packs.removed & repo.state.packs.purged:
+            self._finish_erasures(repo, self._who, self._scope.progress)
         done = Collected(repo.name, repo.id, repo.id in store.deleted)
         done.leases = [
             Holder(lease.host, holder, format_time(lease.expires_ns))

@@ -101,8 +101,9 @@ class Sweep:
             self._repo.append(self._who, lambda _: [events.PacksRemoved(ids)] if (ids := orphans()) else [])
             self._save_newly_shared((listed.keys() & self._packs.removed) - self._packs.purged)
         unrecorded = (listed.keys() & self._packs.removed) | set(orphans() if self._dry_run else ())
-        reusable = unrecorded - self._packs.purged
-        left = [pack for pack in self._packs.recorded if pack.id in reusable and pack.kind is Kind.DATA]
+        # Marks do not tell purged chunks from those that an innocent file needs.
+        unrecorded -= self._packs.purged
+        left = [pack for pack in self._packs.recorded if pack.id in unrecorded and pack.kind is Kind.DATA]
         for batch in () if self._dry_run else _batches(left):
             indexes = zip(batch, self._pool.map(self._contents, batch), strict=True)
             saved = self._save_newly_needed([_RetiredPack(pack, [], index or []) for pack, index in indexes])

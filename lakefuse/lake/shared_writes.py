@@ -146,6 +146,8 @@ class SharedWrite:
                 if conditional:
                     transaction.refresh()
                 result = transaction.write(permitted, payload)
+                if reused:
+                    repo.refresh()  # Unlike a log's writer, that of a part has not read the journal since.
             else:
                 result = lake.sharing.appender(repo, self._branch).write(
                     permitted, payload, caller.committer, conditional

@@ -6,7 +6,7 @@ are read once more before anything is deleted.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from lakefuse.errors import Corrupt
@@ -65,19 +65,27 @@ class StoredPacks:
         ids = {place[0] for chunk in chunks for place in self._index.places(chunk)}
         return [pack for pack in self.packs.values() if pack.id in ids]
 
+    def replaced(self) -> list[Pack]:
+        """Those that a purge has replaced, but not deleted yet."""
+        return [pack for pack in self.packs.values() if pack.id in self._repo.state.packs.purged]
+
+    def chunks_in(self, packs: Iterable[Pack]) -> set[bytes]:
+        found = set[bytes]()
+        for pack in packs:
+            with suppress(MissingKey, Corrupt):
+                found.update(placed.id for placed in self._locator.contents(pack))
+        return found
+
     def uploaded_with(self, chunks: set[bytes]) -> set[bytes]:
         """Uploads in parts, transactions and refused commits leave pieces of a file that no file names."""
-        repo, found = self._repo, set[bytes]()
+        repo = self._repo
         holding = {pack.id for pack in self.holding(chunks)}
         uploads = holding - {pack.id for pack in repo.state.packs.recorded}
         for entry in repo.journal.entries[:] if repo.state.is_shared else ():
             for event in entry.events:
                 if isinstance(event, events.PacksAdded) and any(pack.id in holding for pack in event.packs):
                     uploads.update(pack.id for pack in event.packs)
-        for pack_id in uploads & self.packs.keys():
-            with suppress(MissingKey, Corrupt):
-                found.update(placed.id for placed in self._locator.contents(self.packs[pack_id]))
-        return found
+        return self.chunks_in(self.packs[pack_id] for pack_id in uploads & self.packs.keys())
 
 
 class Erasure:
@@ -154,9 +162,8 @@ class Erasure:
             return self._repo.storage.get(key, placed.offset, placed.length)
         return stored
 
-    def delete_replaced(self, needed: set[bytes]) -> None:
+    def delete_replaced(self, replaced: list[Pack], needed: set[bytes]) -> None:
         """`needed` must be as of after the entries. What they took of it is stored again first."""
-        replaced = [pack for pack in self._stored.packs.values() if pack.id in self._packs.purged]
         if late := replaced and unheld(self._repo, needed):
             with self._repo.writer() as writer:
                 for pack in replaced:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from lakefuse.errors import Corrupt, UnsupportedFormat
+from lakefuse.errors import ContentCollected, Corrupt, UnsupportedFormat
 from lakefuse.history.repo import Repo
 from lakefuse.names import is_within
 from lakefuse.objects.model import Content, Reader
@@ -108,7 +108,7 @@ class PurgePlan:
             if not isinstance(content := file.entry.data, Content):
                 continue
             if lists := own.get(id(file)):
-                with suppress(Corrupt):  # It may rest on content that has gone.
+                with suppress(Corrupt, ContentCollected):  # It may rest on content that has gone.
                     chunks.update(chunks_of(lists(), content, set()))
             elif survey := self.surveys.get(file.repo.id):
                 chunks.update(chunks_of(survey.reader, content, seen))

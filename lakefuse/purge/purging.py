@@ -6,6 +6,7 @@ import msgspec
 
 from lakefuse.caller import Caller
 from lakefuse.errors import Busy
+from lakefuse.gc.presence import unheld
 from lakefuse.gc.shared import tidy_logs
 from lakefuse.history import events
 from lakefuse.history.purges import PURGE, Purge
@@ -17,6 +18,7 @@ from lakefuse.purge.erasure import Erasure, StoredPacks
 from lakefuse.purge.plan import PurgePlan, bytes_of
 from lakefuse.purge.removal import Removal
 from lakefuse.purge.sharers import Sharers
+from lakefuse.purge.survey import Survey
 from lakefuse.units import counted
 
 _ROUNDS = 30
@@ -67,21 +69,43 @@ class RepoPurge:
             return erased.isdisjoint(sharers.needed) and removal.is_complete()
 
         for _ in range(_ROUNDS):
+            replaced = self.stored.replaced()
             survey.refresh()
             sharers.look()
-            self.erasure.delete_replaced(sharers.needed)
+            left_by_others = _needed(survey, self.stored.chunks_in(replaced) - chunks)
+            self.erasure.delete_replaced(replaced, sharers.needed | left_by_others)
             has_changed = removal.clear_branches(sharers.catch_up)
             has_changed |= removal.end_transactions(chunks - sharers.needed)
             self._summarise()
             sharers.catch_up()
             has_changed |= self.erasure.replace_packs(chunks - sharers.needed, may_go)
-            if not has_changed:
+            if not (has_changed or self.stored.replaced() or removal.remove_parts(chunks - sharers.needed)):
                 repo.write_checkpoints()
                 return
         raise Busy(
             f"other writers kept bringing the purged bytes back to {repo.name}",
             hint="stop them, then run the purge again",
         )
+
+
+def finish_erasures(repo: Repo, who: str, progress: Progress) -> None:
+    """Delete the packs that a purge has replaced. It may have died before it saw a late write."""
+    stored, survey = StoredPacks(repo), Survey(repo, progress)
+    stored.refresh()
+    replaced = stored.replaced()
+    survey.refresh()
+    needed = _needed(survey, stored.chunks_in(replaced))
+    Erasure(repo, who, stored, progress).delete_replaced(replaced, needed)
+
+
+def _needed(survey: Survey, chunks: set[bytes]) -> set[bytes]:
+    """Those that no pack in the journal has, and that a file needs which no purge has taken."""
+    repo = survey.repo
+    if not (erased := unheld(repo, chunks)):
+        return set()
+    sharers = Sharers(survey, {file for _, purge in repo.state.purges for file in purge.files}, erased)
+    sharers.look()
+    return sharers.needed
 
 
 def announce(store: Store, who: str, repos: list[Repo]) -> None:

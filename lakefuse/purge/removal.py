@@ -1,6 +1,6 @@
 """Taking purged files out of a repo's branches, shared changes and transactions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -56,6 +56,13 @@ class Removal:
             draft.remove(path)
         return draft.root
 
+    def _discarded(self, writer: Writer, shared: Entry, committed: Entry) -> Entry:
+        """A shared copy may have replaced an innocent file, which the next commit must not delete."""
+        draft = TreeDraft(writer, shared, committed)
+        for path in self._unwanted(shared):
+            draft.reset(path)
+        return draft.root
+
     def is_complete(self) -> bool:
         """By the journal as it has been read."""
         state = self._repo.state
@@ -92,7 +99,7 @@ class Removal:
         with repo.writer() as writer:
             view.store(writer)
             root = self._without(writer, view.head.root)
-            shared = root if view.root == view.head.root else self._without(writer, view.root)
+            shared = root if view.root == view.head.root else self._discarded(writer, view.root, root)
             summary = summary and log.summary_of(view, writer, None if shared == root else shared)
             if summary and root == view.head.root:
                 return log.record(caller.committer, view, writer, summary) or None
@@ -108,14 +115,20 @@ class Removal:
 
     def end_transactions(self, chunks: set[bytes]) -> bool:
         """A transaction is all or nothing, so one that holds a purged file goes as a whole."""
+        return self._delete([one.keys[0] for one in self._holders(chunks) if one.is_open])
 
-        def holds_any(transaction: StoredTransaction) -> bool:
+    def remove_parts(self, chunks: set[bytes]) -> bool:
+        """Last, since they may be all that tells a second run which bytes are meant."""
+        return self._delete([key for one in self._holders(chunks) for key in one.keys])
+
+    def _holders(self, chunks: set[bytes]) -> Iterator[StoredTransaction]:
+        for transaction in self._survey.transactions:
             riding = (one.id for part in transaction.parts for one in part.payload.objects)
             files = (file.entry.data for file in self._survey.files_of(transaction))
-            return not chunks.isdisjoint(riding) or not self._contents.isdisjoint(files)
+            if not chunks.isdisjoint(riding) or not self._contents.isdisjoint(files):
+                yield transaction
 
-        ending = list(filter(holds_any, self._survey.transactions))
-        for transaction in ending:
-            for key in transaction.keys:
-                self._repo.storage.delete(key)
-        return bool(ending)
+    def _delete(self, keys: list[str]) -> bool:
+        for key in keys:
+            self._repo.storage.delete(key)
+        return bool(keys)

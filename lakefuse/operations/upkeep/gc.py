@@ -18,6 +18,7 @@ from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.schedule import JobState
+from lakefuse.purge.purging import finish_erasures
 from lakefuse.units import format_size
 
 
@@ -93,7 +94,9 @@ def gc(call: Call, request: GcRequest) -> GcResult:
 def collector_for(call: Call, grace: float, *, dry_run: bool) -> Collector:
     lake, who = call.lake, call.caller.committer
     own = lake.state.is_own_lease, partial(_needs, lake)
-    return Collector(lake.store, who, grace, KeptRecords(), own, call.progress, dry_run=dry_run)
+    return Collector(
+        lake.store, who, grace, KeptRecords(), own, finish_erasures, call.progress, dry_run=dry_run
+    )
 
 
 def _needs(lake: Lake) -> dict[str, Needs]:

@@ -10,7 +10,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.staleness import preview
 from lakefuse.names import show_path
-from lakefuse.objects.model import Reader
+from lakefuse.objects.model import Content, Reader, chunk_id
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
@@ -59,6 +59,9 @@ def _purge(call: Call, request: PurgeRequest) -> Purged:
     for repo in repos:
         repo.state.requirements.check("write")
     purges = [RepoPurge(plan, repo, caller, reason, call.progress) for repo in repos]
+    # What waits in memory to be uploaded early would go to the store with some later commit.
+    lake.uploads.pause()
+    lake.uploads.tidy(everything=True)
     for one in purges:
         one.record()
     for one in purges:
@@ -125,10 +128,13 @@ def _own_files(lake: Lake, repos: dict[str, Repo], context: QueryContext) -> Ite
 
 
 def _identify(files: list[StagedFile]) -> None:
-    """One that rests on content which has gone keeps the id of that content."""
+    """One that rests on content which has gone is a copy of nothing, so it gets an id of its own."""
     for file in files:
-        with suppress(ContentCollected):
+        try:
             file.content = file.identify()
+        except ContentCollected:
+            top = file.layers[-1]
+            file.content = Content(chunk_id(b"%b %d" % (top.name, file.version)), top.size)
 
 
 def _lists(repo: Repo, file: StagedFile | None) -> Reader:
