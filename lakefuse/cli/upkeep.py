@@ -139,7 +139,9 @@ def fsck(repo_path: str, as_json: bool, **options: Any) -> None:
         from lakefuse.storage import canonical_url
 
         options["from_store"] = canonical_url(options["from_store"])  # The daemon has another directory.
-    found = report(_repo_at(repo_path, or_mountpoint=options["repair"]), "fsck", options, as_json)
+    # A flag that was not given is not sent, since the mount may be of a release that lacks it.
+    given = {name: value for name, value in options.items() if value not in (None, False)}
+    found = report(_repo_at(repo_path, or_mountpoint=options["repair"]), "fsck", given, as_json)
     sys.exit(0 if found["ok"] else 1)
 
 

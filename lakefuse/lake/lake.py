@@ -21,7 +21,7 @@ from lakefuse.history.summary import SHARING
 from lakefuse.imports.sources import Sources
 from lakefuse.lake.guard import Guard, write_refusal
 from lakefuse.lake.options import Options
-from lakefuse.lake.state_directory import StateDirectory
+from lakefuse.lake.state_directory import STEPS, StateDirectory
 from lakefuse.lake.uploads.early import EarlyUploads
 from lakefuse.lake.uploads.room import Room
 from lakefuse.objects.depth import TooDeep, allow_deep_recursion
@@ -68,6 +68,7 @@ class Lake(ExitStack[None]):
             opened.callback(self.state.close)
             self.store = opened.enter_context(self.state.open_store(storage, options))
             self.staging = StagingArea(self.state.path / "staging", self.store.local.loose)
+            opened.callback(self._allow_going_back)
             opened.callback(self.staging.close)
             self.uploads = opened.enter_context(closing(EarlyUploads()))
             self.room = Room(self.store, self.staging, self.uploads)
@@ -84,6 +85,11 @@ class Lake(ExitStack[None]):
                 self.forgetter.catch_up()
             opened.callback(lambda: self.watcher.close())
             self.push(opened.pop_all())
+
+    def _allow_going_back(self) -> None:
+        """With nothing staged, an earlier version can have the state directory again."""
+        if not any(one.root.staged for one in list(self.staging.branches.values())):
+            self.state.stop_requiring(STEPS)
 
     def use(self, repo: Repo | None) -> None:
         """Call it before answering from a repo, or from the list of repos, and with no lock held."""

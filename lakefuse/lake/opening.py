@@ -1,13 +1,14 @@
 """Opening a working lake: one that records provenance, anchors, follows the store and tidies up."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
 from lakefuse.lake.chores import Chores
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
+from lakefuse.lake.state_directory import STEPS
 from lakefuse.provenance.recording.direct import OwnReads
 from lakefuse.provenance.recording.recorder import Recorder
 from lakefuse.storage import Storage
@@ -24,6 +25,8 @@ def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
     with ExitStack() as on_failure:
         lake = on_failure.enter_context(RunningLake(options, storage))
         if not options.is_temporary:
+            with suppress(OSError):  # Mounting is the way out of a full disk.
+                lake.state.require(STEPS)
             mountpoint = os.fsencode(options.mountpoint or "lakefuse:")
             lake.watcher = Recorder(lake.store, lake.staging, mountpoint, options.provenance)
         elif options.provenance != "off":

@@ -20,6 +20,8 @@ from lakefuse.storage import Storage
 log = logging.getLogger(__name__)
 
 STATE_VERSION = 1
+STEPS = "steps"
+"""Staged files' provenance may tell a job's steps apart. A version that cannot read that would drop it."""
 _MARKER = "state.json"
 _HARMLESS = {"lock", "log", "lost+found", f"{_MARKER}.new"}
 _PATIENCE = 2.0
@@ -93,7 +95,7 @@ class StateDirectory:
                 f"the state directory {self.path} has format version {marker.version}, "
                 f"and this lakefuse reads version {STATE_VERSION}"
             )
-        if missing := set(marker.requires) - FEATURES:
+        if missing := set(marker.requires) - FEATURES - {STEPS}:
             raise UnsupportedFormat(
                 f"the state directory {self.path} needs the feature {', '.join(sorted(missing))}"
             )
@@ -164,6 +166,10 @@ class StateDirectory:
         with self._marking:
             if self.marker is not None and feature not in self.marker.requires:
                 self._mark(msgspec.structs.replace(self.marker, requires=(*self.marker.requires, feature)))
+
+    def stop_requiring(self, feature: str) -> None:
+        if self.marker is not None and feature in self.marker.requires:
+            self._change(requires=tuple(one for one in self.marker.requires if one != feature))
 
     def _mark(self, marker: Marker) -> None:
         if not self._is_temporary:

@@ -85,7 +85,7 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
 
-@operation("replay", "command", ReplayArguments, lambda _: "")
+@operation("replay_plan", "command", ReplayArguments, lambda _: "")
 def replay(call: Call, arguments: ReplayArguments) -> Replay:
     """Only plans. `lakefuse rerun` does the rest through the mount, with its caller's own rights."""
     base = call.commit

@@ -24,8 +24,8 @@ def _run(command, check, env, options):
     return done
 
 
-def lakefuse(*arguments, check=True, env=None, **options):
-    return _run([BIN / "lakefuse", *map(_text, arguments)], check, env, options)
+def lakefuse(*arguments, check=True, env=None, programs=BIN, **options):
+    return _run([programs / "lakefuse", *map(_text, arguments)], check, env, options)
 
 
 def lakefuse_json(*arguments, **options):

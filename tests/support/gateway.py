@@ -57,7 +57,7 @@ class Gateway:
         with self.process.stdout as answers:
             first = answers.readline()
         assert first, self.log
-        said = json.loads(first)
+        self.said = said = json.loads(first)
         self.url = said["url"]
         self.key = said["access_key"] or "spark"
         self.secret = said["secret_key"] or secret_of("spark")

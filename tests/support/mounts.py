@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from lakefuse import session
-from tests.support.commands import lakefuse
+from tests.support.commands import BIN, lakefuse
 from tests.support.programs import require, unavailable
 
 _WATCHDOG_SECONDS = 280
@@ -94,12 +94,13 @@ class Repo:
 
 
 class Mount:
-    def __init__(self, directory, store, flags, env):
+    def __init__(self, directory, store, flags, env, programs=BIN):
         self.path = directory / "mnt"
         self.state = directory / "state"
         self.store = store
         self.flags = flags
         self.env = env
+        self.programs = programs
         self.pid = None
         self.expects_errors = False
         self._logs = {self.state / "log"}
@@ -114,7 +115,8 @@ class Mount:
         return self.path / below
 
     def start(self):
-        lakefuse("mount", self.store, self.path, "--state", self.state, *self.flags, env=self.env)
+        arguments = self.store, self.path, "--state", self.state, *self.flags
+        lakefuse("mount", *arguments, env=self.env, programs=self.programs)
         self.pid = self.call("daemon")["pid"]
         return self
 
@@ -177,10 +179,10 @@ class Mounts:
         self.all = []
         self._watchdog = threading.Timer(_WATCHDOG_SECONDS, lambda: [mount.kill() for mount in self.all])
 
-    def __call__(self, *flags, store=None, env=None):
+    def __call__(self, *flags, store=None, env=None, programs=BIN):
         address = getattr(store, "url", store) or self.directory / "store"
         variables = {**getattr(store, "env", {}), **(env or {})}
-        self.all.append(Mount(self.directory / f"m{len(self.all)}", address, flags, variables))
+        self.all.append(Mount(self.directory / f"m{len(self.all)}", address, flags, variables, programs))
         return self.all[-1].start()
 
     def __enter__(self):

@@ -50,7 +50,7 @@ class Rerun:
         launching.require_outside_a_replay()
         self._place = place
         self._mountpoint = os.fsencode(place.mountpoint)
-        self._replay = ask(Replay, place, "replay", stored_command=text is None)
+        self._replay = ask(Replay, place, "replay_plan", stored_command=text is None)
         self._branches: list[Place] = []
         commands = [self._moved_here(command) for command in self._replay.commands]
         if text is not None:
