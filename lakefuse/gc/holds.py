@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from lakefuse.history.events import Noted
+from lakefuse.history.events import JournalEntry, Noted
 from lakefuse.history.state import RepoState
 from lakefuse.objects.chunks import MIN_CHUNK
 from lakefuse.objects.model import Content, Tree, decoder
@@ -27,6 +27,10 @@ def hold(*data: Content | Tree) -> Noted:
 def is_chunk_list(held: Content) -> bool:
     """Whether it only lists chunks that a write counts on, each with the size 1, and so is no file."""
     return held.height == 1 and held.size < MIN_CHUNK
+
+
+def entries_with_holds(state: RepoState) -> list[JournalEntry]:
+    return [entry for entry, _ in state.notes.get(_TOPIC, ())]
 
 
 def held(state: RepoState, since_ns: int) -> Iterator[Content | Tree]:

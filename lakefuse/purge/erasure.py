@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from lakefuse.errors import Corrupt
+from lakefuse.gc.holds import entries_with_holds
 from lakefuse.gc.presence import unheld
 from lakefuse.history import events
 from lakefuse.history.publish import append_with_packs
@@ -77,11 +78,11 @@ class StoredPacks:
         return found
 
     def uploaded_with(self, chunks: set[bytes]) -> set[bytes]:
-        """Uploads in parts, transactions and refused commits leave pieces of a file that no file names."""
+        """Offloads, uploads in parts, transactions and refused commits leave pieces that no file names."""
         repo = self._repo
         holding = {pack.id for pack in self.holding(chunks)}
         uploads = holding - {pack.id for pack in repo.state.packs.recorded}
-        for entry in repo.journal.entries[:] if repo.state.is_shared else ():
+        for entry in repo.journal.entries[:] if repo.state.is_shared else entries_with_holds(repo.state):
             for event in entry.events:
                 if isinstance(event, events.PacksAdded) and any(pack.id in holding for pack in event.packs):
                     uploads.update(pack.id for pack in event.packs)

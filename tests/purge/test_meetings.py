@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from lakefuse.gc import collection
+from lakefuse.gc import collection, holds
 from lakefuse.mirror.mirroring import mirror
 from lakefuse.objects.writer import PacksCollected
 from lakefuse.storage import open_storage
@@ -180,3 +180,17 @@ def test_a_mirror_takes_no_lease_on_content_that_it_lacks(lakes, lake_repo, nois
     assert mirror(sharing.storage_of(lake_repo), open_storage(str(tmp_path / "copy")), (), during).ok
     [collected] = lakes(store=tmp_path / "copy").call("gc", dry_run=True)["repos"]
     assert not collected["problems"] and collected["leases"]
+
+
+def test_no_piece_stays_of_a_file_that_was_offloaded_while_it_was_written(lakes, noise, monkeypatch):
+    monkeypatch.setattr(holds, "_HANDOVER_SECONDS", 0)
+    writer, start, rest = lakes(running=True), noise(2_000_000), noise(600_000)
+    with (writer.repo() / "@main/secret").open("wb") as file:
+        file.write(start)
+        file.flush()
+        assert writer.opened.room.offload(1)
+        file.write(rest)
+    writer.repo().commit("main")
+    writer.close()
+    assert purge(lakes().repo(), "secret")["remaining"] == []
+    assert not holding(start, writer.store) and not holding(rest, writer.store)
