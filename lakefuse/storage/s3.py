@@ -28,7 +28,7 @@ from lakefuse.storage.remote import (
     StoreDenied,
     Transient,
 )
-from lakefuse.storage.s3_ranges import RangeReader
+from lakefuse.storage.s3_reads import QuickReader
 
 _CREDENTIALS_HINT = (
     "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "
@@ -91,16 +91,16 @@ class S3Storage(remote.RemoteStorage):
         self._client.meta.events.register(
             "after-call.s3", lambda http_response, **_: self._saw_reply(http_response.headers)
         )
-        self._ranges = RangeReader(self._client, self._saw_reply)
+        self._quick = QuickReader(self._client, self._saw_reply)
 
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
-        if length is not None and version is None and (found := self._ranges.read(name, start, length)):
-            return found
         options = {}
         if start or length is not None:
             options["Range"] = f"bytes={start}-{'' if length is None else start + length - 1}"
         if version is not None:
             options["IfMatch"] = f'"{version}"'
+        elif found := self._quick.read(name, options.get("Range")):
+            return found
         reply = self._client.get_object(**self._target, Key=name, **options)
         body = reply["Body"]
         try:

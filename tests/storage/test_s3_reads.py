@@ -1,10 +1,12 @@
-"""Ranged GETs that pass botocore's request builder by."""
+"""GETs that pass botocore's request builder by."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from lakefuse.storage.base import MissingKey
+from lakefuse.storage.remote import MissingBucket
 from tests.support.faults.proxy import Fault, FaultyProxy
 
 DATA = random.Random(0).randbytes(100_000)
@@ -49,3 +51,23 @@ def test_a_passing_fault_is_not_seen(minio_store, proxy, fault):
     proxy.inject(fault, 2)
     assert storage.get("plain", 5, 90_000) == DATA[5:90_005]
     assert proxy.counts[fault] == 2
+
+
+def test_a_whole_object_and_an_absent_one_take_one_request_each(minio_store, proxy):
+    storage, seen = minio_store.through(proxy.endpoint).open(), []
+    storage.get("plain")
+    proxy.rule = lambda request, body: seen.append("amz-sdk-invocation-id" in request.headers)
+    assert [storage.get_if_present(key) for key in (KEYS[1], "absent", KEYS[0])] == [DATA, None, DATA]
+    assert seen == [False] * 3
+
+
+def test_a_bucket_that_has_gone_is_not_an_absent_key(minio_server):
+    client = minio_server.s3_client()
+    client.create_bucket(Bucket="going")
+    storage = replace(minio_server.fresh_store(), url="s3://going").open()
+    storage.put("a", b"1")
+    storage.get("a")
+    storage.delete("a")
+    client.delete_bucket(Bucket="going")
+    with pytest.raises(MissingBucket):
+        storage.get_if_present("a")

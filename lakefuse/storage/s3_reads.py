@@ -1,4 +1,4 @@
-"""Ranged GETs, made on the pattern of one that botocore has made.
+"""GETs, made on the pattern of one that botocore has made.
 
 Most of the time of botocore's own goes to building the request and parsing the reply. These still have its
 address, its signer and its connections, and so every setting of those.
@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest
-from botocore.exceptions import IncompleteReadError
+from botocore.exceptions import ClientError, IncompleteReadError
 
 _KEPT_HEADERS = ("User-Agent", "x-amz-request-payer")
 _SIGNATURE_SECONDS = 10
@@ -39,7 +39,7 @@ class _Pattern:
         return request.prepare()
 
 
-class RangeReader:
+class QuickReader:
     def __init__(self, client: Any, saw_reply: Callable[[Mapping[str, str]], None]) -> None:
         self._session = client._endpoint.http_session
         self._saw_reply = saw_reply
@@ -58,17 +58,23 @@ class RangeReader:
             if request.url.endswith(name):
                 self._pattern = _Pattern(request, signer, name)
 
-    def read(self, name: str, start: int, length: int) -> bytes | None:
-        """None unless the server gives just a range. Then ask botocore, which knows what else can happen."""
+    def read(self, name: str, span: str | None) -> bytes | None:
+        """None for an unusual answer. Then ask botocore, which knows what else can happen."""
         if (pattern := self._pattern) is None:
             return None
         signed = pattern.signed(name, int(time.time()) // _SIGNATURE_SECONDS)
-        headers = {**signed.headers, "Range": f"bytes={start}-{start + length - 1}"}
+        headers = {**signed.headers, **({"Range": span} if span else {})}
         reply = self._session.send(AWSPreparedRequest("GET", signed.url, headers, None, True, signed.context))
         try:
             self._saw_reply(reply.headers)
-            size = reply.raw.length_remaining
-            if reply.status_code != 206 or not size or "Content-Range" not in reply.headers:
+            size, status = reply.raw.length_remaining, reply.status_code
+            if status == 404 and b"<Code>NoSuchKey</Code>" in reply.raw.read():
+                raise ClientError({"Error": {"Code": "NoSuchKey"}}, "GetObject")
+            if (
+                not size
+                or status != (206 if span else 200)
+                or bool(span) != ("Content-Range" in reply.headers)
+            ):
                 self._pattern = None
                 return None
             # Given the size, the socket fills the result itself, and nothing is copied.
