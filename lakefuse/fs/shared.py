@@ -27,7 +27,7 @@ from lakefuse.lake.shared_writes import SharedWrite
 from lakefuse.names import CONTROL_DIRECTORY, split_path
 from lakefuse.objects.chunks import Readable
 from lakefuse.objects.model import Entry, Xattrs, is_directory, tree_of
-from lakefuse.provenance.recording.direct import Job
+from lakefuse.provenance.recording.direct import DirectJob
 from lakefuse.sharing.batches import Payload
 from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.transaction import REF_PREFIX
@@ -96,7 +96,7 @@ class SharedFiles(Files):
         lake: Lake,
         caller: Caller | None = None,
         controls: Controls | None = None,
-        job: Job | None = None,
+        job: DirectJob | None = None,
     ) -> None:
         super().__init__(lake, caller, controls)
         self.job = job

@@ -27,7 +27,7 @@ from lakefuse.lake.lake import Lake
 from lakefuse.names import show_path, show_text
 from lakefuse.operations.control import OperationControls
 from lakefuse.operations.runner import Runner
-from lakefuse.provenance.recording.direct import Job
+from lakefuse.provenance.recording.direct import DirectJob
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +94,8 @@ class Gateway:
             scope["method"], query, headers, body, files, self._buckets, *self._buckets.split(path)
         )
 
-    def _new_job(self, key_id: str, name: str) -> Job:
-        return Job(self._keys[key_id].caller.login, ["gateway-job", name])
+    def _new_job(self, key_id: str, name: str) -> DirectJob:
+        return DirectJob(self._keys[key_id].caller.login, ["gateway-job", name])
 
 
 def _job_name(token: str) -> str:

@@ -21,7 +21,7 @@ from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
 from lakefuse.lake.separation import require_separate_merger
 from lakefuse.names import check_name
-from lakefuse.sharing.log import View
+from lakefuse.sharing.log import SharedView
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 
@@ -137,7 +137,7 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
             except Busy:
                 delete_ref(lake, repo, caller, name, is_tag=False)
                 raise
-            transitions.follow(target, View(start, start.root))
+            transitions.follow(target, SharedView(start, start.root))
             transitions.forget_conflicts(target)
         if lake.options.mountpoint is None:
             _move_shared(lake, workspace, target, caller)
@@ -226,7 +226,7 @@ def _delete_branch(
 ) -> None:
     log = lake.sharing.log(repo, name)
 
-    def require_unshared(view: View) -> None:
+    def require_unshared(view: SharedView) -> None:
         allow(repo.branch(name))
         if not force and _has_shared_content(repo, view):
             raise StagedChanges(
@@ -250,7 +250,7 @@ def _delete_branch(
             return
 
 
-def _has_shared_content(repo: Repo, view: View) -> bool:
+def _has_shared_content(repo: Repo, view: SharedView) -> bool:
     """Removals are no loss."""
     return any(change.new is not None for change in diff(repo.objects, view.head.root, view.root))
 
@@ -261,7 +261,7 @@ def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
     if caller.uid != repo.state.access.uid:
         lake.guard.require_admin(repo, caller, "remove this repo")
 
-    def require_empty(view: View | None = None) -> None:
+    def require_empty(view: SharedView | None = None) -> None:
         if view is not None and _has_shared_content(repo, view):
             raise FileError(errno.ENOTEMPTY)
         workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))

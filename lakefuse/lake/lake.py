@@ -27,9 +27,9 @@ from lakefuse.lake.uploads.room import Room
 from lakefuse.objects.depth import TooDeep, allow_deep_recursion
 from lakefuse.objects.model import Entry, is_directory
 from lakefuse.objects.remains import Remains
-from lakefuse.provenance.recording.direct import Job
+from lakefuse.provenance.recording.direct import DirectJob
 from lakefuse.purge.forgetting import Forgetter
-from lakefuse.sharing.log import View
+from lakefuse.sharing.log import SharedView
 from lakefuse.sharing.registry import Sharing
 from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging import snapshot, transitions
@@ -54,7 +54,7 @@ class Lake(ExitStack[None]):
         self.options = options
         self.guard = Guard()
         self.watcher = Watcher()
-        self.job: Job | None = None
+        self.job: DirectJob | None = None
         """The job that makes this process's shared writes, if they are recorded."""
         self.sharing = Sharing()
         self.auto_anchor: AutoAnchor | None = None
@@ -272,7 +272,7 @@ class Lake(ExitStack[None]):
         finally:
             workspace.acting.release()
 
-    def _shared_view(self, workspace: Workspace) -> View | None:
+    def _shared_view(self, workspace: Workspace) -> SharedView | None:
         """None if its branch has gone."""
         with suppress(UnknownRef):
             return None if workspace.repo.deleted else self.sharing.log(workspace.repo, workspace.name).view()

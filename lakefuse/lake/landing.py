@@ -33,7 +33,7 @@ from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.progress import Progress
-from lakefuse.sharing.log import SharedLog, View
+from lakefuse.sharing.log import SharedLog, SharedView
 from lakefuse.staging import transitions
 from lakefuse.staging.workspace import Workspace
 
@@ -145,7 +145,7 @@ class Landing(ABC):
     caller: Caller
     request: NewCommitRequest
     progress: Progress
-    shared: View = field(init=False)
+    shared: SharedView = field(init=False)
     """The head that it is prepared on, with the branch's shared changes."""
     remaining: Entry = field(init=False)
     """The same once it has landed."""

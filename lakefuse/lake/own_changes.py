@@ -12,7 +12,7 @@ from lakefuse.names import is_within
 from lakefuse.objects.model import Entry
 from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress
-from lakefuse.sharing.log import View
+from lakefuse.sharing.log import SharedView
 from lakefuse.staging import settling, snapshot, transitions
 from lakefuse.staging.workspace import Workspace
 
@@ -49,7 +49,7 @@ class OwnChanges:
             writer.put_meta(node.data)
         self._root = taken.build_root(writer)
 
-    def laid_over(self, view: View, writer: PackWriter) -> Entry:
+    def laid_over(self, view: SharedView, writer: PackWriter) -> Entry:
         """The tree of `view` with these changes, which were made on that tree or an earlier one."""
         require_unprotected(self._workspace)
         merge = Merge(writer)

@@ -28,7 +28,7 @@ from lakefuse.objects.chunks import Readable, write_bytes, write_content
 from lakefuse.objects.model import Content, Entry, Xattrs
 from lakefuse.objects.packs import Kind, Pack
 from lakefuse.objects.writer import PacksCollected
-from lakefuse.provenance.recording.direct import Job
+from lakefuse.provenance.recording.direct import DirectJob
 from lakefuse.sharing.batches import SMALL, BatchContentWriter, NewProvenance, Payload
 from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.transaction import REF_PREFIX, RIDING
@@ -52,7 +52,9 @@ def require_writable_branch(lake: Lake, repo: Repo, branch: str, caller: Caller)
 class SharedWrite:
     """Store content, then name it with `apply`. Threads may share one."""
 
-    def __init__(self, lake: Lake, repo: Repo, ref: str, caller: Caller, job: Job | None = None) -> None:
+    def __init__(
+        self, lake: Lake, repo: Repo, ref: str, caller: Caller, job: DirectJob | None = None
+    ) -> None:
         self._transaction = lake.sharing.transaction(repo, ref) if ref.startswith(REF_PREFIX) else None
         self._branch = self._transaction.branch if self._transaction else ref
         require_writable_branch(lake, repo, self._branch, caller)

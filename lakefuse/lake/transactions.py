@@ -18,7 +18,7 @@ from lakefuse.lake.shared_writes import require_writable_branch
 from lakefuse.objects.model import same
 from lakefuse.objects.writer import PackWriter
 from lakefuse.progress import Progress, no_progress
-from lakefuse.sharing.log import View, require_sharing
+from lakefuse.sharing.log import SharedView, require_sharing
 from lakefuse.sharing.transaction import OpenTransaction, TransactionEnded, transactions_directory
 
 _TOPIC = "transaction"
@@ -97,7 +97,7 @@ def _commit_of(repo: Repo, ref: str) -> Recorded | None:
 class _TransactionCommit(Landing):
     request: CommitRequest
     ref: str
-    written: View
+    written: SharedView
 
     def prepare(self, head: Recorded, writer: PackWriter) -> NewCommit | None:
         if _commit_of(self.repo, self.ref):

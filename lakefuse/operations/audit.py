@@ -106,13 +106,13 @@ class WatchArguments(Arguments, frozen=True, kw_only=True):
     """Without it, the answer is what the lake has heard by following the store."""
 
 
-class News(Audit):
+class LaterEntries(Audit):
     sequence: int
     repo_id: str
 
 
 @operation("watch", "command", WatchArguments)
-def watch(call: Call, arguments: WatchArguments) -> News:
+def watch(call: Call, arguments: WatchArguments) -> LaterEntries:
     """It does not wait, so that a watcher never keeps its mount busy."""
     repo, after = call.repo, arguments.after
     call.lake.guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
@@ -128,4 +128,4 @@ def watch(call: Call, arguments: WatchArguments) -> News:
             hint="check the repo; it may also have been made again, or restored from a backup",
         )
     entries = audit_entries(call, repo.journal.entries[:last]) if after not in (None, last) else ()
-    return News([one for one in entries if one.sequence > (after or 0)], last, repo.id)
+    return LaterEntries([one for one in entries if one.sequence > (after or 0)], last, repo.id)

@@ -21,7 +21,7 @@ from lakefuse.operations.queries import require_path
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.provenance.rerun.commands import CannotReplay
 from lakefuse.provenance.rerun.messages import Begun, Ended, Key, RefreshPlan
-from lakefuse.provenance.rerun.refresh_plan import Due, RefreshPlanner
+from lakefuse.provenance.rerun.refresh_plan import DueCommand, RefreshPlanner
 from lakefuse.provenance.staleness.views import is_private
 from lakefuse.staging.ignoring import ignored
 from lakefuse.staging.nodes import Directory
@@ -49,7 +49,7 @@ class EndArguments(Arguments, frozen=True, kw_only=True):
 class _Attempt(Scratch):
     """One step's copy of the branch, and what is needed to judge what it did there."""
 
-    def __init__(self, call: Call, branch: Workspace, due: Due, forked: Outline) -> None:
+    def __init__(self, call: Call, branch: Workspace, due: DueCommand, forked: Outline) -> None:
         super().__init__(branch, call.caller.pid)
         self.uid, self.step = call.caller.uid, (due.command.script, due.command.directory)
         self.old_outputs = [execution.paths for execution in due.executions]

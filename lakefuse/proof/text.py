@@ -14,7 +14,7 @@ _VERBS = {"merge": "merged", "squash": "merged", "cherry_pick": "picked"}
 
 
 def tell(story: Story) -> str:
-    return "\n".join(map(show_text, _Teller(story).lines()))
+    return "\n".join(map(show_text, _StoryText(story).lines()))
 
 
 def _more(items: Sequence[object], shown: int, noun: str) -> list[str]:
@@ -25,7 +25,7 @@ def _name(file: StoryFile) -> str:
     return f"{file.repo}/@{file.commit[:8]}/{file.path}" if file.commit else f"{file.repo}: {file.path}"
 
 
-class _Teller:
+class _StoryText:
     def __init__(self, story: Story) -> None:
         self._story = story
         self._commits = {(one.repo, one.commit): one for one in story.commits}

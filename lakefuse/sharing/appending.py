@@ -14,7 +14,7 @@ from lakefuse.errors import Busy, LakeError, StoreError
 from lakefuse.history.journal import Unconfirmed
 from lakefuse.sharing.batches import RECEIPT_BYTES, Payload, SharedBatch
 from lakefuse.sharing.draft import TreeDraft
-from lakefuse.sharing.log import SharedLog, View, log_key
+from lakefuse.sharing.log import SharedLog, SharedView, log_key
 from lakefuse.storage.remote import Unreachable
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class Appender:
                 return self._summarise_if_due(view, batch, writes[0].who)
         raise Busy(f"other writers kept {shared.branch} busy", hint="try again, or write in a transaction")
 
-    def _batch(self, view: View, writes: list[_Write]) -> SharedBatch:
+    def _batch(self, view: SharedView, writes: list[_Write]) -> SharedBatch:
         draft, writer = self.log.draft(view)
         for write in writes:
             try:
@@ -139,7 +139,7 @@ class Appender:
         payload = Payload.joined([*payloads, Payload.of_trees(draft.changes, writer.nodes)])
         return SharedBatch(self._id, view.position + 1, draft.changes, payload)
 
-    def _append(self, view: View, batch: SharedBatch) -> bool:
+    def _append(self, view: SharedView, batch: SharedBatch) -> bool:
         assert view.summary is not None
         shared, log_id = self.log, view.summary.log
         key = log_key(shared.repo, log_id, batch.number)
@@ -163,7 +163,7 @@ class Appender:
         shared.refreshed = started
         return True
 
-    def _give_way(self, view: View, took: float) -> None:
+    def _give_way(self, view: SharedView, took: float) -> None:
         """Whoever wrote last knows the next slot first, and would keep winning. So it lets others go."""
         since = list(takewhile(lambda batch: batch.writer != self._id, reversed(view.batches)))
         if len(since) < len(view.batches):
@@ -172,7 +172,7 @@ class Appender:
         pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         self._resume_at = time.monotonic() + pause
 
-    def _summarise_if_due(self, view: View, batch: SharedBatch, who: str) -> None:
+    def _summarise_if_due(self, view: SharedView, batch: SharedBatch, who: str) -> None:
         before = sum(one.weight for one in view.batches)
         if before // SUMMARY_WEIGHT < (before + batch.weight) // SUMMARY_WEIGHT:
             try:

@@ -39,7 +39,7 @@ _decode_written = decoder(list[tuple[bytes, Entry]], "a list of shared files")
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class SharedView:
     """A commit with shared changes applied, at one moment."""
 
     head: Recorded
@@ -101,7 +101,7 @@ class SharedLog:
         self._reading = threading.Lock()
         self._summary: SharedSummary | None = None
         self._batches: list[SharedBatch] = []
-        self._view: View | None = None
+        self._view: SharedView | None = None
         self._loaded = b""
         """The id of the log, once it has been read to its end."""
 
@@ -194,7 +194,7 @@ class SharedLog:
             batches = self._batches if current and current.log == log_id else ()
             return next((batch.receipt for batch in reversed(batches) if batch.number == number), None)
 
-    def view(self, *, may_read: bool = True) -> View:
+    def view(self, *, may_read: bool = True) -> SharedView:
         """As far as it is known here. A log that has never been read is read first."""
         with self._building:
             summary = self.repo.state.summaries.get(self.branch)
@@ -215,21 +215,21 @@ class SharedLog:
             self._view = view
             return view
 
-    def draft(self, view: View) -> tuple[TreeDraft, LooseWriter]:
+    def draft(self, view: SharedView) -> tuple[TreeDraft, LooseWriter]:
         writer = LooseWriter(self.repo.objects, self.repo.objects.local.loose, view.nodes)
         return TreeDraft(writer, view.root, view.head.root), writer
 
-    def _summarised(self, head: Recorded, summary: SharedSummary | None) -> View:
+    def _summarised(self, head: Recorded, summary: SharedSummary | None) -> SharedView:
         if summary is None or summary.root is None:
-            return View(head, head.root, {}, summary)
+            return SharedView(head, head.root, {}, summary)
         # The head is the summary's own base, unless a pipeline has moved it.
         writer = LooseWriter(self.repo.objects, self.repo.objects.local.loose, {})
         base = self.repo.state.commits[summary.base]
         root = Merge(writer, lambda path: "source").roots(base.root, head.root, summary.root)
-        return View(head, root, reachable(writer.nodes, [root]), summary)
+        return SharedView(head, root, reachable(writer.nodes, [root]), summary)
 
     def summary_of(
-        self, view: View, writer: PackWriter, root: Entry | None, made: Sequence[NewProvenance] = ()
+        self, view: SharedView, writer: PackWriter, root: Entry | None, made: Sequence[NewProvenance] = ()
     ) -> SharedSummary:
         """Says that `view`, which the writer must store, comes to `root`, or to nothing staged."""
         old = view.summary
@@ -247,7 +247,7 @@ class SharedLog:
             self.branch, log_id, view.position, view.head.id, root, receipts, records, b"", written
         )
 
-    def is_as_in(self, view: View) -> bool:
+    def is_as_in(self, view: SharedView) -> bool:
         """Whether the journal, as it has been read, has neither moved the branch nor summarised its log."""
         state = self.repo.state
         return (
@@ -256,7 +256,7 @@ class SharedLog:
         )
 
     def record(
-        self, who: str, view: View, writer: PackWriter, summary: SharedSummary,
+        self, who: str, view: SharedView, writer: PackWriter, summary: SharedSummary,
         more: _More = tuple,
     ) -> bool:  # fmt: skip
         """Put a summary in the journal, with `more` events. False if the branch has changed since `view`."""
@@ -267,14 +267,14 @@ class SharedLog:
 
         return append_with_packs(self.repo, who, writer, decide)
 
-    def summarise(self, who: str, view: View, more: _More = tuple) -> bool:
+    def summarise(self, who: str, view: SharedView, more: _More = tuple) -> bool:
         """Put all that `view` shows in packs that the journal names. The first summary starts the log."""
         with self.repo.writer() as writer:
             view.store(writer)
             summary = self.summary_of(view, writer, None if view.root == view.head.root else view.root)
             return self.record(who, view, writer, summary, more)
 
-    def summarised(self, who: str) -> View:
+    def summarised(self, who: str) -> SharedView:
         """The present view, once the journal holds all of it."""
         while True:
             self.refresh()
@@ -282,7 +282,7 @@ class SharedLog:
             if not (view.batches or view.nodes) or self.summarise(who, view):
                 return view
 
-    def barred(self, allow: Callable[[View], None]) -> View:
+    def barred(self, allow: Callable[[SharedView], None]) -> SharedView:
         """End the log with a bar, ahead of deleting its branch, unless `allow` raises at what it holds.
 
         A writer that meets the bar must get a summary into the journal first. So the deletion lands before

@@ -23,7 +23,7 @@ from lakefuse.objects.packs import encode_object
 from lakefuse.sharing.batches import BatchContentWriter, Payload, SharedBatch
 from lakefuse.sharing.draft import SharedChange, TreeDraft
 from lakefuse.sharing.joining import join
-from lakefuse.sharing.log import View
+from lakefuse.sharing.log import SharedView
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ class OpenTransaction:
         self._payloads: list[Payload] = []
         self._buffered_bytes = 0
         self._drafting: tuple[TreeDraft, LooseWriter] | None = None
-        self._view: View | None = None
+        self._view: SharedView | None = None
 
     @staticmethod
     def begin(repo: Repo, branch: str, who: str, note: bytes, buffered: bool) -> "OpenTransaction":
@@ -149,7 +149,7 @@ class OpenTransaction:
             self._drafting = TreeDraft(writer, draft.root, base), writer
         return self._drafting
 
-    def view(self) -> View:
+    def view(self) -> SharedView:
         """The commit at which it began, with the parts that are known here."""
         with self._lock:
             self.used = time.monotonic()
@@ -158,7 +158,7 @@ class OpenTransaction:
                 base, root = self.repo.state.commits[self.opening.base], draft.root
                 writer.nodes = reachable(writer.nodes, [root])
                 self._drafting = TreeDraft(writer, root, base.root), writer
-                self._view = View(base, root, dict(writer.nodes), None, self.parts)
+                self._view = SharedView(base, root, dict(writer.nodes), None, self.parts)
             return self._view
 
     def write(self, edit: Callable[[TreeDraft], T], payload: Payload) -> T:
@@ -216,7 +216,7 @@ class OpenTransaction:
             self._parts[key] = part
             self._changes, self._payloads, self._buffered_bytes, self._view = [], [], 0, None
 
-    def end(self) -> tuple[View, list[bytes]]:
+    def end(self) -> tuple[SharedView, list[bytes]]:
         """Let no more be written. Returns all that was, and the paths at which writers disagree."""
         with self._lock:
             self.flush()

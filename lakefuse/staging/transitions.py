@@ -14,7 +14,7 @@ from lakefuse.names import is_within, join_path, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import reachable
 from lakefuse.objects.model import EMPTY_TREE, Entry, is_directory, tree_of
-from lakefuse.sharing.log import View
+from lakefuse.sharing.log import SharedView
 from lakefuse.staging import records, settling
 from lakefuse.staging.ignoring import ignored, matches_nothing
 from lakefuse.staging.nodes import Directory, Node, node_for
@@ -75,7 +75,7 @@ def in_the_way(workspace: Workspace, root: Entry) -> list[bytes]:
     return run_locked(workspace.lock, step)
 
 
-def follow(workspace: Workspace, view: View) -> None:
+def follow(workspace: Workspace, view: SharedView) -> None:
     """Show `view` beneath the staged changes. Paths that it changed too are marked as contested."""
     workspace.shared.mtimes.set((workspace.repo_id, workspace.name), _dated_too_early(workspace, view))
 
@@ -92,7 +92,7 @@ def follow(workspace: Workspace, view: View) -> None:
     run_locked(workspace.lock, step)
 
 
-def _dated_too_early(workspace: Workspace, view: View) -> Iterator[tuple[bytes, Entry]]:
+def _dated_too_early(workspace: Workspace, view: SharedView) -> Iterator[tuple[bytes, Entry]]:
     """The files that `view` replaces, but which would look older than what was built from them here.
 
     Either `reset --shared` brings them back, or a merge dated them before this machine heard of it.
@@ -113,7 +113,7 @@ def _dated_too_early(workspace: Workspace, view: View) -> Iterator[tuple[bytes, 
                 yield from ((path, new) for path, new in replaced if new.mtime_ns <= built)
 
 
-def lie_on(workspace: Workspace, view: View) -> None:
+def lie_on(workspace: Workspace, view: SharedView) -> None:
     workspace.base, workspace.base_root, workspace.committed_root = view.roots
     nodes = view.nodes
     if workspace.root.staged and workspace.trees:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lakefuse.tables.engine import Engine, Rejected, literal
 from lakefuse.tables.errors import MalformedTable, NotATable, UnknownColumn, printable
 from lakefuse.tables.formats import scan_part
-from lakefuse.tables.formats.scan import UNNAMED, ColumnKind, Field, Scan
+from lakefuse.tables.formats.scan import UNNAMED, ColumnKind, Field, FileScan
 from lakefuse.tables.results import UnreadSheets
 from lakefuse.tables.source import Table, TablePart
 from lakefuse.units import counted
@@ -68,7 +68,7 @@ class Loader:
     def __init__(self, engine: Engine, table: Table) -> None:
         self._engine = engine
         self._table = table
-        self._scans: list[tuple[TablePart, Scan]] = []
+        self._scans: list[tuple[TablePart, FileScan]] = []
         self._held: dict[str, Field] = {}
         self._partitions: dict[str, Field] = {}
         self._label = printable(table.name)
@@ -84,10 +84,10 @@ class Loader:
             name: field for name, field in self._partitions.items() if name not in self._held
         }
 
-    def scan(self, part: TablePart, head: int | None = None) -> Scan | None:
+    def scan(self, part: TablePart, head: int | None = None) -> FileScan | None:
         return scan_part(self._engine, part, self._table.label(part), self._table.options, head)
 
-    def add(self, part: TablePart, head: int | None = None) -> Scan | None:
+    def add(self, part: TablePart, head: int | None = None) -> FileScan | None:
         scan = self.scan(part, head)
         if scan is not None:
             self.add_columns(part, scan)
@@ -95,7 +95,7 @@ class Loader:
             self._notes += scan.notes
         return scan
 
-    def add_columns(self, part: TablePart, scan: Scan) -> None:
+    def add_columns(self, part: TablePart, scan: FileScan) -> None:
         for field in scan.fields:
             self._held[field.name] = _widened(self._held.get(field.name, field), field)
         for name in part.partition:

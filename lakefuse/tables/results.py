@@ -42,7 +42,7 @@ class RowPage(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
-class Finding(Struct, frozen=True):
+class FoundRow(Struct, frozen=True):
     file: str
     row: int
     values: dict[str, Value]
@@ -50,7 +50,7 @@ class Finding(Struct, frozen=True):
 
 class Findings(Struct, frozen=True):
     count: int
-    examples: tuple[Finding, ...]
+    examples: tuple[FoundRow, ...]
 
 
 class Summary(Struct, frozen=True):

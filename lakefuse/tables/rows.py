@@ -6,7 +6,7 @@ from lakefuse.tables.engine import Engine, literal, open_engine, paging
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field
 from lakefuse.tables.loading import Loaded, Loader, Stored, load
-from lakefuse.tables.results import Finding, Findings, RowPage
+from lakefuse.tables.results import Findings, FoundRow, RowPage
 from lakefuse.tables.source import TableSource, as_table
 
 
@@ -61,7 +61,7 @@ def null_cells(source: TableSource, columns: Sequence[str], *, limit: int = 10) 
         )
     nulls = {column.name: None if column.field.format else "" for column in checked}
     examples = (
-        Finding(
+        FoundRow(
             each.file, each.row, {name: null for name, null in nulls.items() if each.values[name] == null}
         )
         for each in found.examples
@@ -79,5 +79,5 @@ def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: s
     ):
         row = engine.count(f"SELECT count(*) FROM {table.sql} WHERE part = {part} AND rowid <= {rowid}")
         names = (column.name for column in columns)
-        examples.append(Finding(table.parts[part].name, row, dict(zip(names, values, strict=True))))
+        examples.append(FoundRow(table.parts[part].name, row, dict(zip(names, values, strict=True))))
     return Findings(engine.count(f"SELECT count(*) FROM {found}"), tuple(examples))

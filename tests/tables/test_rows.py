@@ -2,7 +2,7 @@ import pandas
 import pytest
 
 from lakefuse import tables
-from lakefuse.tables import Column, Finding, Findings, Shape
+from lakefuse.tables import Column, Findings, FoundRow, Shape
 
 
 def test_preview_pages_across_files_and_blank_rows(write):
@@ -35,19 +35,19 @@ def test_duplicates_are_named_by_file_and_row(write):
     write("t/a.csv", "id,v\n1,a\n2,b\n")
     folder = write("t/b.csv", "id,v\n3,c\n,\n2,d\n").parent
     assert tables.duplicate_keys(folder, ["id"]) == Findings(
-        2, (Finding("a.csv", 2, {"id": "2"}), Finding("b.csv", 2, {"id": "2"}))
+        2, (FoundRow("a.csv", 2, {"id": "2"}), FoundRow("b.csv", 2, {"id": "2"}))
     )
     assert tables.duplicate_keys(folder, ["id", "v"]) == Findings(0, ())
 
 
 def test_nulls_are_empty_cells_and_nothing_else(write):
     path = write("a.csv", "id,a,b\n1,NA,x\n2,,x\n3,,\n")
-    assert tables.null_cells(path, ["a", "b"], limit=1) == Findings(2, (Finding("a.csv", 2, {"a": ""}),))
+    assert tables.null_cells(path, ["a", "b"], limit=1) == Findings(2, (FoundRow("a.csv", 2, {"a": ""}),))
 
 
 def test_a_row_of_bare_delimiters_is_null_and_a_blank_line_is_not(write):
     assert tables.null_cells(write("a.csv", "id,v\n1,a\n\n,\n"), ["id"]).examples == (
-        Finding("a.csv", 2, {"id": ""}),
+        FoundRow("a.csv", 2, {"id": ""}),
     )
     assert tables.null_cells(write("b.csv", "id\n1\n\n"), ["id"]).count == 0
 

@@ -53,7 +53,7 @@ _SAME_RECORD_NS = 10 * 10**9
 Commits = frozenset[tuple[str, bytes]]
 
 
-class Job:
+class DirectJob:
     """Each file that it writes is taken to be made from all that it has read and listed so far."""
 
     def __init__(self, user: str, command: Sequence[str], directory: bytes = b"") -> None:
@@ -198,7 +198,7 @@ class OwnReads(Watcher):
             directory = os.getcwdb()
         except OSError:
             directory = b""
-        self.job = Job(Caller.current().login, sys.orig_argv, directory)
+        self.job = DirectJob(Caller.current().login, sys.orig_argv, directory)
 
     def opened(self, node: Node, flags: int, created: bool, pid: int, uid: int) -> None:
         if flags & os.O_ACCMODE != os.O_WRONLY and node.workspace.base and not node.layers:

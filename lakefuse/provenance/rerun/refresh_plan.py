@@ -22,7 +22,7 @@ from lakefuse.units import counted
 
 
 @dataclass(eq=False)
-class Due:
+class DueCommand:
     """A command to run, and the past executions of it that it takes the place of."""
 
     command: ReplayCommand
@@ -42,7 +42,7 @@ class RefreshPlanner:
         self._commands: dict[tuple[bytes, bytes, str, bool], ReplayCommand] = {}
         self._skipped: dict[bytes, str] = {}
         self._is_hidden = cache(self._find_hidden)
-        self.due: dict[Key, Due] = {}
+        self.due: dict[Key, DueCommand] = {}
 
     def plan(self, files: Iterable[File], *, with_upstream: bool = True) -> RefreshPlan:
         waiting, seen = list(files), set()
@@ -52,7 +52,7 @@ class RefreshPlanner:
                 upstream = self._add(file)
                 waiting += upstream if with_upstream else []
         self._absorb_steps()
-        places: dict[Due, int] = {}
+        places: dict[DueCommand, int] = {}
         steps = []
         for due, needs in self._in_order():
             blocked = (
@@ -88,7 +88,7 @@ class RefreshPlanner:
         if reason := execution.obstacle or self._obstacle(file, execution, command, causes):
             self._skipped[file.path] = reason
         else:
-            due = self.due.setdefault(_key(command), Due(command))
+            due = self.due.setdefault(_key(command), DueCommand(command))
             due.executions[execution], due.files[file.path] = None, file
             for cause in causes:
                 if cause.reaches or (cause.repo, cause.path) not in due.causes:
@@ -177,7 +177,7 @@ class RefreshPlanner:
                 job.causes = due.causes | job.causes
                 del self.due[key]
 
-    def _in_order(self) -> Iterator[tuple[Due, list[Due]]]:
+    def _in_order(self) -> Iterator[tuple[DueCommand, list[DueCommand]]]:
         """Each after those whose outputs it reads or lists, and otherwise as they first ran."""
         dues = sorted(self.due.values(), key=lambda due: min(one.run.started for one in due.executions))
         places = {due: place for place, due in enumerate(dues)}
@@ -186,7 +186,7 @@ class RefreshPlanner:
             for path in (path for execution in due.executions for path in execution.paths):
                 files[path].add(due)
                 directories[os.path.dirname(path)].add(due)
-        needs: dict[Due, list[Due]] = {}
+        needs: dict[DueCommand, list[DueCommand]] = {}
         for due in dues:
             found = {
                 other
@@ -205,7 +205,7 @@ class RefreshPlanner:
                         makers = directories.get(read.path, ()) if read.path else ()
                         found.update(other for other in makers if places[other] < places[due])
             needs[due] = sorted(found - {due}, key=places.__getitem__)
-        visited: set[Due] = set()
+        visited: set[DueCommand] = set()
         stack = [(due, False) for due in reversed(dues)]
         while stack:
             due, is_ready = stack.pop()
@@ -215,7 +215,7 @@ class RefreshPlanner:
                 visited.add(due)
                 stack += [(due, True), *((other, False) for other in reversed(needs[due]))]
 
-    def _step(self, due: Due, needs: tuple[int, ...]) -> PlannedStep:
+    def _step(self, due: DueCommand, needs: tuple[int, ...]) -> PlannedStep:
         rereads: dict[Reread, None] = {}
         refs = set()
         for execution in due.executions:
@@ -235,7 +235,7 @@ class RefreshPlanner:
             tuple(map(path_to_json, sorted(due.files))), self._because(due), tuple(sorted(refs)), needs,
         )  # fmt: skip
 
-    def _because(self, due: Due) -> str:
+    def _because(self, due: DueCommand) -> str:
         outer = [cause for cause in due.causes.values() if not (cause.upstream and cause.path in due.files)]
         causes = [cause for cause in outer if cause.reaches] or outer or list(due.causes.values())
         first = causes[0]

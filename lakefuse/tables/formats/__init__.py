@@ -1,4 +1,4 @@
-"""One reader for each format. Each turns a file into a `Scan`."""
+"""One reader for each format. Each turns a file into a `FileScan`."""
 
 import gzip
 import zlib
@@ -11,7 +11,7 @@ from lakefuse.tables.formats.delimited import scan_delimited
 from lakefuse.tables.formats.jsonlines import scan_json_lines
 from lakefuse.tables.formats.live_rows import write_live_rows
 from lakefuse.tables.formats.parquet import scan_parquet
-from lakefuse.tables.formats.scan import Scan, TableFile
+from lakefuse.tables.formats.scan import FileScan, TableFile
 from lakefuse.tables.formats.workbook import scan_workbook
 from lakefuse.tables.options import ReadOptions
 from lakefuse.tables.source import LoggedFiles, TablePart, format_of
@@ -22,7 +22,7 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 def scan_part(
     engine: Engine, part: TablePart, label: str, options: ReadOptions, head: int | None = None
-) -> Scan | None:
+) -> FileScan | None:
     """None for a file with nothing in it. With `head`, rows after that many may be left out."""
     with reading(label):
         if isinstance(part.content, LoggedFiles):
@@ -35,7 +35,7 @@ def scan_part(
             raise MalformedTable(f"{label}: its gzip data is damaged or cut short ({error})") from error
 
 
-def _scan(engine: Engine, file: TableFile, format: str | None, head: int | None) -> Scan | None:
+def _scan(engine: Engine, file: TableFile, format: str | None, head: int | None) -> FileScan | None:
     if not file.path.is_file():  # A pipe, as from `<(command)`, can be read only once.
         if file.path.is_char_device() or file.path.is_block_device():
             raise NotATable(f"{file.label} is a device")

@@ -10,12 +10,12 @@ from lakefuse.tables.engine import Engine, literal
 from lakefuse.tables.errors import NotATable, reading
 from lakefuse.tables.formats.dialect import Dialect
 from lakefuse.tables.formats.limits import require_columns
-from lakefuse.tables.formats.scan import Field, RowFile, Scan, TableFile, unique_names
+from lakefuse.tables.formats.scan import Field, FileScan, RowFile, TableFile, unique_names
 from lakefuse.tables.formats.sniffing import Signs, first_lines, sniff_layout, sniff_quoting
 from lakefuse.tables.formats.text import as_text
 
 
-def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: int | None) -> Scan | None:
+def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: int | None) -> FileScan | None:
     text = as_text(file, head)
     sample = first_lines(text)
     found = sniff_layout(text, sample, format)
@@ -27,7 +27,7 @@ def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: in
     require_columns(file.label, len(names))
     if format is None and len(names) < 2:
         raise NotATable(f"{file.label} is not a table: line {dialect.skip + 1} has no delimiter")
-    scan = Scan(
+    scan = FileScan(
         tuple(map(Field, unique_names(names))),
         "",
         text.notes + found[1] + doubts,
@@ -38,7 +38,7 @@ def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: in
         dialect=dialect,
     )
 
-    def in_python() -> Scan:
+    def in_python() -> FileScan:
         with reading(file.label):
             spool = RowFile(engine, dialect.rows(text), head, grid=True)
         return replace(scan, query=spool.query(len(names)), rows=spool.rows)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable
 from lakefuse.tables.formats.limits import require_columns
-from lakefuse.tables.formats.scan import ColumnKind, Field, RowFile, Scan, TableFile, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, RowFile, TableFile, unique_names
 from lakefuse.tables.formats.text import Text, as_text
 
 
@@ -86,7 +86,7 @@ class _Reader:
             yield row
 
 
-def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
+def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> FileScan | None:
     reader = _Reader(as_text(file, head))
     try:
         spool = RowFile(engine, reader.rows(), head, grid=False)
@@ -100,7 +100,7 @@ def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> Scan |
     if not reader.positions:
         return None
     fields = tuple(map(_field, unique_names(reader.positions), reader.types))
-    return Scan(
+    return FileScan(
         fields,
         spool.query(len(fields)),
         reader.text.notes,

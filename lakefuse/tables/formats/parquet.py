@@ -8,12 +8,12 @@ from lakefuse.tables.engine import Engine, Rejected, paging
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats import limits
 from lakefuse.tables.formats.parquet_metadata import Selected, as_written
-from lakefuse.tables.formats.scan import ColumnKind, Field, Scan, TableFile, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, TableFile, unique_names
 
 _DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
 
 
-def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
+def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> FileScan:
     path = engine.file(file.path)
     source = f"read_parquet({path}, hive_partitioning = false)"
     try:
@@ -44,13 +44,13 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> Scan:
         values = ", ".join(f"{column.sql} AS c{index}" for index, column in enumerate(columns))
         return f"SELECT {values} FROM {source} AS file({aliases}) {paging(head, 0)}"
 
-    def clamping_times() -> Scan:
+    def clamping_times() -> FileScan:
         """Spark can write INT96 times that overflow, and DuckDB accepts those only in this mode."""
         note = f"{file.label} has a time out of range, so all before 1678 or after 2261 were read as infinite"
         clamped = f"read_parquet({path}, hive_partitioning = false, int96_as = 'timestamp_ns')"
-        return Scan(fields, query(clamped), (note,))
+        return FileScan(fields, query(clamped), (note,))
 
-    return Scan(fields, query(source), notes, rows=rows, file=file, fallback=clamping_times)
+    return FileScan(fields, query(source), notes, rows=rows, file=file, fallback=clamping_times)
 
 
 def require_page_sizes(engine: Engine, path: Path, label: str) -> int:

@@ -72,7 +72,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Scan:
+class FileScan:
     """`query` gives the file's rows in order, with the fields as c0, c1 and so on."""
 
     fields: tuple[Field, ...]
@@ -85,7 +85,9 @@ class Scan:
     file: TableFile | None = None  # What was read, on local disk.
     encoding: str | None = None  # Of text.
     dialect: Dialect | None = None  # Of CSV and TSV.
-    fallback: Callable[[], "Scan"] | None = None  # Another way to read the fields, if DuckDB rejects this.
+    fallback: Callable[[], "FileScan"] | None = (
+        None  # Another way to read the fields, if DuckDB rejects this.
+    )
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

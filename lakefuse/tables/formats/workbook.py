@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, header_notes
-from lakefuse.tables.formats.scan import ColumnKind, Field, RowFile, Scan, TableFile, unique_names
+from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, RowFile, TableFile, unique_names
 from lakefuse.tables.formats.workbook_xml import MissingValues, WorkbookXml
 from lakefuse.tables.results import UnreadSheets
 
@@ -28,7 +28,7 @@ _KINDS: dict[type, ColumnKind] = {
 }
 
 
-def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | None:
+def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> FileScan | None:
     from python_calamine import CalamineError
 
     try:
@@ -65,7 +65,7 @@ def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> Scan | N
     spool = RowFile(engine, body(), head, grid=True)
     fields = tuple(map(_field, unique_names(name.strip() for name in written[index]), types))
     notes += header_notes(file.label, "row", written[: index + 1], index + 1)
-    return Scan(fields, spool.query(len(fields)), notes, spool.rows, grid=True, unread_sheets=unread)
+    return FileScan(fields, spool.query(len(fields)), notes, spool.rows, grid=True, unread_sheets=unread)
 
 
 def _first_table(

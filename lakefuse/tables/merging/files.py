@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lakefuse.tables.engine import Engine
-from lakefuse.tables.formats.scan import Scan
+from lakefuse.tables.formats.scan import FileScan
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row
 from lakefuse.tables.source import TablePart
 
@@ -15,7 +15,7 @@ from lakefuse.tables.source import TablePart
 class MergeInput(ABC):
     """One file of one version. Its rows are numbered from 0, as the loaded table has them."""
 
-    def __init__(self, engine: Engine, part: TablePart, label: str, scan: Scan, rows: int) -> None:
+    def __init__(self, engine: Engine, part: TablePart, label: str, scan: FileScan, rows: int) -> None:
         self.engine = engine
         self.name = part.name
         self.partition = part.partition

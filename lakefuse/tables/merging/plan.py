@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.equality import Pair
-from lakefuse.tables.formats.scan import Field, Scan
+from lakefuse.tables.formats.scan import Field, FileScan
 from lakefuse.tables.loading import Loaded, Loader, Stored
 from lakefuse.tables.merging.cells import Side, Unmergeable
 from lakefuse.tables.merging.delimited import DelimitedFile
@@ -37,7 +37,7 @@ class RowStep(NamedTuple):
     source: int | None
 
 
-def _reader(scan: Scan, label: str) -> type[MergeInput]:
+def _reader(scan: FileScan, label: str) -> type[MergeInput]:
     if scan.dialect is not None:
         return DelimitedFile
     if scan.fields[0].format == "json":
@@ -77,7 +77,7 @@ class LoadedVersion:
         self._in_order = list(self.files.values())
         self._firsts = list(accumulate((file.rows for file in self._in_order), initial=0))
 
-    def _with_files(self, loaded: Loaded, scans: Sequence[tuple[TablePart, str, Scan]]) -> Loaded:
+    def _with_files(self, loaded: Loaded, scans: Sequence[tuple[TablePart, str, FileScan]]) -> Loaded:
         engine = self._engine
         rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
         for index, (part, label, scan) in enumerate(scans):
