@@ -1,4 +1,7 @@
-"""released.txt lists all that programs may depend on. A line may be added, but never removed."""
+"""The lists beside this file have all that programs may depend on, each what one release added.
+
+A line is never removed. `released.txt` is the first release's.
+"""
 
 import dataclasses
 import inspect
@@ -16,8 +19,11 @@ from lakefuse.cli.main import lakefuse as main_command
 from lakefuse.operations.table import table
 from tests.support.commands import lakefuse, sh
 from tests.support.demo import demo_lake
+from tests.support.gateway import Gateway
+from tests.support.programs import require
+from tests.support.provenance import require_namespaces
 
-RELEASED = Path(__file__).with_name("released.txt")
+LISTS = sorted(Path(__file__).parent.glob("released*.txt"))
 
 SALARIES = "mnt/hr/@main/Salaries.csv"
 PART = "mnt/hr/@main/partitioned_data/department=Sales/part-0.csv"
@@ -51,7 +57,49 @@ ANSWERS = {
     "a refusal": "commit mnt/hr/@raise -m Again",
     "repo delete": "repo delete mnt/sales --yes",
 }
-USERS_KEYS = {"metadata", "key", "old", "new"}
+
+ML = "mnt/ml/@main"
+PREPARE_ML = f"""
+    ssh-keygen -q -t ed25519 -N '' -f key
+    mkdir mnt/ml; cd {ML}
+    printf 'id,label\\n1,cat\\n' > labels.csv; echo '{{"accuracy": 0.5}}' > metrics.json; echo one > notes.txt
+    echo ann > ann; echo ann > copy; echo Start > .lakefuse/commit
+    for step in 'sort labels.csv > model' 'grep cat labels.csv > cats' 'wc labels.csv > edited'
+    do setsid -w sh -c "$step"; done; setsid -w sh -c 'wc ann > size'
+    echo Train > .lakefuse/commit; mkdir ../@fix ../@clash
+    for side in fix clash; do
+        cd ../@$side; printf 'id,label\\n1,%s\\n' $side > labels.csv; echo $side > notes.txt
+        echo Relabel > .lakefuse/commit
+    done"""
+SINCE_0_2 = {
+    "ls": f"ls {ML}",
+    "prefetch": f"prefetch {ML}",
+    "refs": "refs mnt/ml",
+    "metrics": f"metrics {ML}/metrics.json mnt/ml/@fix/metrics.json",
+    "diff --patch": f"diff {ML} mnt/ml/@fix --since-base --patch",
+    "merge --dry-run": f"merge mnt/ml/@fix~0 {ML} --dry-run",
+    "merge --rows": "merge mnt/ml/@fix~0 mnt/ml/@clash --rows --key id --dry-run",
+    "stale": "stale mnt/ml/@fix",
+    "refresh --dry-run": "refresh mnt/ml/@fix --dry-run",
+    "refresh": "refresh mnt/ml/@fix --yes",
+    "anchor": f"anchor {ML}/model",
+    "attest": f"attest {ML}/model --key key --output proof.json",
+    "verify --proof": f"verify --proof proof.json --key key.pub {ML}/model",
+    "verify --recursive": f"verify {ML}/model --recursive",
+    "usage": "usage mnt/ml",
+    "purge": f"purge {ML}/ann --reason Asked --yes",
+    "mirror": "mirror store mirror --repo ml",
+    "fsck --repair": "fsck mnt/ml --repair --from mirror",
+    "check-store": "check-store store",
+    "mkdir": "mkdir lakefuse://ml/@load --store store",
+    "cp": "cp key.pub lakefuse://ml/@load/a --store store",
+    "mv": "mv lakefuse://ml/@load/a lakefuse://ml/@load/b --store store",
+    "rm": "rm lakefuse://ml/@load/b --store store",
+}
+MAY_FAIL = {"a refusal", "merge --rows", "refresh --dry-run", "refresh", "verify --recursive"}
+USERS_KEYS = {"metadata", "key", "old", "new", "values"}
+VARYING = {"actions", "errors", "latency", "lock_file"}
+"""What is in these depends on what the mount has happened to do, or on where the test runs."""
 
 
 def commands(command=main_command, name="lakefuse"):
@@ -110,25 +158,36 @@ def fields(value, path=""):
             yield from fields(item, f"{path}[]")
     for key, below in value.items() if isinstance(value, dict) else ():
         yield f"{path}.{key}"
-        if key not in USERS_KEYS:
+        if key not in USERS_KEYS | VARYING:
             yield from fields(below, f"{path}.{key}")
 
 
 def on_a_mount(directory):
+    require_namespaces()
+    require("ssh-keygen")
     with demo_lake(directory) as (mountpoint, _):
         yield from (f"control file {name}" for name in os.listdir(mountpoint / "hr/@main/.lakefuse"))
         sh("sed -i '1s/$/,bonus/; 2,$s/$/,1/; s/^101,6/101,7/; $d' mnt/hr/@raise/Salaries.csv", cwd=directory)
-        for name, line in ANSWERS.items():
-            done = lakefuse(*line.split(), "--json", cwd=directory, check=name != "a refusal")
-            yield from (f"json {name}: {field}" for field in fields(json.loads(done.stdout)))
+        yield from answers(ANSWERS, directory)
+        sh(PREPARE_ML, cwd=directory)
+        sh("echo more >> mnt/ml/@fix/edited", cwd=directory)
+        yield from answers(SINCE_0_2, directory)
+        with Gateway(directory / "gateway", directory / "store") as gateway:
+            yield from (f"json gateway: {field}" for field in fields(gateway.said))
+
+
+def answers(lines, directory):
+    for name, line in lines.items():
+        done = lakefuse(*line.split(), "--json", cwd=directory, check=name not in MAY_FAIL)
+        yield from (f"json {name}: {field}" for field in fields(json.loads(done.stdout)))
 
 
 def test_nothing_released_is_gone_and_nothing_new_is_unlisted(tmp_path):
     present = {*command_line(), *python(), *errors(), *actions(), *on_a_mount(tmp_path / "demo")}
-    (tmp_path / "present.txt").write_text("".join(f"{line}\n" for line in sorted(present)))
-    released = set(RELEASED.read_text().splitlines())
+    released = {line for path in LISTS for line in path.read_text().splitlines()}
+    (tmp_path / "unlisted.txt").write_text("".join(f"{line}\n" for line in sorted(present - released)))
     assert sorted(released - present) == [], "programs may depend on these"
-    assert sorted(present - released) == [], f"add these, from {tmp_path}/present.txt"
+    assert sorted(present - released) == [], f"add {tmp_path}/unlisted.txt to the next release's list"
 
 
 @pytest.mark.parametrize(
