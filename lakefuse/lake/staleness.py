@@ -32,7 +32,10 @@ def new_judge(lake: Lake, caller: Caller, context: QueryContext, supposed: View 
             return supposed
         return _branch_view(lake, context, repo_id, name)
 
-    return Judge(context, branch, OutsideChanges(caller))
+    def asking_jobs() -> set[bytes]:
+        return lake.watcher.jobs_around(caller.pid) if isinstance(lake.watcher, Recorder) else set()
+
+    return Judge(context, branch, OutsideChanges(caller), asking_jobs)
 
 
 def preview(lake: Lake, context: QueryContext, files: Sequence[StagedFile]) -> list[Output]:

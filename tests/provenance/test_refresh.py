@@ -273,10 +273,36 @@ def test_a_script_redirects_the_output_of_lakefuse_run(job_repo, shell):
     assert (job_repo.text("out"), outdated(job_repo)) == ("z\n", set())
 
 
-@pytest.mark.parametrize("between", ["lakefuse commit -m Built; mkdir ../@fix; cd ../@fix"])
+@pytest.mark.parametrize(
+    "between", ["lakefuse commit -m Built; mkdir ../@fix; cd ../@fix", "lakefuse commit -m Built", ""]
+)
 def test_a_script_that_builds_edits_and_refreshes(job_repo, between):
     script = f"echo 1 > in\ncp in x\ncp x y\n{between}\necho 2 > in\nlakefuse refresh --yes >&2\ncat y"
     assert job_repo.sh(script).stdout.endswith("2\n")
+
+
+def test_a_python_program_that_builds_edits_and_refreshes(job_repo, tmp_path):
+    (driver := tmp_path / "driver.py").write_text(
+        "from pathlib import Path\nfrom subprocess import run\n"
+        "Path('in').write_text('1')\nrun(['cp', 'in', 'x'])\nrun(['cp', 'x', 'y'])\n"
+        "for text in '23':\n"
+        "    assert Path('y').read_text() != text\n"
+        "    run(['lakefuse', 'commit', '-m', 'Built'], check=True)\n"
+        "    Path('in').write_text(text)\n"
+        "    run(['lakefuse', 'refresh', '--yes'], check=True)\n"
+        "    assert Path('y').read_text() == text\n"
+        "run(['lakefuse', 'stale', '--check'], check=True)\n"
+    )
+    job_repo.sh(f"python {driver}")
+    assert job_repo.text("y") == "3"
+
+
+def test_a_script_that_reuses_a_name_is_never_run_by_its_own_refresh(job_repo):
+    loop = "for n in 1 2; do echo $n > tmp; cp tmp out$n; {}; done\n"
+    job_repo.sh(loop.format(":") + "echo > tmp\nlakefuse stale --check\nlakefuse reset .")
+    done = job_repo.sh(loop.format("lakefuse commit -m $n") + "lakefuse refresh --yes || echo refused")
+    assert "the script that called refresh" in done.stdout and done.stdout.endswith("refused\n")
+    assert job_repo.text("out1") == "1\n"
 
 
 def test_a_declared_input_stays_declared(job_repo, tmp_path):

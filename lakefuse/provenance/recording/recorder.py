@@ -232,6 +232,13 @@ class Recorder(Watcher):
     def needed_commits(self) -> set[tuple[str, bytes]]:
         return Reachable(self._ledger, Roots(notes=self._roots().notes)).commits
 
+    def jobs_around(self, pid: int) -> set[bytes]:
+        """The job of a process and those above it, as records name them."""
+        self.before_request(pid)
+        with self._lock:
+            process = self._tracker.jobs.identify(pid)
+            return {job.id.to_bytes(8) for job in (process.job, *process.job.above)} if process else set()
+
     def inputs_of(self, supervisor: int) -> tuple[list[Input], set[str]] | None:
         """What the job below this living supervisor has read, and the gaps. None if nothing is recorded."""
         if self._is_off:

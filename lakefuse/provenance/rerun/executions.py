@@ -233,9 +233,12 @@ class Execution:
             if reached and (read.derivation or read.origin) and self._job_made(maker := self._maker(read)):
                 now = branch.judge.file(branch.view, read.path)
                 is_replaced = now is None or (now.content != read.content and self._job_went_on(now.made))
-                if not self._is_own(maker) and is_replaced:
+                if is_replaced and not self._is_own(maker) and not self._is_edited_by_asker(read):
                     return False
         return not any(self._job_made(file.made) for file in self.replaced)
+
+    def _is_edited_by_asker(self, read: Input) -> bool:
+        return self._branch.judge.is_edited_by_asker(self._records[0], read, self._branch.view)
 
     def _job_went_on(self, made: Made | None) -> bool:
         """Not if it wrote this on another branch: that is an edit for the step to follow there."""
@@ -264,6 +267,8 @@ class Execution:
     def obstacle(self) -> str:
         if obstacle := obstacle_to(self.run, whole=self.whole):
             return obstacle
+        if self.whole and self.run.job in self._branch.judge.asking_jobs():
+            return "the script that called refresh would have to run again: use `lakefuse run` for its steps"
         for output, made in self._written:
             derivation = made.derivation
             if derivation.previous or Gap.UNRECORDED in derivation.gaps or not self._job_made(made):

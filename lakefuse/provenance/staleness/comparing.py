@@ -1,6 +1,6 @@
 """Compares what records say was read with the lake as it is now."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -19,8 +19,15 @@ from lakefuse.provenance.staleness.views import View, is_import_scan, is_private
 class Comparison:
     """It follows inputs upstream. `branch` gives the view of a repo's branch, if it has one of that name."""
 
-    def __init__(self, context: QueryContext, branch: Callable[[str, str], View | None]) -> None:
+    def __init__(
+        self,
+        context: QueryContext,
+        branch: Callable[[str, str], View | None],
+        asking_jobs: Callable[[], set[bytes]],
+    ) -> None:
         self._context = context
+        self._asking_jobs = asking_jobs
+        self._reads_by_path = cache(self._index_reads)
         self._branch = branch
         self._files: dict[tuple[View, bytes, Made | None, bool], File] = {}
         self._scans: dict[tuple[object, ...], Scan] = {}
@@ -59,6 +66,28 @@ class Comparison:
             return []
         runs = (self._context.records(made.holder).run(made.run_table, p.run) for p in made.derivation.parts)
         return [(run.id, run.job or run.id) for run in runs]
+
+    def is_edited_by_asker(self, by: Made, read: Input, view: View) -> bool:
+        """Whether the script that asks has changed this input, and is not just reusing a temporary name.
+
+        Such a name shows itself: the script made something from its new bytes too, or from several versions.
+        """
+        entry = view.find(read.path)[1]
+        now = self._context.made(view.repo, entry.origin) if entry else None
+        if entry is None or now is None or self._asking_jobs().isdisjoint(j for _, j in self._runs_of(now)):
+            return False
+        key = read.repo, read.ref, read.path
+        reads = [one for made in (by, now) for one in self._reads_by_path(made.holder, made.run_table)[key]]
+        versions = {(one.content, one.staged_key, one.derivation) for one in reads}
+        is_one_version = read.commit is not None or len(versions) == 1
+        return is_one_version and not any(view.holds(entry, one) for one in reads)
+
+    def _index_reads(self, holder: str, run_table: bytes) -> dict[tuple[str, str, bytes], list[Input]]:
+        records, found = self._context.records(holder), defaultdict(list)
+        for span in records.whole_lists(run_table):
+            for read in records.inputs(run_table, span):
+                found[read.repo, read.ref, read.path].append(read)
+        return found
 
     def explore(self) -> list[File]:
         """Compare the reads of the files that are new, and of all upstream of them. Returns those files."""
@@ -130,6 +159,7 @@ class Comparison:
             job = write.run.job
             is_the_jobs = any(job == other for _, other in self._runs_of(made))
             is_reused = any(job == other for _, other in self.runs_behind(read.repo, entry))
+            is_reused = is_reused and not self.is_edited_by_asker(write.made, read, view)
             if (is_the_jobs or self._has_inputs(made)) if entry is None else (is_the_jobs and is_reused):
                 gone = self.file(view, path, read.content, made, is_gone=True)
                 yield Finding(position, read, view, path, "stale", gone)

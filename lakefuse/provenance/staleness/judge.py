@@ -29,12 +29,18 @@ class Judge:
     """For one query: it sees each branch as it was when it first looked."""
 
     def __init__(
-        self, context: QueryContext, branch: Callable[[str, str], View | None], outside: OutsideChanges
+        self,
+        context: QueryContext,
+        branch: Callable[[str, str], View | None],
+        outside: OutsideChanges,
+        asking_jobs: Callable[[], set[bytes]] = set,
     ) -> None:
         self.context = context
         self.branch = cache(branch)
         self._outside = cache(outside)
-        self._comparison = Comparison(context, self.branch)
+        self.asking_jobs = cache(asking_jobs)
+        self._comparison = Comparison(context, self.branch, self.asking_jobs)
+        self.is_edited_by_asker = self._comparison.is_edited_by_asker
         self.view_of = self._comparison.view_of
         self._rewrites = cache(self._find_rewrites)
         self._names = cache(self._find_names)
