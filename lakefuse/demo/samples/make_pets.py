@@ -12,5 +12,6 @@ for name, label in labels.items():
     pixels = bytes(chance.randrange(200) + 20 * (label == "dog") for _ in range(64))
     (directory / "images" / name).write_bytes(b"P5 8 8 255\n" + pixels)
 labels["0007.pgm"] = "cat"  # The mistake that there is to fix.
-(directory / "labels.csv").write_text("".join(f"{name},{label}\n" for name, label in labels.items()))
+rows = "".join(f"{name},{label}\n" for name, label in labels.items())
+(directory / "labels.csv").write_text(f"image,label\n{rows}")
 shutil.copy(Path(__file__).with_name("pets.py"), directory)

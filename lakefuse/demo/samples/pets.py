@@ -7,21 +7,21 @@ from statistics import mean
 
 
 def read(name: str) -> dict[str, str]:
-    return dict(line.split(",") for line in Path(name).read_text().splitlines())
+    return dict(line.split(",") for line in Path(name).read_text().splitlines()[1:])
 
 
-def write(name: str, rows: list[tuple[str, object]]) -> None:
-    Path(name).write_text("".join(f"{key},{value}\n" for key, value in rows))
+def write(name: str, column: str, rows: list[tuple[str, object]]) -> None:
+    Path(name).write_text("".join(f"{key},{value}\n" for key, value in [("image", column), *rows]))
 
 
 step = sys.argv[1]
 if step == "features":
     images = sorted(Path("images").iterdir())
-    write("features.csv", [(image.name, sum(image.read_bytes()[-64:]) / 64) for image in images])
+    write("features.csv", "grey", [(image.name, sum(image.read_bytes()[-64:]) / 64) for image in images])
 elif step == "split":
     rows = list(read("labels.csv").items())
-    write("train.csv", [row for number, row in enumerate(rows) if number % 5])
-    write("test.csv", [*rows[::5]])
+    write("train.csv", "label", [row for number, row in enumerate(rows) if number % 5])
+    write("test.csv", "label", [*rows[::5]])
 elif step == "train":
     features, train = read("features.csv"), read("train.csv")
     kinds = sorted(set(train.values()))
