@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lakefuse.errors import FileError, InvalidValue, LakeError
+from lakefuse.errors import ContentCollected, ContentPurged, FileError, InvalidValue, LakeError
+from lakefuse.folding import fold
 from lakefuse.fs import copies
 from lakefuse.fs.info import Info
 from lakefuse.names import CONTROL_DIRECTORY, join_path, path_to_json
@@ -19,6 +20,8 @@ from lakefuse.session.urls import Direct
 from lakefuse.units import format_size
 
 Location = Place | Path
+
+_NAMED = 8
 
 
 class _Step(NamedTuple):
@@ -89,12 +92,23 @@ def copy(
                 copied.files += new.kind != "directory"
                 copied.bytes += new.size if new.kind == "file" else 0
             progress("comparing files", copied.skipped + len(wanted), None)
-        _send(origin, receiver, wanted, lambda done: progress("copying bytes", done, copied.bytes))
+        gone = _send(origin, receiver, wanted, lambda done: progress("copying bytes", done, copied.bytes))
+    if gone:
+        names = ", ".join(fold([path_to_json(path) for path in gone], _NAMED))
+        kind = (
+            ContentPurged
+            if any(isinstance(one, ContentPurged) for one in gone.values())
+            else ContentCollected
+        )
+        raise kind(f"copied all but {names}, whose content has been purged or has expired")
     return copied
 
 
-def _send(origin: End, receiver: Receiver, wanted: list[_Step], report: Callable[[int], None]) -> None:
-    done = 0
+def _send(
+    origin: End, receiver: Receiver, wanted: list[_Step], report: Callable[[int], None]
+) -> dict[bytes, ContentCollected]:
+    """Goes on past the files of a directory whose content has gone, and returns those."""
+    done, gone = 0, {}
 
     def advance(count: int) -> None:
         nonlocal done
@@ -108,8 +122,14 @@ def _send(origin: End, receiver: Receiver, wanted: list[_Step], report: Callable
         elif new.kind == "symlink":
             receiver.symlink(path, new, origin.readlink(path))
         else:
-            with origin.open(path) as file:
-                receiver.file(path, new, file, advance)
+            try:
+                with origin.open(path) as file:
+                    receiver.file(path, new, file, advance)
+            except ContentCollected as error:
+                if not path:
+                    raise
+                gone[path] = error
+    return gone
 
 
 def _share_content(source: Place, dest: Place) -> bool:

@@ -1,12 +1,14 @@
 """What a purge found and did, as its caller may see it."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from blake3 import blake3
 
 from lakefuse.errors import LakeError
-from lakefuse.names import path_to_json, show_path, show_text
+from lakefuse.lake.table_merge import logged_table_around
+from lakefuse.names import is_within, path_to_json, show_path, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content
 from lakefuse.operations.call import Call
@@ -104,12 +106,33 @@ def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: boo
         for one in plan.resting
         if names.is_administered(one.found)
     ]
+    warnings += _broken_tables(plan, names)
     return Purged(
         True, dry_run, names.listed(plan.versions), names.listed(filter(names.is_administered, copies)),
         names.listed(one for one in plan.derived if not plan.with_derived or names.is_administered(one)),
         plan.with_derived, names.listed(plan.beside), list(dict.fromkeys(remaining)),
         sum(one.erasure.bytes_erased for one in purges), warnings, digest_of(plan),
     )  # fmt: skip
+
+
+def _broken_tables(plan: PurgePlan, names: "_Names") -> Iterator[str]:
+    """Those that lose a part, while their log stays."""
+    one_in_each = {
+        (one.repo, os.path.dirname(one.path)): (one.path, one.commit.root)
+        for one in plan.found
+        if one.commit and names.is_administered(one)
+    }
+    tables = {
+        f"{names.repo(repo.id)}/{show_path(table)}"
+        for (repo, _), (path, root) in one_in_each.items()
+        if (table := logged_table_around(plan.surveys[repo.id].reader, [root], path)) is not None
+        and not (repo.id == plan.subject.id and is_within(table, plan.path))
+    }
+    for name in sorted(tables):
+        yield (
+            f"{name} is a table with a log, which may hold some of the values: "
+            "each version of it that lists a purged file becomes unreadable"
+        )
 
 
 def _shared_chunks(plan: PurgePlan, names: "_Names") -> Iterator[Remaining]:
