@@ -93,7 +93,7 @@ class RowMerge:
         except TableError as error:
             if isinstance(error, UnknownColumn) and is_directory(dest) and self._request.key:
                 return None  # The key is meant for another table.
-            self.reasons[path] = error.message
+            self.reasons[path] = str(error) if isinstance(error, UnknownColumn) else error.message
             return Edits(failed=True)
         if merged.clash_count and side is None:
             self.clashing[path] = merged

@@ -170,6 +170,8 @@ class _Sides:
         old, new = (decode(side.content()) if side else "" for side in self._sides)
         if old is None or new is None:
             return
+        if old == new and patch.change == "modified" and not patch.old_mode:
+            patch.notes.append("the text is the same, so only its xattrs or its encoding differ")
         if documents.is_document(self._name) and self._kinds == {"file"}:
             try:
                 values = (documents.flat_values(self._name, text) if text else {} for text in (old, new))

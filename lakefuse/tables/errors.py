@@ -67,5 +67,6 @@ def reading(name: str) -> Iterator[None]:
             errno.ENOSPC: NoSpace,
         }
         kind = kinds.get(error.errno, LakeError)
-        hint = _UNREADABLE if error.errno == errno.EIO else None
+        # Only through a mount is the cause lost.
+        hint = _UNREADABLE if error.errno == errno.EIO and not isinstance(error, LakeError) else None
         raise kind(f"cannot read {name}: {error.strerror or error}", hint=hint) from error

@@ -27,7 +27,7 @@ class Usage(msgspec.Struct):
             ("other refs", held.other_refs, "in tags and staged changes, or given to pipelines"),
             ("history", held.history, "in older commits"),
             ("provenance", held.provenance, f"kept only as inputs, by the records of {self.repo}{readers}"),
-            ("garbage", held.garbage, "for `lakefuse gc` to free, after its grace"),
+            ("garbage", held.garbage, "for `lakefuse gc` to free, or uploaded ahead of a commit"),
             ("metadata", self.metadata_bytes, "trees, records and indexes"),
         ]
         lines = [f"{name:<11}{format_size(size):>11}  {text}" for name, size, text in rows]

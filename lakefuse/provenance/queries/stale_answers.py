@@ -62,5 +62,7 @@ def _reasons(
         doubt = ", but may not have gone into it" if state == "maybe" else ""
         yield f"{show_text(place or '.')} {_SAID[cause.change]}{doubt}"
     left = len(causes) - len(causes[: lines and _CAUSES_SHOWN])
-    if more or left:
+    if more and not causes:
+        yield "for reasons that you may not see"
+    elif more or left:
         yield "and more" if more else f"and {left:,} more"
