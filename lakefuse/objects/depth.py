@@ -8,8 +8,7 @@ from lakefuse.names import show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Reader, Tree
 
-MAX_DEPTH = 2048
-"""As deep as a path can reach. At twice this, the recursion limit that it needs overflows an 8 MiB stack."""
+MAX_DEPTH = 4096
 
 _FRAMES_PER_LEVEL = 7
 _SHALLOW = 64
@@ -27,6 +26,7 @@ class TooDeep(InvalidValue):
 
 
 def allow_deep_recursion() -> None:
+    """Generators and C parsers can overflow the stack before this limit, so each needs a bound of its own."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), MAX_DEPTH * _FRAMES_PER_LEVEL))
 
 

@@ -13,6 +13,7 @@ from lakefuse.errors import InvalidValue
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000
+MAX_NESTING = 500
 _PLAIN_KEY = re.compile(r'[^.\[\]"]+')
 
 
@@ -51,15 +52,17 @@ def flat_values(name: str, text: str) -> dict[str, Any]:
     return {} if document in ({}, []) else found
 
 
-def _leaves(key: str, value: object) -> Iterator[tuple[str, object]]:
+def _leaves(key: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    if depth > MAX_NESTING:
+        raise RecursionError
     if isinstance(value, dict) and value:
         for name, inner in value.items():
             text = name if isinstance(name, str) else json.dumps(name, default=str)
             text = text if _PLAIN_KEY.fullmatch(text) else json.dumps(text, ensure_ascii=False)
-            yield from _leaves(f"{key}.{text}" if key else text, inner)
+            yield from _leaves(f"{key}.{text}" if key else text, inner, depth + 1)
     elif isinstance(value, list | tuple) and value:
         for index, inner in enumerate(value):
-            yield from _leaves(f"{key}[{index}]", inner)
+            yield from _leaves(f"{key}[{index}]", inner, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         yield key, json.dumps(value)  # JSON has no such number, so it is given as text.
     else:

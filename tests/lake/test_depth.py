@@ -34,7 +34,7 @@ def add(directory, name):
 
 
 @pytest.mark.parametrize(
-    ("upper", "lower", "fits"), [(548, 1500, True), (549, 1500, False), (1, 2048, False)]
+    ("upper", "lower", "fits"), [(1096, 3000, True), (1097, 3000, False), (1, 4096, False)]
 )
 def test_moving_one_committed_tree_under_another_does_not_get_past_the_limit(
     lake, lake_repo, upper, lower, fits
@@ -44,22 +44,22 @@ def test_moving_one_committed_tree_under_another_does_not_get_past_the_limit(
     bottom = nest(lake.reopen(), b"a", upper)
     move(bottom.workspace.root, b"b", bottom)
     result = lake_repo.attempt("main", "commit", "Move b")
-    assert result["ok"] if fits else "nested over 2048 deep in a" in result["message"]
+    assert result["ok"] if fits else "nested over 4096 deep in a" in result["message"]
 
 
 @pytest.mark.slow
 def test_every_command_works_at_the_limit(lake, lake_repo):
-    add(nest(lake, b"a", 2048), b"first")
+    add(nest(lake, b"a", 4096), b"first")
     lake_repo.commit("main")
     (lake_repo / "@work").mkdir()
     for branch in ("work", "main"):
-        add(nest(lake, b"a", 2048, branch), branch.encode())
+        add(nest(lake, b"a", 4096, branch), branch.encode())
         lake_repo.commit(branch)
     merged = lake_repo.merge("work")
     lake_repo.act("main", "revert", merged)
     lake_repo.act("main", "rollback", merged)
     changes = lake_repo.call("diff", "@main", repo="hr", ref="main~3")["changes"]
-    assert changes == [{"path": "a/" + "d/" * 2047 + "work", "change": "added"}]
+    assert changes == [{"path": "a/" + "d/" * 4095 + "work", "change": "added"}]
     assert lake_repo.call("fsck", read_data=True)["ok"] and lake_repo.call("gc", grace="0")["ok"]
     assert len(lake_repo.call("lineage", "@main/a")["versions"]) == 6
     stranger = lake.as_user(Caller.named("ann", []))
@@ -82,7 +82,7 @@ def test_twenty_thousand_levels_hang_nothing(mount, repo):
         above, fd = fd, os.open("d", os.O_RDONLY, dir_fd=fd)
         os.close(above)
     os.close(fd)
-    assert "nested over 2048 deep in d" in lakefuse("commit", repo / "@deep", "-m", "m", check=False).stderr
+    assert "nested over 4096 deep in d" in lakefuse("commit", repo / "@deep", "-m", "m", check=False).stderr
     lakefuse("branch", "--delete", "--force", repo / "@deep")
     assert sorted(os.listdir(repo.path)) == ["@main", "history"]
     assert not (repo / "@deep").exists()
