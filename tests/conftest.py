@@ -19,6 +19,8 @@ pytest_plugins = [
 
 # A shell makes its background commands ignore Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# readline sets it in pytest's own process, and the workers inherit it.
+os.environ.pop("COLUMNS", None)
 
 
 @pytest.fixture(autouse=True)

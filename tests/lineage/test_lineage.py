@@ -69,12 +69,13 @@ def test_every_spelling(hr):
 
     drawn, changed = lakefuse("lineage", path).stdout, "content changed, 1 B to"
     assert os.getxattr(path, "user.lakefuse.lineage").decode() + "\n" == drawn
+    by = f"(committed by {hr.blame('main', 'a.txt')['committer']})"
     assert re.sub(r"\S+Z", "TIME", re.sub("  +", "|", drawn).replace("|", " | ")).splitlines() == [
         " | VERSION | COMMIT | ACTIVITY | BRANCH | USER | TIME | MESSAGE | DESCRIPTION",
-        f"● | A.1 | {one[:8]} | Dataset Registered | main | alice | TIME | First | 1 B",
+        f"● | A.1 | {one[:8]} | Dataset Registered | main | alice {by} | TIME | First | 1 B",
         "├─╮",
-        f"● │ | A.2 | {two[:8]} | Dataset Updated | main | bob | TIME | Second \\x1b[2J | {changed} 3 B",
-        f" | ● | B.1 | {three[:8]} | Dataset Updated | fix | carol | TIME | Third | {changed} 2 B",
+        f"● │ | A.2 | {two[:8]} | Dataset Updated | main | bob {by} | TIME | Second \\x1b[2J | {changed} 3 B",
+        f" | ● | B.1 | {three[:8]} | Dataset Updated | fix | carol {by} | TIME | Third | {changed} 2 B",
     ]
     assert len(lakefuse("lineage", path, "--search", "CAROL").stdout.splitlines()) == 2
     assert lakefuse("lineage", path, "--search", "nobody").stderr == "no version matches\n"

@@ -32,7 +32,7 @@ def test_an_auditor_sees_each_value_and_who_promoted_it(repo):
     assert [line[:8] for line in lines[:3:2]] == [name[:8], rise[:8]]
     assert lines[1::2] == ["  name: Ada -> Ada L", "  pay: 10 -> 11"]
     assert lines[4].startswith(f"  merged by {merge[:8]}")
-    assert lines[4].endswith("carol Approve")
+    assert lines[4].endswith(f"carol (committed by {blamed['committer']}) Approve")
     removed = blame_row(locate(row[0]), {"id": "2"})
     assert (removed.commit, removed.change, removed.old["name"], removed.new) == (
         name,
