@@ -23,6 +23,7 @@ def commit(ref, name, text, **options):
     return ref.commit(f"Write {text}", **options)
 
 
+@pytest.mark.slow
 def test_a_notebook_session(main):
     frame = pandas.DataFrame({"id": [1, 2]})
     work = main.branch("work")

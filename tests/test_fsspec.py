@@ -13,6 +13,8 @@ import lakefuse
 from tests.support.systems import python
 from tests.support.urls import WORK, command
 
+pytestmark = pytest.mark.slow
+
 ROWS = {"id": [1, 2, 3, 4], "department": ["Sales", "R&D", "Sales", "R&D"], "salary": [10.5, 20, 30, 40]}
 
 
@@ -38,7 +40,6 @@ class TestFsspecsOwn(
         return "hr/@work"
 
 
-@pytest.mark.slow
 def test_pandas_needs_only_the_url(work, tmp_path, monkeypatch):
     monkeypatch.delenv("LAKEFUSE_STORE")
     program = f"""
@@ -55,7 +56,6 @@ assert pandas.read_excel("{WORK}/staff.xlsx", **options).equals(frame)
     assert [change.path for change in work.status()] == ["new/staff.parquet", "staff.csv.gz", "staff.xlsx"]
 
 
-@pytest.mark.slow
 def test_pyarrow_writes_a_dataset_that_duckdb_and_dask_read(fs, work):
     import dask.dataframe
     import duckdb
@@ -80,7 +80,6 @@ def test_pyarrow_writes_a_dataset_that_duckdb_and_dask_read(fs, work):
     assert dask.dataframe.read_parquet(f"{WORK}~0/again").salary.sum().compute() == 100.5
 
 
-@pytest.mark.slow
 def test_xarray_on_zarr_keeps_each_version(work):
     import numpy
     import xarray
@@ -113,7 +112,6 @@ def test_it_works_in_threads_and_forked_children_whatever_their_environment(fs, 
     assert len(fs.ls("hr/@work")) == 46
 
 
-@pytest.mark.slow
 def test_a_file_left_open_at_exit_or_across_a_fork_says_so(fs, work):
     fs.pipe_file("hr/@work/a", b"1")
     program = f"""
@@ -172,7 +170,6 @@ def test_with_no_store_named_nothing_is_created(tmp_path):
     assert not (tmp_path / "xdg-data").exists()
 
 
-@pytest.mark.slow
 def test_an_outage_is_never_absence_and_stages_nothing(faulty, monkeypatch):
     proxy, store = faulty
     monkeypatch.setattr("lakefuse.storage.remote.PATIENCE_SECONDS", 0.2)

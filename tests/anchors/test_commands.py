@@ -13,6 +13,8 @@ from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import eventually
 from tests.support.programs import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def status(*arguments):
     return lakefuse("verify", *arguments, check=False).returncode
@@ -86,7 +88,6 @@ def is_anchored(path, address):
     return integrity.verify(session.locate(path), address, strict=True).verdict == "verified"
 
 
-@pytest.mark.slow
 def test_auto_anchor_retries_and_never_blocks_a_commit(mounts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # A relative address counts from where `mount` ran, which the daemon leaves.
     disk = tmp_path / "disk"

@@ -18,6 +18,8 @@ from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.lakes import OpenLake
 from tests.support.machines import Machine
 
+pytestmark = pytest.mark.slow
+
 NOISE = random.Random(1).randbytes(600_000)
 """Many chunks, none of which compresses, so that a test can find their bytes in a pack."""
 
@@ -173,7 +175,6 @@ def test_store_that_is_away_could_not_be_checked(store, tmp_path):
     assert lakefuse("verify", tmp_path / "unmounted/hr/@main/d", check=False).returncode == 4
 
 
-@pytest.mark.slow
 def test_collecting_a_deleted_branch_is_not_tampering(store, mounts, tmp_path):
     repo, address = mounts(store=store).repo(), f"file:{tmp_path}/mine.jsonl"
     secret = random.Random(2).randbytes(300_000)

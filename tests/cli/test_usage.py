@@ -14,6 +14,8 @@ from lakefuse.cli.main import lakefuse as group
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.mounts import eventually
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["tests.support.shared"]
 
 
@@ -103,7 +105,6 @@ def test_the_shell_completes_commands_and_flags():
 
 
 @pytest.mark.parametrize("action", ["commit", "merge"])
-@pytest.mark.slow
 def test_a_command_interrupted_before_it_lands_changes_nothing(mounts, tmp_path, action):
     repo = mounts("--allow-hooks").repo()
     repo.commit_files("work", {"a": "1"})

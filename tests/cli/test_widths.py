@@ -1,5 +1,6 @@
 """Tables fit the terminal, and lose nothing that tells two things apart."""
 
+import pytest
 from rich.cells import cell_len
 
 from tests.support.commands import lakefuse
@@ -7,6 +8,7 @@ from tests.support.commands import lakefuse
 OLD, NEW = "x" * 70 + "old", "日本" * 30 + "new"
 
 
+@pytest.mark.slow
 def test_tables_fit_the_width_that_is_given(repo):
     path = repo / "@main/t.csv"
     repo.commit_files("main", {"t.csv": f"id,a,b\n1,{OLD},2\n"}, "A message that is long enough to be cut")

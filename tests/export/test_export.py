@@ -92,6 +92,7 @@ def test_a_file_becomes_dest_or_goes_into_it(shared_store, tmp_path):
     assert (tmp_path / "fifo").is_fifo()
 
 
+@pytest.mark.slow
 def test_bad_input_is_explained_and_creates_nothing(shared_store, tmp_path):
     shared_store.machine().commit("main", {"a": b"1"})
     for store, source, words in [

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.faults.faulty_mounts import fails_with
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "8"))
 
 
@@ -46,7 +48,6 @@ def readable(mount, files):
     return found
 
 
-@pytest.mark.slow
 def test_a_flipped_bit_in_any_stored_object_is_never_served(filled):
     mount, files = filled
     chance, refusals = random.Random(1), 0
@@ -83,7 +84,6 @@ def test_a_lost_pack_gives_eio_and_spares_other_files(filled):
 @pytest.mark.parametrize(
     ("harm", "found_by"), [("remove", None), ("cut", None), ("flip", "fsck"), ("flip", "reading")]
 )
-@pytest.mark.slow
 def test_bytes_that_a_damaged_pack_should_hold_are_stored_again(filled, faulty_mounts, harm, found_by):
     mount, files = filled
     other = faulty_mounts()

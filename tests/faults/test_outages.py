@@ -10,6 +10,8 @@ from tests.support.faults.faulty_mounts import fails_with
 from tests.support.faults.proxy import Fault
 from tests.support.mounts import Repo, eventually
 
+pytestmark = pytest.mark.slow
+
 IMPATIENT = {"lakefuse.storage.remote.PATIENCE_SECONDS": 0.05}
 
 

@@ -129,6 +129,7 @@ def test_a_long_gap_is_one_finding(shared_store):
     assert checked.objects[0].problem == f"entries 2 to {10**11 - 9} are missing"
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_in_any_object_names_that_object(shared_store, noise):
     one, generator = shared_store.machine(), random.Random(3)
     one.abandon({"junk": noise()})

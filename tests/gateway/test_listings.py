@@ -29,6 +29,7 @@ def listed(s3, version, size, **arguments):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_any_prefix_delimiter_start_and_page_size(s3, bucket, owned, seed):
     chance = random.Random(seed)
 

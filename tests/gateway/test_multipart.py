@@ -8,6 +8,8 @@ import pytest
 from tests.support.disks import size_of
 from tests.support.gateway import refusal
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 DATA = random.Random(2).randbytes(11 * MIB + 7)
 PARTS = [DATA[: 5 * MIB + 1], DATA[5 * MIB + 1 : 11 * MIB], DATA[11 * MIB :]]

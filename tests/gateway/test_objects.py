@@ -23,6 +23,7 @@ def keys(s3, bucket, prefix="main/"):
     return [one["Key"] for one in s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])]
 
 
+@pytest.mark.slow
 def test_buckets_are_repos(s3, bucket, owned):
     s3.create_bucket(Bucket=bucket)
     s3.head_bucket(Bucket=bucket)
@@ -38,6 +39,7 @@ def test_buckets_are_repos(s3, bucket, owned):
 
 
 @pytest.mark.parametrize("size", [0, 1, 40_000, len(DATA)])
+@pytest.mark.slow
 def test_a_put_is_a_shared_staged_change(s3, bucket, owned, size):
     data, key = DATA[:size], "main/raw/a b+c%20é&<.bin"
     etag = f'"{hashlib.md5(data).hexdigest()}"'
@@ -97,6 +99,7 @@ def test_conditions_on_a_read(s3, bucket):
     assert read(s3, bucket, "main/a", IfMatch=etag, IfUnmodifiedSince=before, IfModifiedSince=before) == b"1"
 
 
+@pytest.mark.slow
 def test_of_racing_conditional_writes_exactly_one_wins(s3, bucket, gateways, store):
     clients, at = [s3, gateways(store).client()], {"Bucket": bucket, "Key": "main/log/1.json"}
 
@@ -196,6 +199,7 @@ def test_a_prefix_goes_with_its_last_key_and_a_marker_takes_nothing_with_it(s3, 
         "@/a",
     ],
 )
+@pytest.mark.slow
 def test_a_key_that_cannot_be_a_path_is_refused_by_name(s3, bucket, owned, key):
     owned.commit_files("main", {"file": "1", "dir/a": "2"})
     s3.head_object(Bucket=bucket, Key="main/file")
@@ -242,6 +246,7 @@ def test_what_is_not_implemented_says_so_and_changes_nothing(s3, bucket):
     assert read(s3, bucket, "main/a") == b"kept"
 
 
+@pytest.mark.slow
 def test_a_bucket_can_be_one_ref_and_a_gateway_read_only(s3, bucket, gateways, store):
     s3.put_object(Bucket=bucket, Key="main/d/a", Body=b"1")
     other = gateways(store, "--bucket", f"prod={bucket}/@main", "--read-only").client()

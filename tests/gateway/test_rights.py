@@ -5,6 +5,8 @@ import pytest
 from tests.support.commands import lakefuse
 from tests.support.gateway import refusal, write_keys
 
+pytestmark = pytest.mark.slow
+
 RULES = """
 [[access]]
 paths = "pay/**"

@@ -109,6 +109,7 @@ def send(gateway, path, body, headers=(), *, sent=None, added=(), method="PUT"):
         ({"added": {"authorization": "AWS4-HMAC-SHA256 nonsense"}}, "AuthorizationHeaderMalformed"),
     ],
 )
+@pytest.mark.slow
 def test_a_request_that_is_not_as_promised_stages_nothing(gateway, s3, bucket, changes, code):
     if "authorization" in changes.get("added", ()):
         changes = {"added": {"Authorization": changes["added"]["authorization"]}}
@@ -166,6 +167,7 @@ def test_presigned_urls(gateway, s3, bucket, monkeypatch):
     assert url.rpartition("=")[2] not in gateway.log
 
 
+@pytest.mark.slow
 def test_tls_with_unsigned_chunks_and_a_trailer(gateways, store, bucket, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]

@@ -129,6 +129,7 @@ def test_a_running_machine_leases_in_time(mounts, noise):
     assert here.call("gc", "hr", grace="0")["bytes_freed"] == 0
 
 
+@pytest.mark.slow
 def test_work_that_rests_on_main_needs_no_lease(mount, repo):
     repo.commit_files("main", {"in/a": "1", "in/b": "2"})
     repo.write("work", {"new": "3"})

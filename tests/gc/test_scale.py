@@ -13,6 +13,8 @@ from lakefuse.objects.model import Content, chunk_id
 from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.progress import no_progress
 
+pytestmark = pytest.mark.slow
+
 
 def marked(machine, expired=()):
     repos, own = Repos(machine.store), ((lambda *_: False), dict)

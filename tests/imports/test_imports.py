@@ -12,6 +12,8 @@ from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.disks import size_of
 from tests.support.samples.import_sources import FILES, counts, under, write
 
+pytestmark = pytest.mark.slow
+
 
 def errno_of(read):
     with pytest.raises(OSError) as failure:
@@ -26,7 +28,6 @@ def bring(mount, repo, source):
     )
 
 
-@pytest.mark.slow
 def test_imported_files_read_branch_merge_and_blame_like_any_other(mount, repo, source):
     (repo / "@work").mkdir()
     done = lakefuse("import", "source", repo / "@work/x/raw", cwd=source.parent)
@@ -59,7 +60,6 @@ def test_a_changed_source_gives_eio_and_a_log_line(mount, repo, source, bring):
     assert f"{source}/deep/er/b.bin is gone since it was imported" in mount.log
 
 
-@pytest.mark.slow
 def test_a_copy_needs_no_source_and_has_ordinary_ids(mount, repo, source, bring):
     large = {"large": random.Random(2).randbytes(9_000_000)}
     write(source, large)
@@ -97,7 +97,6 @@ def test_copying_again_reads_only_what_changed(mount, repo, source, bring):
     }
 
 
-@pytest.mark.slow
 def test_a_mount_serves_only_sources_that_its_owner_allowed(mounts, repo, source, bring, tmp_path):
     bring()
     repo.commit("main")
@@ -143,7 +142,6 @@ def test_mistakes_are_refused_and_change_nothing(mount, repo, source, bring):
     assert repo.status() == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("copy", [False, True])
 def test_random_imports_among_other_changes_agree_with_a_model(mount, repo, source, bring, copy):
     chance, main = random.Random(8), repo / "@main"

@@ -208,6 +208,7 @@ def test_help_gives_an_example_and_every_command_takes_json(name):
         ("lakefuse pipeline ap", "apply"),
     ],
 )
+@pytest.mark.slow
 def test_bash_completes(typed, offered):
     script = f"""eval "$(_LAKEFUSE_COMPLETE=bash_source lakefuse)"
     COMP_WORDS=({typed}) COMP_CWORD={typed.count(" ")}

@@ -43,6 +43,7 @@ CLASHES = {
 
 @pytest.mark.parametrize("caught_up", [False, True])
 @pytest.mark.parametrize("clash", CLASHES)
+@pytest.mark.slow
 def test_a_clashing_commit_fails_and_with_staged_is_the_way_out(hr, there, caught_up, clash):
     mine, theirs, path = CLASHES[clash]
     base = there.head()

@@ -71,6 +71,7 @@ def test_a_branch_deleted_elsewhere_keeps_its_staged_changes_here(hr, there):
     assert sorted(os.listdir(there)) == ["@main", "@saved", "history"]
 
 
+@pytest.mark.slow
 def test_a_repo_removed_elsewhere_keeps_its_staged_changes_here(hr, other_mount):
     name = hr.path.name
     there = other_mount.repo(name)

@@ -31,6 +31,7 @@ test "$(/bin/pwd)" = "$REPO/@main/d"
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.slow
 def test_a_shell_inside_the_branch_sees_each_action_at_once(hr, spelling):
     hr.commit_files("main", {"d/f": "old", "d/gone": "1", "top": "1"})
     hr.commit_files("work", {"d/f": "longer", "d/gone": None, "d/new": "1", "top": "2"})

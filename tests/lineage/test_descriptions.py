@@ -10,6 +10,8 @@ import pytest
 from lakefuse import session
 from tests.support.commands import sh
 
+pytestmark = pytest.mark.slow
+
 
 def versions(repo, path, **arguments):
     path = repo / "@main" / path
@@ -88,7 +90,6 @@ def test_renames_and_copies(hr):
     assert described(hr, "blank") == [("0 B",)]
 
 
-@pytest.mark.slow
 def test_transformation_names_the_command_and_its_inputs(mount, tmp_path):
     hr, other = mount.repo(), mount.repo("elsewhere")
     other.commit_files("main", {"rates.txt": "rates\n"})

@@ -12,13 +12,14 @@ from lakefuse import session
 from lakefuse.errors import NotFound
 from tests.support.commands import lakefuse, lakefuse_json
 
+pytestmark = pytest.mark.slow
+
 
 def tree(mount, path="hr/@main/d"):
     found = mount.call("lineage", path, wait=0)["versions"]
     return [(one["label"], one["parents"], one["branch"], one["activity"], one["commit"]) for one in found]
 
 
-@pytest.mark.slow
 def test_labels_agree_on_every_mount_and_never_change(mounts):
     first, second = mounts(), mounts()
     here = first.repo()

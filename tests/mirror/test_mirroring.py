@@ -52,6 +52,7 @@ def contents(store):
     return {key: store.storage.get(key) for key in store.keys() if "notices/" not in key}  # noqa: SIM118
 
 
+@pytest.mark.slow
 def test_the_copy_is_the_same_lake_and_only_what_is_new_is_sent(shared_store, backup, noise):
     one = shared_store.machine()
     for number in range(40):

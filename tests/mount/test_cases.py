@@ -206,6 +206,7 @@ def two_mounts(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_case(name, two_mounts):
     # The second mount's state directory knows nothing of this repo, so all must come from the store.
     writer, fresh = two_mounts

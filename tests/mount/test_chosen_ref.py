@@ -23,6 +23,7 @@ def repo(mount, request):
     return repo
 
 
+@pytest.mark.slow
 def test_each_process_gets_its_own_ref(repo):
     script = """
         for turn in 1 2; do

@@ -4,7 +4,10 @@ import mmap
 import os
 import threading
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_follower_reads_exactly_what_is_appended(repo):
     path, lines = repo / "@main/log", [b"line %d\n" % number for number in range(400)]
     with open(path, "wb", buffering=0) as writer, open(path, "rb", buffering=0) as reader:
@@ -16,6 +19,7 @@ def test_a_follower_reads_exactly_what_is_appended(repo):
         assert seen + reader.read() == b"".join(lines)
 
 
+@pytest.mark.slow
 def test_a_mapping_and_the_first_writer_see_each_other(repo):
     path = repo / "@main/mapped"
     with open(path, "wb", buffering=0) as writer:

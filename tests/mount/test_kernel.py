@@ -13,10 +13,11 @@ from lakefuse.errors import NothingToCommit
 from tests.support.commands import sh
 from tests.support.mounts import eventually
 
+pytestmark = pytest.mark.slow
+
 PROBED = {"PYTHONPATH": str(Path(__file__).with_name("probe"))}
 
 
-@pytest.mark.slow
 def test_a_merge_shows_at_once_though_every_invalidation_fails(mounts):
     mount = mounts(env=PROBED)
     repo = mount.repo()
@@ -48,7 +49,6 @@ def test_a_writer_learns_that_its_file_was_reset(own_repo, main):
     assert (raised.value.errno, own_repo.files()) == (errno.ESTALE, {"f": b"committed"})
 
 
-@pytest.mark.slow
 def test_nodes_and_staged_bytes_go_when_nothing_needs_them(mounts):
     mount = mounts(env=PROBED)
     repo = mount.repo()
@@ -73,7 +73,6 @@ def test_nodes_and_staged_bytes_go_when_nothing_needs_them(mounts):
     assert [(repo / "@main" / path).stat().st_ino for path in files] == numbers
 
 
-@pytest.mark.slow
 def test_reads_that_wait_for_the_store_hold_up_nothing_else(mounts):
     # Without the kernel's control files, a mount is left with a limit of twelve reads at a time.
     readers = 40 if os.path.ismount("/sys/fs/fuse/connections") else 8

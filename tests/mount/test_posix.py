@@ -22,6 +22,7 @@ def refused(number):
     assert errno.errorcode[raised.value.errno] == errno.errorcode[number]
 
 
+@pytest.mark.slow
 def test_writes_land_anywhere_in_a_committed_file(own_repo, main):
     own_repo.commit_files("main", {"f": "0123456789"})
     sh(
@@ -71,6 +72,7 @@ def test_names_do_not_cross_branches_or_repos(shared_mount, own_repo, main):
                 operation(own_repo / "@work/f", target)
 
 
+@pytest.mark.slow
 def test_a_commit_keeps_modes_owners_times_links_and_xattrs(mounts):
     repo = mounts().repo()
     main = repo / "@main"
@@ -265,6 +267,7 @@ CHANGES = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_commits_and_read_only_mounts_refuse_every_change(mounts):
     repo = mounts().repo()
     (repo / "@main/d").mkdir()

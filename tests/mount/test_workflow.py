@@ -4,6 +4,8 @@ import csv
 import json
 import os
 
+import pytest
+
 from tests.support.commands import sh
 from tests.support.programs import CHECKOUT, require, shared_data
 
@@ -57,11 +59,13 @@ def run_workflow(mount, data):
     return answers(mount)
 
 
+@pytest.mark.slow
 def test_the_public_samples_give_their_known_total(mount):
     salaries = run_workflow(mount, shared_data("lakefs-samples"))["salaries"]
     assert (len(salaries), sum(salaries)) == (8, 595_000)
 
 
+@pytest.mark.slow
 def test_the_main_workflow_on_each_backend(mounts, any_store):
     samples = CHECKOUT / "lakefuse/demo/samples"
     found = run_workflow(mounts(store=any_store), samples)

@@ -39,6 +39,7 @@ def damaged(draw, original):
 
 @seeded
 @given(damaged(NODE))
+@pytest.mark.slow
 def test_a_damaged_tree_node_never_yields_an_unsafe_name(data):
     with suppress(Corrupt):
         names = [entry.name for entry in trees.decode_node(data).entries]

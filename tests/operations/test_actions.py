@@ -12,6 +12,8 @@ from lakefuse.errors import InvalidValue
 from tests.support.commands import lakefuse, sh
 from tests.support.spellings import SPELLINGS, act
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["tests.support.shared"]
 
 every_spelling = pytest.mark.parametrize("spelling", SPELLINGS)
@@ -196,7 +198,6 @@ FAILURES = [
 ]
 
 
-@pytest.mark.slow
 @every_spelling
 def test_a_failure_has_its_errno_and_a_sentence_and_changes_nothing(spelling, shared_mount, troubled):
     before = everything(shared_mount, troubled)
@@ -283,7 +284,6 @@ def test_a_commit_aimed_at_a_path_takes_only_that(hr):
     assert refusal.value.errno == errno.EINVAL
 
 
-@pytest.mark.slow
 def test_a_read_only_mount_refuses_every_action(shared_mounts, hr):
     hr.commit_files("work", {"a": "1"})
     repo = shared_mounts("--read-only").repo(hr.path.name)

@@ -21,6 +21,7 @@ def xattr(path, name):
     return os.getxattr(path, f"user.lakefuse.{name}").decode()
 
 
+@pytest.mark.slow
 def test_head_and_status(hr):
     head = hr.commit_files("main", {"a": "0", "b": "0", "d/c": "0"})
     hr.write("main", {"a": "1", "b": None, "d/new": "1"})
@@ -34,6 +35,7 @@ def test_head_and_status(hr):
     assert hr.query("main~0", "status") == {"head": head, "changes": []}
 
 
+@pytest.mark.slow
 def test_log_and_blame(hr):
     first = hr.commit_files("work", {"d/a": "1"}, "Add a\n\nWhy.", metadata={"source": "hr", "n": "x" * 99})
     second = hr.commit_files("work", {"b": "1"}, "Add b", author="Ann")

@@ -8,6 +8,8 @@ from lakefuse.errors import LakeError
 from lakefuse.pipelines.spec import read_pipeline
 from tests.support.commands import lakefuse
 
+pytestmark = pytest.mark.slow
+
 INPUT = '\n[inputs.a]\nrepo = "r"\n'
 HEAD = 'name = "p"\ncommand = "true"\n'
 

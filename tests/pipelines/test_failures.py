@@ -10,6 +10,7 @@ from tests.support.pipelines import is_running
 COPY = 'cat "$LAKEFUSE_IN"/*/n > "$LAKEFUSE_OUT/n"'
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_step_and_those_skipped_and_commits_nothing(lake):
     mount, source = lake.mount, lake.mount.repo("source")
     bad = source.commit_files("main", {"n": "bad"})
@@ -46,6 +47,7 @@ def test_a_failure_names_its_step_and_those_skipped_and_commits_nothing(lake):
         mount.call("pipeline_logs", name="source")
 
 
+@pytest.mark.slow
 def test_retries_repeat_only_the_runs_that_failed_and_retry_queues_jobs_again(lake):
     source = lake.mount.repo("source")
     source.commit_files("main", {"good": "0", "flaky": "3"})

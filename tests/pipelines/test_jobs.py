@@ -22,6 +22,7 @@ awk -v cost="$cost" '{ sum += $1 } END { print sum - cost }' "$LAKEFUSE_IN"/reve
 """
 
 
+@pytest.mark.slow
 def test_the_sales_example_from_the_command_line(lake):
     mount, sales = lake.mount, lake.mount.repo("sales")
     first = sales.commit_files("main", {"10.csv": "id,price,cost\n1,10,4\n2,20,5\n"})

@@ -23,6 +23,7 @@ def inputs_of(lake, path):
     return {(one["repo"], one["path"]) for one in answer["inputs"]}, answer["complete"]
 
 
+@pytest.mark.slow
 def test_only_changed_matches_run_and_removed_ones_disappear(lake):
     source = lake.mount.repo("source")
     files = {f"d{number % 3}/{number}": str(number) for number in range(20)}
@@ -70,6 +71,7 @@ def test_globs_form_their_cross_product_and_two_runs_cannot_write_one_path(lake)
     assert lake.history("clash") == []
 
 
+@pytest.mark.slow
 def test_what_else_a_run_reads_is_recorded_and_ends_its_reuse_when_it_changes(lake):
     source, rates = lake.mount.repo("source"), lake.mount.repo("rates")
     source.commit_files("main", {"read": "1", "unread": "2"})

@@ -87,6 +87,7 @@ class World:
 
 @pytest.mark.parametrize("trouble", ["none", "clocks", "failures"])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_outputs_are_consistent_never_go_back_and_reach_the_heads(tmp_path, monkeypatch, seed, trouble):
     monkeypatch.setattr(assigning, "POLL_SECONDS", 0)
     chance, clock = random.Random(seed), time.time_ns

@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+import pytest
+
 import lakefuse
 from tests.support.no_linux.absent import ABSENT
 
@@ -34,6 +36,7 @@ def uses(file):
                 yield text
 
 
+@pytest.mark.slow
 def test_only_platform_makes_calls_that_differ_by_system():
     # On macOS, fsync does not survive power loss.
     theirs = {*LINUX_ONLY, "os.fsync", "ctypes", "sys.platform"}

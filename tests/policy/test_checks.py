@@ -70,6 +70,7 @@ def test_a_check_for_another_action_or_branch_costs_nothing(propose):
     assert check('branches = "release-*"\nunique = "id"', proposal) == ()
 
 
+@pytest.mark.slow
 def test_only_changed_paths_are_checked(propose):
     old = {"old.csv": "id\n1\n1\n"}
     proposal = propose({**old, "new.csv": "id\n1\n", "notes.md": "hello"}, old)
@@ -84,6 +85,7 @@ def test_required_metadata_is_named(propose):
     assert check(text, propose({}, metadata={"source": "export", "ticket": "7"})) == ("traceable",)
 
 
+@pytest.mark.slow
 def test_a_dropped_or_retyped_column_is_named(propose):
     proposal = propose({"a.csv": "id,pay\n1,high\n"}, {"a.csv": "id,name,pay\n1,Ann,5\n"})
     message = refusal('schema = "compatible"', proposal)
@@ -91,12 +93,14 @@ def test_a_dropped_or_retyped_column_is_named(propose):
     assert "a.csv: column 'pay' changed from integer to text" in message
 
 
+@pytest.mark.slow
 def test_new_columns_and_tables_and_removed_tables_are_compatible(propose):
     proposal = propose({"a.csv": "id,x\n1,2\n", "c.csv": "z\n1\n"}, {"a.csv": "id\n1\n", "b.csv": "y\n1\n"})
     assert check('schema = "compatible"', proposal) == ("schema-1",)
 
 
 @pytest.mark.parametrize("paths", ["**/*.csv", "t"])
+@pytest.mark.slow
 def test_a_new_file_name_does_not_hide_a_dropped_column(propose, paths):
     others = {"t/day=2/part-0-a.csv": "id,pay\n2,5\n"}
     old, text = (
@@ -107,6 +111,7 @@ def test_a_new_file_name_does_not_hide_a_dropped_column(propose, paths):
     assert "t/day=1/part-0-b.csv: column 'pay' was dropped" in message
 
 
+@pytest.mark.slow
 def test_a_new_partition_needs_the_columns_that_an_old_one_may_lack(propose):
     old = {"t/day=1/a.csv": "id\n1\n", "t/day=2/a.csv": "id,pay\n2,5\n"}
     text = 'paths = "t"\nschema = "compatible"'
@@ -116,6 +121,7 @@ def test_a_new_partition_needs_the_columns_that_an_old_one_may_lack(propose):
 
 
 @pytest.mark.parametrize("paths", ["t", "t/**"])
+@pytest.mark.slow
 def test_what_spark_and_hive_write_is_checked_whatever_its_suffix(propose, paths):
     files = {"t/d=1/part-0.json": '{"id": 1}\n{"id": 1}\n', "t/d=2/000000_0": "id,v\n2,a\n2,b\n"}
     message = refusal(f'paths = "{paths}"\nunique = "id"', propose({**files, "t/d=1/_SUCCESS": "done"}))
@@ -123,12 +129,14 @@ def test_what_spark_and_hive_write_is_checked_whatever_its_suffix(propose, paths
     assert "id='2'" in message
 
 
+@pytest.mark.slow
 def test_repeated_keys_and_nulls_are_named_by_row(propose):
     message = refusal('unique = "id"\nnot_null = "name"', propose({"a.csv": "id,name\n7,Ann\n8,\n7,Bo\n"}))
     assert "a.csv: column 'id' is not unique in row 1 (id='7'), row 3 (id='7')" in message
     assert "a.csv: a value is missing in row 2 (no name)" in message
 
 
+@pytest.mark.slow
 def test_a_matched_directory_is_one_table(propose):
     old = {"sales/day=1/part.csv": "id\n1\n"}
     proposal = propose({**old, "sales/day=2/part.csv": "id\n1\n", "sales/_SUCCESS": ""}, old)
@@ -144,6 +152,7 @@ def test_a_stray_file_does_not_switch_off_the_check_of_a_directory(propose):
     assert "sales/old/c.csv: column 'id' is not unique" in message
 
 
+@pytest.mark.slow
 def test_a_table_is_checked_when_it_turns_from_a_directory_into_a_file_or_back(propose):
     file, directory = {"t": "id,a\n1,2\n"}, {"t/part-0.csv": "id,b\n1,2\n"}
     text = 'paths = "t"\nschema = "compatible"'
@@ -154,6 +163,7 @@ def test_a_table_is_checked_when_it_turns_from_a_directory_into_a_file_or_back(p
 @pytest.mark.parametrize(
     ("name", "content"), [("a.csv", "other\n1\n"), ("a.parquet", "not parquet"), ("a.bin", "id\n1\n")]
 )
+@pytest.mark.slow
 def test_a_table_that_cannot_be_checked_is_refused(propose, name, content):
     assert name in refusal(f'paths = "{name}"\nunique = "id"', propose({name: content}))
 
@@ -166,6 +176,7 @@ def test_a_check_on_tables_is_ended_at_its_timeout(propose):
 
 @pytest.mark.parametrize("name", ["t/b.csv.zst", "t/k=1/part-0.snappy.orc"])
 @pytest.mark.parametrize("paths", ["t", "t/**"])
+@pytest.mark.slow
 def test_rows_that_a_check_cannot_read_refuse_it(propose, paths, name):
     message = refusal(f'paths = "{paths}"\nunique = "id"', propose({"t/a.csv": "id\n1\n", name: "?"}))
     assert f"{name} is in a format or a compression that a check cannot read" in message
@@ -192,6 +203,7 @@ def test_a_symlink_is_not_followed(propose):
 
 
 @needs_root
+@pytest.mark.slow
 def test_every_format_is_checked_for_a_user_who_may_not_reach_this_python(propose, tmp_path):
     import pandas
 

@@ -11,6 +11,8 @@ from lakefuse.errors import LakeError
 from tests.support.commands import lakefuse
 from tests.support.mounts import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def refusal(repo, ref, action, value):
     """The message of an action that a check refuses, and that must change nothing."""
@@ -96,7 +98,6 @@ def test_a_command_sees_the_proposed_tree_read_only_and_no_secrets(hooked, confi
     assert refusal(repo, "main", "merge", "work").endswith("no good")
 
 
-@pytest.mark.slow
 def test_checks_run_again_when_the_branch_moves(mounts, hooked, configure, tmp_path):
     repo, elsewhere = hooked.repo(), mounts().repo()
     repo.commit_files("work", {"a": "1"})
@@ -113,7 +114,6 @@ def test_checks_run_again_when_the_branch_moves(mounts, hooked, configure, tmp_p
     assert repo.head() == moved
 
 
-@pytest.mark.slow
 def test_a_url_gets_a_json_post_and_its_status_decides(hooked, configure, service):
     repo = hooked.repo()
     url, received = service
@@ -130,7 +130,6 @@ def test_a_url_gets_a_json_post_and_its_status_decides(hooked, configure, servic
     assert "timed out" in refusal(repo, "main", "commit", {"message": "Again", "allow_empty": True})
 
 
-@pytest.mark.slow
 def test_a_check_that_cannot_run_refuses_the_action(mounts, hooked, configure, tmp_path):
     repo, plain = hooked.repo(), mounts().repo()
     repo.commit_files("work", {"a.parquet": "not a table"})

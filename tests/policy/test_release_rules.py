@@ -136,6 +136,7 @@ def test_a_mistake_in_either_setting_is_refused(lake_repo, text):
     assert refusal(lake_repo.configure, text).code == "invalid_settings"
 
 
+@pytest.mark.slow
 def test_a_typed_author_is_never_shown_alone(work):
     for author in (None, "Somebody Else"):
         (work / "t.csv").write_text(f"id,by\n1,{author}\n")

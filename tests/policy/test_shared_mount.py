@@ -101,6 +101,7 @@ def test_only_the_owner_and_admins_configure_collect_and_force(mount, repo, user
     assert error_of(bob, "repo", "delete", repo, "--yes") == "access_denied"
 
 
+@pytest.mark.slow
 def test_only_mergers_change_a_protected_branch(mount, repo, users, configure):
     alice, bob = users([TEAM]), users()
     first = repo.head()

@@ -9,6 +9,8 @@ from tests.support.mounts import Mounts
 from tests.support.provenance import JobRepo
 from tests.support.users import Users, public_directory
 
+pytestmark = pytest.mark.slow
+
 PAYROLL = 62001
 
 

@@ -12,6 +12,8 @@ from lakefuse.provenance.code.checkout import Checkout, CodeVersion
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.provenance import paused, require_namespaces
 
+pytestmark = pytest.mark.slow
+
 GIT = "git -c user.name=A -c user.email=a@example.com"
 TRAIN = "import sys, model\nopen(sys.argv[2], 'w').write(model.NAME + open(sys.argv[1]).read())\n"
 

@@ -10,6 +10,7 @@ import pytest
 from tests.support.provenance import JobRepo
 
 
+@pytest.mark.slow
 def test_a_plain_command_is_recorded_while_staged_and_once_committed(job_repo):
     job_repo.sh("exec sort b a -o out")
     assert job_repo.provenance("out")["commit"] is None
@@ -60,6 +61,7 @@ def test_a_plain_command_is_recorded_while_staged_and_once_committed(job_repo):
         ("cat a > out; cat b > /dev/null", {"a": "process"}),
     ],
 )
+@pytest.mark.slow
 def test_shell_forms(job_repo, script, expected):
     job_repo.sh(script)
     found = job_repo.inputs("out")
@@ -80,6 +82,7 @@ def test_shell_forms(job_repo, script, expected):
         ("[mmap(os.open(f, os.O_RDONLY), 0, prot=PROT_READ)[:].decode() for f in files]", "process"),
     ],
 )
+@pytest.mark.slow
 def test_threads_pools_subprocesses_and_mmap(job_repo, reading, via):
     job_repo.python(f"""
 import os

@@ -42,6 +42,7 @@ def terminal(request, job_repo):
     opened.child.close(force=True)
 
 
+@pytest.mark.slow
 def test_commands_typed_one_after_another(job_repo, terminal):
     terminal.type(
         "cat d",
@@ -70,6 +71,7 @@ def test_commands_typed_one_after_another(job_repo, terminal):
     assert [run["command"] for run in job_repo.provenance("two")["runs"]] == [["sort"]]
 
 
+@pytest.mark.slow
 def test_a_typed_pipeline_whose_stages_take_groups_of_their_own(job_repo, terminal):
     terminal.type(
         "cat a | timeout 5 tee one",
@@ -94,6 +96,7 @@ def test_background_jobs_of_one_terminal(job_repo, terminal, tmp_path):
     assert [set(job_repo.inputs(name)) for name in ("one", "two", "three")] == [{"a"}, {"b"}, {"c"}]
 
 
+@pytest.mark.slow
 def test_a_typed_pipeline_can_be_run_again(job_repo, terminal):
     terminal.type("cat b a | sort > out")
     [run] = job_repo.provenance("out")["runs"]
@@ -157,6 +160,7 @@ def test_what_a_step_prints_is_not_lost_to_its_script(job_repo):
     assert job_repo.inputs("two").keys() == {"b"}
 
 
+@pytest.mark.slow
 def test_run_ends_as_its_command_does():
     assert lakefuse("run", "--", "sh", "-c", "echo $0; exit 3", "--json", check=False).stdout == "--json\n"
     told = lakefuse("run", "--json", "--", "sh", "-c", "exit 3", check=False)

@@ -11,8 +11,9 @@ from lakefuse.storage import open_storage
 from tests.support.commands import environment, lakefuse, lakefuse_json, sh
 from tests.support.provenance import JobRepo, paused
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_records_survive_a_killed_daemon_and_read_the_same_elsewhere(mounts):
     mount = mounts()
     job_repo, other = JobRepo(mount, "hr"), JobRepo(mount, "sales")
@@ -58,7 +59,6 @@ def test_a_restart_in_mid_job_makes_the_record_incomplete(mount):
     assert (job_repo.inputs("idle").keys(), job_repo.inputs("after").keys()) == ({"b"}, {"c"})
 
 
-@pytest.mark.slow
 def test_a_process_that_the_daemon_cannot_see(mounts, tmp_path):
     if subprocess.run(["unshare", "-pf", "true"], capture_output=True).returncode:
         pytest.skip("this user cannot have a pid namespace")
@@ -118,7 +118,6 @@ def stored_records(mount, name):
         return b"".join(map(get, found))
 
 
-@pytest.mark.slow
 def test_many_outputs_share_one_stored_list_of_reads(mount):
     job_repo = JobRepo(mount)
     job_repo.python("for n in range(1200): open(f'input-{n:04}', 'w').close()")
@@ -138,7 +137,6 @@ for n in range(1200):
     assert stored_records(mount, job_repo.name).count(b"input-0007") == 2
 
 
-@pytest.mark.slow
 def test_names_only_and_off(mounts):
     mount = mounts("--provenance", "names")
     job_repo = JobRepo(mount)

@@ -28,6 +28,7 @@ def files(found):
     return {(one["repo"], one["path"]) for one in found}
 
 
+@pytest.mark.slow
 def test_a_directory_a_commit_and_a_repo(job_repo, report_repo):
     assert job_repo.inputs("clean").keys() == {"a", "b", "c"}
     assert len(job_repo.provenance("clean")["runs"]) == 2
@@ -152,6 +153,7 @@ def test_an_old_commit_and_a_rollback_have_the_old_record(job_repo):
 
 
 @pytest.mark.parametrize("name", ["provenance", "impact", "rerun"])
+@pytest.mark.slow
 def test_bad_paths_are_explained(job_repo, name):
     for path, cause in [
         (job_repo.main / "absent", "there is no absent"),

@@ -16,6 +16,8 @@ from tests.support.mounts import eventually
 from tests.support.programs import CHECKOUT, require
 from tests.support.provenance import JobRepo, require_namespaces
 
+pytestmark = pytest.mark.slow
+
 PETS = ["features", "split", "train", "evaluate", "report"]
 
 
@@ -53,7 +55,6 @@ def contents(directory):
     return {line[68:]: line[:64] for line in listed.splitlines()}
 
 
-@pytest.mark.slow
 def test_one_label_is_fixed_among_two_thousand_images(mounts, tmp_path):
     repo, scratch = JobRepo(mounts(), "ml"), tmp_path / "scratch"
     scratch.mkdir()
@@ -346,7 +347,6 @@ def test_typed_commands_and_pipelines(job_repo):
     assert (outdated(job_repo, "fix"), job_repo.status()) == (set(), {})
 
 
-@pytest.mark.slow
 def test_snakemake(job_repo):
     rule = 'rule {1}:\n input: "{0}"\n output: "{1}"\n shell: "sort {{input}} > {{output}}"\n'
     rules = 'rule all:\n input: "y", "z"\n' + "".join(rule.format(*pair) for pair in ("ax", "xy", "bz"))
@@ -410,7 +410,6 @@ def test_a_protected_branch_has_a_plan_and_no_refresh(job_repo, tmp_path):
     assert "protected" in refresh(job_repo.main, status=1)["message"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_it_gives_what_a_build_from_scratch_would(shared_mount, seed):
     model = Model(shared_mount, random.Random(seed))

@@ -7,6 +7,8 @@ import pytest
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.provenance import JobRepo, require_namespaces
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", autouse=True)
 def namespaces():

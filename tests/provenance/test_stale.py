@@ -14,6 +14,8 @@ from tests.support.mounts import Mount
 from tests.support.programs import require
 from tests.support.provenance import JobRepo
 
+pytestmark = pytest.mark.slow
+
 
 def because(repo, path, ref="main"):
     [output] = repo.mount.call("stale", f"{repo.name}/@{ref}/{path}")["outputs"]
@@ -246,7 +248,6 @@ def test_typed_patterns_count_and_completion_does_not(job_repo):
     assert job_repo.stale() == {"all": "stale", "piped": "stale"}
 
 
-@pytest.mark.slow
 def test_a_notebook(job_repo, tmp_path):
     job_repo.python(
         """
@@ -306,7 +307,6 @@ def test_impact_and_provenance_know_of_listings_and_links(job_repo):
     assert f"listed   {job_repo.name}: img  (has changed since)\nstate    stale" in shown
 
 
-@pytest.mark.slow
 def test_records_of_the_first_release(tmp_path):
     mount = Mount(unpack(ARCHIVES[0], tmp_path), tmp_path / "store", (), {})
     try:

@@ -101,6 +101,7 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.slow
 def test_stale_names_what_a_rebuild_would_run(shared_mount, seed):
     model = Model(shared_mount, random.Random(seed))
     for _ in range(40):

@@ -238,6 +238,7 @@ def test_an_imported_file_is_purged_and_its_source_left(lakes, tmp_path, noise):
     assert repo.attempt("main", "rollback", first)["error"] == "content_purged"
 
 
+@pytest.mark.slow
 def test_a_machine_that_was_away_drops_the_bytes_as_it_starts(lakes, lake_repo, noise):
     secret = noise()
     lake_repo.commit_files("main", {"a": secret, "t.csv": "id\n1\n"})

@@ -12,6 +12,8 @@ from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.faults.faulty_mounts import fails_with
 from tests.support.programs import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def point(tmp_path, faulty_mounts):
@@ -140,7 +142,6 @@ def test_a_server_that_ignores_conditional_writes_is_only_read(refusal, point, f
     ("module", "store", "extra"),
     [("azure", "az://bucket/lake", "azure"), ("google", "gs://bucket/lake", "gcs")],
 )
-@pytest.mark.slow
 def test_a_missing_extra_gets_the_install_command(point, module, store, extra):
     code = f"import sys; sys.modules['{module}'] = None; from lakefuse.cli.main import main; main()"
     refused = sh(f'{sys.executable} -c "{code}" mount {store} {point}', check=False)
@@ -168,7 +169,6 @@ def test_bad_unmounts_leave_the_mount_working(refusal, faulty_mounts, point):
     assert os.listdir(mount) == []
 
 
-@pytest.mark.slow
 def test_odd_ways_to_name_and_start_a_mount(faulty_mounts, tmp_path):
     point, store = tmp_path / "a b,c\\é", tmp_path / "st, öre"
     point.mkdir()

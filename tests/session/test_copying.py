@@ -28,6 +28,7 @@ def assert_same(one, other):
     assert os.access(other / "a.csv", os.X_OK) == os.access(one / "a.csv", os.X_OK)
 
 
+@pytest.mark.slow
 def test_a_directory_goes_up_and_comes_back_and_what_matches_is_skipped(work, exports, tmp_path):
     assert command_json("cp", "-r", exports, f"{WORK}/raw")["files"] == 5
     before = (exports / "a.csv").stat()
@@ -97,6 +98,7 @@ def test_a_file_goes_into_a_directory_as_in_a_shell(work, exports, tmp_path):
         (["rerun", f"{WORK}/f"], "needs a mount"),
     ],
 )
+@pytest.mark.slow
 def test_a_refusal_names_its_cause_and_changes_nothing(work, arguments, words):
     (work / "d/a").write_text("a")
     (work / "f").write_text("f")

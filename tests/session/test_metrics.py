@@ -37,6 +37,7 @@ ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_a_file_that_cannot_be_read_is_named(lake_repo, name, text, cause):
     lake_repo.write("main", {name: text})
     with pytest.raises(InvalidValue, match=f"hr/@main/{name}.*{cause}"):

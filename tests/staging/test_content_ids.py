@@ -30,6 +30,7 @@ def new_file(workspace, data):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_EXAMPLES", 6))))
+@pytest.mark.slow
 def test_an_edited_file_has_the_id_of_a_fresh_copy(seed, lake, workspace, monkeypatch):
     if seed % 3:
         # Short lists give a small file several heights of them.

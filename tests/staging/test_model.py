@@ -6,6 +6,7 @@ import threading
 from random import Random
 
 import msgspec
+import pytest
 from hypothesis.stateful import invariant, rule
 
 from lakefuse.blocking import before_waiting
@@ -96,6 +97,7 @@ class UnmountedModel(BranchModel):
                 assert child is not None or workspace.committed(node, name) is not None
 
 
+@pytest.mark.slow
 def test_a_workspace_behaves_like_a_plain_directory(tmp_path, monkeypatch):
     fetched, load = set(), Objects.load
 

@@ -37,6 +37,7 @@ def keys(storage, prefix=""):
     ],
     indirect=["any_store"],
 )
+@pytest.mark.slow
 def test_the_contract(storage, check):
     check(storage)
 

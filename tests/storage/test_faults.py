@@ -15,6 +15,8 @@ from lakefuse.storage.s3 import parse_listing
 from tests.support.faults.proxy import Fault, FaultyProxy
 from tests.support.programs import free_port
 
+pytestmark = pytest.mark.slow
+
 DATA = random.Random(0).randbytes(2**20 + 1)
 on_every_cloud = pytest.mark.parametrize("any_store", ["minio", "azurite", "gcs"], indirect=True)
 

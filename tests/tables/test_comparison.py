@@ -175,6 +175,7 @@ def as_csv(rows):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_random_tables_agree_with_dictionaries_and_counters(compare, seed):
     chance = random.Random(seed)
     values = ["", "0", "00", "a,b", 'q"', "x\ny", " ", "é"][: 4 + seed % 5]

@@ -74,6 +74,7 @@ def test_lines_that_a_csv_joins_are_noted_if_each_could_be_a_row(write):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+@pytest.mark.slow
 def test_random_text_from_pandas_and_polars_is_read_back(tmp_path, find_rows, seed, name, delimiter):
     chance = random.Random(seed)
     pieces = ["a", "é", '"', "\\", ",", "\t", "\n", " ", "'"]
@@ -95,6 +96,7 @@ def test_random_text_from_pandas_and_polars_is_read_back(tmp_path, find_rows, se
         ("\x01v\x01n\nx\x01'12\" disc'\x011\ny\x01b\x012\n", {"delimiter": "\x01", "quote": "'"}),
     ],
 )
+@pytest.mark.slow
 def test_row_names_and_declared_dialects(write, text, options):
     table = declared(write("a.txt", text), **options)
     page = tables.preview(table)

@@ -31,6 +31,7 @@ def test_compare_and_blame_use_the_key_and_the_reading(cities):
     assert blame_row(place, {"город": "Омск"}).message == "Add"
 
 
+@pytest.mark.slow
 def test_a_description_is_worked_out_again_when_the_settings_change(cities):
     def described():
         return cities.call("lineage", "@main/ref/a.csv")["versions"][-1]["description"]
@@ -40,6 +41,7 @@ def test_a_description_is_worked_out_again_when_the_settings_change(cities):
     assert described() == "1 row added, 1 row removed"
 
 
+@pytest.mark.slow
 def test_a_check_reads_as_declared(cities):
     cities.configure(f'{SETTINGS}[[check]]\nunique = "город"\nschema = "compatible"')
     cities.commit_files("main", {"ref/a.csv": OLD.encode("cp1251")})

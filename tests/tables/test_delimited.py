@@ -12,6 +12,8 @@ from lakefuse import tables
 from lakefuse.errors import NotFound
 from tests.support.programs import shared_data
 
+pytestmark = pytest.mark.slow
+
 CLEAN = 'id,name,pay\n1,Zoë,"1,5"\n2,"two\nlines",€7\n3,"say ""hi""",\n'
 ROWS = (("1", "Zoë", "1,5"), ("2", "two\nlines", "€7"), ("3", 'say "hi"', ""))
 SEMICOLONS = 'id;name;pay\n1;Zoë;1,5\n2;"two\nlines";€7\n3;"say ""hi""";\n'
@@ -134,7 +136,6 @@ def test_a_pipe_is_read_once(tmp_path):
     assert tables.shape(pipe).rows == 3
 
 
-@pytest.mark.slow
 def test_random_text_is_read_as_pythons_csv_module_reads_it(write, find_rows):
     chance = random.Random(0)
     cells = [

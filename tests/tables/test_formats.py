@@ -37,6 +37,7 @@ def workbook(tmp_path):
     return workbook
 
 
+@pytest.mark.slow
 def test_what_pandas_writes_in_each_format_is_the_same_table(tmp_path):
     frame = pandas.DataFrame(
         {
@@ -88,6 +89,7 @@ def test_what_pandas_writes_in_each_format_is_the_same_table(tmp_path):
         ('"[1, 2]"', [1, 2], True),
     ],
 )
+@pytest.mark.slow
 def test_text_against_a_typed_value(write, parquet, text, value, equal):
     result = tables.compare(write("a.csv", f"id,v\n1,{text}\n"), parquet("b.parquet", id=[1], v=[value]))
     assert result.summary == Summary(values_changed=0 if equal else 1)

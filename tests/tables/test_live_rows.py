@@ -63,6 +63,7 @@ def commit(repo, table, message):
     return repo.commit("main", message)
 
 
+@pytest.mark.slow
 def test_a_copy_is_compared_by_its_own_live_rows(table, tmp_path):
     shutil.copytree(table.path, tmp_path / "old")
     table.delete(1)

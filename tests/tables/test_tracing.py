@@ -130,6 +130,7 @@ def test_cell_blame_is_gits_answer_for_a_file_that_holds_only_that_cell(graph, t
             assert tracer.blame().commit == git("log", "-1", "--format=%s", ids[name], "--", "cell")
 
 
+@pytest.mark.slow
 def test_a_renamed_column_is_followed_and_so_is_a_renamed_key(graph):
     graph.commit("start", "root", "1,10,Ada 2,20,Bob", header="staff,wage,name")
     graph.commit("rise", "start", "1,11,Ada 2,20,Bob", header="staff,wage,name")

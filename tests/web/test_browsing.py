@@ -96,6 +96,7 @@ def test_a_search_finds_each_column_and_waits_for_every_description(page, site, 
         assert [version["label"] for version in found] == ["A.2"]
 
 
+@pytest.mark.slow
 def test_a_committer_is_named_wherever_the_author_is_someone_else(site, mount):
     repo = mount.repo("signed")
     repo.commit_files("main", {"t.csv": "id,v\n1,a\n2,b\n"})

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from lakefuse.anchors.address import deploy_anchor
@@ -55,5 +56,6 @@ def test_the_integrity_tab_reads_a_contract(page, work, chain, deployer):  # noq
         expect(page.locator(".pair")).to_contain_text(anchor.rpartition("#")[2])
 
 
+@pytest.mark.slow
 def test_a_store_that_is_no_lake_is_refused(tmp_path):
     assert "is not a lake" in lakefuse("ui", "lakefuse://", "--store", tmp_path, check=False).stderr

@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 from tests.support.mounts import Mounts
 from tests.support.web import serving
 
+pytestmark = pytest.mark.slow
+
 NAMES = [f"f{number:04d}" for number in range(650)]
 COMMITS = 60
 

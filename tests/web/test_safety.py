@@ -13,6 +13,8 @@ from tests.support.commands import lakefuse
 from tests.support.mounts import Mounts
 from tests.support.web import serving
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 NAMES = [MARKUP.encode(), b"caf\xe9\xff", b"a\nb", b"%41 ?#&+\\", "\u202e日本".encode(), b"@x"]
 VIEWS = ("files", "history", "commit", "blame", "lineage", "compare", "integrity", "provenance", "staged")
@@ -144,7 +146,6 @@ def test_a_bad_address_gets_a_page_that_says_so(site, path):
         assert answer.status in (400, 404) and "All repos" in answer.text
 
 
-@pytest.mark.slow
 def test_a_key_in_the_address_of_an_anchor_is_not_shown(mount):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -164,7 +165,6 @@ def test_the_command_explains_a_busy_port_and_a_wrong_path(site, mount, tmp_path
     assert "is not in a mounted lake" in lakefuse("ui", tmp_path, check=False).stderr
 
 
-@pytest.mark.slow
 def test_it_shows_only_what_its_user_may_read(public_mounts, users, tmp_path):
     mount = public_mounts("--allow-other")
     repo = mount.repo()

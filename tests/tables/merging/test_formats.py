@@ -90,6 +90,7 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("case", TEXTS)
+@pytest.mark.slow
 def test_the_bytes_of_a_merged_csv(merge, case):
     *versions, wanted = TEXTS[case]
     assert merge(*versions).decode() == wanted
@@ -152,6 +153,7 @@ CLASHES = {
 
 
 @pytest.mark.parametrize("case", CLASHES)
+@pytest.mark.slow
 def test_a_side_settles_only_the_cells_that_clash(merge, case):
     dest, source, clash, *settled = CLASHES[case]
     versions = "id,a,b\n1,x,y\n", dest, source
