@@ -54,6 +54,7 @@ def gateway(
 
     from lakefuse.history.store import read_format
     from lakefuse.lake.process_lakes import process_lake
+    from lakefuse.platform.tuning import tune_process
     from lakefuse.session.urls import Direct
     from lakefuse.storage import open_storage
 
@@ -88,4 +89,5 @@ def gateway(
     sys.stdout.flush()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
+    tune_process()
     server.run(Gateway(lake, known, buckets))
