@@ -10,7 +10,8 @@ from contextlib import suppress
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def tune_process() -> None:
+def tune_process(largest_reused: int = 32 << 20) -> None:
+    """A buffer over `largest_reused` goes back to the system when it is freed."""
     # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
     sys.setswitchinterval(0.0005)
     # No thread runs during a collection, so young generations stay small, and the oldest is left alone.
@@ -22,5 +23,5 @@ def tune_process() -> None:
     # Reuse large buffers, across threads. Faulting in a new one costs as much as filling it.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_MMAP_THRESHOLD, largest_reused)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
