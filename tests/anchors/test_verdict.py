@@ -121,6 +121,7 @@ def test_a_dataset_with_no_version_cannot_be_anchored(file):
         anchor(file, evidence([], entries=1))
 
 
+@pytest.mark.slow
 def test_a_history_too_long_for_one_transaction(either):
     versions = line(2100)
     anchor(either, evidence(versions))

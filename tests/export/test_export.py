@@ -189,6 +189,7 @@ def test_a_copy_gains_no_privilege(shared_store, tmp_path):
     assert "trusted.x" not in os.listxattr(tmp_path / "a")
 
 
+@pytest.mark.slow
 def test_imported_files_come_only_from_allowed_sources(shared_store, tmp_path):
     source, out = tmp_path / "source", tmp_path / "out"
     source.mkdir()

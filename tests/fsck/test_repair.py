@@ -40,6 +40,7 @@ def append(path, data):
 
 @pytest.mark.parametrize("diverges", [False, True])
 @pytest.mark.parametrize("was_running", [False, True])
+@pytest.mark.slow
 def test_nothing_is_written_until_one_command_rescues_the_staged_files(lakes, back_up, was_running, diverges):
     lake = lakes()
     repo = lake.repo()

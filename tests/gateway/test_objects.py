@@ -214,6 +214,7 @@ def test_a_misspelt_ref_makes_no_branch(s3, bucket, owned):
     assert owned.path.names() == ["@main", "history"]
 
 
+@pytest.mark.slow
 def test_control_files_are_objects(s3, bucket):
     def act(ref, action, value):
         s3.put_object(Bucket=bucket, Key=f"{ref}/.lakefuse/{action}", Body=value)

@@ -158,6 +158,7 @@ def test_a_table_that_is_made_from_its_last_version_expires(shared_store, noise,
     assert [bool(shared_store.holding(data)) for data in versions] == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_what_a_staged_change_rests_on_stays_while_its_machine_is_away(lakes, lake_repo, noise):
     [(_, data)] = versions = rewrite(lake_repo, noise, 1)
     away = lakes(running=True)

@@ -65,6 +65,7 @@ def test_a_commit_takes_what_is_written_and_names_open_files(hr):
     assert act("file", hr, "main", "commit", "Whole")["open_files"] == []
 
 
+@pytest.mark.slow
 def test_writers_carry_on_through_commits_and_merges(hr):
     lines, stop = [], threading.Event()
 

@@ -30,6 +30,7 @@ def fixed(lake_repo):
 
 
 @pytest.mark.parametrize("action", ["merge", "squash", "cherry_pick", "rollback", "revert"])
+@pytest.mark.slow
 def test_every_machine_sees_the_replaced_file_as_new(lakes, lake_repo, fixed, action):
     other = lakes().repo()
     mtimes(other)

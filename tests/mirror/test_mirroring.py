@@ -142,6 +142,7 @@ def test_a_mirror_that_was_cut_short_can_take_the_lakes_place(shared_store, back
 
 @pytest.mark.parametrize("source_moves", [False, True])
 @pytest.mark.parametrize("change", ["commit", "repo", "gc"])
+@pytest.mark.slow
 def test_a_destination_that_has_moved_on_is_refused_untouched(shared_store, backup, change, source_moves):
     one = shared_store.machine()
     one.abandon({"junk": b"junk"})
@@ -281,6 +282,7 @@ def test_each_end_can_have_its_own_profile(shared_store, minio_store, tmp_path):
 
 
 @pytest.mark.parametrize("repos", [(), ("hr",)], ids=["all", "chosen"])
+@pytest.mark.slow
 def test_a_purge_reaches_the_mirror_and_its_readers(lakes, lake, backup, noise, repos):
     secret, other = noise(), noise()
     hr = lake.repo()

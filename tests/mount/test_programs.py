@@ -169,6 +169,7 @@ def test_python_gets_the_errno_of_an_action_that_runs_once(own_repo, main):
     ("copy", "status"),
     [("cp -a", 1), ("rsync -aA", 23), ("cp -dR --preserve=timestamps,ownership", 0), ("rsync -a", 0)],
 )
+@pytest.mark.slow
 def test_a_copy_is_told_that_its_acl_is_not_kept_unless_it_asks_for_none(main, tmp_path, copy, status):
     require("setfacl"), require("rsync")
     sh("mkdir d; echo 1 > d/a; chmod 750 d/a; setfacl -m u:4242:r d/a; touch -d @1000 d/a", cwd=tmp_path)

@@ -65,6 +65,7 @@ def test_a_damaged_chunk_list_still_only_goes_forward(data):
 
 @seeded
 @given(damaged(PACK_BYTES))
+@pytest.mark.slow
 def test_a_damaged_pack_never_yields_wrong_bytes(data):
     with suppress(Corrupt):
         for object_id, offset, length in packs.decode_index(PACK, data[PACK.index_start :]):

@@ -165,6 +165,7 @@ def test_another_machine_uploads_only_what_an_edit_changed(open_repo):
     assert counts["bytes_written"] < 2 * MIB
 
 
+@pytest.mark.slow
 def test_a_cold_read_among_many_packs_opens_few_of_them(open_repo):
     repo = open_repo()
     contents = [store(repo, b"file %d" % number)[0] for number in range(200)]

@@ -127,6 +127,7 @@ def test_an_answer_too_large_for_an_xattr_is_cut_short_and_says_so(hr):
     assert "cut short" in xattr(hr / "@main", "blame") and hr.blame("main", "")["truncated"]
 
 
+@pytest.mark.slow
 def test_names_that_are_not_utf8_or_not_printable(hr):
     name, spelled = os.fsdecode(b"caf\xe9\n\x1b"), "caf\0e9\n\x1b"
     hr.commit_files("work", {name: "source"}, "Red \x1b[31m")
@@ -143,6 +144,7 @@ def test_names_that_are_not_utf8_or_not_printable(hr):
     assert plain.endswith(r"Red \x1b[31m") and found["path"] == spelled
 
 
+@pytest.mark.slow
 def test_diff(shared_mount, hr):
     def diff(old, new):
         return {one["path"]: one["change"] for one in lakefuse_json("diff", old, new)["changes"]}

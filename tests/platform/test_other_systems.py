@@ -79,6 +79,7 @@ def test_room_is_reserved_without_fallocate(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("command", [("run", "--", "true"), ("mount", "store", "."), ("worker", ".")])
+@pytest.mark.slow
 def test_what_needs_linux_says_so(tmp_path, command):
     done = lakefuse(*command, env=NO_LINUX, cwd=tmp_path, check=False)
     assert done.returncode == 1

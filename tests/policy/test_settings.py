@@ -82,6 +82,7 @@ def test_a_file_saved_on_windows_reads_the_same():
     ],
     ids=lambda text: text[:40],
 )
+@pytest.mark.slow
 def test_a_mistake_is_refused_by_line_or_key(text, named):
     with pytest.raises(InvalidValue) as refusal:
         parse_settings(text)

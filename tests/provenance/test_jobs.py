@@ -134,11 +134,13 @@ def test_a_script_is_one_job(job_repo):
     assert job_repo.inputs("two") == {"a": "job", "b": "process"}
 
 
+@pytest.mark.slow
 def test_a_parent_knows_what_its_ended_jobs_read(job_repo):
     job_repo.sh("text=$(timeout 5 cat a); sleep 1.6; echo $text > out")
     assert job_repo.inputs("out") == {"a": "job"}
 
 
+@pytest.mark.slow
 def test_run_separates_the_steps_of_a_script(job_repo):
     job_repo.sh("""
         cat d > /dev/null
@@ -153,6 +155,7 @@ def test_run_separates_the_steps_of_a_script(job_repo):
     assert job_repo.inputs("four") == {"b": "process"}
 
 
+@pytest.mark.slow
 def test_what_a_step_prints_is_not_lost_to_its_script(job_repo):
     job_repo.sh("lakefuse run -- cat a | sort > one")
     job_repo.sh("cat b | lakefuse run -- tee two")
@@ -180,6 +183,7 @@ def test_what_a_terminal_has_read_into_its_variables_counts(job_repo, terminal):
     assert job_repo.inputs("one").keys() == job_repo.inputs("two").keys() == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_typed_groups_and_process_substitution(job_repo):
     terminal = Terminal(job_repo.main, "bash --norc --noprofile")
     try:

@@ -35,6 +35,7 @@ def alive():
     return Counter(type(one).__name__ for one in gc.get_objects() if type(one) in kinds)
 
 
+@pytest.mark.slow
 def test_ended_jobs_are_forgotten(tmp_path, no_cycle_collection):
     with Lake(Options(str(tmp_path / "store"), state=tmp_path / "state")) as lake:
         recorder = lake.watcher = Recorder(lake.store, lake.staging, b"/nowhere")

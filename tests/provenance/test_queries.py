@@ -74,6 +74,7 @@ def test_recursive_passes_through_files_of_one_commit(job_repo):
     assert job_repo.impact("two") == {"three": False}
 
 
+@pytest.mark.slow
 def test_impact_follows_outputs_across_repos_and_marks_stale_ones(job_repo, report_repo):
     outputs = lakefuse_json("impact", job_repo.main / "a")["outputs"]
     assert {(one["repo"], one["commit"], one["path"], one["stale"]) for one in outputs} == {
@@ -180,6 +181,7 @@ def test_graphviz(job_repo, report_repo):
     }
 
 
+@pytest.mark.slow
 def test_openlineage_events_are_valid(job_repo, report_repo):
     schemas = [json.loads(path.read_text()) for path in shared_data("openlineage").rglob("*.json")]
     registry = referencing.Registry().with_contents((schema["$id"], schema) for schema in schemas)
@@ -225,6 +227,7 @@ def test_a_loop_of_many_programs_is_one_step(job_repo):
         ]
 
 
+@pytest.mark.slow
 def test_an_input_that_is_gone_makes_the_record_incomplete(job_repo):
     other = JobRepo(job_repo.mount)
     job_repo.sh(f"cat {other.main}/a > out")

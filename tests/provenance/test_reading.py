@@ -23,6 +23,7 @@ def inputs(count):
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 10))))
+@pytest.mark.slow
 def test_coverage_gives_each_position_once(stretches):
     coverage, seen = Coverage(), set()
     for start, length in stretches:

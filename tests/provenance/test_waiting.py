@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support.commands import sh
 from tests.support.mounts import eventually
 
@@ -26,6 +28,7 @@ if "mount" in sys.orig_argv or any("daemon" in word for word in sys.orig_argv):
 """
 
 
+@pytest.mark.slow
 def test_other_jobs_go_on_while_proc_stalls_on_one(mounts, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(STALL)
     (tmp_path / "slow").symlink_to(shutil.which("cp"))

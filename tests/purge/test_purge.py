@@ -115,6 +115,7 @@ def test_what_is_staged_here_goes_too(lake, lake_repo, noise):
     assert lake_repo.files(lake_repo.commit("work")) == expected | {"d/other": other}
 
 
+@pytest.mark.slow
 def test_the_upload_of_a_refused_commit_goes(lake, lake_repo, noise):
     secret = noise(300_000)
     lake_repo.configure('[[check]]\npaths = "*.csv"\nunique = ["id"]')
@@ -141,6 +142,7 @@ def test_another_machine_keeps_its_other_staged_changes(lakes, lake_repo, noise)
 
 @pytest.mark.parametrize("size", [5000, 600_000], ids=["in the log", "in packs"])
 @pytest.mark.parametrize("is_committed", [False, True])
+@pytest.mark.slow
 def test_shared_versions_go_even_once_replaced(lakes, lake, lake_repo, noise, size, is_committed):
     replaced, latest, other = noise(size), noise(size), noise(size)
     sharing.put(lake_repo, "main", {"a": replaced, "other": other})

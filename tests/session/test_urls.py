@@ -143,6 +143,7 @@ def test_a_with_that_fails_stages_nothing(work, mode):
     assert work.status() == []
 
 
+@pytest.mark.slow
 def test_a_transaction_is_one_commit_or_nothing(work, monkeypatch):
     (work / "staged").write_text("not the transaction's")
     with pytest.raises(KeyError), work.transaction("Fails") as failed:

@@ -29,6 +29,7 @@ def test_a_write_shows_at_once_to_its_writer_to_a_newcomer_and_to_whoever_asks(h
     assert there.files("work") == expected and there.files("work~0") == there.files("main") == BASE
 
 
+@pytest.mark.slow
 def test_a_machine_that_uses_the_branch_follows_it_unasked(here, machine):
     follower = machine(running=True)
     for number in (b"1", b"2"):

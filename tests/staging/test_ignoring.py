@@ -23,6 +23,7 @@ def repo(lakes):
     return lakes().repo()
 
 
+@pytest.mark.slow
 def test_the_patterns_mean_what_they_do_to_git(repo, tmp_path):
     paths = [directory + name for directory in DIRECTORIES for name in NAMES]
     repo.write("main", dict.fromkeys(paths, "1"))

@@ -60,6 +60,7 @@ def shortest_turns(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_EXAMPLES", 6))))
+@pytest.mark.slow
 def test_a_commit_is_of_one_moment_whatever_happens_between_its_turns(
     seed, lake, workspace, tmp_path, monkeypatch, shortest_turns
 ):

@@ -56,6 +56,7 @@ def test_row_and_column_order_are_no_change(compare):
 
 
 @pytest.mark.parametrize(("old", "new"), [("007", "7"), ("NA", ""), ("1.0", "1"), ("a", "a "), ("null", "")])
+@pytest.mark.slow
 def test_text_is_compared_as_written(compare, old, new):
     result = compare(f"id,v\n1,{old}\n", f"id,v\n1,{new}\n")
     assert result.summary == Summary(values_changed=1)
@@ -105,6 +106,7 @@ def test_a_short_row_under_a_repeated_key_is_named(compare):
 
 
 @pytest.mark.parametrize("name", ["p..q", 'a"b', "a b", "it's", "rowid", "*", "x); DROP TABLE t1; --", "{0}"])
+@pytest.mark.slow
 def test_a_name_is_never_syntax(compare, name):
     quoted = name.replace('"', '""')
     header = f'"{quoted}","{quoted}!"\n'
@@ -209,6 +211,7 @@ def test_random_tables_agree_with_dictionaries_and_counters(compare, seed):
         ("population", "2025-04-01", "2026-03-06", ("Country Code", "Year"), (265, 0, 2163)),
     ],
 )
+@pytest.mark.slow
 def test_public_data(folder, old, new, key, counts):
     result = tables.compare(*(next(shared_data(folder).glob(f"*{date}*.csv")) for date in (old, new)))
     assert (result.key, result.summary) == (key, Summary(0, 0, 0, *counts))

@@ -54,6 +54,7 @@ def test_where_both_readings_of_a_backslash_fit_the_flag_is_named(write):
 @pytest.mark.parametrize(
     "values", [['"Open', "b", 'Vinyl 12"'], ['"Open', "b", "c"], ['"Hi" she said', "b", "c"]]
 )
+@pytest.mark.slow
 def test_quotes_in_a_tsv_that_has_no_quoting_are_text(write, values):
     path = write("a.tsv", "id\tv\n" + "".join(f"{id}\t{value}\n" for id, value in enumerate(values)))
     page = tables.preview(path)
@@ -161,6 +162,7 @@ def compare_frames(tmp_path):
 
 
 @pytest.mark.parametrize("index", [lambda years: pandas.RangeIndex(years[0], years[-1] + 1), pandas.Index])
+@pytest.mark.slow
 def test_a_named_index_is_a_column_even_where_pandas_stores_none(compare_frames, tmp_path, index):
     old, new = (
         pandas.DataFrame({"v": [5, 5, 5]}, index([first, first + 1, first + 2]).rename("year"))

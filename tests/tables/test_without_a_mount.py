@@ -36,11 +36,13 @@ def test_a_row_is_blamed(staff):
     assert [one.new for one in log_row((staff / "@main/t").place, {"id": "2"}, "pay").commits] == ["21", "20"]
 
 
+@pytest.mark.slow
 def test_versions_are_described(staff):
     versions = staff.call("lineage", "@main/t")["versions"]
     assert [one["description"] for one in versions] == ["3 columns, 2 rows", "1 value changed"]
 
 
+@pytest.mark.slow
 def test_a_check_refuses_and_passes(staff):
     staff.configure('[[check]]\npaths = "t"\nunique = "id"')
     with pytest.raises(CheckRefused, match=r"row 1 of d=HR/p.csv \(id='2'\)"):

@@ -175,6 +175,7 @@ def test_a_new_row_does_not_lose_its_value_to_a_renamed_column(merge):
         ((b"id,a\n1,\xe9\n", b"id,a\n1,\xe8\n", "id,a\n1,é\n2,ж\n"), "cp1252, which has no 'ж'"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_merged_is_refused_whatever_the_side(merge, versions, words):
     with pytest.raises(TableError, match=words):
         merge(*versions, side="source")
