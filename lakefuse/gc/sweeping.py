@@ -104,7 +104,7 @@ class Sweep:
         # Marks do not tell purged chunks from those that an innocent file needs.
         unrecorded -= self._packs.purged
         left = [pack for pack in self._packs.recorded if pack.id in unrecorded and pack.kind is Kind.DATA]
-        for batch in () if self._dry_run else _batches(left):
+        for batch in () if self._dry_run else pack_batches(left):
             indexes = zip(batch, self._pool.map(self._contents, batch), strict=True)
             saved = self._save_newly_needed([_RetiredPack(pack, [], index or []) for pack, index in indexes])
             self._done.bytes_freed -= sum(placed.length for placed in saved)
@@ -144,7 +144,7 @@ class Sweep:
             if retired.going or retired.pack.id in gathered:
                 chosen.append(retired.pack)
         self._total = sum(pack.size for pack in chosen)
-        for batch in _batches(chosen):
+        for batch in pack_batches(chosen):
             for _ in range(_ATTEMPTS):
                 retiring = [one for one in self._examine(batch) if one.going or one.pack.id in gathered]
                 if self._replace(retiring):
@@ -294,7 +294,7 @@ class Sweep:
             list(self._pool.map(self._repo.storage.delete, map(self._key, pack_ids)))
 
 
-def _batches(packs: list[Pack]) -> Iterator[list[Pack]]:
+def pack_batches(packs: list[Pack]) -> Iterator[list[Pack]]:
     """Each batch is one entry, which bounds the extra room that is needed and the work that can be lost."""
     batch: list[Pack] = []
     size = count = 0

@@ -6,12 +6,13 @@ are read once more before anything is deleted.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from lakefuse.errors import Corrupt
 from lakefuse.gc.holds import entries_with_holds
 from lakefuse.gc.presence import unheld
+from lakefuse.gc.sweeping import pack_batches
 from lakefuse.history import events
 from lakefuse.history.publish import append_with_packs
 from lakefuse.history.purges import ERASURE
@@ -21,8 +22,6 @@ from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.progress import Progress
 from lakefuse.storage.base import MissingKey
 from lakefuse.units import counted
-
-BATCH_BYTES = 1 << 30
 
 
 class StoredPacks:
@@ -105,7 +104,7 @@ class Erasure:
         """
         packs = [pack for pack in self._stored.holding(chunks) if pack.id not in self._packs.purged]
         done, total = 0, sum(pack.size for pack in packs)
-        for batch in _batches(packs):
+        for batch in pack_batches(packs):
             with self._repo.writer() as writer:
                 erased: dict[bytes, int] = {}
                 removed = self._packs.removed.intersection(pack.id for pack in batch)
@@ -174,16 +173,3 @@ class Erasure:
 
     def _delete(self, pack: Pack) -> None:
         self._repo.storage.delete(self._repo.objects.locator.key(pack.id))
-
-
-def _batches(packs: list[Pack]) -> Iterator[list[Pack]]:
-    """Each is one entry, which bounds the extra room that is needed and the work that can be lost."""
-    batch, size = [], 0
-    for pack in packs:
-        batch.append(pack)
-        size += pack.size
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
