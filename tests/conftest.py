@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,19 @@ pytest_plugins = [
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # readline sets it in pytest's own process, and the workers inherit it.
 os.environ.pop("COLUMNS", None)
+# Containers often turn this cache off, and then each worker rewrites every test's assertions on every run.
+sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make lives to the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lakefuse.anchors import ethereum
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.base import AnchoredHashes, AnchorUnavailable
 from tests.support.samples.families import digest
@@ -62,7 +61,7 @@ def test_a_passing_failure_pays_once(chain, contract, deployer, behind, failing)
 
 
 def test_a_lasting_failure_names_the_transaction(chain, behind, monkeypatch):
-    monkeypatch.setattr(ethereum, "MINING_SECONDS", 0.3)
+    monkeypatch.setattr("lakefuse.anchors.ethereum.MINING_SECONDS", 0.3)
     anchor = behind(lambda method, answer: 429 if method == "eth_getTransactionReceipt" else answer)
     with pytest.raises(AnchorUnavailable, match="status 429") as failure:
         anchor.append(DATASET, hashes("a"), [])
@@ -83,7 +82,7 @@ def test_trying_again_waits_for_the_transaction_that_is_pending(
     request("evm_setAutomine", [False])
     try:
         with monkeypatch.context() as impatient, pytest.raises(AnchorUnavailable, match="not mined"):
-            impatient.setattr(ethereum, "MINING_SECONDS", 0.1)
+            impatient.setattr("lakefuse.anchors.ethereum.MINING_SECONDS", 0.1)
             contract.append(DATASET, hashes("a"), [])
         behind(mine_meanwhile).append(DATASET, hashes("a"), [])
     finally:

@@ -13,7 +13,6 @@ from tests.format.write_features import SECRET, SETTINGS, SHARED
 from tests.format.write_sample import COMMITTED, NOISE
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.gateway import Gateway
-from tests.support.mounts import Mount, require_fuse
 
 ARCHIVE = Path(__file__).with_name("version-1-release-0.2.0.tar.xz")
 TABLE = b"id,a,b\n1,L,R\n"
@@ -23,17 +22,6 @@ ETAG = hashlib.md5(SHARED["uploaded"]).hexdigest()
 @pytest.fixture
 def sample(tmp_path):
     return unpack(ARCHIVE, tmp_path) / "features"
-
-
-@pytest.fixture
-def mounted(sample):
-    require_fuse()
-    mount = Mount(sample, sample / "store", (), {})
-    try:
-        yield mount.start()
-    finally:
-        mount.destroy()
-    assert "Traceback" not in mount.log
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from lakefuse.history import events
 from tests.format import second_reader
 from tests.format.write_sample import COMMITTED, SETTINGS, SPARSE_SIZE, STAGED
 from tests.support.commands import lakefuse, lakefuse_json
-from tests.support.mounts import Mount, Repo, require_fuse
+from tests.support.mounts import Repo
 
 ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
 
@@ -27,17 +27,6 @@ def unpack(archive, directory):
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def sample(request, tmp_path):
     return unpack(request.param, tmp_path)
-
-
-@pytest.fixture
-def mounted(sample):
-    require_fuse()
-    mount = Mount(sample, sample / "store", (), {})
-    try:
-        yield mount.start()
-    finally:
-        mount.destroy()
-    assert "Traceback" not in mount.log
 
 
 def shows(directory, files):

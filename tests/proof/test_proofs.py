@@ -18,6 +18,7 @@ from securesystemslib.signer import SSlibKey
 
 from lakefuse.anchors.address import open_anchor
 from lakefuse.attestation import verify_proof
+from lakefuse.lake.process_lakes import close_process_lakes
 from tests.support.urls import WORK, command, command_json
 
 MODEL = b"weights"
@@ -72,6 +73,7 @@ def test_each_form_of_key_signs_and_no_store_is_needed_to_verify(attest, verify,
         assert "does not unlock" in attest(key=key, status=1)["message"]
         monkeypatch.setenv("LAKEFUSE_KEY_PASSPHRASE", "sésame")
     attest(key=key)
+    close_process_lakes()  # Its chores would write to the store while that is being removed.
     shutil.rmtree(tmp_path / "store")
     assert verify("model", key=f"{key}.pub")["data_checked"]
     assert "another key" in verify("model", key="other.pub", status=1)["message"]

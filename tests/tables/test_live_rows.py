@@ -9,8 +9,6 @@ import zlib
 import deltalake
 import pyarrow
 import pytest
-from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.types import LongType
 
 from lakefuse import tables
 from lakefuse.errors import CheckRefused, MissingExtra
@@ -39,6 +37,8 @@ class Delta:
 class Iceberg:
     def __init__(self, directory):
         self.path = directory / "t"
+        from pyiceberg.catalog.sql import SqlCatalog  # It takes a second, which most runs need not pay.
+
         catalog = SqlCatalog("c", uri="sqlite:///:memory:", warehouse=f"file://{directory}")
         catalog.create_namespace("n")
         self.table = catalog.create_table("n.t", rows({1: 1}).schema, location=f"file://{self.path}")
@@ -178,6 +178,8 @@ def test_rows_that_a_deletion_vector_hides_are_gone(tmp_path):
 
 
 def test_an_iceberg_column_keeps_its_values_under_a_new_name(tmp_path):
+    from pyiceberg.types import LongType
+
     table = Iceberg(tmp_path)
     table.append({1: 10})
     table.table.update_schema().rename_column("pay", "salary").add_column("n", LongType()).commit()
