@@ -110,6 +110,7 @@ class TableProcess:
         Sender(request := io.BytesIO()).dump(work)
         link.send_bytes(request.getvalue())
         blocks: Iterator[bytes] = iter(())
+        block = b""
         while True:
             while not link.poll(_TICK_SECONDS):
                 self._tick()
@@ -117,9 +118,11 @@ class TableProcess:
             kind, value = json.loads(link.recv_bytes())
             if kind == "open":
                 blocks = iter(files[value].read())
+                block = next(blocks, b"")
             elif kind != "read":
                 return kind, value
-            link.send_bytes(next(blocks, b""))
+            link.send_bytes(block)
+            block = next(blocks, b"")  # While the child stores the last.
 
 
 def main() -> None:

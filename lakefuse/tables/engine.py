@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,8 @@ class Engine:
         self._connection = connection
         self._scratch = scratch
         self._numbers = itertools.count()
+        self._querying = threading.Lock()
+        """Threads may share it, but a connection holds one result at a time."""
 
     def new_name(self) -> str:
         return f"t{next(self._numbers)}"
@@ -68,7 +71,8 @@ class Engine:
         import duckdb
 
         try:
-            return self._connection.execute(sql).fetchall()
+            with self._querying:
+                return self._connection.execute(sql).fetchall()
         except duckdb.OutOfMemoryException as error:
             raise LakeError(
                 f"out of memory: {self._cause(error)}",

@@ -18,7 +18,7 @@ from lakefuse.tables.merging.cells import (
     merge_row,
 )
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
-from lakefuse.tables.merging.plan import LoadedVersion, MergePlan, RowStep
+from lakefuse.tables.merging.plan import LoadedVersion, MergePlan, RowStep, load_versions
 from lakefuse.tables.merging.results import CLASHES_SHOWN, CellClash, MergedTable
 from lakefuse.tables.source import Table
 
@@ -31,7 +31,7 @@ def merge_rows(
     """Writes new files into `directory`. Cells that clash go to `side`, or else stay as in dest."""
     try:
         with open_engine(ordered=True) as engine:
-            versions = [LoadedVersion(engine, table, key) for table in (base, dest, source)]
+            versions = load_versions(engine, (base, dest, source), key)
             files = [file for version in versions for file in version.files.values()]
             if len({type(file) for file in files}) > 1:
                 raise Unmergeable("its files are of more than one format")

@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from lakefuse.tables.engine import Engine
@@ -17,7 +18,7 @@ from lakefuse.tables.merging.files import MergeInput
 from lakefuse.tables.merging.jsonlines import JsonLinesFile
 from lakefuse.tables.merging.text import TextFile
 from lakefuse.tables.results import Value, spelled
-from lakefuse.tables.source import Table, TablePart
+from lakefuse.tables.source import Table
 
 _BATCH = 8192
 
@@ -49,56 +50,56 @@ def _reader(scan: FileScan, label: str) -> type[MergeInput]:
     raise Unmergeable(f"{label} is not CSV, TSV, JSON Lines or Parquet")
 
 
+def _digest_lines(file: TextFile) -> Iterator[bytes]:
+    digests = file.records.digests
+    file.release()
+    for at in range(0, len(digests), _BATCH):
+        yield digests[at : at + _BATCH].tobytes().hex("\n", 8).encode() + b"\n"
+
+
 class LoadedVersion:
     """One version of the table, whose rowids count through its files. `table` is None if it has none.
 
     Of text, only the key is loaded. A hash of each row's bytes stands for its other cells.
     """
 
-    def __init__(self, engine: Engine, table: Table, key: Sequence[str]) -> None:
+    def __init__(self, engine: Engine, table: Table) -> None:
+        """Fetches its files, and finds their columns."""
         self._engine = engine
         self.names = {part.name for part in table.parts}
         self.files: dict[str, MergeInput] = {}
         self.table: Loaded | None = None
-        loader = Loader(engine, table) if table.parts else None
-        scans = [
+        self._loader = loader = Loader(engine, table) if table.parts else None
+        self._scans = [
             (part, table.label(part), scan) for part in table.parts if loader and (scan := loader.add(part))
         ]
-        if loader and scans:
-            held = {field.name for *_, scan in scans for field in scan.fields}
-            if (
-                all(scan.encoding for *_, scan in scans)
-                and held & set(key)
-                and set(key) <= set(loader.fields)
-            ):
+
+    def load(self, key: Sequence[str]) -> None:
+        if (loader := self._loader) and self._scans:
+            held = {field.name for *_, scan in self._scans for field in scan.fields}
+            is_text = all(scan.encoding for *_, scan in self._scans)
+            if is_text and held & set(key) and set(key) <= set(loader.fields):
                 with suppress(Unmergeable):  # A row whose key is empty was taken for a blank one.
-                    self.table = self._with_files(loader.load(only=key), scans)
-            self.table = self.table or self._with_files(loader.load(), scans)
+                    self.table = self._with_files(loader.load(only=key))
+            self.table = self.table or self._with_files(loader.load())
         self._in_order = list(self.files.values())
         self._firsts = list(accumulate((file.rows for file in self._in_order), initial=0))
 
-    def _with_files(self, loaded: Loaded, scans: Sequence[tuple[TablePart, str, FileScan]]) -> Loaded:
+    def _with_files(self, loaded: Loaded) -> Loaded:
         engine = self._engine
         rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
-        for index, (part, label, scan) in enumerate(scans):
+        for index, (part, label, scan) in enumerate(self._scans):
             self.files[part.name] = _reader(scan, label)(engine, part, label, scan, rows.get(index, 0))
         texts = [file for file in self.files.values() if isinstance(file, TextFile)]
         if 0 < len(texts) < len(self.files):
             raise Unmergeable("its files are of more than one format")
         if not (texts and loaded.rows):
             return loaded
-
-        def lines(file: TextFile) -> bytes:
-            digests = file.records.digests.tobytes()
-            file.release()
-            return digests and digests.hex("\n", 8).encode() + b"\n"
-
-        path = engine.file(engine.copy(map(lines, texts)))
+        path = engine.file(engine.copy(chain.from_iterable(map(_digest_lines, texts))))
         digests = f"read_csv({path}, auto_detect = false, header = false, columns = {{hex: 'VARCHAR'}})"
         forms = f"({[hash(file.form) % 2**64 for file in texts]}::UBIGINT[])[part + 1]"
         sql = engine.store(
-            f"SELECT n.*, xor(('0x' || hex)::UBIGINT, {forms}) AS digest FROM {loaded.sql} AS n"
-            f" POSITIONAL JOIN {digests}"
+            f"SELECT n.*, hash(hex, {forms}) AS digest FROM {loaded.sql} AS n POSITIONAL JOIN {digests}"
         )
         engine.rows(f"DROP TABLE {loaded.sql}")
         return replace(loaded, sql=sql, columns=(*loaded.columns, Stored(Field("", "UBIGINT"), "digest")))
@@ -106,6 +107,18 @@ class LoadedVersion:
     def locate(self, rowid: int) -> tuple[MergeInput, int]:
         index = bisect_right(self._firsts, rowid) - 1
         return self._in_order[index], rowid - self._firsts[index]
+
+
+def load_versions(engine: Engine, tables: Sequence[Table], key: Sequence[str]) -> list[LoadedVersion]:
+    """Fetching, DuckDB's loading and Python's hashing each leave a core idle, so the versions overlap."""
+    versions, loading = [], []
+    with ThreadPoolExecutor(len(tables)) as threads:
+        for table in tables:
+            versions.append(version := LoadedVersion(engine, table))
+            loading.append(threads.submit(version.load, key))
+    for future in loading:
+        future.result()
+    return versions
 
 
 class MergePlan:
@@ -171,12 +184,14 @@ class MergePlan:
     def steps(self, reshaped: Collection[str], side: Side | None) -> Iterator[list[RowStep]]:
         """In the order of the merged files. Every row of the `reshaped` files of dest gets a step."""
         rows = self._rows(reshaped, side)
-        arriving = f"SELECT * FROM {rows} WHERE dest_file IS DISTINCT FROM file"
-        if self._engine.rows(f"{arriving} LIMIT 1"):
+        arriving = f"FROM {rows} WHERE dest_file IS DISTINCT FROM file"
+        ((count, first),) = self._engine.rows(f"SELECT count(*), coalesce(min(s), 0) {arriving}")
+        if count:
             # A new row goes before the one that follows it in the source.
             common = (
                 f"SELECT {self._file('d')} AS file, d.rowid AS d, s.rowid AS s FROM {self._from('d')}"
                 f" JOIN {self._from('s')} ON {self._equal(self._keys('d'), self._keys('s'))}"
+                f" WHERE s.rowid > {first}"
             )
             arriving = (
                 f" UNION ALL SELECT a.file, c.d, false, false, dest_changed, b, a.d, a.s"

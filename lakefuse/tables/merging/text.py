@@ -9,6 +9,7 @@ from abc import abstractmethod
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from io import BytesIO
 from itertools import accumulate, compress, repeat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -16,7 +17,8 @@ from typing import BinaryIO, NamedTuple
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 
-_BLOCK = 1 << 20
+_BLOCK = 128 << 10
+"""Small, so that its lines stay in the processor's cache, and other threads soon get their turn."""
 LINE_END = rb"(?:\r\n|\r|\n|\Z)"
 
 
@@ -91,12 +93,11 @@ class TextFile(MergeInput):
     @cached_property
     def records(self) -> _Records:
         for batches, may_be_blank in self._splittings():
-            lengths, digests, filled = array("q", [self.body]), array("q"), bytearray()
+            bounds, digests, filled = array("q", [self.body]), array("q"), bytearray()
             for batch in batches:
-                lengths.fromlist(list(map(len, batch)))
+                bounds.fromlist(list(accumulate(map(len, batch), initial=bounds.pop())))
                 digests.fromlist(list(map(hash, map(bytes.rstrip, batch, repeat(b"\r\n")))))
                 filled.extend(map(bool, self._are_rows(batch)) if may_be_blank else ())
-            bounds = array("q", accumulate(lengths))
             found = _Records(bounds[:-1], bounds[1:], digests)
             if may_be_blank:
                 found = _Records(*(array("q", compress(numbers, filled)) for numbers in found))
@@ -112,7 +113,8 @@ class TextFile(MergeInput):
     def _lines(self) -> Iterator[list[bytes]]:
         self.stream.seek(self.body)
         blocks = iter(lambda: self.stream.read(_BLOCK) + self.stream.readline(), b"")
-        return (block.splitlines(keepends=True) for block in blocks)
+        # `readlines` is the quicker, but knows only LF.
+        return (block.splitlines(True) if b"\r" in block else BytesIO(block).readlines() for block in blocks)
 
     def _splittings(self) -> Iterator[tuple[Iterable[list[bytes]], bool]]:
         """Ways to cut the body into records, the quickest first, each with whether some may be blank.
