@@ -1,6 +1,7 @@
 """Names and paths: which are allowed, and how their bytes are written as text."""
 
 import re
+from collections.abc import Iterator
 
 from lakefuse.errors import InvalidName
 
@@ -43,6 +44,12 @@ def join_path(directory: bytes, name: bytes) -> bytes:
     return directory + b"/" + name if directory else name
 
 
+def parents(path: bytes) -> Iterator[bytes]:
+    """The directories above a path, nearest first, without the root."""
+    while path := path.rpartition(b"/")[0]:
+        yield path
+
+
 def is_within(path: bytes, directory: bytes) -> bool:
     return not directory or path == directory or path.startswith(directory + b"/")
 
@@ -68,6 +75,11 @@ def show_text(text: str) -> str:
         return text
     text = _ESCAPED.sub(r"\\x\1", text)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle, since names and commands tend to differ at their ends."""
+    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
 
 
 def login_of(committer: str) -> str:

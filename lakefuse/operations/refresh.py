@@ -6,6 +6,7 @@ It runs nothing. The command does that, with its caller's own rights.
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 
 from lakefuse.blocking import run_locked
@@ -49,19 +50,22 @@ class EndArguments(Arguments, frozen=True, kw_only=True):
 class _Attempt(Scratch):
     """One step's copy of the branch, and what is needed to judge what it did there."""
 
-    def __init__(self, call: Call, branch: Workspace, due: DueCommand, forked: Outline) -> None:
+    def __init__(self, call: Call, branch: Workspace) -> None:
         super().__init__(branch, call.caller.pid)
-        self.uid, self.step = call.caller.uid, (due.command.script, due.command.directory)
+        self.uid, self.writer = call.caller.uid, ScratchWriter(branch.repo.objects)
+
+    def prepare(self, call: Call, due: DueCommand) -> None:
+        self.step = due.command.script, due.command.directory
         self.old_outputs = [execution.paths for execution in due.executions]
         self.own = set[bytes]().union(*self.old_outputs)
-        self.forked, self.writer = forked, forked.writer
+        self.forked = Outline(self, self.writer)
         # From nothing, as it first ran: make then rebuilds, and what is no longer written goes.
         directories = {path for execution in due.executions for path in execution.directories}
         self.clear(self.own, directories)
-        top = os.fsencode(f"{call.lake.options.mountpoint}/{branch.repo.name}/@{branch.name}/")
+        top = os.fsencode(f"{call.lake.options.mountpoint}/{self.repo.name}/@{self.name}/")
         if due.command.directory.startswith(top):
             self.make_way(due.command.directory.removeprefix(top), call.caller.uid, call.caller.gid)
-        self.cleared = Outline(self, self.writer)
+        self.cleared = self.forked.updated()
 
 
 def _planner(call: Call) -> RefreshPlanner:
@@ -93,16 +97,19 @@ def refresh_plan(call: Call, arguments: PlanArguments) -> RefreshPlan:
 @operation("refresh_begin", "command", BeginArguments)
 def refresh_begin(call: Call, arguments: BeginArguments) -> Begun:
     """Judges the step anew, since those before it may have made the same bytes again."""
-    branch = _writable(call)
-    # Taken first, so that whatever is edited after the judgement differs from it.
-    forked = Outline(branch, ScratchWriter(branch.repo.objects))
-    planner = _planner(call)
-    files = (planner.judge.file(planner.view, path_from_json(path)) for path in arguments.outdated)
-    plan = planner.plan([file for file in files if file and planner.judge.state(file)], with_upstream=False)
-    step = next((step for step in plan.steps if step.key == arguments.key), None)
-    if step is None:
-        return Begun()
-    return Begun(step, call.lake.staging.add_scratch(_Attempt(call, branch, planner.due[step.key], forked)))
+    # Copied first, so that whatever is edited after the judgement differs from the copy.
+    attempt = _Attempt(call, _writable(call))
+    with ExitStack() as unless_needed:
+        unless_needed.callback(attempt.end)
+        planner = _planner(call)
+        files = (planner.judge.file(planner.view, path_from_json(path)) for path in arguments.outdated)
+        plan = planner.plan([one for one in files if one and planner.judge.state(one)], with_upstream=False)
+        step = next((step for step in plan.steps if step.key == arguments.key), None)
+        if step is None:
+            return Begun()
+        attempt.prepare(call, planner.due[step.key])
+        unless_needed.pop_all()
+    return Begun(step, call.lake.staging.add_scratch(attempt))
 
 
 @operation("refresh_end", "command", EndArguments)
@@ -127,7 +134,7 @@ class _Refused(Exception):
 def _keep(call: Call, attempt: _Attempt) -> Ended:
     branch, writer = _writable(call), attempt.writer
     _await_closing(attempt)
-    result = Outline(attempt, writer)
+    result = attempt.cleared.updated()
     made = {change.path: change.new for change in diff(writer, attempt.cleared.root, result.root)}
     # Where none came back, it names its outputs by the date or by a variable, and they are not its to remove.
     renewed = [paths for paths in attempt.old_outputs if not paths.isdisjoint(made)]

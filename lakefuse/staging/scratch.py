@@ -5,18 +5,20 @@ It shares the branch's staged bytes, and is never saved: after a crash there is 
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable
+from copy import copy
 from functools import partial
 
-from blake3 import blake3
 from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.history.diff import Change
-from lakefuse.names import split_path
+from lakefuse.names import join_path, parents, split_path
 from lakefuse.objects import trees
-from lakefuse.objects.model import Content, Entry, Writer, is_directory
+from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Writer, is_directory
 from lakefuse.platform.processes import birth
+from lakefuse.sharing.draft import SharedChange, TreeDraft
 from lakefuse.staging import posix, snapshot, transitions
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.rebase import retire_node
@@ -25,6 +27,8 @@ from lakefuse.staging.workspace import Workspace
 
 SCRATCH_PREFIX = ".step-"
 """No ref's name starts with a dot."""
+_MOST_READ_APART = 200
+"""To read more changed paths than this one by one costs more than to read the whole copy."""
 
 
 class Scratch(Workspace):
@@ -39,6 +43,7 @@ class Scratch(Workspace):
         with branch.lock:
             self.committed_root = branch.committed_root
             transitions.copy_staged(branch, self)
+        self.observers[0] = defaultdict(set)
 
     def is_abandoned(self) -> bool:
         return birth(self._owner[0]) != self._owner[1]
@@ -51,6 +56,15 @@ class Scratch(Workspace):
     def save(self) -> None:
         self._batch.clear()
         self._unsaved.clear()
+
+    def changed_paths(self) -> list[bytes]:
+        """Since the last call, with none below another. A directory's own attributes do not count."""
+        with self.lock:
+            changed, self.observers[0] = self.observers[0], defaultdict(set)
+            links = [(node, name) for node, names in changed.items() for name in names]
+            links += [link for node in changed if not isinstance(node, Directory) for link in node.links]
+            paths = {join_path(directory.path(), name) for directory, name in links}
+        return [path for path in paths if paths.isdisjoint(parents(path))]
 
     def clear(self, files: Iterable[bytes], directories: Iterable[bytes]) -> None:
         """Remove these files, and those of the directories that are then empty."""
@@ -79,25 +93,40 @@ class Scratch(Workspace):
 
 
 class Outline:
-    """A workspace's tree at one moment. Staged bytes are not hashed, but get an id that a write ends."""
+    """A copy's tree at one moment. Staged bytes are not hashed, but get an id that a write ends."""
 
-    def __init__(self, workspace: Workspace, writer: Writer) -> None:
-        self._taken = taken = snapshot.take(workspace, seal=True, with_ignored=True)
+    def __init__(self, scratch: Scratch, writer: Writer) -> None:
+        self._scratch, self.writer = scratch, writer
+        self._files: dict[Content, StagedFile] = {}
+        self.root = self._read(b"") or EMPTY_ROOT
+
+    def _read(self, path: bytes) -> Entry | None:
+        if run_locked(self._scratch.lock, lambda: self._scratch.peek(path)) is None:
+            return None
+        taken = snapshot.take(self._scratch, path, seal=True, with_ignored=True)
         for file in taken.files:
             file.content = _passing_id(file)
-        self._files = {file.path: file for file in taken.files}
-        self.writer = writer
-        self.root = taken.build_root(writer)
+            self._files[file.content] = file
+        return taken.build(self.writer)
+
+    def updated(self) -> "Outline":
+        """The tree as it is now, at the cost of what has changed. Ask only the latest outline."""
+        paths, draft = self._scratch.changed_paths(), TreeDraft(self.writer, self.root, self.root)
+        entries = {path: self._read(path) for path in (paths if len(paths) <= _MOST_READ_APART else [b""])}
+        draft.replay(SharedChange("put" if new else "remove", path, 0, new) for path, new in entries.items())
+        later = copy(self)
+        later.root = draft.root
+        return later
 
     def entry(self, path: bytes) -> Entry | None:
         return trees.find(self.writer, self.root, path)
 
     def content(self, path: bytes) -> Content | None:
         """A file's true id."""
-        if path in self._files:
-            return self._files[path].identify()
         entry = self.entry(path)
-        return entry.data if entry and isinstance(entry.data, Content) else None
+        if entry is None or not isinstance(entry.data, Content):
+            return None
+        return self._files[entry.data].identify() if entry.data in self._files else entry.data
 
     def still_shows(self, path: bytes, node: Node | None) -> bool:
         """Whether the path's node has not been changed since. Hold the workspace's lock."""
@@ -108,13 +137,13 @@ class Outline:
             return False
         if not node.layers:
             # A commit gives staged bytes their true id.
-            return node.entry.data in (then.data, path in self._files and self.content(path))
+            return node.entry.data == then.data or node.entry.data == self.content(path)
         return _passing_id(StagedFile.of(node, path)) == then.data
 
 
 def _passing_id(file: StagedFile) -> Content:
     top = file.layers[-1]
-    return Content(blake3(top.name + file.version.to_bytes(8)).digest(), top.size)
+    return Content(top.name + file.version.to_bytes(32 - len(top.name)), top.size)
 
 
 def take_over(scratch: Scratch, branch: Workspace, changes: list[Change]) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from lakefuse.names import credit, path_from_json, show_path, show_text
+from lakefuse.names import credit, path_from_json, shortened, show_path, show_text
 from lakefuse.tables.results import Value, spelled
 from lakefuse.units import counted, format_size
 
@@ -48,13 +48,6 @@ class Button(NamedTuple):
 def buttons(metadata: dict[str, str]) -> list[Button]:
     named = ((_BUTTON.fullmatch(key), web_address(value)) for key, value in metadata.items())
     return [Button(key[1], url) for key, url in named if key and url]
-
-
-def shortened(text: str, length: int) -> str:
-    """Cut in the middle, since names tend to differ at their ends."""
-    if len(text) <= length:
-        return text
-    return f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
 
 
 def headline(message: str) -> str:

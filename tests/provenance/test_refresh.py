@@ -206,6 +206,19 @@ def test_what_a_step_no_longer_writes_goes(job_repo, committed):
     assert (job_repo.text("out/z/file"), outdated(job_repo)) == ("b\n", set())
 
 
+@pytest.mark.parametrize("count", [2, 250])
+def test_beside_staged_files_a_step_changes_what_it_would_on_a_disk(job_repo, tmp_path, count):
+    prepare = "mkdir -p in/deep out; echo 1 > in/deep/kept; echo 2 > out/kept; ln out/kept twin"
+    step = f"""x=$(cat a); for n in $(seq {count}); do echo $x > out/$n; done
+        mkdir -p new/$x; cp a new/$x/file; mv new in/deep/moved; mkdir in/empty-$x; ln -sf $x link"""
+    type_each(job_repo.main, prepare, step, "rmdir in/empty-a; echo z > a")
+    refresh(job_repo.main)
+    (disk := tmp_path / "disk").mkdir()
+    type_each(disk, "for name in b c d; do echo $name > $name; done; echo z > a", prepare, step)
+    listings = [sh("find . -printf '%p %y %l\\n' | sort", cwd=top).stdout for top in (job_repo.main, disk)]
+    assert (listings[0], contents(job_repo.main)) == (listings[1], contents(disk))
+
+
 def test_the_recipe_runs_and_not_the_make(job_repo):
     require("make")
     job_repo.sh(r"printf 'all: x y\nx: a\n\tsort a > x\ny: b\n\tsort b > y\n' > Makefile")

@@ -19,7 +19,7 @@ _HASHING_BUDGET = 256 << 20
 
 
 class ReadLocator:
-    """`committing` and `files` are the workspace and files of the commit being made, if one is."""
+    """`files` are those of the commit being made on `committing`, or else some that are staged now."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class ReadLocator:
         self._staged: dict[Workspace, dict[bytes, StagedFile]] = {}
 
     @cached_property
-    def _siblings(self) -> dict[bytes, StagedFile]:
+    def _by_key(self) -> dict[bytes, StagedFile]:
         return {staged_key(file.layers, file.version): file for file in self._files}
 
     def __call__(self, source: OpenedFile) -> CommittedAs:
@@ -51,12 +51,14 @@ class ReadLocator:
     def _locate(self, source: OpenedFile) -> CommittedAs:
         if not source.staged_key:
             return self._confirm(source)
-        if sibling := self._siblings.get(source.staged_key):
-            return CommittedAs(SAME_COMMIT, sibling.path, sibling.content)
+        file = self._by_key.get(source.staged_key)
+        if file is not None and self._committing is not None:
+            return CommittedAs(SAME_COMMIT, file.path, file.content)
         if stored := self._ledger.get(source.staged_key):
             return decode(stored, CommittedAs)
         workspace = self._branches.get((source.repo, source.ref))
-        file = self._staged_files(workspace).get(source.staged_key) if workspace else None
+        if workspace is not None and (file is None or file.node.workspace is not workspace):
+            file = self._staged_files(workspace).get(source.staged_key)
         if workspace is None or file is None:
             return CommittedAs(None, source.path, None)
         base = workspace.base

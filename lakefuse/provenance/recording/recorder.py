@@ -308,10 +308,8 @@ class Recorder(Watcher):
 
     def preview(self, files: Sequence[StagedFile], put_meta: PutMeta) -> list[Output]:
         """Staged files with the records that they have so far, for a query."""
-        locator = self._locator()
-        _, origins = self._compiler(locator, [file.notes for file in files if file.notes]).write(
-            (file.notes for file in files if file.notes), b"", _directories(files), put_meta
-        )
+        locator, all_notes = self._locator(None, files), [file.notes for file in files if file.notes]
+        _, origins = self._compiler(locator, all_notes).write(all_notes, b"", _directories(files), put_meta)
         return [Output(file.path, locator.identify(file), origins.get(file.notes, b"")) for file in files]
 
     def _locator(self, committing: Workspace | None = None, files: Sequence[StagedFile] = ()) -> ReadLocator:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from flask import Blueprint, render_template, request
 from msgspec.structs import replace
 
-from lakefuse.names import path_to_json, show_text
+from lakefuse.names import path_to_json, shortened, show_text
 from lakefuse.provenance.queries.answers import FileAnswer, Impact, OutputFile, Provenance, StepAnswer
 from lakefuse.provenance.queries.rendering import show_command
 from lakefuse.provenance.queries.stale_answers import Stale
@@ -17,7 +17,7 @@ from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.drawing.flow import CommandBox, Data, Identity, flow_of
 from lakefuse.web.drawing.layout import Label, lay_out
 from lakefuse.web.queries import commit_of, is_committed, is_deleted
-from lakefuse.web.text import command_title, shortened
+from lakefuse.web.text import command_title
 from lakefuse.web.waiting import Pending
 
 pages = Blueprint("provenance", __name__)

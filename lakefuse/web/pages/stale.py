@@ -9,7 +9,7 @@ from flask import Blueprint, render_template
 
 from lakefuse.errors import LakeError, ReadOnly
 from lakefuse.folding import fold
-from lakefuse.names import show_text
+from lakefuse.names import shortened, show_text
 from lakefuse.provenance.queries.stale_answers import Because, Stale
 from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan
 from lakefuse.session import Place, ask
@@ -17,7 +17,7 @@ from lakefuse.units import counted
 from lakefuse.web.addresses import at, in_a_ref, link
 from lakefuse.web.drawing.layout import Drawing, Label, lay_out
 from lakefuse.web.queries import refs_of
-from lakefuse.web.text import command_title, shortened
+from lakefuse.web.text import command_title
 from lakefuse.web.waiting import Pending
 
 pages = Blueprint("stale", __name__)
