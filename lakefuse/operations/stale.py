@@ -45,13 +45,9 @@ def _answer(judge: Judge, file: File) -> StaleOutput:
     assert state is not None
     causes = list(islice(_distinct_causes(judge, file), _MOST_CAUSES + 1))
     because = tuple(
-        Because(
-            cause.repo and context.name(cause.repo),
-            path_to_json(cause.path) if cause.path else "",
-            cause.change,
-        )
-        for cause in causes[:_MOST_CAUSES]
-        if cause.repo is None or context.may_read(FileVersion(cause.repo, None, cause.path, None), cause.ref)
+        Because(repo and context.name(repo), path_to_json(path) if path else "", change, by_script)
+        for repo, ref, path, change, *_, by_script in causes[:_MOST_CAUSES]
+        if repo is None or context.may_read(FileVersion(repo, None, path, None), ref)
     )
     return StaleOutput(path_to_json(file.path), state, because, len(because) < len(causes))
 

@@ -100,6 +100,18 @@ def test_it_shows_its_plan_and_asks(job_repo):
     assert refresh(job_repo.main) == {"ran": [], "failed": [], "skipped": []}
 
 
+def test_a_long_command_is_cut_in_text_and_whole_in_json(job_repo):
+    script = f"cat a > x; : {'padding' * 100}; grep -q a a"
+    type_each(job_repo.main, script, "cp x y", "echo new > a")
+    for words in (["provenance"], ["refresh", "--dry-run"], ["refresh", "--yes"]):
+        done = lakefuse(*words, job_repo.main / ("y" if words[1:] else "x"), check=False)
+        shown = done.stdout + done.stderr
+        assert "cat a > x" in shown and "grep -q a a" in shown and "padding" * 25 not in shown
+        assert ("is cut short here" in shown) == (words[0] == "refresh")
+    for words in (["provenance", "--json"], ["provenance", "--all"], ["refresh", "--dry-run", "--json"]):
+        assert script in lakefuse(*words, job_repo.main / "x").stdout
+
+
 def test_a_step_whose_inputs_came_out_the_same_is_in_no_list(job_repo):
     type_each(job_repo.main, "wc -l a > count", "cp count report")
     job_repo.commit("main")

@@ -122,6 +122,22 @@ def test_another_step_of_a_script_gives_only_maybe(job_repo, script):
     assert not any(one["stale"] for one in job_repo.provenance("two")["inputs"])
 
 
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_it_says_why_a_file_that_a_script_wrote_itself_is_stale(job_repo, shell):
+    script = "cp a one; echo done > note; sh -c 'echo done > apart'; cat a | sort > piped; true"
+    job_repo.sh(f"exec {shell} -c {shlex.quote(script)}")
+    job_repo.sh("echo 2 > a")
+    assert lakefuse("stale", job_repo.main).stdout.splitlines() == [
+        "stale  note",
+        "         a has changed, and the script that wrote this had run a command that read it",
+        "stale  one",
+        "stale  piped",
+        "         a has changed",
+        "maybe  apart",
+        "         a has changed, but may not have gone into it",
+    ]
+
+
 @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash", "/usr/bin/env bash"])
 def test_a_script_that_is_run_by_its_own_name(job_repo, shell):
     lines = f"#!{shell}", "cat a* | sort | uniq -c > one", "sort < c > two", "cat b > three"

@@ -3,7 +3,6 @@
 import os
 import select
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from lakefuse.cli.output import Declined, confirm, say
 from lakefuse.cli.replay import launching
 from lakefuse.errors import LakeError, MountError, NotFound
 from lakefuse.folding import fold
-from lakefuse.names import show_text
+from lakefuse.names import shortened, show_text
 from lakefuse.platform import linux, namespace
 from lakefuse.platform.namespace import Bind, CannotStart, Layout
 from lakefuse.provenance.records.instructions import STEP_VARIABLE
@@ -28,6 +27,7 @@ from lakefuse.units import counted
 _ROUNDS = 4
 """A step may write new files, and so put out of date what the plan did not foresee."""
 _LISTED = 4
+_COMMAND_LENGTH = 160
 
 
 class Ran(msgspec.Struct, frozen=True):
@@ -225,12 +225,14 @@ class Refresh:
         return os.listdir(os.path.join(self._mountpoint, os.fsencode(self._place.repo)))
 
     def _tell(self, number: int, news: str) -> None:
-        say(f"{self._labels[number]} {news}: {_shortened(self._plan.steps[number].command.text)}")
+        say(f"{self._labels[number]} {news}: {_brief(_command(self._plan.steps[number]))}")
 
     def _show(self, steps: Sequence[PlannedStep]) -> list[str]:
         lines, branch = [], os.fsencode(self._place.whole_ref.location)
         for number, step in enumerate(steps, 1):
-            lines.append(f"{number}. {step.command.text}")
+            lines.append(f"{number}. {_brief(_command(step))}")
+            if len(step.command.text) > _COMMAND_LENGTH:
+                lines.append("   note     the command is cut short here, and whole in `--dry-run --json`")
             if step.command.directory != branch:
                 lines.append(f"   in       {shown(step.command.directory)}")
             lines.append(f"   makes    {', '.join(fold(step.outputs, _LISTED))}")
@@ -239,7 +241,7 @@ class Refresh:
 
     def _summary(self) -> str:
         result, place = self.result, self._place
-        lines = [f"failed   {show_text(one.command)} (status {one.exit_code})" for one in result.failed]
+        lines = [f"failed   {_brief(one.command)} (status {one.exit_code})" for one in result.failed]
         lines += _skips(result.skipped)
         if outputs := {path for step in result.ran for path in step.outputs}:
             done = f"ran {counted(len(result.ran), 'step')}, and staged {counted(len(outputs), 'file')}"
@@ -251,14 +253,16 @@ def _command(step: PlannedStep) -> str:
     return step.command.script.decode(errors="backslashreplace")
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= 200 or not sys.stderr.isatty() else text[:199] + "…"
+def _brief(command: str) -> str:
+    return shortened(show_text(command), _COMMAND_LENGTH)
 
 
 def _skips(skipped: Sequence[SkippedPath]) -> list[str]:
     by_reason = defaultdict(list)
     for one in skipped:
         by_reason[one.reason].append(one.path)
+    # A reason may quote a command.
     return [
-        f"skipped  {', '.join(fold(paths, _LISTED))}: {show_text(why)}" for why, paths in by_reason.items()
+        f"skipped  {', '.join(fold(paths, _LISTED))}: {shortened(show_text(why), 2 * _COMMAND_LENGTH)}"
+        for why, paths in by_reason.items()
     ]

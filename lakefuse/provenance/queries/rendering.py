@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from lakefuse.folding import LINES, folded
-from lakefuse.names import show_text
+from lakefuse.names import shortened, show_text
 from lakefuse.provenance.queries.answers import (
     FileAnswer,
     HashedFile,
@@ -26,14 +26,18 @@ _Branch = int | tuple[str, list[int]]
 
 _RUNS_SHOWN = 10
 _STEPS_SHOWN = 5
+COMMAND_LENGTH = 160
 
 
-def show_command(command: Sequence[str], limit: int = 400) -> str:
-    line = show_text(shlex.join(command)) or "(unknown program)"
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+def show_command(command: Sequence[str], limit: int | None = 400) -> str:
+    return _cut(shlex.join(command), limit) or "(unknown program)"
 
 
-def show_step(step: StepAnswer, limit: int = 400) -> str:
+def _cut(line: str, limit: int | None) -> str:
+    return shortened(show_text(line), limit) if limit else show_text(line)
+
+
+def show_step(step: StepAnswer, limit: int | None) -> str:
     more = f"  (and {len(step.runs) - 1:,} more of the same job)" if step.runs[1:] else ""
     return show_command(step.runs[0].command, limit) + more
 
@@ -55,10 +59,10 @@ def _show_hashed(file: HashedFile) -> str:
     return show_text(file.path + (f"  {file.hash[:19]}" if file.hash else ""))
 
 
-def show_run(run: RunAnswer) -> Iterator[str]:
-    yield f"made by  {show_command(run.command)}"
+def show_run(run: RunAnswer, limit: int | None = COMMAND_LENGTH) -> Iterator[str]:
+    yield f"made by  {show_command(run.command, limit)}"
     if run.job_command and run.job_command != shlex.join(run.command):
-        yield f"  job    {show_text(run.job_command)[:400]}"
+        yield f"  job    {_cut(run.job_command, limit)}"
     place = f" in {run.directory}" if run.directory else ""
     yield show_text(f"  run    by {run.user}@{run.host}{place}, {run.started} to {run.ended}")
     if version := show_version(run):
@@ -125,7 +129,7 @@ def show_provenance(answer: Provenance, lines: int | None = LINES) -> str:
         shown += _tree(answer.steps, lines)
     else:
         runs = answer.runs[: lines and _RUNS_SHOWN]
-        shown += [line for run in runs for line in show_run(run)]
+        shown += [line for run in runs for line in show_run(run, lines and COMMAND_LENGTH)]
         if more := len(answer.runs) - len(runs):
             shown.append(f"made by  {more:,} more, which --all lists")
         shown += [f"from     {line}" for line, _ in _inputs(answer.inputs, lines)]
@@ -163,7 +167,9 @@ def _tree(steps: Sequence[StepAnswer], lines: int | None) -> Iterator[str]:
         below: list[_Branch] = []
         if isinstance(item, int):
             again = item in drawn and bool(steps[item].inputs)
-            label = "$ " + show_step(steps[item]) + ("  (as above)" if again else "")
+            label = (
+                "$ " + show_step(steps[item], lines and COMMAND_LENGTH) + ("  (as above)" if again else "")
+            )
             drawn.add(item)
             for line, files in () if again else _inputs(steps[item].inputs, lines and lines // 2):
                 below.append(

@@ -16,10 +16,12 @@ _CAUSES_SHOWN = 3
 _SAID = {"modified": "has changed", "added": "is new", "removed": "is gone", "stale": "is stale"}
 
 
-class Because(msgspec.Struct, frozen=True):
+class Because(msgspec.Struct, frozen=True, omit_defaults=True):
     repo: str | None
     path: str
     change: Change
+    by_script: bool = False
+    """A script wrote the output itself, after one of its commands had read this."""
 
 
 class StaleOutput(msgspec.Struct, frozen=True):
@@ -59,8 +61,9 @@ def _reasons(
 ) -> Iterator[str]:
     for cause in causes[: lines and _CAUSES_SHOWN]:
         place = cause.path if cause.repo in (repo, None) else f"{cause.repo}: {cause.path}"
-        doubt = ", but may not have gone into it" if state == "maybe" else ""
-        yield f"{show_text(place or '.')} {_SAID[cause.change]}{doubt}"
+        how = ", and the script that wrote this had run a command that read it" if cause.by_script else ""
+        remark = ", but may not have gone into it" if state == "maybe" else how
+        yield f"{show_text(place or '.')} {_SAID[cause.change]}{remark}"
     left = len(causes) - len(causes[: lines and _CAUSES_SHOWN])
     if more and not causes:
         yield "for reasons that you may not see"

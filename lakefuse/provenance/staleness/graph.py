@@ -43,6 +43,7 @@ class Cause(NamedTuple):
     reaches: bool
     read: Input | Lookup | None = None
     upstream: File | None = None
+    by_script: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -16,7 +16,7 @@ from lakefuse.provenance.records.outside import OutsideChanges
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.comparing import Comparison
 from lakefuse.provenance.staleness.graph import Cause, File, Finding, Scan, Write
-from lakefuse.provenance.staleness.reach import Nearness, nearness, scopes_of
+from lakefuse.provenance.staleness.reach import Nearness, is_by_script, nearness, scopes_of
 from lakefuse.provenance.staleness.views import View, is_private
 
 _FILES_ASKED_OF_A_DIRECTORY = 16
@@ -172,10 +172,11 @@ class Judge:
         if finding.names:
             names = self._names(finding, write.made, write.run.job, write.reach.job)
             changes = ((path, "added" if is_there else "removed") for path, is_there in names)
-        reaches = bool(near) and finding.is_certain
+        ref, reaches = finding.view.ref, bool(near) and finding.is_certain
+        by_script = is_by_script(write.run, write.part, read)
         for path, change in changes:
             if not finding.names or finding.view is not file.view or not is_within(file.path, path):
-                yield Cause(read.repo, finding.view.ref, path, change, reaches, read, finding.upstream)
+                yield Cause(read.repo, ref, path, change, reaches, read, finding.upstream, by_script)
 
     def _find_rewrites(self, holder: str, run_table: bytes) -> dict[tuple[str, bytes], set[int]]:
         found: defaultdict[tuple[str, bytes], set[int]] = defaultdict(set)

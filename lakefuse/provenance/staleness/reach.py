@@ -1,9 +1,11 @@
 """How near a read came to a writer."""
 
+import posixpath
 from collections.abc import Collection
 from enum import IntEnum
 
-from lakefuse.provenance.records.model import Input, Lookup, Part, Reach
+from lakefuse.provenance.code.programs import SHELLS
+from lakefuse.provenance.records.model import Input, Lookup, Part, Reach, Run
 
 _WHOLE_JOB = 0
 """The scope of every read that was recorded with no scopes."""
@@ -32,3 +34,9 @@ def nearness(reach: Reach, scopes: Collection[int]) -> Nearness:
 
 def reaches(part: Part, read: Input | Lookup) -> bool:
     return bool(nearness(reach_of(part), scopes_of(read)))
+
+
+def is_by_script(run: Run, part: Part, read: Input | Lookup) -> bool:
+    """Whether a shell wrote the file itself, and the read reached it from a command that it had run."""
+    is_shell = bool(run.command) and posixpath.basename(run.command[0]) in SHELLS
+    return is_shell and read.reader not in part.writers and not set(part.writers).isdisjoint(scopes_of(read))
