@@ -54,7 +54,8 @@ def test_a_purge_inside_a_delta_table_warns_that_it_breaks_the_table(work, tmp_p
 def test_two_refreshed_branches_merge_by_rows_and_are_refreshed_again(mount, repo):
     require_namespaces()
     mount.call("config", "hr", settings='[[table]]\npaths = "*.csv"\nkey = ["id"]\nmerge = "rows"\n')
-    repo.write("main", {"labels.csv": "id,pet\n1,cat\n2,cat\n3,cat\n"})
+    # Written by this process, it would have this file as its script, and go stale when that is saved.
+    sh(r"printf 'id,pet\n1,cat\n2,cat\n3,cat\n' > labels.csv", cwd=repo / "@main")
     for line in ("sed s/a/A/ labels.csv > upper.csv", "grep -c cAt upper.csv > cats.txt"):
         sh(line, cwd=repo / "@main")
     repo.commit("main")
