@@ -28,6 +28,8 @@ def test_the_skinny_install_needs_no_compiler_or_libfuse_and_its_demo_runs(tmp_p
     for name in ("bash", "sed"):
         (programs / name).symlink_to(shutil.which(name))
     hidden = {**os.environ, "PATH": str(programs), "CC": "/absent", "PKG_CONFIG_LIBDIR": "/absent"}
+    # With this, each command of the demo would compile all that it imports.
+    hidden.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(*command):
         return subprocess.run(command, env=hidden, cwd=tmp_path, capture_output=True, text=True)
@@ -37,6 +39,8 @@ def test_the_skinny_install_needs_no_compiler_or_libfuse_and_its_demo_runs(tmp_p
     installed = run("pip", "install", "--no-cache-dir", "--no-compile", "-c", lock, CHECKOUT / "skinny")
     assert installed.returncode == 0, installed.stderr
     assert "pyfuse3" not in run("pip", "list").stdout
+    (licence,) = tmp_path.glob("venv/lib/*/site-packages/lakefuse-*.dist-info/licenses/LICENSE")
+    assert licence.read_text() == (CHECKOUT / "LICENSE").read_text()
     (tmp_path / "mnt").mkdir()
     assert "lakefuse://" in run("lakefuse", "mount", "store", "mnt").stderr
     demo = run("lakefuse", "demo", "demo")

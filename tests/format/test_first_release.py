@@ -1,5 +1,6 @@
 """The first release itself, taken from this repository's history, before and beside this one."""
 
+import compileall
 import json
 import os
 import random
@@ -42,6 +43,7 @@ def released(tmp_path_factory):
         pytest.skip(f"this clone's history lacks the first release, {COMMIT}")
     with tarfile.open(top / "source.tar") as source:
         source.extractall(top, filter="data")
+    compileall.compile_dir(top / "lakefuse", quiet=1)  # As pip would, or each command might do it anew.
     (programs := top / "bin").mkdir()
     python = f'#!/bin/sh\nPYTHONPATH="{top}" PYTHONSAFEPATH=1 exec "{sys.executable}" "$@"\n'
     for name, text in {"python": python, "lakefuse": _COMMAND.format(python=programs / "python")}.items():
