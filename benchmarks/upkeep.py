@@ -19,6 +19,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Writer, chunk_id, tree_of
 from lakefuse.objects.packs import Kind, encode_object
 from tests.support.mounts import Mount
+from tests.support.servers import Store
 
 _FILES = 10_000
 _CHUNKS_IN_A_FILE = 250
@@ -38,9 +39,8 @@ def _delete_branch(repo: Repo, name: str) -> None:
     repo.append("bench@bench", lambda _: [events.RefDeleted(name)])
 
 
-def _many_commits(bench: Bench) -> list[Row]:
+def _write_commits(bench: Bench, store: Store, count: int) -> None:
     """Each commit changes one file. One in a hundred is on a branch that is then deleted."""
-    store, count = bench.minio.fresh_store(), bench.scaled(15_000)
     with large_repos.new_repo(bench, store) as repo:
         large_repos.fill(repo, _FILES, "nested")
         for number in range(count):
@@ -51,6 +51,9 @@ def _many_commits(bench: Bench) -> list[Row]:
                 _start_branch(repo, "trial")
                 large_repos.commit(repo, change, "Try", "trial")
                 _delete_branch(repo, "trial")
+
+
+def _collect_commits(bench: Bench, store: Store, count: int) -> list[Row]:
     with bench.mount(store) as mount:
         requests, spent = requests_made(mount), _processor_seconds(mount.pid)
         done = mount.call("gc", NAME, grace="0")
@@ -107,4 +110,6 @@ def _many_chunks(bench: Bench) -> list[Row]:
 
 
 def run(bench: Bench) -> list[Row]:
-    return _many_commits(bench) + _many_chunks(bench)
+    store, count = bench.minio.fresh_store(), bench.scaled(15_000)
+    _write_commits(bench, store, count)
+    return _collect_commits(bench, store, count) + _many_chunks(bench)
