@@ -92,7 +92,9 @@ def mirror(source: Storage, destination: Storage, names: Sequence[str], progress
         if moved := [one.repo_id for one in done if one.journal_entries or one.shared_batches]:
             post_notices(destination, [*moved, LAKE])
     done.sort(key=lambda one: one.repo)
-    return Mirrored(not any(one.problems for one in done), copied, done, list(destination.warnings()))
+    # Deleting a repo is a way to be rid of its damage, so that fails no run.
+    ok = not any(one.problems for one in done if not one.deleted)
+    return Mirrored(ok, copied, done, list(destination.warnings()))
 
 
 def _is_empty(store: Store, destination: Storage) -> bool:
@@ -158,9 +160,8 @@ def _inputs_first(repos: Iterable[str], inputs: Callable[[str], set[str]], seen:
 
 @contextmanager
 def _noting(done: MirroredRepo) -> Iterator[None]:
-    """One damaged repo must not leave the others without a backup. Deleting it is a way to be rid of it."""
+    """One damaged repo must not leave the others without a backup."""
     try:
         yield
     except (Corrupt, UnsupportedFormat) as error:
-        if not done.deleted:
-            done.problems.append(f"not mirrored: {error.message}")
+        done.problems.append(f"not mirrored: {error.message}")

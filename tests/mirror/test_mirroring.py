@@ -229,6 +229,17 @@ def test_damage_in_the_source_is_reported_until_it_is_mended(shared_store, backu
     assert contents(backup) == contents(shared_store)
 
 
+@pytest.mark.parametrize("part", ["/journal/", "/packs/"])
+def test_damage_in_a_deleted_repo_is_reported_and_fails_no_run(shared_store, backup, part):
+    one = shared_store.machine()
+    one.commit("main", {"a": b"1"})
+    shared_store.flip(max(shared_store.keys(one.repo().id + part)), 0)
+    one.run("delete_repo")
+    done = backup.update()
+    assert done.ok and done.repos[0].problems
+    assert f"hr (deleted): {done.repos[0].problems[0]}" in done.plain()
+
+
 def test_the_only_sound_copy_is_not_given_up_for_a_damaged_one(shared_store, backup, noise):
     one, data = shared_store.machine(), noise()
     one.abandon({"a": data, "junk": noise()})
