@@ -17,7 +17,6 @@ import msgspec
 from lakefuse.errors import Corrupt, StoreError, UnsupportedFormat
 from lakefuse.history import graph
 from lakefuse.history.events import Time
-from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo, repo_prefix
 from lakefuse.history.store import Store
 from lakefuse.history.times import TOLERANCE_NS
@@ -177,12 +176,8 @@ def _in_the_store(top: Content | Tree | bytes, loose: Nodes) -> Iterator[Content
             yield data
 
 
-def _can_expire(repo: Repo) -> bool:
-    return RETAIN in repo.state.requirements.named
-
-
 def _drop_permanent(repo: Repo, needs: Needs) -> None:
-    if _can_expire(repo):
+    if repo.state.has_retention:
         return
     known = repo.state.commits
     oldest = min((known[one].number for one in needs.bases | needs.inputs if one in known), default=None)
@@ -213,30 +208,37 @@ class LeaseKeeper:
         # A file of tokens for each repo in which a lease may stand, so that a later mount can release it.
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
-        self._deletions = self._commits = 0
+        self._deletions = self._replacements = 0
         self._tokens: dict[str, tuple[str | None, str]] = {}
         """As in those files, which a full disk may not take."""
         self._lock = threading.RLock()
 
     def renew_if_due(self, watcher: Watcher) -> None:
-        """Call it often. Renewing reads all of staging, so it is rationed unless something was deleted."""
+        """Call it often. Renewing reads all of staging, so it is rationed unless content may have gone."""
         repos = list(self._store.opened.values())
         deletions = len(self._store.deleted) + sum(repo.state.refs_deleted for repo in repos)
-        # Where versions expire, any commit may replace what a staged change without a lease rests on.
-        commits = sum(
-            len(one.state.order) for one in repos if _can_expire(one) and one.id not in self._standing
-        )
-        if (deletions, commits) != (self._deletions, self._commits) or time.monotonic() >= self._due:
+        replacements = sum(map(self._replacements_in, repos))
+        is_due = time.monotonic() >= self._due
+        if is_due or (deletions, replacements) != (self._deletions, self._replacements):
             if deletions != self._deletions:
                 # Now the leases matter, so write each again: a clone of this machine may have ended it.
                 with self._lock:
                     self._standing = dict.fromkeys(self._standing, (Needs(), 0))
-            self._deletions, self._commits, started = deletions, commits, time.thread_time()
+            self._deletions, self._replacements, started = deletions, replacements, time.thread_time()
             try:
                 self.renew(watcher)
             finally:
                 spent = time.thread_time() - started
                 self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
+
+    def _replacements_in(self, repo: Repo) -> int:
+        """Counts the entries that may have left a version which staged changes rest on to the collector."""
+        state = repo.state
+        count = len(state.order) if state.has_retention else 0
+        for branch, summary in list(state.summaries.items()):
+            if (workspace := self._staging.branches.get((repo.id, branch))) and workspace.root.staged:
+                count += len(state.logs[summary.log])
+        return count
 
     def renew(self, watcher: Watcher, also: tuple[str, Tree] | None = None) -> None:
         with self._lock:

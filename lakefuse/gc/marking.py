@@ -1,21 +1,18 @@
 """Finding the chunks of one repo that must stay. Marks only grow, so catching up costs what is new."""
 
 import time
-from bisect import bisect_right
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 from lakefuse.errors import Busy, Corrupt
-from lakefuse.gc.holds import held
+from lakefuse.gc.holds import recorded_holds
 from lakefuse.gc.leases import Lease, Needs, read_leases
 from lakefuse.gc.shared import SharedContent, summarised_since
 from lakefuse.gc.walking import Hold, RecordSource, RepoMarks
-from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo
-from lakefuse.history.state import Recorded
 from lakefuse.history.store import Store
 from lakefuse.objects.id_table import IdTable
 from lakefuse.objects.model import Content
@@ -115,7 +112,7 @@ class Marks:
         self._keep_roots(self._target)
         self._follow_records()
         state = self._target.state
-        if RETAIN in state.requirements.named and state.settings != self._settings:
+        if state.has_retention and state.settings != self._settings:
             raise Busy(f"the settings of {self._target.name} changed meanwhile", hint="try again")
 
     @cached_property
@@ -188,13 +185,14 @@ class Marks:
         marks, shared = self._of(repo.id), self._shared[repo.id]
         for ref in sorted(repo.state.refs.values(), key=lambda ref: ref.is_tag):
             marks.keep_commit(ref.head, Hold.REFS if ref.is_tag else Hold.HEADS)
-        for data in held(repo.state, cutoff_ns):
-            marks.keep_data(data, Hold.REFS)
+        for one in recorded_holds(repo.state):
+            for data in one.data if one.until_ns > cutoff_ns else ():
+                marks.keep_data(data, Hold.REFS)
         for base in shared.bases:
             marks.keep_commit(base, Hold.REFS)
         entries, shared.unmarked = shared.unmarked, []
         marks.keep_entries([*entries, *summarised_since(repo, cutoff_ns)], Hold.REFS)
-        recent = list(_heads_since(repo, cutoff_ns))
+        recent = [head for heads in repo.state.heads_since(cutoff_ns) for head in heads]
         for head in recent:
             marks.keep_commit(head, Hold.RECENT)
         marks.keep_history([*recent, *shared.bases])
@@ -226,12 +224,6 @@ class Marks:
 def is_gone(store: Store, repo_id: str, cutoff_ns: int) -> bool:
     """Whether the repo was deleted before the grace period began."""
     return repo_id in store.deleted and store.deleted[repo_id].time_ns <= cutoff_ns
-
-
-def _heads_since(repo: Repo, cutoff_ns: int) -> Iterator[Recorded]:
-    for moves in repo.state.moves.values():
-        standing = max(bisect_right(moves, cutoff_ns, key=lambda move: move[0].time_ns) - 1, 0)
-        yield from (head for _, head in moves[standing:] if head is not None)
 
 
 def _readers_of(target: Repo, read: dict[str, set[str]]) -> set[str]:

@@ -1,13 +1,13 @@
 """Which versions a repo's retention rules no longer keep."""
 
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
-from lakefuse.history import events, graph
+from lakefuse.history import events, graph, refs
 from lakefuse.history.diff import diff
 from lakefuse.history.metadata import HistoryReader
 from lakefuse.history.repo import Repo
@@ -26,7 +26,7 @@ class _Version(NamedTuple):
     """None where the file was deleted."""
 
 
-def rules_since(repo: Repo, cutoff_ns: int) -> set[tuple[RetainRule, ...]]:
+def _rules_since(repo: Repo, cutoff_ns: int) -> set[tuple[RetainRule, ...]]:
     """Each list of rules that has been in force at some moment since then."""
     texts = [""]
     for entry in repo.journal.entries:
@@ -41,18 +41,30 @@ def expired(repo: Repo, cutoff_ns: int, now_ns: int) -> set[Content]:
 
     A rule counts only once it is older than the grace. By then each mount has leased what it rests on.
     """
-    in_force = rules_since(repo, cutoff_ns)
+    in_force = _rules_since(repo, cutoff_ns)
     if not all(in_force):
         return set()
-    history = _History(repo, lambda path: all(any(rule.covers(path) for rule in one) for one in in_force))
+
+    def is_covered(path: bytes) -> bool:
+        return all(any(rule.covers(path) for rule in rules) for rules in in_force)
+
+    branches = _branch_heads(repo, cutoff_ns)
+    history = _History(repo, branches, is_covered)
     found = {version.content for commit in repo.state.order[:] for version in history.changes(commit)}
     for rule in {rule for rules in in_force for rule in rules}:
         recent = history.held_since(now_ns - int(rule.days * _DAY_NS)) if rule.days is not None else ()
         latest = history.latest(rule.versions) if rule.versions else ()
         found -= {one.content for kept in (recent, latest) for one in kept if rule.covers(one.path)}
-    bases = sorted(_merge_bases(repo), key=lambda commit: commit.number)
+    bases = sorted(_merge_bases(repo, branches), key=lambda commit: commit.number)
     found -= {version.content for version in history.held_by(bases)}
     return {content for content in found if content and content.id not in history.uncovered}
+
+
+def _branch_heads(repo: Repo, cutoff_ns: int) -> set[Recorded]:
+    """A deletion counts only once it is older than the grace, since until then it can be undone."""
+    steps = (step for moves in repo.state.moves.values() for step in pairwise(moves))
+    deleted = {old for (_, old), (entry, new) in steps if old and not new and entry.time_ns > cutoff_ns}
+    return deleted | {ref.head for ref in repo.state.refs.values() if not ref.is_tag}
 
 
 def _content(entry: Entry | None) -> Content | None:
@@ -62,12 +74,12 @@ def _content(entry: Entry | None) -> Content | None:
 class _History:
     """Of the paths that rules cover."""
 
-    def __init__(self, repo: Repo, is_covered: Callable[[bytes], bool]) -> None:
+    def __init__(self, repo: Repo, branches: set[Recorded], is_covered: Callable[[bytes], bool]) -> None:
         self._repo = repo
         self._reader = HistoryReader(repo.objects, repo.metadata)
         self._is_covered = lru_cache(65536)(is_covered)
-        self._branches = {ref.head for ref in repo.state.refs.values() if not ref.is_tag}
-        self._reached = set(graph.walk([ref.head for ref in repo.state.refs.values()]))
+        self._branches = branches
+        self._reached = set(graph.walk([*branches, *(ref.head for ref in repo.state.refs.values())]))
         self.changes = cache(self._covered_changes)
         self.uncovered = IdTable()
         """The content that history has at other paths, as far as `changes` has been asked."""
@@ -93,9 +105,8 @@ class _History:
 
     def held_since(self, time_ns: int) -> Iterator[_Version]:
         """What any ref has shown since then, so that `@main@TIME` reads for every such time."""
-        for moves in list(self._repo.state.moves.values()):
-            standing = max(bisect_right(moves, time_ns, key=lambda move: move[0].time_ns) - 1, 0)
-            yield from self.held_by(head for _, head in moves[standing:] if head)
+        for heads in self._repo.state.heads_since(time_ns):
+            yield from self.held_by(heads)
 
     def latest(self, count: int) -> Iterator[_Version]:
         """For each path on each branch: those that the branch itself held, and the first in its log."""
@@ -120,15 +131,10 @@ def _first(count: int, versions: Iterable[_Version]) -> Iterator[_Version]:
             yield version
 
 
-def _merge_bases(repo: Repo) -> set[Recorded]:
+def _merge_bases(repo: Repo, heads: set[Recorded]) -> set[Recorded]:
     """Of any two branches: where more of them meet than in any one commit that follows."""
-    state, bases = repo.state, set()
-    heads = list({ref.head for ref in state.refs.values() if not ref.is_tag})
-
-    def with_squashed(commit: Recorded) -> list[Recorded]:
-        return [*commit.parents, *filter(None, [state.commits.get(commit.commit.squashed)])]
-
-    for follow in (lambda commit: commit.parents, with_squashed):
+    bases = set()
+    for follow in (attrgetter("parents"), partial(refs.sources, repo)):
         arriving = defaultdict(set, {head: {1 << number} for number, head in enumerate(heads)})
         for commit in graph.walk(heads, follow):
             groups, together = arriving.pop(commit), 0

@@ -84,25 +84,34 @@ def tidy_logs(repo: Repo, who: str, is_gone: bool) -> None:
     list(repo.objects.local.requests.map(repo.storage.delete, over))
 
 
+def transaction_keys(repo: Repo) -> dict[str, dict[str, int]]:
+    """By the key that each transaction's record has or had: its keys, and when they were written."""
+    directory = transactions_directory(repo)
+    keys: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for item in repo.storage.list(directory):
+        identifier = item.key[len(directory) :].partition("/")[0]
+        keys[f"{directory}{identifier}/open"][item.key] = item.mtime_ns
+    return keys
+
+
+def read_part(repo: Repo, key: str) -> SharedBatch | None:
+    """None if it is gone, or is another of a transaction's keys."""
+    stored = repo.storage.get_if_present(key) if "/parts/" in key else None
+    return SharedBatch.decode(repo.objects, key, stored) if stored else None
+
+
 def remove_transactions(repo: Repo, idle_before_ns: int) -> set[bytes]:
     """Remove those that were aborted, or have been idle since then. Returns the ids of their packs."""
-    storage, pool, directory = repo.storage, repo.objects.local.requests, transactions_directory(repo)
-    keys: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for item in storage.list(directory):
-        keys[item.key[len(directory) :].partition("/")[0]][item.key] = item.mtime_ns
-
-    def remove(key: str) -> list[bytes]:
-        packs: list[bytes] = []
-        if "/parts/" in key and (stored := storage.get_if_present(key)):
-            with suppress(Corrupt):
-                packs = [pack.id for pack in SharedBatch.decode(repo.objects, key, stored).payload.packs]
-        storage.delete(key)
-        return packs
-
     abandoned: set[bytes] = set()
-    for identifier, times in keys.items():
-        record = f"{directory}{identifier}/open"
-        if max(times.values()) < idle_before_ns or storage.get_if_present(record) is None:
-            storage.delete(record)
-            abandoned.update(*pool.map(remove, times))
+
+    def remove(key: str) -> None:
+        with suppress(Corrupt):
+            if part := read_part(repo, key):
+                abandoned.update([pack.id for pack in part.payload.packs])
+        repo.storage.delete(key)
+
+    for record, times in transaction_keys(repo).items():
+        if max(times.values()) < idle_before_ns or repo.storage.get_if_present(record) is None:
+            repo.storage.delete(record)
+            list(repo.objects.local.requests.map(remove, times))
     return abandoned

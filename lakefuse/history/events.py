@@ -146,3 +146,11 @@ class JournalEntry(msgspec.Struct, omit_defaults=True, gc=False):
     events: tuple[Event, ...]
     true_time_ns: Time = 0
     """Given where an earlier entry's time has forced `time_ns` into the future."""
+
+    @property
+    def added_packs(self) -> list[Pack]:
+        return [pack for event in self.events if isinstance(event, PacksAdded) for pack in event.packs]
+
+    @property
+    def removed_packs(self) -> list[bytes]:
+        return [pack for event in self.events if isinstance(event, PacksRemoved) for pack in event.packs]

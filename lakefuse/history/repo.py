@@ -1,6 +1,7 @@
 """One repo: its journal, the state that follows from it, and its objects."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Sequence
 
@@ -12,9 +13,11 @@ from lakefuse.history.seen import Seen
 from lakefuse.history.state import RefState, RepoState
 from lakefuse.objects.store import Local, Objects
 from lakefuse.objects.writer import PackWriter
-from lakefuse.storage.base import Storage
+from lakefuse.storage.base import Listed, Storage
 
 log = logging.getLogger(__name__)
+
+_PACK_NAME = re.compile("[0-9a-f]{32}")
 
 
 def repo_prefix(repo_id: str) -> str:
@@ -48,6 +51,12 @@ class Repo:
         if ref is None or ref.is_tag:
             raise UnknownRef(f"{self.name} has no branch {name!r}")
         return ref
+
+    def listed_packs(self) -> dict[bytes, Listed]:
+        """The objects in the store that are named like packs, whatever the journal says of them."""
+        directory = self.objects.locator.directory
+        named = ((item.key[len(directory) :], item) for item in self.storage.list(directory))
+        return {bytes.fromhex(name): item for name, item in named if _PACK_NAME.fullmatch(name)}
 
     def writer(self) -> PackWriter:
         self.require_writable()

@@ -1,6 +1,7 @@
 """A repo as its journal leaves it: refs, commits, packs and settings."""
 
 import stat
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,13 +30,9 @@ def decode_commit(stored: bytes) -> Commit:
     return commit
 
 
-def purged_packs(entry: JournalEntry) -> Iterator[bytes]:
+def purged_packs(entry: JournalEntry) -> list[bytes]:
     """Of an erasure: the packs that it removes, and those that list the chunks which it erases."""
-    for event in entry.events:
-        if isinstance(event, events.PacksRemoved):
-            yield from event.packs
-        elif isinstance(event, events.PacksAdded):
-            yield from (pack.id for pack in event.packs if pack.kind is Kind.COLLECTED)
+    return [*entry.removed_packs, *(pack.id for pack in entry.added_packs if pack.kind is Kind.COLLECTED)]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -116,6 +113,17 @@ class RepoState:
         self.purges: list[tuple[JournalEntry, Purge]] = []
         self.is_closed = False
         self.refs_deleted = 0
+
+    @property
+    def has_retention(self) -> bool:
+        """Whether it has ever had a retention rule."""
+        return RETAIN in self.requirements.named
+
+    def heads_since(self, time_ns: int) -> Iterator[list[Recorded]]:
+        """For each name ever used, the commits that it has stood for since then."""
+        for moves in list(self.moves.values()):
+            standing = max(bisect_right(moves, time_ns, key=lambda move: move[0].time_ns) - 1, 0)
+            yield [head for _, head in moves[standing:] if head]
 
     def apply(self, entry: JournalEntry) -> None:
         try:

@@ -5,12 +5,11 @@ one that lands after it sees which packs are gone. Shared changes and leases are
 are read once more before anything is deleted.
 """
 
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from lakefuse.errors import Corrupt
-from lakefuse.gc.holds import entries_with_holds
+from lakefuse.gc.holds import recorded_holds
 from lakefuse.gc.presence import unheld
 from lakefuse.gc.sweeping import pack_batches
 from lakefuse.history import events
@@ -30,18 +29,21 @@ class StoredPacks:
     def __init__(self, repo: Repo) -> None:
         self.packs: dict[bytes, Pack] = {}
         self.damaged: list[bytes] = []
-        """Those whose index cannot be read."""
+        """Those that are lost, or whose index cannot be read."""
         self._repo = repo
         self._locator = repo.objects.locator
         self._index = repo.objects.local.index
 
     def refresh(self) -> None:
-        repo, directory = self._repo, self._locator.directory
-        names = ((item.key[len(directory) :], item.size) for item in repo.storage.list(directory))
-        sizes = {bytes.fromhex(name): size for name, size in names if re.fullmatch("[0-9a-f]{32}", name)}
+        repo, packs = self._repo, self._repo.state.packs
+        earlier = set(packs.live)
+        sizes = {pack_id: item.size for pack_id, item in repo.listed_packs().items()}
         repo.refresh()
-        known = {pack.id: pack for pack in repo.state.packs.recorded} | self.packs
-        self.damaged = []
+        unlisted = [one for one in packs.live.values() if one.kind is Kind.DATA and one.id not in sizes]
+        self.damaged = [pack.id for pack in unlisted if pack.id in earlier]
+        # A listing can miss a pack that is written while it runs.
+        sizes |= {pack.id: pack.size for pack in unlisted if pack.id not in earlier}
+        known = {pack.id: pack for pack in packs.recorded} | self.packs
 
         def read(pack_id: bytes) -> Pack | None:
             try:
@@ -81,10 +83,10 @@ class StoredPacks:
         repo = self._repo
         holding = {pack.id for pack in self.holding(chunks)}
         uploads = holding - {pack.id for pack in repo.state.packs.recorded}
-        for entry in repo.journal.entries[:] if repo.state.is_shared else entries_with_holds(repo.state):
-            for event in entry.events:
-                if isinstance(event, events.PacksAdded) and any(pack.id in holding for pack in event.packs):
-                    uploads.update(pack.id for pack in event.packs)
+        with_holds = (hold.entry for hold in recorded_holds(repo.state))
+        for entry in repo.journal.entries[:] if repo.state.is_shared else with_holds:
+            if not holding.isdisjoint(added := [pack.id for pack in entry.added_packs]):
+                uploads.update(added)
         return self.chunks_in(self.packs[pack_id] for pack_id in uploads & self.packs.keys())
 
 

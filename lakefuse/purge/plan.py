@@ -13,7 +13,7 @@ from lakefuse.provenance.queries.query_context import QueryContext
 from lakefuse.provenance.records.model import Input
 from lakefuse.provenance.records.reading import Records
 from lakefuse.purge.derived import Derived
-from lakefuse.purge.sharers import Sharers, chunks_of
+from lakefuse.purge.matches import Matches, chunks_of
 from lakefuse.purge.survey import FoundFile, Survey
 
 
@@ -41,7 +41,7 @@ class PurgePlan:
         self.surveys = {repo.id: Survey(repo, progress) for repo in (subject, *others)}
         self.unreadable: dict[str, str] = {}
         """The problem with each repo that could not be searched, by id."""
-        self.sharers: dict[str, Sharers] = {}
+        self.matches: dict[str, Matches] = {}
         self._own = own
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
@@ -59,20 +59,35 @@ class PurgePlan:
         self.chunks = self._chunks(chosen)
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
-                sharers = Sharers(survey, self.contents, self.chunks)
-                sharers.look()
-                self.sharers[survey.repo.id] = sharers
+                self.matches[survey.repo.id] = Matches(survey, self.contents, self.chunks)
+                self.matches[survey.repo.id].look()
         self.own = [
             one for one in own if self.is_asked_for(one.found) or one.found.entry.data in self.contents
         ]
         taken = {id(one) for one in self.own}
         self.resting = [one for one in own if one.below in self.contents and id(one) not in taken]
         """Staged here under another name, as changes to those bytes."""
-        self.found = [
-            *(file for sharers in self.sharers.values() for file in sharers.copies),
+        self.found = self._found()
+        """Every file that has those bytes."""
+
+    def _found(self) -> list[FoundFile]:
+        files = [
+            *(file for file in self.versions if file.entry.data in self.contents),
+            *(file for matches in self.matches.values() for file in matches.copies),
             *(one.found for one in self.own),
         ]
-        """Every file that has those bytes."""
+        named = {(file.repo, file.entry.data) for file in files if file.path}
+        return [file for file in files if file.path or (file.repo, file.entry.data) not in named]
+
+    def look_again(self) -> list[Repo]:
+        """Catch up with every repo. Returns those that a copy has reached since the last look."""
+        known = {(file.version, file.commit) for file in self.found}
+        for survey in list(self.surveys.values()):
+            with self._tolerating(survey):
+                survey.refresh()
+                self.matches[survey.repo.id].look()
+        self.found = self._found()
+        return list(dict.fromkeys(one.repo for one in self.found if (one.version, one.commit) not in known))
 
     def is_asked_for(self, file: FoundFile) -> bool:
         return file.repo.id == self.subject.id and is_within(file.path, self.path)
@@ -87,6 +102,7 @@ class PurgePlan:
                 raise
             self.unreadable[survey.repo.id] = error.message
             del self.surveys[survey.repo.id]
+            self.matches.pop(survey.repo.id, None)
 
     def _derived(self, records: Callable[[str], Records]) -> Derived:
         def was_asked_for(read: Input) -> bool:

@@ -1,5 +1,6 @@
-"""Carrying out a purge in one repo. Every step can be taken again, so a second run finishes the first."""
+"""Carrying out a purge. Every step can be taken again, so a second run finishes the first."""
 
+from collections.abc import Callable
 from operator import attrgetter
 
 import msgspec
@@ -15,13 +16,20 @@ from lakefuse.history.store import Store
 from lakefuse.objects.model import Content
 from lakefuse.progress import Progress
 from lakefuse.purge.erasure import Erasure, StoredPacks
+from lakefuse.purge.matches import Matches
 from lakefuse.purge.plan import PurgePlan, bytes_of
-from lakefuse.purge.removal import Removal
-from lakefuse.purge.sharers import Sharers
+from lakefuse.purge.removal import FileRemover
 from lakefuse.purge.survey import Survey
 from lakefuse.units import counted
 
 _ROUNDS = 30
+
+
+def _kept_coming_back(repo: Repo) -> Busy:
+    return Busy(
+        f"other writers kept bringing the purged bytes back to {repo.name}",
+        hint="stop them, then run the purge again",
+    )
 
 
 class RepoPurge:
@@ -37,8 +45,9 @@ class RepoPurge:
     def record(self) -> None:
         """Say who and why before anything goes."""
         plan, repo = self._plan, self.repo
+        self._summarise()  # A version that reaches the journal after this entry counts as written again.
         own = [file for file in plan.found if file.repo is repo]
-        contents, count = bytes_of(own), len({(file.path, file.entry.fingerprint) for file in own})
+        contents, count = bytes_of(own), len({file.version for file in own})
         files = tuple(Content(one.id, one.size, one.height) for one in sorted(contents, key=attrgetter("id")))
         body = msgspec.msgpack.encode(Purge(plan.subject.id, plan.path, self._reason, files))
         # Every user of the repo can read the audit trail, so it names no path.
@@ -53,39 +62,62 @@ class RepoPurge:
         """Small shared files ride in their batches. After this they lie in packs alone."""
         if self.repo.state.is_shared:
             tidy_logs(self.repo, self._caller.committer, False)
-        self.stored.refresh()
 
-    def run(self) -> None:
+    def run(self) -> Callable[[], None]:
+        """Returns the last step, which deletes what is left of transactions that held the bytes."""
         plan, repo, survey = self._plan, self.repo, self._survey
-        self._summarise()
+        self.stored.refresh()
         # Whatever no other file turns out to need goes too, since nobody can tell whose it is.
         chunks = plan.chunks | self.stored.uploaded_with(plan.chunks)
-        sharers = plan.sharers[repo.id] if chunks == plan.chunks else Sharers(survey, plan.contents, chunks)
+        matches = plan.matches[repo.id] if chunks == plan.chunks else Matches(survey, plan.contents, chunks)
         asked = plan.path if repo is plan.subject else b""
-        removal = Removal(survey, self._caller, self._reason, plan.contents, sharers.paths, asked)
+        remover = FileRemover(survey, self._caller, self._reason, plan.contents, matches.paths, asked)
 
         def may_go(erased: set[bytes]) -> bool:
-            sharers.catch_up()
-            return erased.isdisjoint(sharers.needed) and removal.is_complete()
+            matches.catch_up()
+            return erased.isdisjoint(matches.needed) and remover.is_complete()
 
         for _ in range(_ROUNDS):
             replaced = self.stored.replaced()
             survey.refresh()
-            sharers.look()
+            matches.look()
             left_by_others = _needed(survey, self.stored.chunks_in(replaced) - chunks)
-            self.erasure.delete_replaced(replaced, sharers.needed | left_by_others)
-            has_changed = removal.clear_branches(sharers.catch_up)
-            has_changed |= removal.end_transactions(chunks - sharers.needed)
+            self.erasure.delete_replaced(replaced, matches.needed | left_by_others)
+            has_changed = remover.clear_branches(matches.catch_up)
+            has_changed |= remover.end_transactions(chunks - matches.needed)
             self._summarise()
-            sharers.catch_up()
-            has_changed |= self.erasure.replace_packs(chunks - sharers.needed, may_go)
-            if not (has_changed or self.stored.replaced() or removal.remove_parts(chunks - sharers.needed)):
+            self.stored.refresh()
+            matches.catch_up()
+            has_changed |= self.erasure.replace_packs(chunks - matches.needed, may_go)
+            if not (has_changed or self.stored.replaced()):
                 repo.write_checkpoints()
-                return
-        raise Busy(
-            f"other writers kept bringing the purged bytes back to {repo.name}",
-            hint="stop them, then run the purge again",
-        )
+                return lambda: remover.delete_parts(chunks - matches.needed)
+        raise _kept_coming_back(repo)
+
+
+def carry_out(
+    store: Store, plan: PurgePlan, is_admin: Callable[[Repo], bool], caller: Caller, reason: str,
+    progress: Progress,
+) -> list[RepoPurge]:  # fmt: skip
+    """In each repo that has the bytes, or comes to have them meanwhile, if the caller administers it."""
+    done: list[RepoPurge] = []
+    last_steps: list[Callable[[], None]] = []
+    repos = list(filter(is_admin, dict.fromkeys([plan.subject, *(file.repo for file in plan.found)])))
+    for _ in range(_ROUNDS):
+        for repo in repos:
+            repo.state.requirements.check("write")
+        purges = [RepoPurge(plan, repo, caller, reason, progress) for repo in repos]
+        for one in purges:
+            one.record()
+        last_steps += [one.run() for one in purges]
+        done += purges
+        _announce(store, caller.committer, repos)
+        if not (repos := list(filter(is_admin, plan.look_again()))):
+            # Until now, the parts in the first repo may be all that tells a second run what is meant.
+            for step in reversed(last_steps):
+                step()
+            return done
+    raise _kept_coming_back(repos[0])
 
 
 def finish_erasures(repo: Repo, who: str, progress: Progress) -> None:
@@ -99,16 +131,15 @@ def finish_erasures(repo: Repo, who: str, progress: Progress) -> None:
 
 
 def _needed(survey: Survey, chunks: set[bytes]) -> set[bytes]:
-    """Those that no pack in the journal has, and that a file needs which no purge has taken."""
-    repo = survey.repo
-    if not (erased := unheld(repo, chunks)):
+    """Those that no pack in the journal has, and that a file needs which no purge has taken since."""
+    if not (erased := unheld(survey.repo, chunks)):
         return set()
-    sharers = Sharers(survey, {file for _, purge in repo.state.purges for file in purge.files}, erased)
-    sharers.look()
-    return sharers.needed
+    matches = Matches(survey, set(), erased)
+    matches.look()
+    return matches.needed
 
 
-def announce(store: Store, who: str, repos: list[Repo]) -> None:
+def _announce(store: Store, who: str, repos: list[Repo]) -> None:
     """In the lake's journal, which every machine reads, whichever repos it has open."""
     note = events.Noted(PURGE, msgspec.msgpack.encode([repo.id for repo in repos]), "")
     store.journal.append(who, lambda _: [note])

@@ -18,7 +18,7 @@ from lakefuse.purge.survey import StoredTransaction, Survey
 from lakefuse.sharing.draft import TreeDraft
 
 
-class Removal:
+class FileRemover:
     """Neither protection nor checks apply. `paths` are all those at which one of `contents` has been."""
 
     def __init__(
@@ -33,11 +33,12 @@ class Removal:
         self._contents = contents
         self._paths = paths
         self._asked = asked
-        self._clean: set[bytes] = set()
+        self._clean: set[tuple[bytes, int]] = set()
+        """Trees with nothing to remove, each with the number of paths that were known then."""
 
     def _unwanted(self, root: Entry) -> list[bytes]:
-        objects = self._repo.objects
-        if tree_of(root).id in self._clean:
+        objects, key = self._repo.objects, (tree_of(root).id, len(self._paths))
+        if key in self._clean:
             return []
         found = ((path, trees.find(objects, root, path)) for path in sorted(self._paths))
         unwanted = [path for path, entry in found if entry and entry.data in self._contents]
@@ -47,7 +48,7 @@ class Removal:
             if all(data in self._contents for data in below if isinstance(data, Content) and data.size):
                 unwanted.append(self._asked)
         if not unwanted:
-            self._clean.add(tree_of(root).id)
+            self._clean.add(key)
         return unwanted
 
     def _without(self, writer: Writer, root: Entry) -> Entry:
@@ -115,11 +116,14 @@ class Removal:
 
     def end_transactions(self, chunks: set[bytes]) -> bool:
         """A transaction is all or nothing, so one that holds a purged file goes as a whole."""
-        return self._delete([one.keys[0] for one in self._holders(chunks) if one.is_open])
+        records = [one.record for one in self._holders(chunks) if one.is_open]
+        for key in records:
+            self._repo.storage.delete(key)
+        return bool(records)
 
-    def remove_parts(self, chunks: set[bytes]) -> bool:
-        """Last, since they may be all that tells a second run which bytes are meant."""
-        return self._delete([key for one in self._holders(chunks) for key in one.keys])
+    def delete_parts(self, chunks: set[bytes]) -> None:
+        for key in [key for one in self._holders(chunks) if not one.is_open for key in one.keys]:
+            self._repo.storage.delete(key)
 
     def _holders(self, chunks: set[bytes]) -> Iterator[StoredTransaction]:
         for transaction in self._survey.transactions:
@@ -127,8 +131,3 @@ class Removal:
             files = (file.entry.data for file in self._survey.files_of(transaction))
             if not chunks.isdisjoint(riding) or not self._contents.isdisjoint(files):
                 yield transaction
-
-    def _delete(self, keys: list[str]) -> bool:
-        for key in keys:
-            self._repo.storage.delete(key)
-        return bool(keys)

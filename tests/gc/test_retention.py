@@ -7,7 +7,7 @@ import pytest
 
 from lakefuse import integrity
 from lakefuse.errors import Busy
-from lakefuse.gc import collection
+from lakefuse.gc import collection, leases
 from lakefuse.history import events
 from lakefuse.policy.settings import InvalidSettings, parse_settings
 from tests.support import sharing
@@ -113,6 +113,17 @@ def test_a_new_or_stricter_rule_waits_out_the_grace(lake_repo, noise, later):
         assert len(kept(lake_repo, versions)) == count
 
 
+def test_a_deleted_branch_loses_no_more_versions_within_the_grace(lake_repo, noise, later):
+    lake_repo.configure(rule("versions = 2"))
+    [(_, data)] = archived = rewrite(lake_repo, noise, 1, "archive", "work")
+    lake_repo.commit_files("work", {"archive": None, "daily/t": data})
+    versions = rewrite(lake_repo, noise, 3, branch="work")
+    later(days=100)
+    lake_repo.call("delete_branch", "@work", force=True)
+    gc(lake_repo, "14d")
+    assert (kept(lake_repo, versions), kept(lake_repo, archived, "archive")) == ([1, 2], [0])
+
+
 def test_a_rule_that_is_withdrawn_during_a_collection_takes_nothing(lakes, lake_repo, noise):
     lake_repo.configure(rule("versions = 1"))
     versions, admin = rewrite(lake_repo, noise, 2), lakes().repo()
@@ -171,6 +182,37 @@ def test_what_a_staged_change_rests_on_stays_while_its_machine_is_away(lakes, la
     gc(lake_repo)
     assert kept(lake_repo, versions) == [0, 2]
     assert (away.start() / "hr/@main/daily/t").read_bytes() == data + b"more"
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["committed", "shared"])
+def test_a_mount_with_much_staged_leases_a_version_as_soon_as_it_is_replaced(
+    lakes, lake_repo, noise, monkeypatch, is_shared
+):
+    monkeypatch.setattr(leases, "_PAUSE", 3600)  # As after reading very many staged files.
+    lake_repo.configure(rule("versions = 1"))
+    busy, data = lakes(), noise()
+    opened, state = busy.opened, busy.opened.state
+    keeper = leases.LeaseKeeper(
+        opened.store, opened.staging, state.marker.id, state.leases, state.new_identity
+    )
+
+    def follow(*_):
+        busy.repo().head()
+        keeper.renew_if_due(opened.watcher)
+
+    def write(data):
+        (sharing.put if is_shared else type(lake_repo).commit_files)(lake_repo, "main", {"daily/t": data})
+
+    busy.repo().write("main", {"own": "1"})
+    for version in (noise(), noise(), data):
+        write(version)
+        follow()
+    with (busy / "hr/@main/daily/t").open("ab") as file:
+        file.write(b"more")
+    write(noise())
+    monkeypatch.setattr(collection.Collector, "_wait_for_leases", follow)
+    gc(lake_repo)
+    assert holding(data, busy.store)
 
 
 def test_a_rule_bars_old_writers_and_the_first_expiry_old_readers(lake, lake_repo, noise):

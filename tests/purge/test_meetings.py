@@ -31,9 +31,15 @@ def upload_early(lake, path):
 
 
 @pytest.mark.parametrize("next_one", ["gc", "another purge"])
-def test_whoever_follows_a_dead_purge_saves_what_a_late_write_needs(lakes, lake, lake_repo, noise, next_one):
+@pytest.mark.parametrize("was_purged", [False, True], ids=["new bytes", "bytes that were once purged"])
+def test_whoever_follows_a_dead_purge_saves_what_a_late_write_needs(
+    lakes, lake, lake_repo, noise, next_one, was_purged
+):
     common = noise(2_000_000)
     secret, longer = common + noise(), common + noise(400_000)
+    if was_purged:
+        lake_repo.commit_files("main", {"mistake": longer})
+        purge(lake_repo, "mistake")
     lake_repo.commit_files("main", {"secret": secret})
     lake_repo.act("main", "tag", "v1")
     lake_repo.commit_files("main", {"unrelated": noise()})

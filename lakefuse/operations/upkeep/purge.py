@@ -17,8 +17,8 @@ from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.purge_answer import Purged, answer, digest_of
 from lakefuse.provenance.queries.query_context import QueryContext
 from lakefuse.purge.plan import OwnFile, PurgePlan
-from lakefuse.purge.purging import RepoPurge, announce
-from lakefuse.purge.survey import arrivals
+from lakefuse.purge.purging import carry_out
+from lakefuse.purge.survey import new_files
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.snapshot import StagedFile
 
@@ -52,26 +52,19 @@ def _purge(call: Call, request: PurgeRequest) -> Purged:
     plan = _plan(call, request)
     if request.expect not in (None, digest_of(plan)):
         raise Busy("what would be purged has changed since it was shown", hint="run the purge again")
-    holders = dict.fromkeys([plan.subject, *(file.repo for file in plan.found)])
-    repos = [repo for repo in holders if lake.guard.is_admin(repo, caller)]
     if request.dry_run:
         return answer(call, plan, [], dry_run=True)
-    for repo in repos:
-        repo.state.requirements.check("write")
-    purges = [RepoPurge(plan, repo, caller, reason, call.progress) for repo in repos]
     # What waits in memory to be uploaded early would go to the store with some later commit.
     lake.uploads.pause()
     lake.uploads.tidy(everything=True)
-    for one in purges:
-        one.record()
-    for one in purges:
-        one.run()
-    announce(lake.store, caller.committer, repos)
+    is_admin = partial(lake.guard.is_admin, caller=caller)
+    purges = carry_out(lake.store, plan, is_admin, caller, reason, call.progress)
     lake.forgetter.catch_up()
-    for repo in repos:
-        lake.show_changes(lake.store.repo_by_id(repo.id))
-    # Last, since until then these may be all that tells a second run which bytes are meant.
-    _unstage(lake, [one for one in plan.own if one.found.repo in repos])
+    for one in purges:
+        lake.show_changes(lake.store.repo_by_id(one.repo.id))
+    # Last, since until then those that were asked for may be all that tells a second run what is meant.
+    own = sorted(plan.own, key=lambda one: plan.is_asked_for(one.found))
+    _unstage(lake, [one for one in own if is_admin(one.found.repo)])
     return answer(call, plan, purges, dry_run=False)
 
 
@@ -121,7 +114,7 @@ def _own_files(lake: Lake, repos: dict[str, Repo], context: QueryContext) -> Ite
         for file, output in zip(taken.files, preview(lake, context, taken.files), strict=True):
             file.origin = output.origin
         with_bytes = {file.path: file for file in taken.files}
-        for found in arrivals(repos[repo_id], writer, taken.base_root, taken.build_root(writer)):
+        for found in new_files(repos[repo_id], writer, taken.base_root, taken.build_root(writer)):
             staged = with_bytes.get(found.path)
             below = staged.entry.data if staged and all(layer.floor for layer in staged.layers) else None
             yield OwnFile(found, name, partial(_lists, repo, staged), below)

@@ -80,9 +80,10 @@ def digest_of(plan: PurgePlan) -> str:
 
 def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: bool) -> Purged:
     names = _Names(call)
-    derived = {names.key(file) for file in plan.derived}
-    copies = [one for one in plan.found if not plan.is_asked_for(one) and names.key(one) not in derived]
+    derived = {file.version for file in plan.derived}
+    copies = [one for one in plan.found if not plan.is_asked_for(one) and one.version not in derived]
     spared = [one for one in plan.found if not names.is_administered(one)]
+    damaged = [(one.repo, pack.hex()) for one in purges for pack in one.stored.damaged]
     remaining = [
         *names.remaining(spared, "you do not administer this repo"),
         *_shared_chunks(plan, names),
@@ -91,9 +92,8 @@ def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: boo
             for repo_id, problem in plan.unreadable.items()
         ),
         *(
-            Remaining(names.repo(one.repo.id), None, None, f"the damaged pack {pack.hex()} may hold some")
-            for one in purges
-            for pack in one.stored.damaged
+            Remaining(names.repo(repo.id), None, None, f"the damaged or lost pack {pack} may hold some")
+            for repo, pack in damaged
         ),
     ]
     sources = {data.source.url for data in plan.contents if data.source}
@@ -125,7 +125,7 @@ def _broken_tables(plan: PurgePlan, names: "_Names") -> Iterator[str]:
     tables = {
         f"{names.repo(repo.id)}/{show_path(table)}"
         for (repo, _), (path, root) in one_in_each.items()
-        if (table := logged_table_around(plan.surveys[repo.id].reader, [root], path)) is not None
+        if (table := logged_table_around(repo.objects, [root], path)) is not None
         and not (repo.id == plan.subject.id and is_within(table, plan.path))
     }
     for name in sorted(tables):
@@ -136,8 +136,8 @@ def _broken_tables(plan: PurgePlan, names: "_Names") -> Iterator[str]:
 
 
 def _shared_chunks(plan: PurgePlan, names: "_Names") -> Iterator[Remaining]:
-    for sharers in plan.sharers.values():
-        for file in sharers.files.values():
+    for matches in plan.matches.values():
+        for file in matches.needing.values():
             named, what = names.of(file), "this file" if file.path else "a file that is staged on a mount"
             yield Remaining(named.repo, named.path, named.commit, f"{what} needs a chunk of them")
 
@@ -145,10 +145,6 @@ def _shared_chunks(plan: PurgePlan, names: "_Names") -> Iterator[Remaining]:
 class _Names:
     def __init__(self, call: Call) -> None:
         self._call = call
-
-    @staticmethod
-    def key(file: FoundFile) -> tuple[str, bytes, bytes]:
-        return file.repo.id, file.path, file.entry.fingerprint
 
     def is_administered(self, file: FoundFile) -> bool:
         return self._call.lake.guard.is_admin(file.repo, self._call.caller)
@@ -179,11 +175,9 @@ class _Names:
     def listed(self, files: Iterable[FoundFile]) -> list[PurgedFile]:
         """Each version once, at the commit that wrote it, or else as staged."""
         every = list(files)
-        committed = {self.key(file) for file in every if file.commit}
-        written = (
-            one for one in every if (_is_written(one) if one.commit else self.key(one) not in committed)
-        )
-        by_version = {(self.key(file), file.commit): self.of(file) for file in written}
+        committed = {file.version for file in every if file.commit}
+        written = (one for one in every if (_is_written(one) if one.commit else one.version not in committed))
+        by_version = {(file.version, file.commit): self.of(file) for file in written}
         return list(by_version.values())
 
     def remaining(self, files: Iterable[FoundFile], reason: str) -> Iterator[Remaining]:

@@ -1,4 +1,4 @@
-"""Which of some chunks other files need. Those must stay, whatever else they were part of."""
+"""The files that have the bytes which are to be purged, and those that need some of their chunks."""
 
 from collections.abc import Iterable, Iterator
 
@@ -17,13 +17,14 @@ def chunks_of(reader: Reader, content: Content, seen_lists: set[bytes]) -> Itera
     return iter(ids)
 
 
-class Sharers:
+class Matches:
     """In one repo. It only learns more, so catching up costs what is new."""
 
     def __init__(self, survey: Survey, contents: set[Content], chunks: set[bytes]) -> None:
         """`contents` are the files that are being purged."""
         self.needed: set[bytes] = set()
-        self.files: dict[bytes, FoundFile] = {}
+        """The chunks that must stay, whatever else they were part of."""
+        self.needing: dict[bytes, FoundFile] = {}
         """By path, the last version that needs one of the chunks."""
         self.paths: set[bytes] = set()
         """Where one of `contents` has ever been."""
@@ -41,7 +42,9 @@ class Sharers:
         """At all that the survey has read, and at the leases."""
         after, self._after = self._after, len(self._survey.repo.journal.entries)
         self._consider(self._survey.files(after=after))
-        self._consider(self._survey.held())
+        self._consider(self._survey.on_mounts())
+        if self._contents:
+            self.copies += (one for one in self._survey.uploads(after) if one.entry.data in self._contents)
 
     def catch_up(self) -> None:
         """With the journal alone, as it has been read. It is quick enough for deciding an entry."""
@@ -54,9 +57,9 @@ class Sharers:
             if not isinstance(data, Content):
                 continue
             if data in self._contents:
+                self.copies.append(file)
                 if file.path:
                     self.paths.add(file.path)
-                    self.copies.append(file)
             elif (
                 self._chunks
                 and data.size
@@ -64,7 +67,7 @@ class Sharers:
                 and file.sequence > self._purged_at.get(data.id, 0)
                 and self._needs(data.id, data.height)
             ):
-                self.files[file.path] = file
+                self.needing[file.path] = file
 
     def _needs(self, item: bytes, height: int) -> bool:
         if not height:
