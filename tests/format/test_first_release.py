@@ -6,7 +6,6 @@ import os
 import random
 import subprocess
 import sys
-import tarfile
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pytest
 
 import lakefuse as package
 from lakefuse.gc import holds
+from tests.format.test_released import unpack
 from tests.format.write_sample import PIPELINE, SETTINGS
 from tests.support.commands import BIN, lakefuse, lakefuse_json, sh
 from tests.support.gateway import Gateway
@@ -41,8 +41,7 @@ def released(tmp_path_factory):
     archive = [require("git"), "-C", CHECKOUT, "archive", "--output", top / "source.tar", COMMIT, "lakefuse"]
     if subprocess.run(archive, capture_output=True).returncode:
         pytest.skip(f"this clone's history lacks the first release, {COMMIT}")
-    with tarfile.open(top / "source.tar") as source:
-        source.extractall(top, filter="data")
+    unpack(top / "source.tar", top)
     compileall.compile_dir(top / "lakefuse", quiet=1)  # As pip would, or each command might do it anew.
     (programs := top / "bin").mkdir()
     python = f'#!/bin/sh\nPYTHONPATH="{top}" PYTHONSAFEPATH=1 exec "{sys.executable}" "$@"\n'

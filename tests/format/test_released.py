@@ -20,7 +20,9 @@ ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
 
 def unpack(archive, directory):
     with tarfile.open(archive) as packed:
-        packed.extractall(directory, filter="data")
+        # Debian 12 has Python 3.11.2, which came before filters.
+        packed.extraction_filter = getattr(tarfile, "data_filter", None)
+        packed.extractall(directory)
     return directory
 
 
