@@ -158,12 +158,10 @@ def _below(files: FileAccess, directory: bytes, name: bytes) -> Iterator[Subject
             raise Tampered(f"{path_to_json(here)} is neither a file, a directory nor a symlink")
         if info.kind == "directory":
             yield from _below(files, path, here)
+        elif info.kind == "symlink":
+            yield link_subject(here, files.readlink(path))
         else:
-            yield (
-                link_subject(here, files.readlink(path))
-                if info.kind == "symlink"
-                else _hashed(files, path, here)
-            )
+            yield _hashed(files, path, here)
 
 
 def _hashed(files: FileAccess, path: bytes, name: bytes) -> Subject:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -21,12 +20,12 @@ from lakefuse.errors import Corrupt, InvalidValue, LakeError, MissingExtra, Moun
 from lakefuse.history.store import read_format
 from lakefuse.lineage.examination import examine
 from lakefuse.lineage.model import Evidence
-from lakefuse.names import path_from_json, path_to_json, split_path
-from lakefuse.platform.mounts import lake_at
+from lakefuse.names import parents, path_from_json, path_to_json
 from lakefuse.progress import Progress, no_progress
 from lakefuse.proof.inputs import InputEvidence, examine_inputs
 from lakefuse.proof.statement import ABSENCES
 from lakefuse.session import Place, call, find_mount
+from lakefuse.session.locating import is_own_mount
 from lakefuse.session.urls import Direct
 from lakefuse.storage import Storage, open_storage
 from lakefuse.units import counted
@@ -110,12 +109,7 @@ def _with_inputs(
 
 def anchored_around(anchor: Anchor, files: Iterable[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
     """Those of these paths, and of the directories above them, that have records in the anchor."""
-    datasets = {
-        (repo, b"/".join(names[:depth]))
-        for repo, path in files
-        for names in [split_path(path)]
-        for depth in range(len(names) + 1)
-    }
+    datasets = {(repo, one) for repo, path in files for one in (path, *parents(path), b"")}
     by_key = {verdict.dataset_key(repo, path_to_json(path)): (repo, path) for repo, path in datasets}
     return sorted(by_key[key] for key in anchor.known(by_key))
 
@@ -157,7 +151,7 @@ class EvidenceSource:
             return read_here(open_storage(session.store, endpoint_url=session.endpoint_url))
         daemon = call(dataset, "daemon")
         # Our credentials must not go to a server that another user chose.
-        if daemon["endpoint_url"] is None or _is_ours(dataset.mountpoint):
+        if daemon["endpoint_url"] is None or is_own_mount(dataset):
             with suppress(StoreError, MountError, MissingExtra, Corrupt):
                 storage = open_storage(daemon["store"], endpoint_url=daemon["endpoint_url"])
                 # With other settings than the mount's, the same address can lead to another lake.
@@ -165,8 +159,3 @@ class EvidenceSource:
                     return read_here(storage)
         found, self.read_by = call(dataset, operation, arguments, self._progress), "mount"
         return msgspec.convert(found, answer)
-
-
-def _is_ours(mountpoint: Path) -> bool:
-    """By the kernel's word, since the daemon could give any answer."""
-    return lake_at(mountpoint).owner == os.geteuid()

@@ -1,12 +1,11 @@
 """Commands that change a branch or make a ref."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import click
 
-from lakefuse.cli.declare import PATH, F, command, key_option, pairs
+from lakefuse.cli.declare import PATH, F, command, key_option, pairs, place_or_here, together
 from lakefuse.cli.output import report
 from lakefuse.names import path_to_json
 from lakefuse.session import Place, locate
@@ -16,13 +15,12 @@ _SIDES = ("source", "dest")
 
 
 def _commit_options(*, required: bool = False) -> Callable[[F], F]:
-    options = (
+    return together(
         click.option("-m", "--message", metavar="TEXT", required=required, help="The commit's message."),
         pairs("--meta", "metadata", metavar="KEY=VALUE", help="Metadata for the commit. Repeatable."),
         click.option("--author", metavar="NAME", help="The author, if that is not you."),
         click.option("--expect", metavar="COMMIT", help="Fail unless the branch is still at this commit."),
     )
-    return lambda function: reduce(lambda inner, option: option(inner), reversed(options), function)
 
 
 def _act(place: Place, name: str, fields: dict[str, Any], as_json: bool) -> None:
@@ -39,19 +37,17 @@ def commit(path: str | None, as_json: bool, **fields: Any) -> None:
 
     With no PATH, commit the whole branch that the current directory is in.
     """
-    _act(locate(".").whole_ref if path is None else locate(path), "commit", fields, as_json)
+    _act(place_or_here(path), "commit", fields, as_json)
 
 
-def _three_way_options(function: F) -> F:
-    options = (
-        _commit_options(),
-        click.option("--dry-run", is_flag=True, help="List what would change, run the checks, and stop."),
-        click.option("--strategy", type=click.Choice(_SIDES), help="The side that wins every conflict."),
-        pairs("--resolve", metavar="FILE=source|dest", help="The side that wins one path.", last_equals=True),
-        click.option("--rows", is_flag=True, help="Merge a table that both sides changed by its cells."),
-        key_option("For --rows, the columns that identify a row. By default, those of its [[table]]."),
-    )
-    return reduce(lambda inner, option: option(inner), reversed(options), function)
+_three_way_options: Callable[[Any], Any] = together(
+    _commit_options(),
+    click.option("--dry-run", is_flag=True, help="List what would change, run the checks, and stop."),
+    click.option("--strategy", type=click.Choice(_SIDES), help="The side that wins every conflict."),
+    pairs("--resolve", metavar="FILE=source|dest", help="The side that wins one path.", last_equals=True),
+    click.option("--rows", is_flag=True, help="Merge a table that both sides changed by its cells."),
+    key_option("For --rows, the columns that identify a row. By default, those of its [[table]]."),
+)
 
 
 def _join(name: str, field: str, other: str, dest_path: str, fields: dict[str, Any]) -> None:

@@ -4,13 +4,14 @@ import csv
 import errno
 import os
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
 from lakefuse.cli.output import fail
 from lakefuse.errors import ContentCollected, FileError, InvalidValue, LakeError, NoSpace
-from lakefuse.session import call, find_mount, urls
+from lakefuse.session import Place, call, find_mount, locate, urls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,19 +27,17 @@ PATH = _UntouchedPath()
 
 
 _TAKE_NO_URL = {
-    "check-store",
-    "demo",
-    "gateway",
-    "get",
-    "mirror",
-    "mount",
-    "refresh",
-    "rerun",
-    "run",
-    "unmount",
-    "verify",
-    "worker",
-}
+    "check-store", "demo", "gateway", "get", "mirror", "mount", "refresh", "rerun", "run", "unmount",
+    "verify", "worker",
+}  # fmt: skip
+all_option = click.option(
+    "--all", "everything", is_flag=True, help="List every file, and fold none into its directory."
+)
+endpoint_option = click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
+hooks_option = click.option("--allow-hooks", is_flag=True, help="Run checks that are commands or URLs.")
+source_option = click.option(
+    "--allow-source", "allow_sources", metavar="URL", multiple=True, help="Read files imported from here."
+)
 
 
 def _url_options() -> list[click.Option]:
@@ -109,6 +108,16 @@ def command(name: str, shown: str, **settings: Any) -> Callable[[Callable[..., A
         return made
 
     return declare
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, in the order of the help."""
+    return lambda function: reduce(lambda inner, option: option(inner), reversed(options), function)
+
+
+def place_or_here(path: str | None) -> Place:
+    """No path means the whole ref that the current directory is in."""
+    return locate(".").whole_ref if path is None else locate(path)
 
 
 def parsed_by(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str], object]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 import msgspec
-from rich.cells import cell_len
 
 from lakefuse.cli.output import print_json, print_text
 from lakefuse.cli.terminal import is_coloured
+from lakefuse.lineage.listing import aligned
 from lakefuse.names import show_text
 from lakefuse.session import Place, call
 from lakefuse.session.patches import Patch, patches
@@ -45,9 +45,8 @@ def _patch_lines(patch: Patch) -> Iterator[str]:
     elif patch.keys is not None:
         for one in patch.keys:
             old, new = (json.dumps(value, ensure_ascii=False) for value in (one.old, one.new))
-            mark, shown = {"added": ("+", new), "removed": ("-", old)}.get(
-                one.change, ("~", f"{old} -> {new}")
-            )
+            lone = {"added": ("+", new), "removed": ("-", old)}
+            mark, shown = lone.get(one.change, ("~", f"{old} -> {new}"))
             yield "  " + _styled(show_text(f"{mark} {one.key}: {shown}"), fg=_COLOURS[mark])
         if not patch.keys:
             yield "  No key changed"
@@ -74,16 +73,12 @@ def _text_line(line: str) -> str:
     return _styled("\t".join(map(show_text, line.split("\t"))), fg=_COLOURS.get(line[:1]))
 
 
-def metrics_lines(found: dict[str, Any]) -> Iterator[str]:
+def metrics_lines(found: dict[str, Any]) -> list[str]:
     """A row is named by its ref, and by its repo and path too where the rows differ in those."""
     rows, keys = found["rows"], found["columns"]
     labels = [one for one in ("repo", "ref", "path") if one == "ref" or len({row[one] for row in rows}) > 1]
     cells = [[*(row[one] for one in labels), *(_cell(row["values"], key) for key in keys)] for row in rows]
-    lines = [list(map(show_text, line)) for line in ([*labels, *keys], *cells)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        padded = (text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
-        yield "  ".join(padded).rstrip()
+    return aligned([list(map(show_text, line)) for line in ([*labels, *keys], *cells)])
 
 
 def _cell(values: dict[str, Any], key: str) -> str:

@@ -11,20 +11,16 @@ from pathlib import Path
 import click
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text, progress_bar
+from lakefuse.cli.output import print_answer, print_json, print_ok, print_text, progress_bar, say
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.fs.info import Info
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.names import join_path, path_to_json, show_text
-from lakefuse.session import Place, find_mount, locate
+from lakefuse.session import Place, call, find_mount, locate
 from lakefuse.session.urls import Direct
+from lakefuse.units import counted, format_size, format_time
 
 _recursive = click.option("-r", "--recursive", is_flag=True, help="Take in all that a directory holds.")
-
-
-def _done(as_json: bool) -> None:
-    if as_json:
-        print_json({"ok": True})
 
 
 def _below(place: Place, prefix: bytes, recursive: bool) -> Iterator[tuple[bytes, Info]]:
@@ -39,27 +35,23 @@ def _below(place: Place, prefix: bytes, recursive: bool) -> Iterator[tuple[bytes
             yield from _below(place, name, recursive)
 
 
+def _entry(name: bytes, info: Info) -> dict[str, object]:
+    size = info.size if info.kind == "file" else None
+    return {"name": path_to_json(name), "kind": info.kind, "size": size, "mtime": format_time(info.mtime_ns)}
+
+
 @command("ls", "lakefuse ls lakefuse://\nlakefuse ls -r lakefuse://hr/@main/raw")
 @click.argument("path", type=PATH)
 @_recursive
 def ls(path: str, recursive: bool, as_json: bool) -> None:
     """List a directory, a repo's refs, or a lake's repos."""
-    from lakefuse.units import format_size, format_time
-
     place = locate(path)
     with OsErrors(place):
         is_directory = place.exists() and place.stat().kind == "directory"
         own = place.stat(follow=is_directory)
         found = _below(place, b"", recursive) if is_directory else [(os.fsencode(own.name), own)]
-        entries = (
-            {
-                "name": path_to_json(name), "kind": info.kind,
-                "size": info.size if info.kind == "file" else None, "mtime": format_time(info.mtime_ns),
-            }
-            for name, info in found
-        )  # fmt: skip
         if as_json:
-            print_json({"entries": list(entries)})
+            print_json({"entries": [_entry(name, info) for name, info in found]})
             return
         for name, info in found:
             size, mark = format_size(info.size) * (info.kind == "file"), "/" * (info.kind == "directory")
@@ -111,10 +103,7 @@ def cp(source: str, dest: str, recursive: bool, delete: bool, as_json: bool) -> 
     origin = origin.resolved() if isinstance(origin, Place) else _location(os.path.realpath(origin))
     with progress_bar() as progress:
         copied = copy(origin, target, recursive=recursive, delete=delete and is_directory, progress=progress)
-    if as_json:
-        print_json(asdict(copied))
-    else:
-        print_text(copied.plain())
+    print_answer(asdict(copied), copied.plain(), as_json)
 
 
 @command("mv", "lakefuse mv lakefuse://hr/@work/raw lakefuse://hr/@work/archive")
@@ -127,7 +116,7 @@ def mv(source: str, dest: str, as_json: bool) -> None:
     origin = _location(source)
     with progress_bar() as progress:
         move(origin, _into(origin, dest), progress)
-    _done(as_json)
+    print_ok(as_json)
 
 
 @command("rm", "lakefuse rm -r lakefuse://hr/@work/raw")
@@ -148,7 +137,7 @@ def rm(path: str, recursive: bool, as_json: bool) -> None:
         end_of(place).remove(b"")
     else:
         place.location.rmdir()
-    _done(as_json)
+    print_ok(as_json)
 
 
 @command("mkdir", "lakefuse mkdir lakefuse://hr lakefuse://hr/@work")
@@ -162,17 +151,13 @@ def mkdir(paths: tuple[str, ...], parents: bool, as_json: bool) -> None:
                 place.session.mkdir(place, exist_ok=parents)
         else:
             place.location.mkdir(parents=parents and bool(place.path), exist_ok=parents)
-    _done(as_json)
+    print_ok(as_json)
 
 
 @command("prefetch", "lakefuse prefetch /mnt/ml/@main/images")
 @click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 def prefetch(paths: tuple[str, ...], as_json: bool) -> None:
     """Fetch files into the cache, so that later reads need not wait for the store."""
-    from lakefuse.cli.output import say
-    from lakefuse.session import call
-    from lakefuse.units import format_size
-
     total = {"files": 0, "bytes": 0}
     for place in [locate(path).resolved() for path in paths]:
         with progress_bar() as progress:
@@ -180,9 +165,4 @@ def prefetch(paths: tuple[str, ...], as_json: bool) -> None:
         total = {key: count + fetched[key] for key, count in total.items()}
     if total["bytes"] > fetched["cache_size"]:
         say(f"warning: the cache holds {format_size(fetched['cache_size'])}, so not all of it stays")
-    if as_json:
-        print_json(total)
-    else:
-        print_text(
-            f"fetched {total['files']:,} file{'s' * (total['files'] != 1)} ({format_size(total['bytes'])})"
-        )
+    print_answer(total, f"fetched {counted(total['files'], 'file')} ({format_size(total['bytes'])})", as_json)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from lakefuse.cli.declare import PATH, command, pairs
+from lakefuse.cli.declare import PATH, command, hooks_option, pairs, source_option
 from lakefuse.cli.output import print_text, say
 from lakefuse.errors import MissingExtra
 
@@ -36,10 +36,8 @@ def _address(_: click.Context, __: click.Parameter, given: str) -> tuple[str, in
 @click.option("--read-only", is_flag=True, help="Refuse every change.")
 @pairs("--bucket", "named", metavar="NAME=REPO/@REF", help="Add a bucket that is one ref.")
 @click.option("--endpoint-url", metavar="URL", help="The store's own server, for one such as MinIO.")
-@click.option("--allow-hooks", is_flag=True, help="Run checks that are commands or URLs.")
-@click.option(
-    "--allow-source", "allow_sources", metavar="URL", multiple=True, help="Serve files imported from here."
-)
+@hooks_option
+@source_option
 def gateway(
     store: str | None, listen: tuple[str, int], keys: str | None, tls_cert: str | None, tls_key: str | None,
     read_only: bool, named: dict[str, str], as_json: bool, **settings: object,
@@ -79,9 +77,8 @@ def gateway(
     if server.is_exposed:
         say(f"warning: other machines can reach {server.url}, and without TLS they can read its traffic")
     if as_json:
-        print_text(
-            json.dumps({"url": server.url, "access_key": own and own.id, "secret_key": own and own.secret})
-        )
+        said = {"url": server.url, "access_key": own and own.id, "secret_key": own and own.secret}
+        print_text(json.dumps(said))
     else:
         key = [f"access key  {own.id}", f"secret key  {own.secret}"] if own else []
         print_text("\n".join([f"endpoint    {server.url}", *key]))

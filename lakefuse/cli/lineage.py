@@ -197,14 +197,13 @@ def _verdict_line(found: "Verification") -> str:
 
 
 def _plain(found: "Verification") -> str:
+    skipped_inputs = found.verdict == "verified" and not found.inputs_checked
     fields = {
         "anchor": found.anchor,
         "anchored hash": found.anchored_hash,
         "computed hash": found.computed_hash,
         "read by": "the mount, as you cannot reach its store" if found.read_by == "mount" else None,
-        "inputs": "--recursive checks them"
-        if found.verdict == "verified" and not found.inputs_checked
-        else None,
+        "inputs": "--recursive checks them" if skipped_inputs else None,
     }
     return _fields(_verdict_line(found), fields)
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lakefuse.cli.declare import PATH, command, parsed_by
-from lakefuse.cli.output import print_json, say
+from lakefuse.cli.declare import PATH, command, endpoint_option, hooks_option, parsed_by, source_option
+from lakefuse.cli.output import print_json, print_ok, say
 from lakefuse.errors import InvalidValue, MountError
 from lakefuse.session import find_mount
 from lakefuse.units import parse_size
@@ -36,14 +36,12 @@ def _real(path: str) -> Path:
     callback=parsed_by(parse_size),
     help="The cache's limit.",
 )
-@click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
+@endpoint_option
 @click.option("--foreground", is_flag=True, help="Stay attached until unmounted, and log to standard error.")
 @click.option("--read-only", is_flag=True, help="Refuse every change.")
 @click.option("--allow-other", is_flag=True, help="Admit other users, and enforce modes and owners.")
-@click.option("--allow-hooks", is_flag=True, help="Run checks that are commands or URLs.")
-@click.option(
-    "--allow-source", "allow_sources", metavar="URL", multiple=True, help="Serve files imported from here."
-)
+@hooks_option
+@source_option
 @click.option(
     "--provenance", type=click.Choice(["full", "names", "off"]), default="full", show_default=True,
     help="Record command lines, programs' names, or nothing.",
@@ -124,5 +122,4 @@ def unmount(mountpoint: str, as_json: bool) -> None:
 
     if unmount_at(_real(mountpoint)) is Health.SILENT:
         say("the daemon did not answer, so it was disconnected; if it still runs, the next mount names it")
-    if as_json:
-        print_json({"ok": True})
+    print_ok(as_json)

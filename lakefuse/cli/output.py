@@ -11,6 +11,7 @@ from lakefuse.errors import LakeError
 from lakefuse.names import show_text
 from lakefuse.progress import Progress
 from lakefuse.session import Place, request
+from lakefuse.units import format_size
 
 _QUIET_SECONDS = 0.5
 
@@ -50,6 +51,10 @@ def print_answer(value: object, text: str, as_json: bool) -> None:
         print_text(text)
 
 
+def print_ok(as_json: bool) -> None:
+    print_answer({"ok": True}, "", as_json)
+
+
 def confirm(question: str, refusal: str) -> None:
     """Ask, and raise unless the answer is yes."""
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
@@ -68,9 +73,8 @@ def fail(error: LakeError, *, as_json: bool) -> NoReturn:
         names = "conflicts", "cell_conflicts", "open_files", *["changes"] * ("changes" in details)
         print_json({**failure, "commit": None, **{name: details.get(name, []) for name in names}})
     else:
-        print_text(
-            "\n".join(f"{one['change']:<9}{show_text(one['path'])}" for one in details.get("changes", ()))
-        )
+        changes = details.get("changes", ())
+        print_text("\n".join(f"{one['change']:<9}{show_text(one['path'])}" for one in changes))
         sys.stdout.flush()
     say("error: " + "\n".join(map(show_text, error.message.split("\n"))))
     if len(conflicts) > 5:
@@ -91,8 +95,6 @@ def progress_bar() -> Iterator[Progress]:
         nonlocal bar
         if not sys.stderr.isatty() or time.monotonic() - started < _QUIET_SECONDS:
             return
-        from lakefuse.units import format_size
-
         bar = bar or stack.enter_context(_new_bar())
         if step not in tasks:
             for finished in tasks.values():

@@ -3,11 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 
 import click
 
-from lakefuse.cli.declare import PATH, command
+from lakefuse.cli.declare import PATH, all_option, command
 from lakefuse.cli.output import confirm, print_answer, print_text, report
 from lakefuse.errors import MountError, NotFound
 from lakefuse.platform import linux
@@ -20,18 +19,8 @@ _format = click.option(
 )  # fmt: skip
 
 
-_all = click.option(
-    "--all", "everything", is_flag=True, help="List every file, and fold none into its directory."
-)
-
-
 def _answer(
-    place: Place,
-    name: str,
-    arguments: Mapping[str, object],
-    form: str | None,
-    everything: bool,
-    as_json: bool,
+    place: Place, name: str, arguments: dict[str, object], form: str | None, everything: bool, as_json: bool
 ) -> None:
     if form is None and (as_json or not everything):
         report(place, name, arguments, as_json)
@@ -66,7 +55,7 @@ def _answer(
 @click.argument("path", type=PATH)
 @click.option("--recursive", "-r", is_flag=True, help="Follow the inputs back to raw data.")
 @_format
-@_all
+@all_option
 def provenance(path: str, recursive: bool, form: str | None, everything: bool, as_json: bool) -> None:
     """Say what a file, a directory, a commit or a repo was made from."""
     _answer(locate(path), "provenance", {"recursive": recursive}, form, everything, as_json)
@@ -75,7 +64,7 @@ def provenance(path: str, recursive: bool, form: str | None, everything: bool, a
 @command("impact", "lakefuse impact /mnt/hr/@main/Employees.csv")
 @click.argument("path", type=PATH)
 @_format
-@_all
+@all_option
 def impact(path: str, form: str | None, everything: bool, as_json: bool) -> None:
     """Say what was made from a file, a directory, a commit or a repo."""
     _answer(locate(path), "impact", {}, form, everything, as_json)

@@ -4,19 +4,14 @@ from typing import Any
 
 import click
 
-from lakefuse.cli.declare import PATH, F, command, pairs
+from lakefuse.cli.declare import PATH, F, all_option, command, pairs, place_or_here
 from lakefuse.cli.output import print_answer, report
 from lakefuse.errors import InvalidValue
 from lakefuse.folding import LINES, fold
-from lakefuse.session import Place, locate, request
+from lakefuse.session import locate, request
 from lakefuse.session.places import merge_base
 
 _optional_path = click.argument("path", type=PATH, required=False)
-
-
-def _place(path: str | None) -> Place:
-    """No path means the whole ref that the current directory is in."""
-    return locate(".").whole_ref if path is None else locate(path)
 
 
 def _row_options(function: F) -> F:
@@ -33,15 +28,15 @@ def _check_row(row: dict[str, str], column: str | None) -> None:
 @_optional_path
 def head(path: str | None, as_json: bool) -> None:
     """Print a ref's commit id, after catching up with the store."""
-    report(_place(path), "head", None, as_json)
+    report(place_or_here(path), "head", None, as_json)
 
 
 @command("status", "lakefuse status /mnt/hr/@ingest")
 @_optional_path
-@click.option("--all", "everything", is_flag=True, help="List every file, and fold none into its directory.")
+@all_option
 def status(path: str | None, everything: bool, as_json: bool) -> None:
     """List the staged changes."""
-    reply = request(_place(path), "status", plain=not as_json)
+    reply = request(place_or_here(path), "status", plain=not as_json)
     groups: dict[tuple[str, bool], list[str]] = {}
     for one in () if everything or len(reply.value["changes"]) <= LINES else reply.value["changes"]:
         groups.setdefault((one["change"], one["shared"]), []).append(one["path"])
@@ -65,10 +60,10 @@ def log(path: str | None, row: dict[str, str], column: str | None, as_json: bool
         from lakefuse.cli.table_text import change_lines, print_tables
         from lakefuse.session.tables import log_row
 
-        found = log_row(_place(path), row, column, **fields)
+        found = log_row(place_or_here(path), row, column, **fields)
         print_tables(found, (line for one in found.commits for line in change_lines(one, column)), as_json)
     else:
-        report(_place(path), "log", fields, as_json)
+        report(place_or_here(path), "log", fields, as_json)
 
 
 @command(
@@ -85,17 +80,17 @@ def blame(path: str | None, row: dict[str, str], column: str | None, as_json: bo
         from lakefuse.cli.table_text import change_lines, print_tables
         from lakefuse.session.tables import blame_row
 
-        found = blame_row(_place(path), row, column)
+        found = blame_row(place_or_here(path), row, column)
         print_tables(found, change_lines(found, column, " (with staged changes)" * found.staged), as_json)
     else:
-        report(_place(path), "blame", None, as_json)
+        report(place_or_here(path), "blame", None, as_json)
 
 
 @command("content_id", "lakefuse content_id /mnt/hr/@main/Salaries.csv")
 @_optional_path
 def content_id(path: str | None, as_json: bool) -> None:
     """Print an id that is equal for equal content."""
-    report(_place(path), "content_id", None, as_json)
+    report(place_or_here(path), "content_id", None, as_json)
 
 
 @command("diff", "lakefuse diff /mnt/hr/@main /mnt/hr/@fix")

@@ -6,7 +6,8 @@ import click
 import msgspec
 
 from lakefuse.cli.declare import PATH, command
-from lakefuse.cli.output import print_json, print_text
+from lakefuse.cli.output import print_answer
+from lakefuse.folding import LINES
 from lakefuse.provenance.queries.stale_answers import Stale, show_stale
 from lakefuse.session import call, locate
 
@@ -18,10 +19,7 @@ from lakefuse.session import call, locate
 def stale(path: str, check: bool, everything: bool, as_json: bool) -> None:
     """List the outputs whose inputs have changed since they were made, and say why."""
     found = call(locate(path), "stale")
-    if as_json:
-        print_json(found)
-    else:
-        answer = msgspec.convert(found, Stale)
-        print_text(show_stale(answer, None) if everything else show_stale(answer))
+    text = "" if as_json else show_stale(msgspec.convert(found, Stale), None if everything else LINES)
+    print_answer(found, text, as_json)
     if check and found["outputs"]:
         sys.exit(1)

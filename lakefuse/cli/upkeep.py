@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lakefuse.cli.declare import PATH, command, example, parsed_by
+from lakefuse.cli.declare import PATH, command, endpoint_option, example, parsed_by, source_option
 from lakefuse.cli.output import confirm, print_answer, print_json, print_text, progress_bar, report, say
 from lakefuse.errors import InvalidValue
 from lakefuse.gc.grace import parse_grace
@@ -33,10 +33,8 @@ def _checked_grace(text: str) -> str:
 @click.argument("store", type=PATH)
 @click.argument("source", metavar="REPO/@REF/PATH")
 @click.argument("dest", type=PATH)
-@click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
-@click.option(
-    "--allow-source", "allow_sources", metavar="URL", multiple=True, help="Copy files imported from here."
-)
+@endpoint_option
+@source_option
 def get(
     store: str,
     source: str,
@@ -157,9 +155,8 @@ def gc(repo_path: str, dry_run: bool, grace: str, as_json: bool) -> None:
 
     Given the mount point, it collects every repo, deleted ones included.
     """
-    done = report(
-        _repo_at(repo_path, or_mountpoint=True), "gc", {"dry_run": dry_run, "grace": grace}, as_json
-    )
+    place = _repo_at(repo_path, or_mountpoint=True)
+    done = report(place, "gc", {"dry_run": dry_run, "grace": grace}, as_json)
     sys.exit(0 if done["ok"] else 1)
 
 
@@ -231,7 +228,7 @@ def stats(mountpoint: str, prometheus: bool, as_json: bool) -> None:
 
 @command("check-store", "lakefuse check-store s3://bucket/lake")
 @click.argument("store", type=PATH)
-@click.option("--endpoint-url", metavar="URL", help="The server, for a store such as MinIO.")
+@endpoint_option
 def check_store(store: str, endpoint_url: str | None, as_json: bool) -> None:
     """Test whether a bucket or a directory can safely hold a lake.
 

@@ -62,14 +62,11 @@ def _as_files(objects: Objects, old: Entry | None, new: Entry) -> Remark:
         if old is None or not isinstance(old.data, Content):
             return Remark(size)
         was = format_size(old.data.size)
-        return Remark(
-            f"content changed, {size}" if was == size else f"content changed, {was} to {size}", kind
-        )
+        return Remark(f"content changed, {size if was == size else f'{was} to {size}'}", kind)
     counts: Counter[tuple[str, str]] = Counter()
     for change in islice(diff(objects, old, new), MAX_FILES + 1):
-        counts["directory" if is_directory(change.new or change.old) else "file", change.kind] += bool(
-            change.path
-        )
+        noun = "directory" if is_directory(change.new or change.old) else "file"
+        counts[noun, change.kind] += bool(change.path)
     if counts.total() > MAX_FILES:
         return Remark(f"over {MAX_FILES:,} files" + " changed" * bool(old), kind)
     if old is None:
@@ -156,6 +153,5 @@ def _table_changes(comparison: tables.Comparison) -> Iterator[Remark]:
 def _of_columns(words: str, columns: list[str], kind: RemarkKind, plural: str = "") -> Remark:
     if len(columns) == 1:
         return Remark(f"{words} {columns[0]}", kind)
-    return Remark(
-        f"{words}{plural} {listed(columns)}", kind, details=tuple(f"{words} {one}" for one in columns)
-    )
+    details = tuple(f"{words} {one}" for one in columns)
+    return Remark(f"{words}{plural} {listed(columns)}", kind, details=details)

@@ -135,9 +135,8 @@ class _Examination:
             self._collections.append(_Collection(packs, heads, len(state.order), settings, is_purge))
 
     def run(self, read_content: bool, progress: Progress) -> Damage | None:
-        fault = self._journal.fault or (
-            None if self._commits else "the repo's journal is missing from the store"
-        )
+        missing = None if self._commits else "the repo's journal is missing from the store"
+        fault = self._journal.fault or missing
         held: dict[Recorded, Entry | None] = {}
         for done, commit in enumerate(self._commits):
             progress("checking commits", done, len(self._commits))
@@ -243,7 +242,6 @@ class _Examination:
         reached = set(graph.walk(ref.head for ref in self._state.refs.values()))
         can_expire = RETAIN in self._state.requirements.named
         self.purged = content.gap(members, is_purged)
-        self.expired = content.gap(
-            [one for one in members if can_expire and one.commit in reached], is_collected
-        )
+        expirable = [one for one in members if can_expire and one.commit in reached]
+        self.expired = content.gap(expirable, is_collected)
         self.met_collected = content.gap(members, is_collected).versions > self.expired.versions

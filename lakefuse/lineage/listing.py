@@ -60,20 +60,20 @@ class Lineage(msgspec.Struct, frozen=True):
         cells = {version.label: version.cells() for version in self.versions}
         drawn = draw([(version.label, version.parents) for version in self.versions])
         rows = [[*_HEADINGS], *([row.drawing, *cells.get(row.label or "", ())] for row in drawn)]
-        lines = _aligned(rows)
+        lines = aligned(rows)
         return "\n".join(
             lines if width is None or max(map(cell_len, lines)) <= width else _narrow(rows, width)
         )
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
 def _narrow(rows: list[list[str]], width: int) -> Iterator[str]:
     """Without the activity, the time of day and the description's column."""
-    lines = _aligned([[*row[:3], *row[4:6], *(time[:10] for time in row[6:7]), *row[7:8]] for row in rows])
+    lines = aligned([[*row[:3], *row[4:6], *(time[:10] for time in row[6:7]), *row[7:8]] for row in rows])
     indent = max(len(row[0]) for row in rows) + 2
     for at, (row, line) in enumerate(zip(rows, lines, strict=True)):
         yield line if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"

@@ -13,7 +13,7 @@ from lakefuse.names import join_path, path_from_json, show_path
 from lakefuse.operations.call import Call
 from lakefuse.operations.queries import require_path
 from lakefuse.operations.results import ActionResult
-from lakefuse.operations.table import operation
+from lakefuse.operations.table import Kind, operation
 from lakefuse.sharing.log import upgrade_notice
 from lakefuse.staging.workspace import Workspace
 
@@ -24,9 +24,8 @@ def action(
     name: str, arguments: type[A], value_field: str = ""
 ) -> Callable[[Callable[[Call, A], Outcome]], object]:
     """One with no field for a bare value has no control file or xattr."""
-    declare = operation(
-        name, "action" if value_field else "command", arguments, ActionResult.plain, value_field
-    )
+    kind: Kind = "action" if value_field else "command"
+    declare = operation(name, kind, arguments, ActionResult.plain, value_field)
     return lambda act: declare(lambda call, request: ActionResult.of(act(call, request)))
 
 
@@ -84,9 +83,8 @@ def revert(call: Call, request: requests.RevertRequest) -> Outcome:
 
 @action("rollback", requests.RollbackRequest, "to")
 def rollback(call: Call, request: requests.RollbackRequest) -> Outcome:
-    return merges.Rollback(
-        call.lake, _whole_branch(call, "rollback"), call.caller, request, call.progress
-    ).run()
+    workspace = _whole_branch(call, "rollback")
+    return merges.Rollback(call.lake, workspace, call.caller, request, call.progress).run()
 
 
 def _start_of_new_ref(call: Call) -> Recorded:

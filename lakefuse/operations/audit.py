@@ -58,10 +58,8 @@ def _describe(
     match event:
         case events.Committed(action=action, branch=branch):
             made = call.repo.state.commits[events.commit_id(event.commit)]
-            is_open = call.lake.guard.admits(
-                call.lake.access_to(call.repo, branch, made), call.caller, os.X_OK
-            )
-            title = f": {made.title}" if is_open else ""
+            access = call.lake.access_to(call.repo, branch, made)
+            title = f": {made.title}" if call.lake.guard.admits(access, call.caller, os.X_OK) else ""
             return action, f"{action} {made.hex[:8]} on {branch}{title}", branch, made.hex
         case events.RefCreated(name=name):
             kind = "tag" if event.is_tag else "branch"
@@ -93,7 +91,7 @@ def _is_erasure(entry: JournalEntry) -> bool:
 
 @operation("audit", "command", Arguments, Audit.plain)
 def audit(call: Call, _: Arguments) -> Audit:
-    call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
+    call.require_repo_readable()
     call.repo.refresh()
     return Audit(list(audit_entries(call, list(call.repo.journal.entries))))
 
@@ -115,7 +113,7 @@ class LaterEntries(Audit):
 def watch(call: Call, arguments: WatchArguments) -> LaterEntries:
     """It does not wait, so that a watcher never keeps its mount busy."""
     repo, after = call.repo, arguments.after
-    call.lake.guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
+    call.require_repo_readable()
     if repo.deleted or arguments.repo_id not in ("", repo.id):
         raise NotFound(f"the repo {repo.name} has been deleted", hint="its journal has ended")
     if arguments.refresh:

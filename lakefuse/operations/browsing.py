@@ -75,7 +75,7 @@ def browse(call: Call, arguments: BrowseArguments) -> DirectoryPage:
     """A path as it was committed. No symlink is followed, on the way or at the end."""
     commit, reader = call.commit, call.repo.objects
     # Staged modes must not open what the commit keeps shut.
-    committed = Call(call.lake, call.caller, call.repo_name, commit.hex, call.path)
+    committed = call.at(commit.hex, call.path)
     call.require_sight()
     committed.require_sight()
     entry = trees.find(reader, commit.root, call.path)
@@ -88,11 +88,10 @@ def browse(call: Call, arguments: BrowseArguments) -> DirectoryPage:
     tree, offset, total = tree_of(entry), arguments.offset, None
     if isinstance(entry.data, Tree):
         committed.require_sight(of_content=True)
-    sought, is_owner = arguments.search.casefold(), call.lake.guard.is_owner(call.caller.uid)
-    found = trees.entries(reader, tree)
+    sought, found = arguments.search.casefold(), trees.entries(reader, tree)
     if sought:
         found = (one for one in found if sought in one.name.decode(errors="replace").casefold())
-    if not is_owner:
+    if not call.is_owner:
         named = ((one, join_path(call.path, one.name)) for one in found)
         found = islice((one for one, at in named if call.may_see(at) and committed.may_see(at)), offset, None)
     elif sought:
@@ -112,7 +111,7 @@ def has_changes(call: Call) -> bool:
     if call.workspace is None or not call.workspace.has_staged:
         return False
     taken = snapshot.take(call.workspace)
-    if call.lake.guard.is_owner(call.caller.uid):
+    if call.is_owner:
         return taken.has_changes()
     return any(call.may_see(change.path) for change in taken.changes())
 
@@ -165,7 +164,7 @@ def commit_graph(call: Call, arguments: GraphArguments) -> Graph:
         call.require_sight()
         found = history.log(repo.objects, call.commit, call.path)
     else:
-        guard.require_mode(repo.state.access, call.caller, R_OK, repo.name)
+        call.require_repo_readable()
         found = graph.walk(ref.head for ref in refs)
     if sought := arguments.search.casefold():
         found = (commit for commit in found if _mentions(commit, sought))
@@ -178,7 +177,7 @@ def commit_graph(call: Call, arguments: GraphArguments) -> Graph:
     names: defaultdict[str, list[RefSummary]] = defaultdict(list)
     if guard.admits(repo.state.access, call.caller, R_OK):
         for ref in sorted((ref for ref in refs if ref.head in page), key=lambda ref: ref.name):
-            names[ref.head.hex].append(RefSummary(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex))
+            names[ref.head.hex].append(RefSummary.of(ref))
     rest = _count(found, time.monotonic() + arguments.count_seconds if call.path else math.inf)
     total = None if rest is None else len(skipped) + len(page) + rest
     removals = Removals(repo, call.path)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
-from lakefuse.errors import AccessDenied, InvalidValue, ReadOnly
+from lakefuse.errors import AccessDenied, InvalidValue, NotFound, ReadOnly
 from lakefuse.fs.permissions import Sight
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
@@ -68,6 +68,18 @@ class Call:
         holder = self.workspace or self.view
         return holder.access if holder else self.lake.access_to(self.repo, self.ref, self.commit)
 
+    @property
+    def is_owner(self) -> bool:
+        """Of the mount. No mode or access rule binds that user."""
+        return self.lake.guard.is_owner(self.caller.uid)
+
+    def at(self, ref: str, path: bytes = b"") -> "Call":
+        """The same caller, at another place in the repo."""
+        return Call(self.lake, self.caller, self.repo_name, ref, path)
+
+    def not_found(self) -> NotFound:
+        return NotFound(f"there is no {show_path(self.path)} at {self.ref}", hint="check the path")
+
     def branch(self) -> Workspace:
         if self.workspace is None:
             raise ReadOnly(f"@{self.ref} is read-only", hint="make a branch from it with `lakefuse branch`")
@@ -88,7 +100,11 @@ class Call:
 
     def may_see(self, path: bytes) -> bool:
         """Whether the access rules, and the modes of the directories above it, let the caller see a path."""
-        return self.lake.guard.is_owner(self.caller.uid) or self._sight.may_see(path)
+        return self.is_owner or self._sight.may_see(path)
+
+    def may_read(self, path: bytes) -> bool:
+        """A content id tells about a file's bytes, so seeing its name is not enough."""
+        return self.is_owner or (self.may_see(path) and (not path or self._sight.admits(path, os.R_OK)))
 
     def admits(self, path: bytes, wanted: int) -> bool:
         """By that path's own mode."""
@@ -97,19 +113,19 @@ class Call:
 
     def require_sight(self, *, of_content: bool = False) -> None:
         """Refuse a caller who could not reach the path through the mount, or not read it."""
-        if self.lake.guard.is_owner(self.caller.uid):
-            return
-        if not self.may_see(self.path) or (
-            of_content and self.path and not self._sight.admits(self.path, os.R_OK)
-        ):
+        if not (self.may_read if of_content else self.may_see)(self.path):
             raise AccessDenied(
                 f"{self.caller.login} may not read {show_path(self.path)}", hint="ask the repo's admins"
             )
 
     def require_way(self) -> None:
         """Refuse a caller whom the directories above the path keep out, whether or not it exists."""
-        guard, parent = self.lake.guard, self.path.rpartition(b"/")[0]
-        if not guard.is_owner(self.caller.uid) and not self._sight.may_reach(parent, os.X_OK):
+        parent = self.path.rpartition(b"/")[0]
+        if not self.is_owner and not self._sight.may_reach(parent, os.X_OK):
             raise AccessDenied(
                 f"{self.caller.login} may not enter {show_path(parent)}", hint="ask its owner to chmod it"
             )
+
+    def require_repo_readable(self) -> None:
+        """For answers about all of its refs."""
+        self.lake.guard.require_mode(self.repo.state.access, self.caller, os.R_OK, self.repo.name)

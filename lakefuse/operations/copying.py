@@ -13,7 +13,7 @@ from lakefuse.fs import copies
 from lakefuse.fs.files import Files
 from lakefuse.history.diff import diff
 from lakefuse.lake.landing import acting_on, with_writer
-from lakefuse.names import join_path, path_from_json, show_path, split_path
+from lakefuse.names import join_path, parents, path_from_json, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
@@ -54,11 +54,11 @@ class CopyArguments(Arguments, frozen=True, kw_only=True):
     delete: bool = False
 
 
-@operation("copy", "command", CopyArguments, lambda _: "")
+@operation("copy", "command", CopyArguments)
 def copy(call: Call, arguments: CopyArguments) -> None:
     """Stage a copy of a path in any ref of the repo. Only bytes that are not in the store yet are sent."""
     lake, workspace = call.lake, call.branch()
-    source = Call(lake, call.caller, call.repo_name, arguments.ref, path_from_json(arguments.path))
+    source = call.at(arguments.ref, path_from_json(arguments.path))
     grafting.require_destination(call, workspace, call.path.rpartition(b"/")[0])
 
     def write(writer: PackWriter) -> None:
@@ -66,7 +66,7 @@ def copy(call: Call, arguments: CopyArguments) -> None:
             # Until then small shared files lie only in the log, on which a staged change cannot rest.
             lake.sharing.log(call.repo, source.ref).summarised(call.caller.committer)
         entry = _shown(source, writer, with_staged_bytes=True)
-        if not lake.guard.is_owner(call.caller.uid):
+        if not call.is_owner:
             entry = _as_callers(source, writer, source.path, entry)
         with acting_on(lake, workspace, call.caller):
             _stage(call, workspace, writer, entry, delete=arguments.delete)
@@ -89,7 +89,7 @@ def _stage(call: Call, workspace: Workspace, writer: PackWriter, entry: Entry, *
         staged = {node.path() for node in workspace.staged_nodes() if not isinstance(node, Directory)}
     files, top = Files(call.lake, call.caller), os.fsencode(f"{call.repo_name}/@{call.ref}/")
     for path in staged:
-        if not edits.keys().isdisjoint(_and_above(path)):
+        if not edits.keys().isdisjoint([path, *parents(path)]):
             files.remove(top + path)
     directory = call.path.rpartition(b"/")[0] if call.path in edits else call.path
 
@@ -102,22 +102,15 @@ def _stage(call: Call, workspace: Workspace, writer: PackWriter, entry: Entry, *
     grafting.stage(call, workspace, directory, writer, edited)
 
 
-def _and_above(path: bytes) -> Iterator[bytes]:
-    while path:
-        yield path
-        path = path.rpartition(b"/")[0]
-
-
 def _require_changeable(call: Call, path: bytes) -> None:
     """Another user's copy only adds to a directory, or replaces a file of their own."""
-    guard, caller = call.lake.guard, call.caller
-    if guard.is_owner(caller.uid):
+    if call.is_owner:
         return
-    old, directory = call.entry_at(path), next(filter(call.entry_at, list(_and_above(path))[1:]), b"")
-    Call(call.lake, caller, call.repo_name, call.ref, path).require_way()
-    if (old and (is_directory(old) or old.uid != caller.uid)) or not call.admits(directory, os.W_OK):
+    old, directory = call.entry_at(path), next(filter(call.entry_at, parents(path)), b"")
+    call.at(call.ref, path).require_way()
+    if (old and (is_directory(old) or old.uid != call.caller.uid)) or not call.admits(directory, os.W_OK):
         raise AccessDenied(
-            f"{caller.login} may not replace {show_path(path)}", hint="remove it first, with rm"
+            f"{call.caller.login} may not replace {show_path(path)}", hint="remove it first, with rm"
         )
 
 
@@ -142,7 +135,7 @@ class Prefetched(msgspec.Struct):
     cache_size: int
 
 
-@operation("prefetch", "command", Arguments, lambda _: "")
+@operation("prefetch", "command", Arguments)
 def prefetch(call: Call, _: Arguments) -> Prefetched:
     objects = call.repo.objects
     scratch, contents = ScratchWriter(objects), []

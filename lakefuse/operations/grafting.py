@@ -22,7 +22,7 @@ from lakefuse.staging import transitions
 from lakefuse.staging.nodes import Directory
 from lakefuse.staging.workspace import Workspace
 
-_Outline = tuple[Entry, dict[bytes, "_Outline | Entry | None"]]
+_Staged = tuple[Entry, dict[bytes, "_Staged | Entry | None"]]
 """A directory's entry, and what is staged over its tree."""
 
 
@@ -49,19 +49,19 @@ def _nearest_directory(workspace: Workspace, path: bytes) -> tuple[Directory, li
     return directory, names
 
 
-def _look(workspace: Workspace, path: bytes) -> tuple[list[bytes], _Outline]:
-    def look() -> tuple[list[bytes], _Outline]:
+def _staged_at(workspace: Workspace, path: bytes) -> tuple[list[bytes], _Staged]:
+    def step() -> tuple[list[bytes], _Staged]:
         directory, missing = _nearest_directory(workspace, path)
-        return missing, _outline(directory, missing[:1])
+        return missing, _staged_in(directory, missing[:1])
 
-    return run_locked(workspace.lock, look)
+    return run_locked(workspace.lock, step)
 
 
 def destination(call: Call, workspace: Workspace) -> tuple[Reader, Tree]:
     """What the destination holds for now, and where to read that."""
     scratch = ScratchWriter(call.repo.objects)
-    missing, outline = _look(workspace, call.path)
-    return scratch, EMPTY_TREE if missing else tree_of(_flattened(scratch, outline))
+    missing, staged_tree = _staged_at(workspace, call.path)
+    return scratch, EMPTY_TREE if missing else tree_of(_flattened(scratch, staged_tree))
 
 
 def stage(
@@ -69,11 +69,11 @@ def stage(
     change: Callable[[Entry, list[bytes]], Entry], notes: Sequence[events.Noted] = (),
 ) -> None:  # fmt: skip
     """Inside `acting_on`. `change` gets the nearest directory that exists, and the names missing below it."""
-    missing, outline = _look(workspace, directory)
+    missing, staged_tree = _staged_at(workspace, directory)
     path = b"/".join(split_path(directory)[: -len(missing) or None])
     for node in workspace.trees.values():
         writer.put_meta(node.data)  # Shared changes' trees are in no pack.
-    old = _flattened(writer, outline)
+    old = _flattened(writer, staged_tree)
     new = change(old, missing)
     if new == old:
         if notes:
@@ -99,9 +99,9 @@ def stage(
         raise conflict(StagedChanges, call.lake, call.repo, call.caller, text, in_the_way)
 
 
-def _outline(directory: Directory, only: list[bytes]) -> _Outline:
+def _staged_in(directory: Directory, only: list[bytes]) -> _Staged:
     """Files with staged bytes are left out: they stay on top, or else stop the graft."""
-    staged: dict[bytes, _Outline | Entry | None] = {}
+    staged: dict[bytes, _Staged | Entry | None] = {}
     for name in only or directory.overlay:
         if name not in directory.overlay:
             continue
@@ -109,14 +109,14 @@ def _outline(directory: Directory, only: list[bytes]) -> _Outline:
         if node is None:
             staged[name] = None
         elif isinstance(node, Directory):
-            staged[name] = _outline(node, [])
+            staged[name] = _staged_in(node, [])
         elif not node.layers and not node.is_special and isinstance(node.entry.data, Content):
             staged[name] = replace(node.entry, name=name)
     return directory.entry, staged
 
 
-def _flattened(writer: Writer, outline: _Outline) -> Entry:
-    entry, staged = outline
+def _flattened(writer: Writer, staged_tree: _Staged) -> Entry:
+    entry, staged = staged_tree
     edits = {name: _flattened(writer, one) if isinstance(one, tuple) else one for name, one in staged.items()}
     return replace(entry, data=trees.update(writer, tree_of(entry), edits))
 

@@ -55,12 +55,12 @@ class Imported(msgspec.Struct):
 def import_(call: Call, arguments: ImportArguments) -> Imported:
     lake, workspace = call.lake, call.branch()
     grafting.require_destination(call, workspace, call.path)
-    is_owner = lake.guard.is_owner(call.caller.uid)
-    place = lake.sources.place_for(arguments.url, is_owner=is_owner)
+    place = lake.sources.place_for(arguments.url, is_owner=call.is_owner)
     url = os.fsencode(place.url).removesuffix(b"/") + b"/"
+    admits = None if call.is_owner else partial(_admits, call)
 
     def write(writer: PackWriter) -> Importer:
-        importer = Importer(writer, url, call.path, call.caller, None if is_owner else partial(_admits, call))
+        importer = Importer(writer, url, call.path, call.caller, admits)
         copied, notes = CopiedFiles(call.repo, url), []
         importer.was_copied = copied.brought
         root = _list(call, workspace, place, importer, arguments.copy)
@@ -71,7 +71,7 @@ def import_(call: Call, arguments: ImportArguments) -> Imported:
             )
         if arguments.copy:
             notes = _copy(call, place, importer, root, copied)
-        elif is_owner:
+        elif call.is_owner:
             lake.sources.remember(place.url)
         with acting_on(lake, workspace, call.caller):
             grafting.stage(call, workspace, call.path, writer, partial(importer.beneath, root=root), notes)

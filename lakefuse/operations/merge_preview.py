@@ -120,7 +120,7 @@ class _MemoryWriter:
 
 
 def _source(call: Call, arguments: SourceArguments) -> Call:
-    other = Call(call.lake, call.caller, call.repo_name, arguments.source)
+    other = call.at(arguments.source)
     call.branch()
     call.require_sight()
     other.require_sight()
@@ -162,11 +162,8 @@ def merge_preview(call: Call, arguments: PreviewArguments) -> MergePreview:
 def _made_stale(call: Call, before: Entry, after: Entry) -> list[StaleOutput]:
     """Without those that are as bad on the branch already."""
     outputs = stale_with(call, call.repo.objects, after).outputs
-    known = (
-        {one.path: one.state for one in stale_with(call, call.repo.objects, before).outputs}
-        if outputs
-        else {}
-    )
+    earlier = stale_with(call, call.repo.objects, before).outputs if outputs else ()
+    known = {one.path: one.state for one in earlier}
     return [one for one in outputs if known.get(one.path) not in ("stale", one.state)]
 
 
@@ -211,9 +208,8 @@ def _verdicts(call: Call, before: Entry, after: Entry | None, is_readable: bool)
             yield CheckPreview(check.name, "not_run", "it runs once the conflicts are settled")
             continue
         if check.reads_tables and not is_readable:
-            yield CheckPreview(
-                check.name, "not_run", "the merged tables are too large to preview", check.metadata
-            )
+            why = "the merged tables are too large to preview"
+            yield CheckPreview(check.name, "not_run", why, check.metadata)
             continue
         proposal = Proposal(
             "merge", call.repo.name, call.ref, call.caller, "", {},
@@ -225,9 +221,8 @@ def _verdicts(call: Call, before: Entry, after: Entry | None, is_readable: bool)
         try:
             applies = run_checks(replace(settings, checks=(built_in,)), proposal, allow_hooks=False)
         except CheckRefused as error:
-            yield CheckPreview(
-                check.name, "failed", error.message.partition("this merge: ")[2], check.metadata
-            )
+            why = error.message.partition("this merge: ")[2]
+            yield CheckPreview(check.name, "failed", why, check.metadata)
             continue
         left = [f"it needs the metadata {', '.join(check.metadata)}"] * bool(check.metadata)
         left += ["it is a hook, which only a merge or its dry run starts"] * bool(check.command or check.url)

@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from lakefuse.history.state import RefState
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.units import format_time
@@ -42,6 +43,10 @@ class RefSummary(msgspec.Struct):
     kind: str
     head: str
 
+    @staticmethod
+    def of(ref: RefState) -> "RefSummary":
+        return RefSummary(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex)
+
 
 class Refs(msgspec.Struct):
     repo_id: str
@@ -50,8 +55,6 @@ class Refs(msgspec.Struct):
 
 @operation("refs", "command", Arguments)
 def refs(call: Call, _: Arguments) -> Refs:
-    call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
+    call.require_repo_readable()
     known = sorted(call.repo.state.refs.values(), key=lambda ref: ref.name)
-    return Refs(
-        call.repo.id, [RefSummary(ref.name, "tag" if ref.is_tag else "branch", ref.head.hex) for ref in known]
-    )
+    return Refs(call.repo.id, list(map(RefSummary.of, known)))

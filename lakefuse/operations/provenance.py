@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from copy import copy
 from functools import cache
 
-from lakefuse.errors import AccessDenied, NotFound
+from lakefuse.errors import AccessDenied
 from lakefuse.history import log as history
 from lakefuse.history.diff import diff, walk
 from lakefuse.history.state import Recorded
 from lakefuse.lake.staleness import new_judge, preview
-from lakefuse.names import is_within, show_path
+from lakefuse.names import is_within
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, Content, is_directory
 from lakefuse.objects.writer import ScratchWriter
@@ -75,9 +74,7 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
     downstream = Downstream(judge, (call.repo.id, call.ref), staged)
 
     def is_looked_up(lookup: Lookup) -> bool:
-        if not context.may_read(
-            FileVersion(lookup.repo, lookup.commit or None, lookup.path, None), lookup.ref
-        ):
+        if not context.may_read_path(lookup.repo, lookup.commit or None, lookup.path, lookup.ref):
             return False
         return level == "repo" or (level != "commit" and lookup.commit in context.history(call.commit))
 
@@ -85,7 +82,7 @@ def impact(call: Call, arguments: ImpactArguments) -> Impact:
     return downstream.answer(level, call.repo.id, call.path, arguments.steps)
 
 
-@operation("replay_plan", "command", ReplayArguments, lambda _: "")
+@operation("replay_plan", "command", ReplayArguments)
 def replay(call: Call, arguments: ReplayArguments) -> Replay:
     """Only plans. `lakefuse rerun` does the rest through the mount, with its caller's own rights."""
     base = call.commit
@@ -97,12 +94,12 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
         made if version.commit else whole.get(version.path, made)
         for version, made in _subjects(call, context, level)[1]
     )
-    planner = ReplayPlanner(context, call.repo.id, base, staged, lambda path: may_read_path(call, path))
+    planner = ReplayPlanner(context, call.repo.id, base, staged, call.may_read)
     return planner.plan(filter(None, subjects), stored_command=arguments.stored_command)
 
 
 def judge_for(call: Call, supposed: View | None = None) -> Judge:
-    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, visibility(call)), supposed)
+    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, readable_by(call)), supposed)
 
 
 def judged_on(call: Call, judge: Judge) -> View:
@@ -118,7 +115,7 @@ def judged_on(call: Call, judge: Judge) -> View:
 
 
 def _begin(call: Call) -> tuple[QueryContext, Level]:
-    context = QueryContext(call.lake.store, visibility(call))
+    context = QueryContext(call.lake.store, readable_by(call))
     if not call.ref:
         return context, "repo"
     call.require_sight(of_content=True)
@@ -127,24 +124,9 @@ def _begin(call: Call) -> tuple[QueryContext, Level]:
     return context, "directory" if is_directory(call.entry_at(call.path)) else "file"
 
 
-def may_read_path(call: Call, path: bytes) -> bool:
-    """A content id tells about a file's bytes, so seeing its name is not enough."""
-    if call.lake.guard.is_owner(call.caller.uid):
-        return True
-    if not call.may_see(path):
-        return False
-    aimed = copy(call)
-    aimed.path = path
-    try:
-        aimed.require_sight(of_content=True)
-    except AccessDenied:
-        return False
-    return True
-
-
-def visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
+def readable_by(asker: Call) -> Callable[[FileVersion, str], bool]:
     lake = asker.lake
-    if lake.guard.is_owner(asker.caller.uid):
+    if asker.is_owner:
         return lambda version, ref: True
 
     @cache
@@ -159,10 +141,9 @@ def visibility(asker: Call) -> Callable[[FileVersion, str], bool]:
             return False
         if version.commit is None and ref not in lake.branch_names(lake.store.repo_by_id(version.repo)):
             ref = "main"
+        call = call_at(version.repo, version.commit.hex() if version.commit else ref)
         try:
-            return may_read_path(
-                call_at(version.repo, version.commit.hex() if version.commit else ref), version.path
-            )
+            return call.may_read(version.path)
         except AccessDenied:
             return False
 
@@ -177,47 +158,37 @@ def _subjects(
     found: list[tuple[bytes | None, Output]]
     if level == "repo":
         commit = None
-        found = [
-            (one.id, output) for one in list(repo.state.order) for output in _recorded(call, context, one)
-        ]
+        commits = list(repo.state.order)
+        found = [(one.id, output) for one in commits for output in context.outputs(repo.id, one)]
     elif level == "commit":
         commit = call.commit.id
-        outputs = [*_changed(call, call.commit), *_recorded(call, context, call.commit)]
+        outputs = [*_changed(call, call.commit), *context.outputs(repo.id, call.commit)]
         found = [(commit, output) for output in dict.fromkeys(outputs)]
     else:
         commit, found = _files(call, context)
     subjects = []
     for holder, output in found:
         version = FileVersion(repo.id, holder, output.path, output.content)
-        if may_read_path(call, output.path) if call.ref else context.may_read(version, ""):
+        if call.may_read(output.path) if call.ref else context.may_read(version, ""):
             subjects.append((version, context.made(repo.id, output.origin)))
     return commit, subjects
 
 
-def _recorded(call: Call, context: QueryContext, commit: Recorded) -> Iterator[Output]:
-    if commit.commit.provenance:
-        records = context.records(call.repo.id)
-        yield from records.outputs(records.manifest(commit.commit.provenance))
-
-
 def _changed(call: Call, commit: Recorded) -> Iterator[Output]:
     """For a merge, these are the files that it brought."""
-    for change in diff(
-        call.repo.objects, commit.parents[0].root if commit.parents else EMPTY_ROOT, commit.root
-    ):
+    before = commit.parents[0].root if commit.parents else EMPTY_ROOT
+    for change in diff(call.repo.objects, before, commit.root):
         if change.new is not None and isinstance(change.new.data, Content):
             yield Output(change.path, change.new.data, change.new.origin)
 
 
 def _declared_inputs(call: Call, context: QueryContext, commit: Recorded) -> list[tuple[str, bytes]]:
     """A pipeline's commit names its input commits even where it wrote nothing."""
-    if not commit.commit.provenance or not context.may_read(
-        FileVersion(call.repo.id, commit.id, b"", None), ""
-    ):
+    if not commit.commit.provenance or not context.may_read_path(call.repo.id, commit.id, b""):
         return []
     manifest = context.records(call.repo.id).manifest(commit.commit.provenance)
     named = () if manifest.run_table else manifest.commits
-    return [(repo, read) for repo, read in named if context.may_read(FileVersion(repo, read, b"", None), "")]
+    return [(repo, read) for repo, read in named if context.may_read_path(repo, read, b"")]
 
 
 def _files(call: Call, context: QueryContext) -> tuple[bytes | None, list[tuple[bytes | None, Output]]]:
@@ -232,7 +203,7 @@ def _files(call: Call, context: QueryContext) -> tuple[bytes | None, list[tuple[
         base = call.commit
         old = new = trees.find(writer, base.root, call.path)
     if new is None:
-        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
+        raise call.not_found()
     changed = staged.keys() | {change.path for change in diff(writer, old, new, call.path)}
     blamed = history.blame(call.repo.objects, base, call.path)
     commit = blamed.id if blamed else None
@@ -251,16 +222,13 @@ def _sought(call: Call, context: QueryContext, level: Level) -> Callable[[FileVe
     if level == "commit":
         written = {(output.path, output.content) for output in _changed(call, head)}
         return lambda version, _: (
-            version.commit == head.id or (version.path, version.content) in written
-        ) and may_read_path(call, version.path)  # fmt: skip
+            (version.commit == head.id or (version.path, version.content) in written)
+            and call.may_read(version.path)
+        )
 
     # A file that has been removed still has consequences.
     is_gone = call.entry_at(call.path) is None and history.blame(repo.objects, head, call.path) is not None
-    now = (
-        []
-        if is_gone
-        else [output for _, output in _files(call, context)[1] if may_read_path(call, output.path)]
-    )
+    now = [] if is_gone else [output for _, output in _files(call, context)[1] if call.may_read(output.path)]
     by_path = {(output.path, output.content) for output in now}
     by_record = defaultdict(list)
     for output in now:
@@ -281,7 +249,7 @@ def _sought(call: Call, context: QueryContext, level: Level) -> Callable[[FileVe
     def is_sought(version: FileVersion, found: Input) -> bool:
         if not is_within(version.path, call.path):
             return was_renamed(version, found)
-        if not may_read_path(call, version.path):
+        if not call.may_read(version.path):
             return False
         if version.content is not None and (version.path, version.content) in by_path:
             return True

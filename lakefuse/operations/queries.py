@@ -1,22 +1,23 @@
 """Questions about a ref or a path in it: head, status, log, blame, content id and diff."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
 
-from lakefuse.errors import Corrupt, LakeError, NotFound, StoreError, UnknownRef
+from lakefuse.errors import Corrupt, LakeError, StoreError, UnknownRef
 from lakefuse.gc.presence import Removal, Removals
 from lakefuse.history import log as history
-from lakefuse.history.diff import Change, diff
+from lakefuse.history.diff import diff
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lake.lake import Lake
-from lakefuse.names import path_from_json, path_to_json, show_path, show_text
+from lakefuse.names import join_path, path_from_json, path_to_json, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader
 from lakefuse.objects.writer import ScratchWriter
@@ -34,11 +35,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 class Head(msgspec.Struct):
     head: str
 
-    def plain(self) -> str:
-        return self.head
 
-
-@operation("head", "query", Arguments, Head.plain)
+@operation("head", "query", Arguments, attrgetter("head"))
 def head(call: Call, _: Arguments) -> Head:
     call.repo.refresh()
     if call.workspace is not None:
@@ -73,11 +71,6 @@ class Status(msgspec.Struct):
         )
 
 
-def _visible(changes: Iterable[Change], may_see: Callable[[bytes], bool]) -> list[ChangeInfo]:
-    found = sorted((change.path, change.kind) for change in changes if may_see(change.path))
-    return [ChangeInfo(path_to_json(path), kind) for path, kind in found]
-
-
 @operation("status", "query", Arguments, Status.plain)
 def status(call: Call, _: Arguments) -> Status:
     call.require_sight()
@@ -91,10 +84,8 @@ def status(call: Call, _: Arguments) -> Status:
     own = {change.path: change for change in taken.changes(own=True)}
     changes = own if taken.old == taken.shared else own | {change.path: change for change in taken.changes()}
     found = [changes[path] for path in sorted(changes) if call.may_see(path)]
-    return Status(
-        [StagedChange(path_to_json(one.path), one.kind, one.path not in own) for one in found],
-        taken.base.hex(),
-    )
+    listed = [StagedChange(path_to_json(one.path), one.kind, one.path not in own) for one in found]
+    return Status(listed, taken.base.hex())
 
 
 def _refresh_unless_down(lake: Lake, workspace: Workspace) -> None:
@@ -140,11 +131,8 @@ def log(call: Call, arguments: LogArguments) -> Log:
     start, wanted = call.commit, arguments.metadata.items()
     if call.path and history.blame(call.repo.objects, start, call.path) is None:
         _existing(call, call.entry_at(call.path))
-    found = (
-        one
-        for one in history.log(call.repo.objects, start, call.path)
-        if wanted <= one.commit.metadata.items()
-    )
+    commits = history.log(call.repo.objects, start, call.path)
+    found = (one for one in commits if wanted <= one.commit.metadata.items())
     end = None if arguments.limit is None else arguments.offset + arguments.limit
     removals = Removals(call.repo, call.path)
 
@@ -192,7 +180,7 @@ def require_path(call: Call) -> None:
 
 def _existing(call: Call, entry: Entry | None) -> Entry:
     if entry is None:
-        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
+        raise call.not_found()
     return entry
 
 
@@ -210,11 +198,8 @@ def current_entry(call: Call, writer: ScratchWriter) -> Entry | None:
 class ContentId(msgspec.Struct):
     content_id: str
 
-    def plain(self) -> str:
-        return self.content_id
 
-
-@operation("content_id", "query", Arguments, ContentId.plain)
+@operation("content_id", "query", Arguments, attrgetter("content_id"))
 def content_id(call: Call, _: Arguments) -> ContentId:
     call.require_sight(of_content=True)
     return ContentId(_existing(call, current_entry(call, ScratchWriter(call.repo.objects))).content_id)
@@ -253,10 +238,10 @@ def difference(call: Call, arguments: DiffArguments) -> Changes:
     _existing(call, old or new)
 
     def may_see(path: bytes) -> bool:
-        return call.may_see(path) and other.may_see(
-            (other.path + b"/" + path[len(call.path) :].lstrip(b"/")).strip(b"/")
-        )
+        before = join_path(other.path, path[len(call.path) :].lstrip(b"/")).rstrip(b"/")
+        return call.may_see(path) and other.may_see(before)
 
     end = None if arguments.limit is None else arguments.offset + arguments.limit
     changes = (change for change in diff(writer, old, new, call.path) if may_see(change.path))
-    return Changes(_visible(islice(changes, arguments.offset, end), lambda path: True))
+    page = sorted((change.path, change.kind) for change in islice(changes, arguments.offset, end))
+    return Changes([ChangeInfo(path_to_json(path), kind) for path, kind in page])

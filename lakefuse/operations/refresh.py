@@ -17,11 +17,11 @@ from lakefuse.names import path_from_json, path_to_json, show_path
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
-from lakefuse.operations.provenance import judge_for, may_read_path
+from lakefuse.operations.provenance import judge_for
 from lakefuse.operations.queries import require_path
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.provenance.rerun.commands import CannotReplay
-from lakefuse.provenance.rerun.messages import Begun, Ended, Key, RefreshPlan
+from lakefuse.provenance.rerun.commands import CannotReplay, Key
+from lakefuse.provenance.rerun.messages import Begun, Ended, RefreshPlan
 from lakefuse.provenance.rerun.refresh_plan import DueCommand, RefreshPlanner
 from lakefuse.provenance.staleness.views import is_private
 from lakefuse.staging.ignoring import ignored
@@ -55,7 +55,7 @@ class _Attempt(Scratch):
         self.uid, self.writer = call.caller.uid, ScratchWriter(branch.repo.objects)
 
     def prepare(self, call: Call, due: DueCommand) -> None:
-        self.step = due.command.script, due.command.directory
+        self.step = due.command.key
         self.old_outputs = [execution.paths for execution in due.executions]
         self.own = set[bytes]().union(*self.old_outputs)
         self.forked = Outline(self, self.writer)
@@ -91,7 +91,7 @@ def refresh_plan(call: Call, arguments: PlanArguments) -> RefreshPlan:
     require_path(call)
     planner = _planner(call)
     files = planner.judge.outdated(planner.view, call.path)
-    return planner.plan(file for file in files if may_read_path(call, file.path))
+    return planner.plan(file for file in files if call.may_read(file.path))
 
 
 @operation("refresh_begin", "command", BeginArguments)

@@ -56,11 +56,8 @@ class ActionResult(msgspec.Struct, frozen=True):
 
 def _clipped(line: str) -> str:
     """A message may quote a value of any length, and says what is wrong before or after it."""
-    return (
-        line
-        if len(line) <= _LONGEST_LINE
-        else f"{line[: _LONGEST_LINE // 2]}...{line[-_LONGEST_LINE // 2 :]}"
-    )
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]}...{line[-half:]}"
 
 
 class Results:

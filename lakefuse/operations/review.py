@@ -28,9 +28,8 @@ class Standings(msgspec.Struct):
         width = max(len(ref.name) for ref in self.refs)
         lines = []
         for ref in self.refs:
-            notes = [
-                f"{count:,} {word}" for count, word in ((ref.ahead, "ahead"), (ref.behind, "behind")) if count
-            ]
+            counts = {"ahead": ref.ahead, "behind": ref.behind}
+            notes = [f"{count:,} {word}" for word, count in counts.items() if count]
             notes += ["staged changes"] * ref.staged
             lines.append(f"{ref.name:<{width}}  {ref.kind:<6}  {ref.commit[:8]}  {', '.join(notes)}".rstrip())
         return "\n".join(lines)
@@ -43,7 +42,7 @@ class StandingsArguments(Arguments, frozen=True, kw_only=True):
 @operation("standings", "command", StandingsArguments, Standings.plain)
 def standings(call: Call, arguments: StandingsArguments) -> Standings:
     repo, guard = call.repo, call.lake.guard
-    guard.require_mode(repo.state.access, call.caller, os.R_OK, repo.name)
+    call.require_repo_readable()
     repo.refresh()
     main = repo.branch("main").head
 
@@ -65,14 +64,11 @@ class MergeBaseArguments(Arguments, frozen=True, kw_only=True):
 class MergeBase(msgspec.Struct):
     commit: str
 
-    def plain(self) -> str:
-        return self.commit
 
-
-@operation("merge_base", "command", MergeBaseArguments, MergeBase.plain)
+@operation("merge_base", "command", MergeBaseArguments)
 def merge_base(call: Call, arguments: MergeBaseArguments) -> MergeBase:
     """Of several, the newest, which is the one that git's three dots take."""
-    other = Call(call.lake, call.caller, call.repo_name, arguments.other)
+    other = call.at(arguments.other)
     call.require_sight()
     other.require_sight()
     return MergeBase(graph.merge_bases([call.commit], [other.commit])[-1].hex)

@@ -1,8 +1,9 @@
 """What a client needs to compare tables and to follow rows. It reads the tables itself."""
 
+from dataclasses import replace
+
 import msgspec
 
-from lakefuse.errors import AccessDenied
 from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
@@ -37,23 +38,14 @@ def file_ids(call: Call, _: Arguments) -> FileIds:
         directory, holder = waiting.pop()
         for entry in trees.entries(reader, tree_of(holder)):
             path = join_path(directory, entry.name)
-            if not _may_read(call, join_path(call.path, path)):
+            aimed = replace(call, path=join_path(call.path, path))
+            if not aimed.may_read(aimed.path):
                 partial = True
             elif is_directory(entry):
                 waiting.append((path, entry))
             else:
                 files[path_to_json(path)] = None if isinstance(entry.data, bytes) else entry.content_id
     return FileIds(files, partial)
-
-
-def _may_read(call: Call, path: bytes) -> bool:
-    if call.lake.guard.is_owner(call.caller.uid):
-        return True
-    try:
-        Call(call.lake, call.caller, call.repo_name, call.ref, path, call.view).require_sight(of_content=True)
-    except AccessDenied:
-        return False
-    return True
 
 
 @operation("table_settings", "command", Arguments)
@@ -130,6 +122,6 @@ def _rename(call: Call, commits: list[Recorded], path: bytes) -> tuple[Recorded,
         return None
     commit, entry = creations[0]
     source = DatasetOrigins(call.repo, commit, path, str).renamed_from(entry)
-    if source and _may_read(Call(call.lake, call.caller, call.repo_name, commit.parents[0].hex), source):
+    if source and call.at(commit.parents[0].hex, source).may_read(source):
         return commit, source
     return None

@@ -87,8 +87,7 @@ class Runner:
             self._show(call)
 
     def _show(self, call: Call) -> None:
-        store = self.lake.store
-        for repo in list(store.opened.values()):
+        for repo in list(self.lake.store.opened.values()):
             if repo.name == call.repo_name:
                 # The outcome stands whatever happens here, and the next poll tries again.
                 with suppress(LakeError):
@@ -107,9 +106,8 @@ class Runner:
             raise InvalidValue(
                 f"this mount has no operation {request.operation!r}", hint="mount again after an upgrade"
             )
-        call = Call(
-            self.lake, caller, request.repo, request.ref, path_from_json(request.path), progress=progress
-        )
+        path = path_from_json(request.path)
+        call = Call(self.lake, caller, request.repo, request.ref, path, progress=progress)
 
         def arguments() -> object:
             parsed = operation.parse(request.arguments)

@@ -59,26 +59,20 @@ def config(call: Call, arguments: ConfigArguments) -> Config:
 def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
     """What looks wrong from here, but may be right on another machine or another day."""
     found = [f"this machine has no {name!r}" for name in sorted(settings.principals) if not _exists(name)]
-    globs = dict.fromkeys(glob for rule in settings.access.rules for glob in rule.paths)
-    found += [
-        f"the rule for {glob.text!r} covers nothing on main yet" for glob in globs if _is_idle(repo, glob)
+    ruled = dict.fromkeys(glob for rule in settings.access.rules for glob in rule.paths)
+    retained = dict.fromkeys(glob for rule in settings.retain for glob in rule.paths)
+    nothing = "covers nothing on main yet"
+    if_unused = [
+        *((glob, f"the rule for {glob.text!r} {nothing}") for glob in ruled),
+        *(
+            (glob, f"the check {check.name!r} has the path {glob.text!r}, which {nothing}")
+            for check in settings.checks
+            for glob in check.paths or ()
+        ),
+        *((glob, f"the table at {glob.text!r} is not on main yet") for glob, _ in settings.tables),
+        *((glob, f"the retention rule for {glob.text!r} {nothing}") for glob in retained),
     ]
-    found += [
-        f"the check {check.name!r} has the path {glob.text!r}, which covers nothing on main yet"
-        for check in settings.checks
-        for glob in check.paths or ()
-        if _is_idle(repo, glob)
-    ]
-    found += [
-        f"the table at {glob.text!r} is not on main yet"
-        for glob, _ in settings.tables
-        if _is_idle(repo, glob)
-    ]
-    found += [
-        f"the retention rule for {glob.text!r} covers nothing on main yet"
-        for glob in dict.fromkeys(glob for rule in settings.retain for glob in rule.paths)
-        if _is_idle(repo, glob)
-    ]
+    found += [warning for glob, warning in if_unused if _is_unused(repo, glob)]
     branches = [os.fsencode(name) for name, ref in list(repo.state.refs.items()) if not ref.is_tag]
     named = (*settings.protected, *(glob for check in settings.checks for glob in check.branches or ()))
     found += [
@@ -110,12 +104,10 @@ def _warnings(repo: Repo, settings: Settings, allow_hooks: bool) -> list[str]:
     return found
 
 
-def _is_idle(repo: Repo, glob: Glob) -> bool:
+def _is_unused(repo: Repo, glob: Glob) -> bool:
     """A misspelt path guards nothing, and nothing else would say so."""
-
-    paths = (
-        path for path, _ in walk(repo.objects, repo.branch("main").head.root, enter=glob.may_match_below)
-    )
+    main = repo.branch("main").head.root
+    paths = (path for path, _ in walk(repo.objects, main, enter=glob.may_match_below))
     is_used = any(map(glob.covers, islice(paths, _PATHS_SEARCHED)))
     return not is_used and next(paths, None) is None
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from lakefuse.errors import NotFound
-from lakefuse.names import path_to_json, show_path
+from lakefuse.names import path_to_json
 from lakefuse.objects.model import Entry, Reader
 from lakefuse.operations.call import Call
-from lakefuse.operations.provenance import judge_for, judged_on, may_read_path
+from lakefuse.operations.provenance import judge_for, judged_on
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.provenance.queries.query_context import FileVersion
 from lakefuse.provenance.queries.stale_answers import Because, Stale, StaleOutput, show_stale
 from lakefuse.provenance.staleness.graph import Cause, File
 from lakefuse.provenance.staleness.judge import Judge
@@ -22,7 +20,7 @@ _MOST_CAUSES = 100
 def stale(call: Call, arguments: Arguments) -> Stale:
     call.require_sight(of_content=True)
     if call.entry_at(call.path) is None:
-        raise NotFound(f"there is no {show_path(call.path)} at {call.ref}", hint="check the path")
+        raise call.not_found()
     judge = judge_for(call)
     held = None if call.workspace else View(call.repo.id, call.ref, call.repo.objects, call.commit.root)
     return _listed(call, judge, judge.outdated(judged_on(call, judge), call.path, held))
@@ -36,7 +34,7 @@ def stale_with(call: Call, reader: Reader, root: Entry) -> Stale:
 
 
 def _listed(call: Call, judge: Judge, files: list[File]) -> Stale:
-    outputs = (_answer(judge, file) for file in files if may_read_path(call, file.path))
+    outputs = (_answer(judge, file) for file in files if call.may_read(file.path))
     return Stale(call.repo.name, tuple(outputs))
 
 
@@ -47,7 +45,7 @@ def _answer(judge: Judge, file: File) -> StaleOutput:
     because = tuple(
         Because(repo and context.name(repo), path_to_json(path) if path else "", change, by_script)
         for repo, ref, path, change, *_, by_script in causes[:_MOST_CAUSES]
-        if repo is None or context.may_read(FileVersion(repo, None, path, None), ref)
+        if repo is None or context.may_read_path(repo, None, path, ref)
     )
     return StaleOutput(path_to_json(file.path), state, because, len(because) < len(causes))
 

@@ -16,6 +16,7 @@ from lakefuse.operations.call import Call
 
 A = TypeVar("A")
 R = TypeVar("R")
+Kind = Literal["action", "query", "command"]
 
 MAX_VALUE = 64 << 10
 """The most that an xattr can carry, and so the limit for every spelling of an action."""
@@ -33,7 +34,7 @@ class Operation:
     """Actions and queries are also control files and xattrs. Commands are for clients alone."""
 
     name: str
-    kind: Literal["action", "query", "command"]
+    kind: Kind
     arguments: type
     run: Callable[[Call, Any], Any]
     plain: Callable[[Any], str]
@@ -93,11 +94,7 @@ _declared: dict[str, Operation] = {}
 
 
 def operation(
-    name: str,
-    kind: Literal["action", "query", "command"],
-    arguments: type[A],
-    plain: Callable[[R], str] = lambda _: "",
-    value_field: str = "",
+    name: str, kind: Kind, arguments: type[A], plain: Callable[[R], str] = lambda _: "", value_field: str = ""
 ) -> Callable[[Callable[[Call, A], R]], Callable[[Call, A], R]]:
     """Declare an operation. It runs on a thread, and returns what msgspec can write as JSON.
 

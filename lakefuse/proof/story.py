@@ -72,14 +72,13 @@ def _arrivals(
     for (repo_id, commit), by_path in read.items():
 
         def may_read(source: Recorded, path: bytes, repo_id: str = repo_id) -> bool:
-            return context.may_read(FileVersion(repo_id, source.id, path, None), "")
+            return context.may_read_path(repo_id, source.id, path)
 
         with suppress(*[Corrupt] * context.is_deleted(repo_id)):
             repo = context.repo(repo_id)
             if head := repo.state.commits.get(commit):
-                yield from (
-                    (by_path[p], those) for p, those in arrivals(repo, head, by_path, may_read).items()
-                )
+                for path, commits in arrivals(repo, head, by_path, may_read).items():
+                    yield by_path[path], commits
 
 
 def _commit(repo: str, recorded: Recorded) -> StoryCommit:

@@ -43,11 +43,9 @@ class _StoryText:
         yield from self._files("file", range(story.results))
         for number, step in enumerate(story.steps[:_STEPS_SHOWN], 1):
             yield ""
-            yield (
-                f"Step {number}: "
-                + ", ".join(_name(story.files[at]) for at in step.outputs[:3])
-                + (f" and {len(step.outputs) - 3:,} more" if step.outputs[3:] else "")
-            )
+            names = ", ".join(_name(story.files[at]) for at in step.outputs[:3])
+            more = f" and {len(step.outputs) - 3:,} more" if step.outputs[3:] else ""
+            yield f"Step {number}: {names}{more}"
             yield from (f"  {line}" for run in step.runs[:_RUNS_SHOWN] for line in show_run(run))
             yield from (f"  made by  {line}" for line in _more(step.runs, _RUNS_SHOWN, "command"))
             yield from self._files("from", step.inputs) if step.inputs else ["  from     nothing in the lake"]

@@ -17,14 +17,14 @@ from lakefuse.session.ends import End, Receiver, end_of
 from lakefuse.session.mounted import Mounted
 from lakefuse.session.places import Place, call
 from lakefuse.session.urls import Direct
-from lakefuse.units import format_size
+from lakefuse.units import counted, format_size
 
 Location = Place | Path
 
 _NAMED = 8
 
 
-class _Step(NamedTuple):
+class _Change(NamedTuple):
     path: bytes
     new: Info | None
     """None removes the path."""
@@ -44,7 +44,7 @@ class CopyTotals:
     def plain(self) -> str:
         if not self.moved_content:
             return "copied within the repo, moving no content"
-        parts = [f"copied {self.files:,} file{'s' * (self.files != 1)} ({format_size(self.bytes)})"]
+        parts = [f"copied {counted(self.files, 'file')} ({format_size(self.bytes)})"]
         parts += [f"skipped {self.skipped:,} that matched"] * bool(self.skipped)
         return ", ".join(parts + [f"removed {self.removed:,}"] * bool(self.removed))
 
@@ -67,12 +67,8 @@ def copy(
         if isinstance(dest.session, Direct):
             dest.session.files.copy(source.below_top, dest.below_top, delete=delete)
         else:
-            call(
-                dest,
-                "copy",
-                {"ref": source.ref, "path": path_to_json(source.path), "delete": delete},
-                progress,
-            )
+            arguments = {"ref": source.ref, "path": path_to_json(source.path), "delete": delete}
+            call(dest, "copy", arguments, progress)
         return CopyTotals(moved_content=False)
     copied, wanted = CopyTotals(), []
     with target.receiving() as receiver:
@@ -80,7 +76,7 @@ def copy(
         for path, new, old in _pairs(origin, target, b"", info, target.find(b""), at_root):
             if old is not None and (new is None or (old.kind == "directory") != (new.kind == "directory")):
                 if delete:
-                    wanted.append(_Step(path, None))
+                    wanted.append(_Change(path, None))
                     copied.removed += 1
                 elif new is not None:
                     raise copies.kinds_differ(target.show(path), old.kind == "directory")
@@ -88,24 +84,21 @@ def copy(
             if new is not None and old is not None and _match(origin, target, path, new, old):
                 copied.skipped += new.kind != "directory"
             elif new is not None:
-                wanted.append(_Step(path, new))
+                wanted.append(_Change(path, new))
                 copied.files += new.kind != "directory"
                 copied.bytes += new.size if new.kind == "file" else 0
             progress("comparing files", copied.skipped + len(wanted), None)
         gone = _send(origin, receiver, wanted, lambda done: progress("copying bytes", done, copied.bytes))
     if gone:
         names = ", ".join(fold([path_to_json(path) for path in gone], _NAMED))
-        kind = (
-            ContentPurged
-            if any(isinstance(one, ContentPurged) for one in gone.values())
-            else ContentCollected
-        )
+        is_purged = any(isinstance(one, ContentPurged) for one in gone.values())
+        kind = ContentPurged if is_purged else ContentCollected
         raise kind(f"copied all but {names}, whose content has been purged or has expired")
     return copied
 
 
 def _send(
-    origin: End, receiver: Receiver, wanted: list[_Step], report: Callable[[int], None]
+    origin: End, receiver: Receiver, wanted: list[_Change], report: Callable[[int], None]
 ) -> dict[bytes, ContentCollected]:
     """Goes on past the files of a directory whose content has gone, and returns those."""
     done, gone = 0, {}

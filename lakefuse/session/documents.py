@@ -65,12 +65,7 @@ def _leaves(key: str, value: object, depth: int = 0) -> Iterator[tuple[str, obje
             yield from _leaves(f"{key}[{index}]", inner, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         yield key, json.dumps(value)  # JSON has no such number, so it is given as text.
+    elif isinstance(value, set):
+        yield key, sorted(map(str, value))
     else:
-        yield (
-            key,
-            sorted(map(str, value))
-            if isinstance(value, set)
-            else repr(value)
-            if isinstance(value, bytes)
-            else value,
-        )
+        yield key, repr(value) if isinstance(value, bytes) else value

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lakefuse.errors import InvalidValue, MountError, NotFound
 from lakefuse.names import split_path
-from lakefuse.platform.mounts import mounts
+from lakefuse.platform.mounts import lake_at, mounts
 from lakefuse.session.mounted import Mounted
 from lakefuse.session.places import AnyPath, Place
 from lakefuse.session.urls import Direct, flags, is_url
@@ -80,6 +80,11 @@ def locate_mountpoint(path: AnyPath) -> Place:
     if place.repo:
         raise InvalidValue(f"{os.fsdecode(path)} is not a mount point", hint=f"give {Place(place.session)}")
     return place
+
+
+def is_own_mount(place: Place) -> bool:
+    """By the kernel's word, since the daemon could give any answer."""
+    return lake_at(place.mountpoint).owner == os.geteuid()
 
 
 def path_within(place: Place, given: AnyPath) -> bytes:

@@ -14,14 +14,9 @@ from lakefuse.text import decode
 
 def side_by_side(places: Iterable[Place]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = [
-        {
-            "repo": place.repo,
-            "ref": place.ref,
-            "path": path_to_json(place.path),
-            "values": values_of(place, str(place)),
-        }
+        {"repo": one.repo, "ref": one.ref, "path": path_to_json(one.path), "values": values_of(one, str(one))}
         for given in places
-        for place in _expanded(given)
+        for one in _expanded(given)
     ]
     return {"columns": list({key: None for row in rows for key in row["values"]}), "rows": rows}
 

@@ -12,7 +12,7 @@ import msgspec
 from lakefuse import tables
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.fs.info import Info
-from lakefuse.names import is_within, path_from_json, path_to_json
+from lakefuse.names import is_within, parents, path_from_json, path_to_json
 from lakefuse.session import documents, line_diff
 from lakefuse.session.places import Place
 from lakefuse.session.tables import ChangeKind, table_at
@@ -55,12 +55,8 @@ def by_table(scope: bytes, changes: Sequence[dict[str, str]]) -> dict[bytes, lis
 
     def table_of(path: bytes) -> bytes | None:
         found = min((one for one in logged if is_within(path, one)), key=len, default=None)
-        if (
-            found is None
-            and tables.is_piece_name(os.fsdecode(path))
-            and (above := _PARTITIONS.fullmatch(path))
-        ):
-            found = above[1]
+        if found is None and tables.is_piece_name(os.fsdecode(path)):
+            found = above[1] if (above := _PARTITIONS.fullmatch(path)) else None
         return found if found is not None and is_within(found, scope) else None
 
     grouped: dict[bytes, list[dict[str, str]]] = {}
@@ -105,8 +101,7 @@ class _Side(NamedTuple):
 
 def _side(place: Place) -> _Side | None:
     """None too where the way to it is a symlink: what that leads to is no part of the ref."""
-    names = place.path.split(b"/")
-    above = (place._replace(path=b"/".join(names[:depth])) for depth in range(1, len(names)))
+    above = (place._replace(path=path) for path in reversed([*parents(place.path)]))
     try:
         if any(one.stat(follow=False).kind != "directory" for one in above):
             return None

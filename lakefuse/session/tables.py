@@ -58,7 +58,7 @@ class RowLog(msgspec.Struct, frozen=True):
     notes: list[str]
 
 
-class _Step(msgspec.Struct):
+class _PathCommit(msgspec.Struct):
     info: CommitFields
     parents: list[str]
     state: int | None
@@ -165,7 +165,7 @@ class _TableCommits:
             )
         graph = call(self.place, "path_graph")
         self._head: str = graph["head"]
-        self._steps = msgspec.convert(graph["steps"], dict[str, _Step])
+        self._steps = msgspec.convert(graph["steps"], dict[str, _PathCommit])
         if all(step.state is None for step in self._steps.values()):
             raise NotFound(
                 f"no commit of {self.place.ref} has {show_path(self.place.path)}",

@@ -1,6 +1,5 @@
 """Many writers, on any machines, whose files become one commit or nothing."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
@@ -8,7 +7,7 @@ from typing import Any, Self
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.lake import transactions
 from lakefuse.lake.requests import CommitRequest
-from lakefuse.platform.mounts import lake_at
+from lakefuse.session.locating import is_own_mount
 from lakefuse.session.path import LakePath
 from lakefuse.session.places import Place, call
 from lakefuse.session.urls import Direct
@@ -20,7 +19,7 @@ def _direct(place: Place) -> Direct:
         return place.session
     daemon = call(place, "daemon")
     # Our credentials must not go to a server that another user chose.
-    if lake_at(place.mountpoint).owner != os.geteuid():
+    if not is_own_mount(place):
         raise InvalidValue(
             "a transaction writes to the store itself, and this is another user's mount",
             hint="use lakefuse.ref with a lakefuse:// path, and the store's credentials",

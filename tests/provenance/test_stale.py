@@ -132,7 +132,7 @@ def test_it_says_why_a_file_that_a_script_wrote_itself_is_stale(job_repo, shell)
         "         a has changed, and the script that wrote this had run a command that read it",
         "stale  one",
         "stale  piped",
-        "         a has changed",
+        "         both of these: a has changed",
         "maybe  apart",
         "         a has changed, but may not have gone into it",
     ]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NoReturn
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from lakefuse.caller import Caller
 from lakefuse.errors import InvalidValue, NotFound
@@ -83,10 +83,7 @@ def _with_declared(
         path for path in told.declared if any(is_within(path, p) for p in mountpoints) or _is_in_a_lake(path)
     ]
     outside = [_hashed(path) for path in told.declared if path not in in_lake]
-    reads = [
-        *(("tree", path, "above job") for path in in_lake),
-        *((r.kind, r.path, r.where) for r in rereads),
-    ]
+    reads = [("tree", path, "above job") for path in in_lake] + list(map(astuple, rereads))
     return replace(told, outside=(*told.outside, *outside)), memory_file(marshal.dumps(reads))
 
 

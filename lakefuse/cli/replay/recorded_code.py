@@ -29,10 +29,7 @@ class RecordedCode:
             raise CannotReplay(f"{which} recorded for this", hint=_OR_CURRENT)
         self._commit = commit
         self._codes = [command.code.code or Code() for command in commands]
-        places = [
-            *(os.path.dirname(code.script) for code in self._codes),
-            *(one.directory for one in commands),
-        ]
+        places = [os.path.dirname(code.script) for code in self._codes] + [one.directory for one in commands]
         tops = (_top(place) for place in places if place and not find_mount(place))
         top = next((top for top in tops if top and _git(top, "cat-file", "-e", commit) is not None), None)
         if top is None:
@@ -55,10 +52,8 @@ class RecordedCode:
         beside = self._top.parent if os.access(self._top.parent, os.W_OK) else None
         with tempfile.TemporaryDirectory(prefix=f".{self._top.name}-rerun-", dir=beside) as name:
             copy = Path(name)
-            for words in (
-                ("clone", "--shared", "--no-checkout", str(self._top), "."),
-                ("checkout", self._commit),
-            ):
+            clone = "clone", "--shared", "--no-checkout", str(self._top), "."
+            for words in (clone, ("checkout", self._commit)):
                 if _git(copy, *words) is None:
                     raise CannotReplay(f"git could not check out {self._commit[:12]}", hint=_OR_CURRENT)
             covers = [*self._untracked(copy), (copy, self._top)]
@@ -90,10 +85,8 @@ class RecordedCode:
         if not code.script_hash or find_mount(script):
             return
         found = copy / script.relative_to(self._top) if self._is_tracked(script) else script
-        if (
-            not found.is_file()
-            or code.script_hash != f"sha256:{hashlib.sha256(found.read_bytes()).hexdigest()}"
-        ):
+        digest = hashlib.sha256(found.read_bytes()).hexdigest() if found.is_file() else ""
+        if code.script_hash != f"sha256:{digest}":
             raise CannotReplay(
                 f"{shown(code.script)} ran with changes that are not in the git commit {self._commit[:12]}",
                 hint=_OR_CURRENT,

@@ -19,8 +19,8 @@ from lakefuse.names import shortened, show_text
 from lakefuse.platform import linux, namespace
 from lakefuse.platform.namespace import Bind, CannotStart, Layout
 from lakefuse.provenance.records.instructions import STEP_VARIABLE
-from lakefuse.provenance.rerun.commands import shown
-from lakefuse.provenance.rerun.messages import Begun, Ended, Key, PlannedStep, RefreshPlan, SkippedPath
+from lakefuse.provenance.rerun.commands import Key, shown
+from lakefuse.provenance.rerun.messages import Begun, Ended, PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.session import Mounted, Place, ask
 from lakefuse.units import counted
 
@@ -78,10 +78,8 @@ class Refresh:
         self._plan = ask(RefreshPlan, self._place, "refresh_plan")
         self.result.ran = [Ran(_command(step), step.outputs) for step in self._plan.steps]
         self.result.skipped = list(self._plan.skipped)
-        return (
-            "\n".join([*self._show(self._plan.steps), *_skips(self._plan.skipped)])
-            or "nothing is out of date"
-        )
+        lines = [*self._show(self._plan.steps), *_skips(self._plan.skipped)]
+        return "\n".join(lines) or "nothing is out of date"
 
     def run(self, at_once: int, *, yes: bool) -> str:
         launching.unwind_on_signals()
@@ -104,9 +102,8 @@ class Refresh:
             finally:
                 self._stop()
             self._plan = ask(RefreshPlan, self._place, "refresh_plan")
-        reasons = {
-            one.path: one.reason for one in (*self._left_over(), *self._plan.skipped, *self.result.skipped)
-        }
+        skipped = *self._left_over(), *self._plan.skipped, *self.result.skipped
+        reasons = {one.path: one.reason for one in skipped}
         self.result.skipped = [SkippedPath(*pair) for pair in sorted(reasons.items())]
         return self._summary()
 

@@ -57,11 +57,8 @@ class Rerun:
             directory = commands[-1].directory
             if not directory or not self._can_enter(directory):
                 directory = os.getcwdb()
-            commands = [
-                replace(
-                    commands[-1], script=os.fsencode(text), instructions=Instructions(directory=directory)
-                )
-            ]
+            told = Instructions(directory=directory)
+            commands = [replace(commands[-1], script=os.fsencode(text), instructions=told)]
         self._commands = commands
         self._code = RecordedCode(commands) if recorded_code else None
         for command in commands:

@@ -80,9 +80,8 @@ def lineage(call: Call, arguments: LineageArguments) -> Lineage:
 
 
 def _described(member: Member, remarks: list[Remark] | None, visibility: Visibility) -> DescribedVersion:
-    fields = asdict(
-        member.version if visibility.may_read(member) else replace(member.version, content_id=None)
-    )
+    version = member.version if visibility.may_read(member) else replace(member.version, content_id=None)
+    fields = asdict(version)
     if remarks is None:
         return DescribedVersion(**fields, description="not described yet: ask again", described=False)
     text = "; ".join(remark.shown(partial(visibility.may_name, member)) for remark in remarks)
@@ -149,7 +148,7 @@ def evidence(call: Call, arguments: EvidenceArguments) -> Evidence:
         )  # fmt: skip
     finally:
         _examining.release()
-    if call.lake.guard.is_owner(call.caller.uid) or not found.tree.repo_id:
+    if call.is_owner or not found.tree.repo_id:
         return found
     try:
         repo = call.repo

@@ -1,11 +1,11 @@
 """What a client needs of the lake to sign a proof, or to check a result's inputs. Keys stay with it."""
 
-from lakefuse.errors import AccessDenied, InvalidValue, NotFound, StagedChanges
+from lakefuse.errors import AccessDenied, InvalidValue, StagedChanges
 from lakefuse.history.diff import walk
 from lakefuse.names import show_path
 from lakefuse.objects import trees
 from lakefuse.operations.call import Call
-from lakefuse.operations.provenance import may_read_path, visibility
+from lakefuse.operations.provenance import readable_by
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.proof.inputs import InputEvidence, examine_inputs
 from lakefuse.proof.statement import Statement
@@ -27,16 +27,16 @@ def statement(call: Call, _: Arguments) -> Statement:
     commit = call.commit
     top = trees.find(repo.objects, commit.root, call.path)
     if top is None and call.entry_at(call.path) is None:
-        raise NotFound(f"there is no {name} at {call.ref}", hint="check the path")
+        raise call.not_found()
     if top is None or (call.workspace and snapshot.take(call.workspace, call.path).has_changes()):
         raise StagedChanges(
             f"{name} has staged changes, and a proof covers only what is committed",
             hint=f"commit them, or attest it at @{call.ref}~0",
         )
     entries = list(walk(repo.objects, top, call.path))
-    if not all(may_read_path(call, path) for path, _ in entries):
+    if not all(call.may_read(path) for path, _ in entries):
         raise AccessDenied(f"{call.caller.login} may not read all of {name}", hint="ask the repo's admins")
-    context = QueryContext(call.lake.store, visibility(call))
+    context = QueryContext(call.lake.store, readable_by(call))
     return gather(context, repo, call.ref, commit, entries, call.caller.committer, call.progress)
 
 
@@ -45,4 +45,4 @@ def input_evidence(call: Call, _: Arguments) -> InputEvidence:
     """Read the store afresh for a client that cannot."""
     call.require_sight(of_content=True)
     storage = call.lake.store.storage
-    return examine_inputs(storage, call.repo_name, call.ref, call.path, call.progress, visibility(call))
+    return examine_inputs(storage, call.repo_name, call.ref, call.path, call.progress, readable_by(call))

@@ -19,19 +19,16 @@ class Visibility:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._guard = call.lake.guard
-        self._is_owner = self._guard.is_owner(call.caller.uid)
         self._rules = self._guard.rules(call.repo, call.caller.uid)
         self._judged: dict[tuple[bytes, bytes], bool] = {}
 
     def may_list(self, member: Member) -> bool:
         """Whether the caller could get this version's commit from `log`."""
-        return self._is_owner or self._at(self._call.repo, member.commit, self._call.path).may_see(
-            self._call.path
-        )
+        return self._call.is_owner or self._sees(self._call.repo, member.commit, self._call.path)
 
     def may_read(self, member: Member) -> bool:
         """Whether the caller could read every byte of this version."""
-        return self._is_owner or (
+        return self._call.is_owner or (
             self.may_list(member) and (member.entry is None or self._opens(self._call.path, member.entry))
         )
 
@@ -40,7 +37,7 @@ class Visibility:
 
     def may_name(self, member: Member, place: RepoPath) -> bool:
         """Whether a version's description may tell of another dataset."""
-        if self._is_owner:
+        if self._call.is_owner:
             return True
         repo_id, path = place
         try:
@@ -49,7 +46,7 @@ class Visibility:
                 commits = [member.commit, *member.commit.parents[:1]]
             else:
                 commits = [repo.branch("main").head]
-            return not repo.deleted and all(self._at(repo, one, path).may_see(path) for one in commits)
+            return not repo.deleted and all(self._sees(repo, one, path) for one in commits)
         except LakeError:
             return False
 
@@ -61,8 +58,8 @@ class Visibility:
                 hint="ask the repo's admins",
             )
 
-    def _at(self, repo: Repo, commit: Recorded, path: bytes) -> Call:
-        return Call(self._call.lake, self._call.caller, repo.name, commit.hex, path)
+    def _sees(self, repo: Repo, commit: Recorded, path: bytes) -> bool:
+        return Call(self._call.lake, self._call.caller, repo.name, commit.hex, path).may_see(path)
 
     def _opens(self, path: bytes, entry: Entry) -> bool:
         """Versions share most of their trees, each of which is gone through once."""

@@ -100,10 +100,10 @@ def _job_view(call: Call, schedule: Schedule, job: PipelineJob, number: int) -> 
     inputs = []
     for source in job.version.inputs:
         repo, commit = store.repo_by_id(source.node.repo), job.inputs.get(source.name)
-        inputs.append(
-            views.JobInput(source.name, repo.name, commit.hex if commit and _may_enter(call, repo) else None)
-        )
+        shown = commit.hex if commit and _may_enter(call, repo) else None
+        inputs.append(views.JobInput(source.name, repo.name, shown))
     is_admin = call.lake.guard.is_admin(pipeline.repo, call.caller)
+    causes = [cause for cause in job.causes() if cause is not job]
     return views.JobView(
         job=number,
         state=state,
@@ -112,17 +112,13 @@ def _job_view(call: Call, schedule: Schedule, job: PipelineJob, number: int) -> 
         commit=job.commit.hex if job.commit else None,
         exit_code=failure.exit_code if failure else 0 if note else None,
         reason=reason if is_admin or reason is None else _FOR_ADMINS,
-        skipped_for=[cause.name for cause in job.causes() if cause is not job],
+        skipped_for=[cause.name for cause in causes],
         ran=note.ran if note else 0,
         reused=note.reused if note else 0,
         attempts=note.attempts if note else 0,
         started=format_time(note.started) if note else None,
         ended=format_time(ending.time_ns) if ending else None,
-        failed_jobs=[
-            views.JobName(cause.name, cause.ending.note.number)
-            for cause in job.causes()
-            if cause is not job and cause.ending
-        ],
+        failed_jobs=[views.JobName(cause.name, cause.ending.note.number) for cause in causes if cause.ending],
     )
 
 
@@ -174,31 +170,23 @@ def logs(call: Call, arguments: LogsOf) -> views.Logs:
     job = next((job for held, job in schedule.newest_first(pipeline) if held == number), None)
     if job is None:
         raise NotFound(f"{repo.name} has no job {number}", hint="see `lakefuse pipeline list`")
-    runs = [
-        views.RunView(
-            *_named(run.matches),
-            run.job != number,
-            run.failure.exit_code if run.failure else 0,
-            run.failure.reason if run.failure else None,
-            log := records.read_log(repo, run.log),
-            len(log.encode()) >= uploading.LOG_BYTES,
-        )
-        for run in (records.read_runs(repo, job.ending.note) if job.ending else ())
-    ]
-    runs += [
-        views.RunView(
-            *_named(live.matches),
-            False,
-            None,
-            None,
-            live.log.decode(errors="replace"),
-            len(live.log) >= job_status.LOG_BYTES,
-        )
-        for live in (job_status.live_logs(repo, pipeline.turn) if number == running else ())
-    ]
-    return views.Logs(
-        repo.name, _job_view(call, schedule, job, number), sorted(runs, key=lambda run: run.name)
-    )
+    ended = records.read_runs(repo, job.ending.note) if job.ending else ()
+    runs = [_ended_run(repo, run, number) for run in ended]
+    runs += map(_live_run, job_status.live_logs(repo, pipeline.turn) if number == running else ())
+    runs.sort(key=lambda run: run.name)
+    return views.Logs(repo.name, _job_view(call, schedule, job, number), runs)
+
+
+def _ended_run(repo: Repo, run: records.RunRecord, job: int) -> views.RunView:
+    status, reason = (run.failure.exit_code, run.failure.reason) if run.failure else (0, None)
+    log = records.read_log(repo, run.log)
+    is_cut = len(log.encode()) >= uploading.LOG_BYTES
+    return views.RunView(*_named(run.matches), run.job != job, status, reason, log, is_cut)
+
+
+def _live_run(live: job_status.LiveLog) -> views.RunView:
+    log, is_cut = live.log.decode(errors="replace"), len(live.log) >= job_status.LOG_BYTES
+    return views.RunView(*_named(live.matches), False, None, None, log, is_cut)
 
 
 def _named(matches: tuple[records.Match, ...]) -> tuple[str, list[views.MatchView]]:
@@ -212,7 +200,7 @@ class FlushRefs(Arguments, frozen=True):
 
 @operation("flush_target", "command", FlushRefs)
 def flush_target(call: Call, arguments: FlushRefs) -> FlushTarget:
-    """PinnedCommit what a flush waits for, so that it and its own worker mean the same jobs."""
+    """Pin what a flush waits for, so that it and its own worker mean the same jobs."""
     pins = []
     for name, ref in arguments.refs:
         inner = Call(call.lake, call.caller, name, ref)
@@ -221,9 +209,8 @@ def flush_target(call: Call, arguments: FlushRefs) -> FlushTarget:
         inner.require_sight()
         pins.append(PinnedCommit(name, inner.repo.id, commit.hex, ref))
     schedule = schedule_for(call.lake.store, FlushTarget(tuple(pins), {}), refresh=True)
-    target = FlushTarget(
-        tuple(pins), {repo: timeline.length for repo, timeline in schedule.timelines.items()}
-    )
+    lengths = {repo: timeline.length for repo, timeline in schedule.timelines.items()}
+    target = FlushTarget(tuple(pins), lengths)
     downstream_jobs(schedule, target)
     return target
 

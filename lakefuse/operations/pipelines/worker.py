@@ -18,7 +18,7 @@ def _for_workers(name: str, arguments: type[A]) -> Callable[[Callable[[Call, A],
     """A worker reads every input, and has the daemon read local files for it."""
 
     def as_owner(run: Callable[[Call, A], object], call: Call, asked: A) -> object:
-        if not call.lake.guard.is_owner(call.caller.uid):
+        if not call.is_owner:
             raise AccessDenied(
                 "only the mount's owner may run pipelines' jobs",
                 hint="leave them to that user's `lakefuse worker`, and flush without --run",
@@ -45,9 +45,8 @@ def info(call: Call, _: Arguments) -> messages.MountInfo:
 def poll(call: Call, asked: messages.Poll) -> messages.Assignments:
     assignments = assigning.poll(call.lake.store, asked)
     if asked.renew and call.lake.follower is not None:
-        call.lake.follower.awaited = list(
-            assigning.schedule_for(call.lake.store, None, refresh=False).timelines
-        )
+        schedule = assigning.schedule_for(call.lake.store, None, refresh=False)
+        call.lake.follower.awaited = list(schedule.timelines)
     return assignments
 
 
@@ -60,17 +59,15 @@ def copy(call: Call, order: messages.CopyOrder) -> None:
 def printing(call: Call, asked: messages.LogUpdate) -> None:
     repo, log = call.lake.store.repo_by_id(asked.job_turn.repo_id), None
     if asked.directory is not None:
-        log = job_status.LiveLog(
-            asked.order.matches, uploading.end_of_log(asked.directory, job_status.LOG_BYTES)
-        )
+        printed = uploading.end_of_log(asked.directory, job_status.LOG_BYTES)
+        log = job_status.LiveLog(asked.order.matches, printed)
     job_status.post_log(repo, asked.job_turn.turn, asked.order.key, log)
 
 
 @_for_workers("worker_trouble", messages.Trouble)
 def trouble(call: Call, asked: messages.Trouble) -> None:
-    job_status.post_trouble(
-        call.lake.store.repo_by_id(asked.job_turn.repo_id), asked.job_turn.turn, asked.text
-    )
+    repo = call.lake.store.repo_by_id(asked.job_turn.repo_id)
+    job_status.post_trouble(repo, asked.job_turn.turn, asked.text)
 
 
 @_for_workers("worker_reads", messages.ReadsQuery)

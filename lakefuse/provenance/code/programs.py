@@ -35,9 +35,8 @@ def variables(view: ProcessView) -> dict[bytes, bytes]:
 
 def lock_names(view: ProcessView) -> list[bytes]:
     program = _program(view)
-    return next(
-        (names.split() for pattern, names in _LOCK_FILES.items() if re.fullmatch(pattern, program)), []
-    )
+    found = (names for pattern, names in _LOCK_FILES.items() if re.fullmatch(pattern, program))
+    return next(found, b"").split()
 
 
 def shell_text(view: ProcessView) -> bytes | None:

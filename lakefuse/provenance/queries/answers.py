@@ -1,6 +1,5 @@
 """What the queries answer. The field names are those of the JSON."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -8,9 +7,11 @@ import msgspec
 from lakefuse.names import path_to_json
 from lakefuse.provenance.queries.stale_answers import State
 from lakefuse.provenance.records.model import Code, Gap, Run
+from lakefuse.units import format_time
 
 Level = Literal["file", "directory", "commit", "repo"]
 Via = Literal["process", "job"]
+LookupKind = Literal["listing", "symlink"]
 
 _REASONS: dict[str, str] = {
     Gap.UNKNOWN_PROCESS: "the mount could not see a process that took part",
@@ -113,7 +114,7 @@ class OutputFile(FileAnswer, frozen=True):
 class LookupAnswer(msgspec.Struct, frozen=True):
     repo: str
     path: str
-    kind: Literal["listing", "symlink"]
+    kind: LookupKind
     stale: bool
 
 
@@ -162,5 +163,4 @@ def text(raw: bytes) -> str:
 
 
 def _time(nanoseconds: int) -> str:
-    moment = datetime.fromtimestamp(min(max(nanoseconds, 0), 2**63) // 1_000_000_000, UTC)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return format_time(min(max(nanoseconds, 0), 2**63))[:19] + "Z"

@@ -24,7 +24,7 @@ from lakefuse.provenance.queries.answers import (
     Via,
 )
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
-from lakefuse.provenance.records.model import BLOCK_LENGTH, Derivation, Input, Lookup, Output, Span
+from lakefuse.provenance.records.model import Derivation, Input, Lookup, Output, Span
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File
 from lakefuse.provenance.staleness.judge import Judge
@@ -34,7 +34,7 @@ InputTest = Callable[[FileVersion, Input], bool]
 LookupTest = Callable[[Lookup], bool]
 
 
-class _Places:
+class _Positions:
     """Positions in the lists of one run table."""
 
     def __init__(self) -> None:
@@ -80,18 +80,17 @@ class _Batch:
             for position, found in enumerate(records.inputs(self.run_table, span))
         }
 
-    def lookup_places(self, wanted: LookupTest) -> _Places:
-        places, records = _Places(), self.context.records(self.repo)
-        for number, blocks in enumerate(records.run_table(self.run_table).lookups):
-            lookups = records.lookups(self.run_table, Span(number, 0, len(blocks) * BLOCK_LENGTH))
-            for position, lookup in enumerate(lookups):
+    def lookup_places(self, wanted: LookupTest) -> _Positions:
+        places, records = _Positions(), self.context.records(self.repo)
+        for span in records.whole_lists(self.run_table, of_lookups=True):
+            for position, lookup in enumerate(records.lookups(self.run_table, span)):
                 if wanted(lookup) and not is_import_scan(self.context.repo(lookup.repo).objects, lookup):
-                    places.add((number, position))
+                    places.add((span.list, position))
         return places
 
-    def places(self, wanted: Callable[[FileVersion, Input], object]) -> _Places:
+    def places(self, wanted: Callable[[FileVersion, Input], object]) -> _Positions:
         """Of the inputs that are wanted, and of uncommitted ones that were made from those."""
-        places, passing = _Places(), {}
+        places, passing = _Positions(), {}
         for place, (version, found) in self.inputs.items():
             if wanted(version, found):
                 places.add(place)
@@ -116,9 +115,8 @@ class _Round:
 
     def has(self, version: FileVersion, found: Input) -> bool:
         content = version.content.id if version.content else b""
-        return any(
-            (version.repo, content, name) in self.names for name in (b"/" + version.path, found.origin)
-        )
+        names = b"/" + version.path, found.origin
+        return any((version.repo, content, name) in self.names for name in names)
 
 
 class _Found(NamedTuple):
@@ -142,7 +140,7 @@ class Downstream:
         self._found: dict[FileVersion, _Found] = {}
         self._origins: set[tuple[str, bytes]] = set()
         self._hidden: set[FileVersion] = set()
-        self._reached: list[tuple[_Batch, _Places, list[tuple[FileVersion, Made]]]] = []
+        self._reached: list[tuple[_Batch, _Positions, list[tuple[FileVersion, Made]]]] = []
 
     def follow(self, repo: str, path: bytes, is_sought: InputTest, is_looked_up: LookupTest) -> None:
         """Finds what was made from those inputs in `repo` that are sought. They lay at or below `path`."""
@@ -157,9 +155,7 @@ class Downstream:
             return holder == repo and (not path or query.may_have_changed(event.touched, event.opaque))
 
         depth = 1
-        found = self._round(
-            may_hold, lambda version, read: version.repo == repo and is_sought(version, read), 1
-        )
+        found = self._round(may_hold, lambda one, read: one.repo == repo and is_sought(one, read), depth)
         while found.names:
             depth += 1
             found = self._round(self._made_after(found.earliest), found.has, depth)
@@ -193,12 +189,10 @@ class Downstream:
 
     def _committed(self, repo: str, commit: Recorded) -> list[_Batch]:
         if commit not in self._batches:
-            records = self._context.records(repo)
-            outputs = list(records.outputs(records.manifest(commit.commit.provenance)))
-            self._batches[commit] = self._group(repo, commit.id, outputs)
+            self._batches[commit] = self._group(repo, commit.id, self._context.outputs(repo, commit))
         return self._batches[commit]
 
-    def _group(self, repo: str, holder: bytes | str, outputs: Sequence[Output]) -> list[_Batch]:
+    def _group(self, repo: str, holder: bytes | str, outputs: Iterable[Output]) -> list[_Batch]:
         batches: dict[bytes, _Batch] = {}
         for output in outputs:
             if made := self._context.made(repo, output.origin):
@@ -210,7 +204,7 @@ class Downstream:
     def _search(self, batch: _Batch, is_sought: InputTest, depth: int, found: _Round) -> bool:
         context, places = self._context, batch.places(is_sought)
         reached, any_new = [], False
-        looked_up = batch.lookup_places(self._is_looked_up) if depth == 1 else _Places()
+        looked_up = batch.lookup_places(self._is_looked_up) if depth == 1 else _Positions()
         for output, made in batch.outputs:
             if not (
                 (batch.repo, made.derivation.previous) in self._origins
@@ -249,7 +243,7 @@ class Downstream:
         return OutputFile(*names, state == "stale", bool(found.branches), found.depth, found.branches, state)
 
     def _steps(
-        self, batch: _Batch, places: _Places, reached: list[tuple[FileVersion, Made]]
+        self, batch: _Batch, places: _Positions, reached: list[tuple[FileVersion, Made]]
     ) -> Iterator[StepAnswer]:
         """With only those inputs through which the impact arrives."""
         context, coverage = self._context, Coverage()
@@ -264,26 +258,23 @@ class Downstream:
         changed = self._judge.changed_inputs(filter(None, (self._found[one].file for one, _ in reached)))
         for version, derivation in waiting:
             stale = version in self._found and self._output(version, self._found[version]).stale
-            for part in (part for part in derivation.parts if places.touch(Derivation((part,)))):
+            for part in (part for part in derivation.parts if places.touch_any(part.spans)):
                 step = steps[part.run]
-                outputs[step][context.file(version, stale)] = runs[step][part.run] = None
+                outputs[step][FileAnswer(*context.names(version), stale)] = runs[step][part.run] = None
                 writers[step].update(part.writers)
                 spans = [fresh for span in part.spans for fresh in coverage.unvisited(step, span)]
                 for read, found in (batch.inputs[s.list, at] for s in spans for at in places.within(s)):
                     if read not in inputs[step] and context.may_read(read, found.ref):
                         via: Via = "process" if found.reader in writers[step] else "job"
-                        inputs[step][read] = context.input_file(
-                            read, (read.repo, read.path, read.content) in changed, via, 1
-                        )
+                        has_changed = (read.repo, read.path, read.content) in changed
+                        inputs[step][read] = InputFile(*context.names(read), has_changed, via, 1)
                         if found.commit is None and found.derivation is not None:
                             waiting.append((read, found.derivation))
         hides = not all(context.may_read(version, found.ref) for version, found in batch.inputs.values())
         records = context.records(batch.repo)
         for step, files in outputs.items():
-            answers = (
-                RunAnswer.of(records.run(batch.run_table, run), program_only=hides) for run in runs[step]
-            )
-            yield StepAnswer(tuple(answers), tuple(inputs[step].values()), tuple(files))
+            ran = (RunAnswer.of(records.run(batch.run_table, run), program_only=hides) for run in runs[step])
+            yield StepAnswer(tuple(ran), tuple(inputs[step].values()), tuple(files))
 
     def answer(self, level: Level, repo: str, path: bytes, with_steps: bool) -> Impact:
         superseded = self._superseded()

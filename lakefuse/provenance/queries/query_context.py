@@ -19,8 +19,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.chunks import pieces
 from lakefuse.objects.model import Content, Reader, meta_id
 from lakefuse.objects.packs import Kind
-from lakefuse.provenance.queries.answers import FileAnswer, InputFile, Via
-from lakefuse.provenance.records.model import SAME_COMMIT, Derivation, Input
+from lakefuse.provenance.records.model import SAME_COMMIT, Derivation, Input, Output, Part, Run
 from lakefuse.provenance.records.reading import Records
 
 _RUNS_SHOWN_APART = 32
@@ -60,6 +59,9 @@ class QueryContext:
         self.steps_of = cache(self._steps_of)
         self._whole = cache(self._find_whole)
         self._next_commits = cache(self._find_next_commits)
+
+    def may_read_path(self, repo_id: str, commit: bytes | None, path: bytes, ref: str = "") -> bool:
+        return self.may_read(FileVersion(repo_id, commit, path, None), ref)
 
     def put_scratch(self, data: bytes) -> bytes:
         """Staged files' records are compiled into memory, and then read like any other."""
@@ -145,6 +147,18 @@ class QueryContext:
         record = self.records(repo_id).record(origin)
         return Made(repo_id, record.run_table, record.derivation, repo_id)
 
+    def run(self, made: Made, part: Part) -> Run:
+        return self.records(made.holder).run(made.run_table, part.run)
+
+    def runs(self, made: Made | None) -> list[Run]:
+        return [self.run(made, part) for part in made.derivation.parts] if made else []
+
+    def outputs(self, repo_id: str, commit: Recorded) -> Iterator[Output]:
+        """The files that a commit has records of."""
+        if commit.commit.provenance:
+            records = self.records(repo_id)
+            yield from records.outputs(records.manifest(commit.commit.provenance))
+
     def made_input(self, by: Made, found: Input) -> Made | None:
         if found.derivation is not None:
             return Made(by.holder, by.run_table, found.derivation, found.repo)
@@ -199,12 +213,6 @@ class QueryContext:
         held = {head: self.content_at(version.repo, head, version.path) for head in {r.head for r in refs}}
         names = (ref.name for ref in refs if held[ref.head] == version.content)
         return tuple(sorted(names, key=lambda name: (name != "main", name)))
-
-    def file(self, version: FileVersion, stale: bool = False) -> FileAnswer:
-        return FileAnswer(*self.names(version), stale)
-
-    def input_file(self, version: FileVersion, stale: bool, via: Via, depth: int) -> InputFile:
-        return InputFile(*self.names(version), stale, via, depth)
 
     def names(self, version: FileVersion) -> tuple[str, str | None, str, str | None]:
         return (

@@ -172,9 +172,8 @@ def _tree(steps: Sequence[StepAnswer], lines: int | None) -> Iterator[str]:
             )
             drawn.add(item)
             for line, files in () if again else _inputs(steps[item].inputs, lines and lines // 2):
-                below.append(
-                    (line, list(dict.fromkeys(n for file in files for n in makers[file.identity()])))
-                )
+                numbers = (number for file in files for number in makers[file.identity()])
+                below.append((line, list(dict.fromkeys(numbers))))
         else:
             label, below = item[0], at_most(item[1])
         yield f"{indent}{'└── ' if last else '├── '}{label}"
@@ -211,7 +210,6 @@ def show_impact(answer: Impact, lines: int | None = LINES) -> str:
     if answer.hidden:
         shown.append(f"access rules hide {answer.hidden} more from you")
     elif len(shown) == 1:
-        shown.append(
-            "no other repo was made from it" if answer.level == "repo" else "nothing was made from it"
-        )
+        subject = "no other repo" if answer.level == "repo" else "nothing"
+        shown.append(f"{subject} was made from it")
     return "\n".join(shown) + "\n"

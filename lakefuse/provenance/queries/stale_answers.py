@@ -46,8 +46,10 @@ def show_stale(answer: Stale, lines: int | None = LINES) -> str:
     ordered = sorted(groups.items(), key=lambda group: (group[0][0] == "maybe", group[1]))
     for (state, causes, more), paths in ordered[:lines]:
         share = lines and (lines if len(answer.outputs) <= lines else lines // len(ordered[:lines]))
-        shown += [f"{state}  {line}" for line in fold(paths, share)]
-        shown += [f"         {line}" for line in _reasons(answer.repo, state, causes, more, lines)]
+        names, reasons = fold(paths, share), list(_reasons(answer.repo, state, causes, more, lines))
+        if names[1:] and reasons:
+            reasons[0] = f"{'all' if paths[2:] else 'both'} of these: {reasons[0]}"
+        shown += [*(f"{state}  {name}" for name in names), *(f"         {reason}" for reason in reasons)]
     for state in ("stale", "maybe"):
         rest = [path for key, paths in ordered[len(ordered[:lines]) :] if key[0] == state for path in paths]
         shown += [f"{state}  {line}" for line in fold(rest, lines)]

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from lakefuse.names import path_to_json
 from lakefuse.provenance.queries.answers import (
     CommitName,
+    FileAnswer,
     InputFile,
     Level,
     LookupAnswer,
+    LookupKind,
     Provenance,
     Reason,
     RunAnswer,
@@ -56,8 +58,8 @@ class Upstream:
         self._recursive = recursive
         self.walked: list[FoundStep] = []
         self._inputs: dict[FileVersion, InputFile] = {}
-        self._lookups: dict[tuple[str, bytes, bool], bool] = {}
-        """By repo, path and whether it was listed: whether it has changed."""
+        self._lookups: dict[tuple[str, bytes, LookupKind], bool] = {}
+        """By repo, path and kind: whether it has changed."""
         self._hidden: set[FileVersion] = set()
         self._followed: set[tuple[FileVersion, Made]] = set()
         self._commits: set[tuple[str, bytes]] = set()
@@ -90,12 +92,10 @@ class Upstream:
         for version, newest, file in subjects:
             for made in context.with_previous(newest):
                 self._gaps.update(made.derivation.gaps)
-                records = context.records(made.holder)
                 for part in reversed(made.derivation.parts):
-                    run = records.run(made.run_table, part.run)
                     key = made.run_table, context.steps_of(made.holder, made.run_table)[part.run]
                     step = steps.get(key) or steps.setdefault(key, FoundStep())
-                    step.runs[part.run], step.outputs[version] = run, file
+                    step.runs[part.run], step.outputs[version] = context.run(made, part), file
                     step.writers.update(part.writers)
                     parts.append((step, made, part, file))
         met: list[Subject] = []
@@ -106,9 +106,8 @@ class Upstream:
             for found in records.unvisited_inputs(made.run_table, [part], coverage, step):
                 for version, its_made in self._add(step, made, found, depth, passed_on):
                     view = self._judge.view_of(file.view, made, part, found) if file else None
-                    met.append(
-                        (version, its_made, self._judge.version(view, version, its_made) if view else None)
-                    )
+                    its_file = self._judge.version(view, version, its_made) if view else None
+                    met.append((version, its_made, its_file))
         self.walked += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
 
@@ -130,7 +129,7 @@ class Upstream:
             step.hides = True
             return []
         via: Via = "process" if found.reader in step.writers else "job"
-        known = known or context.input_file(version, False, "job", depth)
+        known = known or InputFile(*context.names(version), False, "job", depth)
         if via == "process" or version not in step.inputs:
             step.inputs[version] = replace(known, via=via, depth=depth)
         direct = via == "process" and known.depth == depth and not passed_on
@@ -145,7 +144,8 @@ class Upstream:
         for step in self.walked:
             changed = self._judge.changed_inputs(filter(None, step.outputs.values()))
             for lookup in filter(self._is_shown, step.lookups):
-                key = lookup.repo, lookup.path, lookup.listing is not None
+                kind: LookupKind = "listing" if lookup.listing else "symlink"
+                key = lookup.repo, lookup.path, kind
                 self._lookups[key] = self._lookups.get(key) or (lookup.repo, lookup.path, None) in changed
             for version in step.inputs if changed else ():
                 if (version.repo, version.path, version.content) in changed:
@@ -156,15 +156,13 @@ class Upstream:
         context = self._context
         return (
             not (is_private(lookup.path) or context.is_deleted(lookup.repo))
-            and context.may_read(
-                FileVersion(lookup.repo, lookup.commit or None, lookup.path, None), lookup.ref
-            )
+            and context.may_read_path(lookup.repo, lookup.commit or None, lookup.path, lookup.ref)
             and not is_import_scan(context.repo(lookup.repo).objects, lookup)
         )
 
     def _step(self, step: FoundStep) -> StepAnswer:
         outputs = (
-            self._context.file(version, file is not None and self._judge.state(file) == "stale")
+            FileAnswer(*self._context.names(version), file is not None and self._judge.state(file) == "stale")
             for version, file in step.outputs.items()
         )
         return StepAnswer(step.answers(), tuple(step.inputs.values()), tuple(outputs))
@@ -173,10 +171,8 @@ class Upstream:
         context = self._context
         self._mark_inputs()
         states = set(map(self._judge.state, self._subjects))
-        read = {(version.repo, version.commit) for version in self._inputs if version.commit}
-        commits = sorted(
-            CommitName(context.name(repo), commit.hex()) for repo, commit in read | self._commits
-        )
+        read = {(version.repo, version.commit) for version in self._inputs if version.commit} | self._commits
+        commits = sorted(CommitName(context.name(repo), commit.hex()) for repo, commit in read)
         repos = {name.repo for name in commits} | {file.repo for file in self._inputs.values()}
         if level == "repo":
             repos.discard(context.name(subject.repo))
@@ -201,9 +197,7 @@ class Upstream:
             steps=tuple(map(self._step, self.walked)) if with_steps else msgspec.UNSET,
             state="stale" if "stale" in states else "maybe" if "maybe" in states else None,
             lookups=tuple(
-                LookupAnswer(
-                    context.name(repo), path_to_json(path), "listing" if listed else "symlink", stale
-                )
-                for (repo, path, listed), stale in self._lookups.items()
+                LookupAnswer(context.name(repo), path_to_json(path), kind, stale)
+                for (repo, path, kind), stale in self._lookups.items()
             ),
         )

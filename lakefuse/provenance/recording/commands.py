@@ -131,9 +131,8 @@ class Describer:
         if stdout.startswith(self._mountpoint + b"/"):
             words += [b">>" if stage.appends[1] else b">", _quoted(stdout)]
         if stderr.startswith(self._mountpoint + b"/"):
-            words += (
-                [b"2>&1"] if stderr == stdout else [b"2>>" if stage.appends[2] else b"2>", _quoted(stderr)]
-            )
+            operator = b"2>>" if stage.appends[2] else b"2>"
+            words += [b"2>&1"] if stderr == stdout else [operator, _quoted(stderr)]
         return b" ".join(words)
 
 
@@ -183,9 +182,8 @@ def _is_prompt(stage: ProcessView) -> bool:
     """True of an interpreter that takes its program from a terminal or a pipe."""
     program, *arguments = stage.argv
     bare = all(word.startswith(b"-") and len(word) <= 2 for word in arguments) or arguments[0] == b"-"
-    return (
-        bare and bool(_INTERPRETER.fullmatch(posixpath.basename(program))) and not is_file(stage.streams[0])
-    )
+    is_interpreter = bool(_INTERPRETER.fullmatch(posixpath.basename(program)))
+    return bare and is_interpreter and not is_file(stage.streams[0])
 
 
 def _in_order(stages: Iterable[ProcessView]) -> list[ProcessView]:

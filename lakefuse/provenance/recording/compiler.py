@@ -141,9 +141,8 @@ class Compiler:
         inputs = tuple(tuple(map(put_meta, stored.inputs.blocks())) for stored in lists)
         lookups = tuple(tuple(map(put_meta, stored.lookups.blocks())) for stored in lists)
         rewrites = tuple(rewrite for stored in lists for rewrite in stored.rewrites)
-        run_table = put_meta(
-            encode(RunTable(FORMAT, tuple(self._runs), inputs, base, directories, lookups, rewrites))
-        )
+        table = RunTable(FORMAT, tuple(self._runs), inputs, base, directories, lookups, rewrites)
+        run_table = put_meta(encode(table))
         origins = {
             derivation: put_meta(encode(Record(FORMAT, run_table, derivation)))
             for derivation in set(derivations.values())
@@ -233,7 +232,6 @@ class Compiler:
         run = self._find_run(number) or Run(number.to_bytes(8), obstacle=Obstacle.UNSEEN)
         known = self._runs[place] if place < len(self._runs) else run
         started = run.started or known.started or written
-        self._runs[place : place + 1] = [
-            replace(run, started=started, ended=max(written, started, known.ended))
-        ]
+        ended = max(written, started, known.ended)
+        self._runs[place : place + 1] = [replace(run, started=started, ended=ended)]
         return place

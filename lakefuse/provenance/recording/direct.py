@@ -41,12 +41,12 @@ from lakefuse.provenance.records.model import (
     put_blocks,
 )
 from lakefuse.provenance.records.reading import Records
+from lakefuse.provenance.staleness.reach import WHOLE_JOB
 from lakefuse.staging.nodes import Node
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 
 _MOST_READS = 1_000_000
-_WHOLE_JOB = 0
 _SAME_RECORD_NS = 10 * 10**9
 """Files that are written within this time, with nothing read between them, share one record."""
 
@@ -105,7 +105,7 @@ class DirectJob:
         if self._is_kernel and self._has_written:
             self._cell, self._has_written = self._cell + 1, False
             self._read.clear()
-        return _WHOLE_JOB, self._cell
+        return WHOLE_JOB, self._cell
 
     @cached_property
     def _run(self) -> Run:
@@ -142,7 +142,7 @@ class DirectJob:
                 )
                 run = replace(self._run, ended=now)
                 table = put(RunTable(FORMAT, (run,), inputs, base, lookups=lookups))
-                reach = Reach((self._cell,), _WHOLE_JOB)
+                reach = Reach((self._cell,), WHOLE_JOB)
                 part = Part(0, _spans(cuts[0]), (0,), branch, reach, _spans(cuts[1]))
                 gaps = (Gap.FORGOTTEN,) if self._is_full or self._lookups.is_full else ()
                 record = put(Record(FORMAT, table.id, Derivation((part,), gaps)))

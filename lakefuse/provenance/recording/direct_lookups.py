@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from lakefuse.names import parents
 from lakefuse.provenance.recording.ledger import MOST_LISTED_NAMES
 from lakefuse.provenance.recording.lookups import lookup_of
 from lakefuse.provenance.records.model import Lookup
 from lakefuse.staging.nodes import Node
 
-_Place = tuple[str, bytes]
-"""A repo and a path."""
+_RepoPath = tuple[str, bytes]
 
 
 class DirectLookups:
@@ -24,9 +24,9 @@ class DirectLookups:
         self._seen: set[tuple[object, ...]] = set()
         self._waiting: list[Lookup] = []
         self._kept: list[Lookup] = []
-        self._listed: set[_Place] = set()
-        self._read_in: set[_Place] = set()
-        self._changed_in: set[_Place] = set()
+        self._listed: set[_RepoPath] = set()
+        self._read_in: set[_RepoPath] = set()
+        self._changed_in: set[_RepoPath] = set()
         self._size = 0
         self.commits: set[tuple[str, bytes]] = set()
 
@@ -67,8 +67,5 @@ class DirectLookups:
         )
 
 
-def _with_parents(repo: str, path: bytes) -> Iterator[_Place]:
-    yield repo, path
-    while path:
-        path = posixpath.dirname(path)
-        yield repo, path
+def _with_parents(repo: str, path: bytes) -> Iterator[_RepoPath]:
+    return ((repo, one) for one in (path, *parents(path), b""))

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from lakefuse.blocking import before_waiting
 from lakefuse.platform import procfs
 from lakefuse.platform.procfs import Facts, ProcessView
-from lakefuse.provenance.code.programs import SHELLS
+from lakefuse.provenance.code.programs import MAKE, SHELLS
 from lakefuse.provenance.recording import supervisor, terminals
 from lakefuse.provenance.recording.ledger import Ledger, ReadList
 from lakefuse.provenance.recording.marks import JobMarks
@@ -32,7 +32,7 @@ _TIMEOUT = 1.0
 _SIBLINGS_TIMEOUT = 0.25
 _SIBLINGS = 32
 _DESCENDANTS = 8
-_READ_THEIR_COMMANDS = SHELLS | {b"make", b"gmake"}
+_READ_THEIR_COMMANDS = SHELLS | MAKE
 """Through `$(...)` and `$(shell ...)`."""
 
 
@@ -141,17 +141,10 @@ class Jobs:
         chain: list[ProcessState] = []
         while pid and (facts := procfs.plain_facts(pid) if without_waiting else procfs.facts(pid)):
             known = self._known(facts)
-            unchanged = known and known.facts.name == facts.name and not known.facts.forked
-            chain.append(
-                (
-                    facts,
-                    known.view
-                    if known and unchanged
-                    else ProcessView()
-                    if without_waiting
-                    else procfs.view(facts),
-                )
-            )
+            if known and known.facts.name == facts.name and not known.facts.forked:
+                chain.append((facts, known.view))
+            else:
+                chain.append((facts, ProcessView() if without_waiting else procfs.view(facts)))
             # What the daemon starts (git, hooks) is no part of the job that started the daemon.
             if (known and known.facts.group == facts.group) or self._daemon in (pid, facts.parent):
                 break
@@ -243,9 +236,8 @@ class Jobs:
                 pipe.note_source(process.number, process.first_view)
             if parent.program in _READ_THEIR_COMMANDS:
                 reads_a_pipe = not set(process.input_pipes) <= set(parent.input_pipes)
-                parent.stages[process.facts.pid] = Stage(
-                    reads_a_pipe, sum(pipe.number for pipe in own_output)
-                )
+                output_pipe = sum(pipe.number for pipe in own_output)
+                parent.stages[process.facts.pid] = Stage(reads_a_pipe, output_pipe)
                 if len(parent.stages) > _SIBLINGS:
                     del parent.stages[next(iter(parent.stages))]
             process.input_pipes = tuple({*process.input_pipes, *parent.input_pipes})
@@ -306,10 +298,8 @@ class Jobs:
             if job in occupied or job.key in foregrounds or procfs.job_lives(job.key):
                 job.was_gone = False
                 if streams is not None:
-                    job.input_pipes = {
-                        pipe
-                        for pipe in job.input_pipes
-                        if pipe in self._held or _written_by_others(pipe, job)
+                    job.input_pipes -= {
+                        pipe for pipe in job.input_pipes - self._held if not _written_by_others(pipe, job)
                     }
             elif job.was_gone:
                 ended.append(job)

@@ -29,11 +29,8 @@ class JobMarks:
         for key, value in list(ledger.scan(MARKS)):
             mark = msgspec.msgpack.decode(value, type=_Mark)
             leader = procfs.facts(abs(mark.job))
-            if (
-                mark.boot == self._boot
-                and procfs.job_lives(mark.job)
-                and (leader is None or leader.start <= mark.time)
-            ):
+            is_same_job = mark.boot == self._boot and (leader is None or leader.start <= mark.time)
+            if is_same_job and procfs.job_lives(mark.job):
                 self._inherited.add((mark.job, mark.own))
             else:
                 ledger.delete(key)
@@ -77,9 +74,7 @@ class JobMarks:
     def drop_ended(self, watched: Container[int]) -> None:
         self._save()
         self._unwatched.clear()
-        for mark in [
-            mark for mark in self._stored if mark[0] not in watched and not procfs.job_lives(mark[0])
-        ]:
+        for mark in [one for one in self._stored if one[0] not in watched and not procfs.job_lives(one[0])]:
             self._stored.remove(mark)
             self._inherited.discard(mark)
             self._unsaved.discard(mark)

@@ -222,7 +222,7 @@ class Recorder(Watcher):
                 roots.lists.add(reads.id)
                 roots.reads += reads.unsaved()
             roots.runs.update(writer.run for writer in tracker.writers.values())
-            for handle in (handle for same in tracker.handles.values() for handle in same):
+            for handle in tracker.open_handles():
                 roots.notes.update([handle.before, handle.notes])
                 roots.runs.update([handle.writer.run] if handle.writer else [])
         for workspace in list(self._area.branches.values()):
@@ -263,9 +263,8 @@ class Recorder(Watcher):
         all_notes = [file.notes for file in noted]
         try:
             compiler = self._compiler(locator, all_notes)
-            run_table, origins = compiler.write(
-                all_notes, workspace.base, _directories(noted), writer.put_meta
-            )
+            directories = _directories(noted)
+            run_table, origins = compiler.write(all_notes, workspace.base, directories, writer.put_meta)
         except (LakeError, OSError):
             raise
         except Exception as error:
@@ -276,9 +275,8 @@ class Recorder(Watcher):
             origins = dict.fromkeys(all_notes, origins[failed])
         for file in noted:
             file.origin = origins[file.notes]
-        outputs = [
-            Output(file.path, file.content, file.origin) for file in sorted(noted, key=lambda f: f.path)
-        ]
+        noted.sort(key=lambda file: file.path)
+        outputs = [Output(file.path, file.content, file.origin) for file in noted]
         commits = tuple(compiler.input_commits())
         manifest = Manifest(FORMAT, put_blocks(writer.put_meta, outputs), commits, run_table)
         return Origins(writer.put_meta(encode(manifest)), commits)
@@ -295,9 +293,8 @@ class Recorder(Watcher):
         recovered: set[bytes] = set()
         if not self._recovered:
             # An earlier daemon's jobs may have read these files too.
-            recovered = {
-                key for key in Reachable(self._ledger, self._roots()).keys if key.startswith(COMMITTED_AS)
-            }
+            keys = Reachable(self._ledger, self._roots()).keys
+            recovered = {key for key in keys if key.startswith(COMMITTED_AS)}
         with self._lock:
             self._recovered = True
             self._tracker.awaited |= recovered
@@ -321,9 +318,8 @@ class Recorder(Watcher):
         def find_run(number: int) -> Run | None:
             return self._tracker.runs.finished(number, deadline)
 
-        spans = (
-            span for notes in set(all_notes) for part in decode_draft(notes).parts for span in part.spans
-        )
+        parts = (part for notes in set(all_notes) for part in decode_draft(notes).parts)
+        spans = (span for part in parts for span in part.spans)
         longest = max(spans, key=lambda span: span.stop, default=None)
         fresh = Compiler(self._ledger, find_run, locator)
         if longest is None or longest.stop < BLOCK_LENGTH:

@@ -55,10 +55,9 @@ class Runs:
         state: tuple[object, ...] = ()
         if process is not None:
             state = (process.view, process.job.revision, *(pipe.source for pipe in process.input_pipes))
-        if writer.described == state:
-            return
-        self._describe(writer)
-        writer.described = state
+        if writer.described != state:
+            self._describe(writer)
+            writer.described = state
 
     def _describe(self, writer: WritingProcess) -> None:
         process = writer.process
@@ -104,9 +103,8 @@ class Runs:
 
 
 def _completed(look: Look, described: Description) -> Run:
-    return look.added_to(
-        described.run, described.programs, lake_is_current=not described.instructions.is_rerun
-    )
+    run, programs, instructions = described
+    return look.added_to(run, programs, lake_is_current=not instructions.is_rerun)
 
 
 def _with_code_of(run: Run, other: Run) -> Run:

@@ -20,7 +20,7 @@ _EDITORS = frozenset(
 """They save what a person typed, whatever else they have open."""
 
 
-def lineage(process: Process) -> list[Process]:
+def process_chain(process: Process) -> list[Process]:
     """The process and the ancestors that work with it. What runs a terminal or a kernel does not."""
     chain = [process]
     for above in process.ancestors():
@@ -36,7 +36,7 @@ def scopes_of(process: Process) -> tuple[int, ...]:
     """For a read that it makes now."""
     if process.scopes is not None:
         return process.scopes
-    chain = lineage(process)
+    chain = process_chain(process)
     top = chain[-1]
     top.begin_cell_if_due()
     scopes = {top.number, *(member.scope for member in chain)}
@@ -51,7 +51,7 @@ def scopes_of(process: Process) -> tuple[int, ...]:
 
 
 def reach_of(writer: Process) -> Reach:
-    chain = lineage(writer)
+    chain = process_chain(writer)
     sources = {writer.scope, *(pipe.number for pipe in with_upstream(writer.input_pipes))}
     for member in chain:
         sources.update([-member.scope, *member.redirections, *_earlier_stages(member)])

@@ -19,7 +19,7 @@ from lakefuse.provenance.recording.jobs import Jobs
 from lakefuse.provenance.recording.ledger import Ledger, OpenedFile, Read, ReadList
 from lakefuse.provenance.recording.process_tree import Process, numbers
 from lakefuse.provenance.recording.runs import Runs, WritingProcess
-from lakefuse.provenance.recording.scopes import lineage, scopes_of
+from lakefuse.provenance.recording.scopes import process_chain, scopes_of
 from lakefuse.provenance.records.model import Gap, Lookup, RewrittenPath, encode
 from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.snapshot import StagedFile
@@ -110,7 +110,7 @@ class Tracker:
     def look_up(self, node: Node, pid: int) -> None:
         process = self.jobs.identify(pid)
         if process is not None and process.facts.pid != self._daemon:
-            written = {h.node for h in self._open_handles() if h.changed and h.is_of(process.job)}
+            written = {h.node for h in self.open_handles() if h.changed and h.is_of(process.job)}
             if lookup := lookups.attributed(process, node, lookups.lookup_of(node, written)):
                 self._add_lookup(process, lookup)
 
@@ -124,7 +124,7 @@ class Tracker:
         if self._is_read_by_job(node, process, is_lost=not is_moved) or process.job.reads.has_listed:
             self._note_rewrite(node, process)
         if is_moved and node.layers and node.extra.notes:
-            by = tuple(member.number for member in lineage(process))
+            by = tuple(member.number for member in process_chain(process))
             node.extra.notes = as_moved(node.extra.notes, by)
 
     def _is_read_by_job(self, node: Node, process: Process, *, is_lost: bool) -> bool:
@@ -143,7 +143,7 @@ class Tracker:
     def _note_rewrite(self, node: Node, process: Process) -> None:
         process.job.reads.add_rewrite(RewrittenPath(node.workspace.repo_id, node.path(), scopes_of(process)))
 
-    def _open_handles(self) -> list[Handle]:
+    def open_handles(self) -> list[Handle]:
         return [handle for same in self.handles.values() for handle in same]
 
     def _open_output(self, handle: Handle, uid: int) -> None:
@@ -284,7 +284,7 @@ class Tracker:
         for number, link in enumerate(process.view.streams):
             if link.startswith(inside):
                 location = link[len(inside) :]
-                for handle in [h for h in self._open_handles() if h.process is not process]:
+                for handle in [h for h in self.open_handles() if h.process is not process]:
                     if not handle.lies_at(location):
                         continue
                     if number == 0 and handle.source is not None:
@@ -300,14 +300,10 @@ class Tracker:
         sharing = handle.shared()
         if job is not opener.job and opener.job not in job.above:
             sharing.receivers.add(job)
-        is_step = (
-            job.key < 0
-            and job is not opener.job
-            and receiver.parent is not None
-            and receiver.parent.parent is None
-        )
-        if is_step and receiver.parent is not None and not handle.written:
-            sharing.step = receiver.parent.facts.parent
+        above = receiver.parent
+        is_step = job.key < 0 and job is not opener.job and above is not None and above.parent is None
+        if is_step and above is not None and not handle.written:
+            sharing.step = above.facts.parent
         # dash opens a redirection itself, and then starts the command that writes to it.
         by_shell = receiver.parent is opener and opener.program in _STARTERS
         # A `lakefuse run` only hands it on to its command, whichever of the two is met first.
@@ -321,7 +317,7 @@ class Tracker:
         handle.stamp = None
 
     def lists_in_use(self) -> set[ReadList]:
-        lists = {reads for h in self._open_handles() if h.writer for reads, _ in h.lists()}
+        lists = {reads for h in self.open_handles() if h.writer for reads, _ in h.lists()}
         for job in self.jobs.live.values():
             lists.update([job.reads, job.inherited, *job.relatives_lists()])
         return lists | {pipe.ended for pipe in self.jobs.pipes}
@@ -331,12 +327,10 @@ class Tracker:
         with self.lock:
             reads_streams = bool(self.jobs.pipes) and self.jobs.has_exits()
             shells = {job.typed_in for job in self.jobs.live.values() if job.typed_in}
-        foregrounds = {
-            facts.foreground for facts in map(procfs.facts, shells) if facts and facts.foreground > 0
-        }
-        streams = (
-            [(procfs.stream(p, 0), procfs.stream(p, 1)) for p in procfs.everyone()] if reads_streams else None
-        )
+        foregrounds = {one.foreground for one in map(procfs.facts, shells) if one and one.foreground > 0}
+        streams = None
+        if reads_streams:
+            streams = [(procfs.stream(pid, 0), procfs.stream(pid, 1)) for pid in procfs.everyone()]
         with self.lock:
             self.jobs.forget_ended(streams, foregrounds)
             known = self.jobs.processes

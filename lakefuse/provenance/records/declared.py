@@ -1,6 +1,7 @@
 """Records for outputs whose inputs are known without watching, as a pipeline's are."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -39,7 +40,5 @@ def write_manifest(
     run: Run | None = None,
 ) -> bytes:
     """Returns a commit's provenance, given each output's path, content and origin, and the input commits."""
-    blocks = put_blocks(
-        put_meta, [Output(*output) for output in sorted(outputs, key=lambda output: output[0])]
-    )
+    blocks = put_blocks(put_meta, [Output(*output) for output in sorted(outputs, key=itemgetter(0))])
     return put_meta(encode(Manifest(FORMAT, blocks, tuple(sorted(set(commits))), run=run)))

@@ -29,7 +29,6 @@ def joined_origin(writer: Writer, one: bytes, other: bytes) -> bytes:
     shared = _chain(writer, one)
     for origin, record in reversed(_chain(writer, other).items()):
         if origin not in shared:
-            one = writer.put_meta(
-                encode(replace(record, derivation=replace(record.derivation, previous=one)))
-            )
+            derivation = replace(record.derivation, previous=one)
+            one = writer.put_meta(encode(replace(record, derivation=derivation)))
     return one

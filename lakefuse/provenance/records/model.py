@@ -108,7 +108,15 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def step_id(self) -> bytes:
-        return self.job + self.step.root.to_bytes(8) if self.step else self.job or self.id
+        return self.job + self.step.root.to_bytes(8) if self.step else self.job_id
+
+    @property
+    def job_id(self) -> bytes:
+        return self.job or self.id
+
+    def unit(self, whole: bool) -> bytes:
+        """The id of what a replay runs: the whole job, or else the step."""
+        return self.job_id if whole else self.step_id
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):

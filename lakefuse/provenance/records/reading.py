@@ -9,7 +9,6 @@ from lakefuse.errors import Corrupt
 from lakefuse.objects.model import Content
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
-    Derivation,
     GetMeta,
     Input,
     Lookup,
@@ -30,15 +29,12 @@ class Records:
     """The records of one repo, with a cache that lasts as long as this object."""
 
     def __init__(self, get_meta: GetMeta) -> None:
+        def loader(kind: type[T], kept: int) -> Callable[[bytes], T]:
+            return lru_cache(kept)(lambda id: decode(get_meta(id), kind))
+
         self._get_meta = get_meta
-        self.record: Callable[[bytes], Record] = lru_cache(4096)(lambda id: decode(get_meta(id), Record))
-        self.run_table: Callable[[bytes], RunTable] = lru_cache(64)(lambda id: decode(get_meta(id), RunTable))
-        self._block: Callable[[bytes], list[Input]] = lru_cache(512)(
-            lambda id: decode(get_meta(id), list[Input])
-        )
-        self._lookup_block: Callable[[bytes], list[Lookup]] = lru_cache(512)(
-            lambda id: decode(get_meta(id), list[Lookup])
-        )
+        self.record, self.run_table = loader(Record, 4096), loader(RunTable, 64)
+        self._block, self._lookup_block = loader(list[Input], 512), loader(list[Lookup], 512)
 
     def manifest(self, manifest_id: bytes) -> Manifest:
         return decode(self._get_meta(manifest_id), Manifest)
@@ -53,9 +49,9 @@ class Records:
         except IndexError:
             raise Corrupt("a provenance record names a run that its run table lacks") from None
 
-    def whole_lists(self, run_table: bytes) -> Iterator[Span]:
-        for number, blocks in enumerate(self.run_table(run_table).lists):
-            yield Span(number, 0, len(blocks) * BLOCK_LENGTH)
+    def whole_lists(self, run_table: bytes, *, of_lookups: bool = False) -> list[Span]:
+        lists = self.run_table(run_table).lookups if of_lookups else self.run_table(run_table).lists
+        return [Span(number, 0, len(blocks) * BLOCK_LENGTH) for number, blocks in enumerate(lists)]
 
     def unvisited_inputs(
         self, run_table: bytes, parts: Iterable[Part], coverage: "Coverage", scope: object = None
@@ -122,7 +118,7 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
     records, coverage = Records(get_meta), Coverage()
     named: set[NamedContent] = set()
     for record in _with_previous(records, origins).values():
-        waiting: list[Derivation] = [record.derivation]
+        waiting = [record.derivation]
         while waiting:
             for found in records.unvisited_inputs(record.run_table, waiting.pop().parts, coverage):
                 if found.derivation:

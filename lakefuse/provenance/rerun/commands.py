@@ -26,6 +26,10 @@ _WORD = re.compile(rb"""(?:[^\s'"]|'[^']*'|"'")+""")
 _TEMPORARY = re.compile(rb"""(?<![\w>.~}/-])(?<!> )/(?:tmp|var/tmp|dev/shm)/[^\s'";|&)]+""")
 
 
+Key = tuple[bytes, bytes]
+"""A command and its directory, which tell one step of a refresh from another."""
+
+
 class CannotReplay(LakeError):
     code = "cannot_replay"
 
@@ -49,6 +53,10 @@ class ReplayCommand(msgspec.Struct, frozen=True):
     @property
     def directory(self) -> bytes:
         return self.instructions.directory
+
+    @property
+    def key(self) -> Key:
+        return self.script, self.directory
 
     @property
     def text(self) -> str:

@@ -10,7 +10,6 @@ from lakefuse.names import show_path
 from lakefuse.objects.model import Entry
 from lakefuse.provenance.queries.query_context import Made
 from lakefuse.provenance.records.model import (
-    BLOCK_LENGTH,
     Gap,
     Input,
     Lookup,
@@ -34,11 +33,7 @@ def passed_on_by(processes: Collection[int], read: Input | Lookup) -> bool:
     return is_theirs or any(-scope in processes for scope in scopes_of(read) if scope < 0)
 
 
-def _unit(run: Run, whole: bool) -> bytes:
-    return run.job or run.id if whole else run.step_id
-
-
-class _ReadList:
+class _IndexedReads:
     """One stored list of reads. In a loop each step's record covers all before it, so they are indexed."""
 
     def __init__(self, reads: Iterable[Input | Lookup]) -> None:
@@ -70,15 +65,10 @@ class Executions:
         self._execution = cache(lambda table, unit, whole: Execution(self, table, unit, whole))
         self._wrote: dict[tuple[bytes, int], bool] = {}
 
-    def runs(self, made: Made) -> list[Run]:
-        records = self.context.records(made.holder)
-        return [records.run(made.run_table, part.run) for part in made.derivation.parts]
-
-    def _read_list(self, table: bytes, number: int, of_lookups: bool) -> _ReadList:
+    def _read_list(self, table: bytes, number: int, of_lookups: bool) -> _IndexedReads:
         records = self.context.records(self.view.repo)
-        stored = records.run_table(table)
-        whole = Span(number, 0, len((stored.lookups if of_lookups else stored.lists)[number]) * BLOCK_LENGTH)
-        return _ReadList((records.lookups if of_lookups else records.inputs)(table, whole))
+        whole = records.whole_lists(table, of_lookups=of_lookups)[number]
+        return _IndexedReads((records.lookups if of_lookups else records.inputs)(table, whole))
 
     def _causes(self, file: File) -> list[Cause]:
         """Its own, and those of the temporary files that it was made from."""
@@ -93,13 +83,13 @@ class Executions:
     def of(self, file: File) -> "Execution":
         """The smallest that can bring this file up to date."""
         assert file.made is not None
-        runs = self.runs(file.made)
+        runs = self.context.runs(file.made)
         run, table = runs[-1], file.made.run_table
         if has_own_step(run) and all(one.step_id == run.step_id for one in runs):
             step = self._execution(table, run.step_id, False)
             if step.stands_alone and not any(self._takes_job(run, table, c) for c in self.causes(file)):
                 return step
-        return self._execution(table, _unit(run, True), True)
+        return self._execution(table, run.job_id, True)
 
     def _takes_job(self, run: Run, table: bytes, cause: Cause) -> bool:
         """What a script or a Makefile read may have chosen the step's arguments."""
@@ -121,9 +111,7 @@ class Executions:
         """The files that were committed along with it, or that are staged along with it."""
         repo, context, view = self.view.repo, self.context, self.view
         if commit := context.commit_of(repo, table):
-            records = context.records(repo)
-            outputs = records.outputs(records.manifest(commit.commit.provenance))
-            found = [(output, context.made(repo, output.origin)) for output in outputs]
+            found = [(output, context.made(repo, output.origin)) for output in context.outputs(repo, commit)]
         else:
             changes = diff(view.reader, self._committed, view.root, hidden=True)
             files = (self.judge.file(view, change.path) for change in changes if change.new)
@@ -137,7 +125,7 @@ class Executions:
     def _by_unit(self, table: bytes, whole: bool) -> dict[bytes, list[tuple[Output, Made]]]:
         found = defaultdict(list)
         for output, made in self.of_table(table):
-            for unit in {_unit(run, whole) for run in self.runs(made)}:
+            for unit in {run.unit(whole) for run in self.context.runs(made)}:
                 found[unit].append((output, made))
         return found
 
@@ -150,19 +138,18 @@ class Executions:
 class Execution:
     def __init__(self, branch: Executions, table: bytes, unit: bytes, whole: bool) -> None:
         self._branch, self._table, self._unit, self.whole = branch, table, unit, whole
+        self._stored = branch.context.records(branch.view.repo).run_table(table)
         self._written = branch.by_unit(table, whole).get(unit, [])
         self._records = list(dict.fromkeys(made for _, made in self._written))
         self.parts: list[Part] = [part for made in self._records for part in made.derivation.parts]
 
     def _is_own(self, made: Made | None) -> bool:
-        runs = self._branch.runs(made) if made else []
-        return any(_unit(run, self.whole) == self._unit for run in runs)
+        return any(run.unit(self.whole) == self._unit for run in self._branch.context.runs(made))
 
     @cached_property
     def run(self) -> Run:
-        runs = self._branch.context.records(self._branch.view.repo).run_table(self._table).runs
         # A pipeline's last writer may have seen more of it than the first did.
-        own = (run for run in runs if _unit(run, self.whole) == self._unit)
+        own = (run for run in self._stored.runs if run.unit(self.whole) == self._unit)
         return min(own, key=lambda run: run.obstacle == Obstacle.UNSEEN)
 
     @cached_property
@@ -172,8 +159,7 @@ class Execution:
 
     @cached_property
     def directories(self) -> list[bytes]:
-        table = self._branch.context.records(self._branch.view.repo).run_table(self._table)
-        return [path for path, maker in table.directories if maker == self._unit]
+        return [path for path, maker in self._stored.directories if maker == self._unit]
 
     @cached_property
     def reads(self) -> list[tuple[Input | Lookup, bool]]:
@@ -181,9 +167,7 @@ class Execution:
         return self._reads(with_other_steps=self.whole)
 
     def _reads(self, *, with_other_steps: bool) -> list[tuple[Input | Lookup, bool]]:
-        parts = list(
-            {(part.run, part.writers, part.spans, part.lookups): part for part in self.parts}.values()
-        )
+        parts = {(part.run, part.writers, part.spans, part.lookups): part for part in self.parts}.values()
         above, coverage = self.run.step.above if self.run.step else (), Coverage()
         found: list[Input | Lookup] = []
         for part in parts:
@@ -206,11 +190,9 @@ class Execution:
         return {part.ref for part in self.parts}
 
     def _own_inputs(self) -> Iterator[tuple[Input, bool]]:
-        return (
-            (read, reached)
-            for read, reached in self.reads
-            if isinstance(read, Input) and self.is_on_branch(read)
-        )
+        for read, reached in self.reads:
+            if isinstance(read, Input) and self.is_on_branch(read):
+                yield read, reached
 
     def _maker(self, read: Input) -> Made | None:
         return self._branch.context.made_input(self._records[0], read)
@@ -222,7 +204,7 @@ class Execution:
         assert run.step is not None
         if any(part.moved_by and run.step.root not in part.moved_by for part in self.parts):
             return False
-        if any(one.step_id != self._unit for made in self._records for one in branch.runs(made)):
+        if any(one.step_id != self._unit for made in self._records for one in branch.context.runs(made)):
             return False
         if any(map(os.path.isfile, temporary_paths(run))) and not all(
             reached or branch.wrote(self._table, read) for read, reached in self._reads(with_other_steps=True)
@@ -246,7 +228,7 @@ class Execution:
         return is_here and self._job_made(made)
 
     def _job_made(self, made: Made | None) -> bool:
-        return made is not None and all(run.job == self.run.job for run in self._branch.runs(made))
+        return made is not None and all(run.job == self.run.job for run in self._branch.context.runs(made))
 
     @cached_property
     def replaced(self) -> list[File]:
@@ -274,11 +256,8 @@ class Execution:
             if derivation.previous or Gap.UNRECORDED in derivation.gaps or not self._job_made(made):
                 return f"{show_path(output.path)} was added to or edited in place, which is never replayed"
         for read, reached in self._own_inputs():
-            if (
-                read.path in self.paths
-                and self._may_edit(read, reached)
-                and not self._job_made(self._maker(read))
-            ):
+            is_edit = read.path in self.paths and self._may_edit(read, reached)
+            if is_edit and not self._job_made(self._maker(read)):
                 return f"{show_path(read.path)} was edited in place, which is never replayed"
         return ""
 

@@ -2,10 +2,7 @@
 
 import msgspec
 
-from lakefuse.provenance.rerun.commands import ReplayCommand
-
-Key = tuple[bytes, bytes]
-"""A command and its directory, as they would be on the branch that is being refreshed."""
+from lakefuse.provenance.rerun.commands import Key, ReplayCommand
 
 
 class SkippedPath(msgspec.Struct, frozen=True, order=True):
@@ -26,7 +23,7 @@ class PlannedStep(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> Key:
-        return self.command.script, self.command.directory
+        return self.command.key
 
 
 class RefreshPlan(msgspec.Struct, frozen=True):

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from lakefuse.names import join_path, path_to_json, show_path
 from lakefuse.objects.model import Entry
-from lakefuse.provenance.queries.query_context import FileVersion, Made
+from lakefuse.provenance.queries.query_context import Made
 from lakefuse.provenance.records.model import Input, Lookup, Run
-from lakefuse.provenance.rerun.commands import ReplayCommand, Reread, command_of
+from lakefuse.provenance.rerun.commands import Key, ReplayCommand, Reread, command_of
 from lakefuse.provenance.rerun.executions import Execution, Executions, passed_on_by
-from lakefuse.provenance.rerun.messages import Key, PlannedStep, RefreshPlan, SkippedPath
+from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.provenance.staleness.graph import Cause, File
 from lakefuse.provenance.staleness.judge import Judge
 from lakefuse.provenance.staleness.views import View
@@ -55,10 +55,8 @@ class RefreshPlanner:
         places: dict[DueCommand, int] = {}
         steps = []
         for due, needs in self._in_order():
-            blocked = (
-                cause.path for cause in due.causes.values() if cause.upstream and cause.path in self._skipped
-            )
-            if (path := next(blocked, None)) is not None:
+            inputs = (cause.path for cause in due.causes.values() if cause.upstream)
+            if (path := next((one for one in inputs if one in self._skipped), None)) is not None:
                 reason = f"it is made from {show_path(path)}, which cannot be rebuilt"
                 self._skipped.update(dict.fromkeys(due.files, reason))
             else:
@@ -71,10 +69,8 @@ class RefreshPlanner:
         """The commands that may replace a file with this record: its step, and its job."""
         if made is None or made.derivation.previous:
             return set()
-        runs = zip(self._executions.runs(made), made.derivation.parts, strict=True)
-        each = [
-            {_key(self._command(run, {part.ref}, whole)) for whole in (False, True)} for run, part in runs
-        ]
+        runs = zip(self._context.runs(made), made.derivation.parts, strict=True)
+        each = [{self._command(run, {part.ref}, whole).key for whole in (False, True)} for run, part in runs]
         return set.intersection(*each) if each else set()
 
     def _add(self, file: File) -> list[File]:
@@ -88,7 +84,7 @@ class RefreshPlanner:
         if reason := execution.obstacle or self._obstacle(file, execution, command, causes):
             self._skipped[file.path] = reason
         else:
-            due = self.due.setdefault(_key(command), DueCommand(command))
+            due = self.due.setdefault(command.key, DueCommand(command))
             due.executions[execution], due.files[file.path] = None, file
             for cause in causes:
                 if cause.reaches or (cause.repo, cause.path) not in due.causes:
@@ -98,18 +94,14 @@ class RefreshPlanner:
         return [one for one in inputs if one and not one.is_gone and self.judge.state(one)]
 
     def _may_read(self, cause: Cause) -> bool:
-        return not cause.repo or self._context.may_read(
-            FileVersion(cause.repo, None, cause.path, None), cause.ref
-        )
+        return not cause.repo or self._context.may_read_path(cause.repo, None, cause.path, cause.ref)
 
     def _find_hidden(self, execution: Execution) -> bool:
         view = self.view
         files = {(view.repo, view.ref, path) for path in execution.paths}
         for read, _ in execution.reads:
             files.add((read.repo, view.ref if execution.is_on_branch(read) else read.ref, read.path))
-        return not all(
-            self._context.may_read(FileVersion(repo, None, path, None), ref) for repo, ref, path in files
-        )
+        return not all(self._context.may_read_path(repo, None, path, ref) for repo, ref, path in files)
 
     def _obstacle(self, file: File, execution: Execution, command: ReplayCommand, causes: list[Cause]) -> str:
         if file.path not in execution.paths and self.judge.edits(file):
@@ -117,7 +109,7 @@ class RefreshPlanner:
         if execution.was_renamed(file):
             return "it has been renamed, and its command would write it under the old name"
         for other in execution.replaced:
-            if _key(command) not in self.keys(other.made):
+            if command.key not in self.keys(other.made):
                 return f"its command would overwrite {show_path(other.path)}, which has been edited since"
         step = execution.run.step
         above_job = step.above_job if step else ()
@@ -128,12 +120,9 @@ class RefreshPlanner:
                 return f"it is made from {name}, which is out of date: refresh that branch first"
             if cause.upstream and cause.upstream.is_gone and cause.path not in execution.temporary_inputs:
                 return f"it is made from {name}, which was out of date and has been removed"
-            if (
-                cause.read
-                and passed_on_by(above_job, cause.read)
-                and not self._is_declared(command, cause.read)
-            ):
-                is_pattern = isinstance(cause.read, Lookup) and cause.read.expanded
+            read = cause.read
+            if read and passed_on_by(above_job, read) and not self._is_declared(command, read):
+                is_pattern = isinstance(read, Lookup) and read.expanded
                 if cause.reaches and (is_pattern or cause.path not in inside):
                     return (
                         f"its command was worked out from {name} by the shell that started it: type it again"
@@ -188,16 +177,12 @@ class RefreshPlanner:
                 directories[os.path.dirname(path)].add(due)
         needs: dict[DueCommand, list[DueCommand]] = {}
         for due in dues:
-            found = {
-                other
-                for cause in due.causes.values()
-                if cause.upstream
-                for other in files.get(cause.path, ())
-            }
+            outdated = (cause.path for cause in due.causes.values() if cause.upstream)
+            found = {other for path in outdated for other in files.get(path, ())}
             for execution in due.executions:
-                for read in (
-                    read for read, reached in execution.reads if reached and execution.is_on_branch(read)
-                ):
+                for read, reached in execution.reads:
+                    if not (reached and execution.is_on_branch(read)):
+                        continue
                     if isinstance(read, Input):
                         found.update(files.get(read.path, ()))
                     else:
@@ -244,11 +229,6 @@ class RefreshPlanner:
         return text + more + ("" if first.reaches else " (read by another step of its job)")
 
     def _name(self, cause: Cause) -> str:
-        is_here = cause.repo is None or (cause.repo, cause.ref) == (self.view.repo, self.view.ref)
-        return ("" if is_here else f"{self._context.name(cause.repo or '')}/@{cause.ref}/") + show_path(
-            cause.path
-        )
-
-
-def _key(command: ReplayCommand) -> Key:
-    return command.script, command.directory
+        if cause.repo is None or (cause.repo, cause.ref) == (self.view.repo, self.view.ref):
+            return show_path(cause.path)
+        return f"{self._context.name(cause.repo)}/@{cause.ref}/{show_path(cause.path)}"

@@ -9,7 +9,7 @@ import msgspec
 
 from lakefuse.errors import AccessDenied, Corrupt
 from lakefuse.history.state import Recorded
-from lakefuse.names import is_file_name, path_to_json, show_path
+from lakefuse.names import is_file_name, parents, path_to_json, show_path
 from lakefuse.provenance.queries.answers import Reason
 from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryContext
 from lakefuse.provenance.records.model import Input, Obstacle, Output, Run
@@ -84,7 +84,7 @@ class ReplayPlanner:
     def plan(self, subjects: Iterable[Made], *, stored_command: bool) -> Replay:
         """One step if that made all of the subjects, and needs nothing that only its job can make."""
         subjects = set(subjects)
-        self._runs = {run.id: run for made in subjects for run in self._runs_of(made)}
+        self._runs = {run.id: run for made in subjects for run in self._context.runs(made)}
         if not self._runs:
             raise CannotReplay("no recorded command made this", hint="`lakefuse provenance` says why")
         runs = self._runs.values()
@@ -99,7 +99,7 @@ class ReplayPlanner:
         self._outputs: dict[str, str | None] = {}
         self._gaps: set[str] = set()
         self._coverage = Coverage()
-        self._ours = set(map(self._unit, self._runs.values()))
+        self._ours = {run.unit(whole) for run in self._runs.values()}
         for run_table in {made.run_table for made in subjects}:
             self._add_outputs(run_table)
         commands: dict[tuple[bytes, bytes], ReplayCommand] = {}
@@ -111,20 +111,11 @@ class ReplayPlanner:
             command = command_of(run, whole=whole)
             commands.setdefault((run.job, command.script), command)
         views = tuple(self._view(*key, needs) for key, needs in self._needs.items())
-        return Replay(
-            tuple(commands.values()), views, self._outputs, tuple(map(Reason.of, sorted(self._gaps)))
-        )
-
-    def _unit(self, run: Run) -> bytes:
-        return run.job or run.id if self._whole else run.step_id
-
-    def _runs_of(self, made: Made) -> list[Run]:
-        return [
-            self._context.records(made.holder).run(made.run_table, part.run) for part in made.derivation.parts
-        ]
+        reasons = tuple(map(Reason.of, sorted(self._gaps)))
+        return Replay(tuple(commands.values()), views, self._outputs, reasons)
 
     def _is_ours(self, made: Made | None) -> bool:
-        return made is not None and any(self._unit(run) in self._ours for run in self._runs_of(made))
+        return any(run.unit(self._whole) in self._ours for run in self._context.runs(made))
 
     def _add_outputs(self, run_table: bytes) -> None:
         """All that the jobs wrote beside the subject, since a rerun writes that too."""
@@ -139,7 +130,7 @@ class ReplayPlanner:
             )
         base = context.repo(self._repo).state.commits.get(stored.base, self._base)
         made_by_jobs = {path for path, job in stored.directories if job in self._ours}
-        for output in records.outputs(records.manifest(commit.commit.provenance)) if commit else self._staged:
+        for output in context.outputs(self._repo, commit) if commit else self._staged:
             made = context.made(self._repo, output.origin)
             if made is None or not self._is_ours(made) or not self._may_see(output.path):
                 continue
@@ -148,13 +139,11 @@ class ReplayPlanner:
                 needs = self._needs.setdefault((self._repo, part.ref), _Needs())
                 needs.writable = True
                 needs.commits.add(base)
-                needs.directories.update(set(_ancestors(output.path)) - made_by_jobs)
-                if made.derivation.previous and (
-                    earlier := context.content_at(self._repo, base, output.path)
-                ):
-                    needs.files.setdefault(
-                        output.path, FileVersion(self._repo, base.id, output.path, earlier)
-                    )
+                needs.directories.update(set(parents(output.path)) - made_by_jobs)
+                earlier = made.derivation.previous and context.content_at(self._repo, base, output.path)
+                if earlier:
+                    version = FileVersion(self._repo, base.id, output.path, earlier)
+                    needs.files.setdefault(output.path, version)
             self._add_inputs(made)
 
     def _add_inputs(self, subject: Made) -> None:
@@ -166,14 +155,12 @@ class ReplayPlanner:
             for found in records.unvisited_inputs(made.run_table, made.derivation.parts, self._coverage):
                 if self._whole or self._is_within_step(made, found):
                     waiting += self._add_input(made, found)
-                elif found.commit and (state := self._context.repo(found.repo).state).commits.get(
-                    found.commit
-                ):
+                elif read := found.commit and self._context.repo(found.repo).state.commits.get(found.commit):
                     # It may have reached the step through /tmp, so its ref must at least be there.
-                    self._needs.setdefault((found.repo, found.ref), _Needs({state.commits[found.commit]}))
+                    self._needs.setdefault((found.repo, found.ref), _Needs({read}))
 
     def _is_within_step(self, made: Made, found: Input) -> bool:
-        parts = zip(self._runs_of(made), made.derivation.parts, strict=True)
+        parts = zip(self._context.runs(made), made.derivation.parts, strict=True)
         return any(
             found.reader in part.writers or (run.step and found.reader >= run.step.root)
             for run, part in parts
@@ -210,21 +197,15 @@ class ReplayPlanner:
     def _view(self, repo_id: str, ref: str, needs: _Needs) -> RefView:
         context = self._context
         # These become paths on the caller's machine, and a store may have been written by anyone.
-        names = [
-            os.fsencode(ref),
-            *(name for path in (*needs.files, *needs.directories) for name in path.split(b"/")),
-        ]
-        if not all(map(is_file_name, names)):
+        names = (name for path in (*needs.files, *needs.directories) for name in path.split(b"/"))
+        if not all(map(is_file_name, [os.fsencode(ref), *names])):
             raise Corrupt("a provenance record holds a path that leads out of its ref")
 
         def lacking(commit: Recorded) -> Iterator[Restored]:
             for path, version in needs.files.items():
-                there = (commit.id, path) == (version.commit, version.path)
-                if (
-                    version.commit
-                    and not there
-                    and context.content_at(repo_id, commit, path) != version.content
-                ):
+                if not version.commit or (commit.id, path) == (version.commit, version.path):
+                    continue
+                if context.content_at(repo_id, commit, path) != version.content:
                     yield Restored(path, version.commit.hex(), version.path)
 
         # The oldest is what the job saw when it began. A later one may save making a branch.
@@ -235,8 +216,3 @@ class ReplayPlanner:
             context.name(repo_id), ref, start.hex, needs.writable, tuple(lacking(start)),
             tuple(sorted(needs.directories)),
         )  # fmt: skip
-
-
-def _ancestors(path: bytes) -> Iterator[bytes]:
-    while path := path.rpartition(b"/")[0]:
-        yield path

@@ -9,21 +9,21 @@ from lakefuse.names import join_path
 from lakefuse.objects.model import Content, Entry, Tree
 from lakefuse.provenance.queries.query_context import Made, QueryContext
 from lakefuse.provenance.queries.stale_answers import Change
-from lakefuse.provenance.records.model import Input, Lookup, Part, Span
+from lakefuse.provenance.records.model import Input, Lookup, Part, Run, Span
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File, Finding, Scan, Write
 from lakefuse.provenance.staleness.reach import Nearness, nearness, reach_of, scopes_of
 from lakefuse.provenance.staleness.views import View, is_import_scan, is_private
 
+FindBranch = Callable[[str, str], View | None]
+"""Gives the view of a repo's branch, if it has one of that name."""
 
-class Comparison:
-    """It follows inputs upstream. `branch` gives the view of a repo's branch, if it has one of that name."""
+
+class ReadChecker:
+    """Finds the reads that have changed, and follows inputs upstream."""
 
     def __init__(
-        self,
-        context: QueryContext,
-        branch: Callable[[str, str], View | None],
-        asking_jobs: Callable[[], set[bytes]],
+        self, context: QueryContext, branch: FindBranch, asking_jobs: Callable[[], set[bytes]]
     ) -> None:
         self._context = context
         self._asking_jobs = asking_jobs
@@ -51,21 +51,13 @@ class Comparison:
         return made if made is not None and self._has_inputs(made) else None
 
     def _has_inputs(self, made: Made) -> bool:
-        records = self._context.records(made.holder)
+        parts = made.derivation.parts
         return bool(made.derivation.previous) or any(
-            part.spans or part.lookups or records.run(made.run_table, part.run).outside
-            for part in made.derivation.parts
+            part.spans or part.lookups or self._context.run(made, part).outside for part in parts
         )
 
-    def runs_behind(self, repo: str, entry: Entry | None) -> list[tuple[bytes, bytes]]:
-        """The id and the job of each run that wrote it."""
-        return self._runs_of(self._context.made(repo, entry.origin) if entry else None)
-
-    def _runs_of(self, made: Made | None) -> list[tuple[bytes, bytes]]:
-        if made is None:
-            return []
-        runs = (self._context.records(made.holder).run(made.run_table, p.run) for p in made.derivation.parts)
-        return [(run.id, run.job or run.id) for run in runs]
+    def runs_behind(self, repo: str, entry: Entry | None) -> list[Run]:
+        return self._context.runs(self._context.made(repo, entry.origin) if entry else None)
 
     def is_edited_by_asker(self, by: Made, read: Input, view: View) -> bool:
         """Whether the script that asks has changed this input, and is not just reusing a temporary name.
@@ -74,7 +66,8 @@ class Comparison:
         """
         entry = view.find(read.path)[1]
         now = self._context.made(view.repo, entry.origin) if entry else None
-        if entry is None or now is None or self._asking_jobs().isdisjoint(j for _, j in self._runs_of(now)):
+        jobs = (run.job_id for run in self._context.runs(now))
+        if entry is None or now is None or self._asking_jobs().isdisjoint(jobs):
             return False
         key = read.repo, read.ref, read.path
         reads = [one for made in (by, now) for one in self._reads_by_path(made.holder, made.run_table)[key]]
@@ -110,7 +103,7 @@ class Comparison:
         return Counter(run.job for run in self._context.records(holder).run_table(run_table).runs)
 
     def _write(self, file: File, made: Made, part: Part) -> Write:
-        run = self._context.records(made.holder).run(made.run_table, part.run)
+        run = self._context.run(made, part)
         reach = reach_of(part, is_only_writer=self._writers(made.holder, made.run_table)[run.job] == 1)
         write = Write(made, part, run, reach, [])
         for spans, compare in ((part.spans, self._compare_files), (part.lookups, self._compare_lookups)):
@@ -157,8 +150,8 @@ class Comparison:
         made = self._context.made_input(write.made, read) if read.commit is None else None
         if made is not None:
             job = write.run.job
-            is_the_jobs = any(job == other for _, other in self._runs_of(made))
-            is_reused = any(job == other for _, other in self.runs_behind(read.repo, entry))
+            is_the_jobs = any(run.job_id == job for run in self._context.runs(made))
+            is_reused = any(run.job_id == job for run in self.runs_behind(read.repo, entry))
             is_reused = is_reused and not self.is_edited_by_asker(write.made, read, view)
             if (is_the_jobs or self._has_inputs(made)) if entry is None else (is_the_jobs and is_reused):
                 gone = self.file(view, path, read.content, made, is_gone=True)

@@ -14,7 +14,7 @@ from lakefuse.provenance.queries.stale_answers import Change, State
 from lakefuse.provenance.records.model import Input, Lookup
 from lakefuse.provenance.records.outside import OutsideChanges
 from lakefuse.provenance.records.reading import Coverage
-from lakefuse.provenance.staleness.comparing import Comparison
+from lakefuse.provenance.staleness.comparing import FindBranch, ReadChecker
 from lakefuse.provenance.staleness.graph import Cause, File, Finding, Scan, Write
 from lakefuse.provenance.staleness.reach import Nearness, is_by_script, nearness, scopes_of
 from lakefuse.provenance.staleness.views import View, is_private
@@ -31,7 +31,7 @@ class Judge:
     def __init__(
         self,
         context: QueryContext,
-        branch: Callable[[str, str], View | None],
+        branch: FindBranch,
         outside: OutsideChanges,
         asking_jobs: Callable[[], set[bytes]] = set,
     ) -> None:
@@ -39,9 +39,9 @@ class Judge:
         self.branch = cache(branch)
         self._outside = cache(outside)
         self.asking_jobs = cache(asking_jobs)
-        self._comparison = Comparison(context, self.branch, self.asking_jobs)
-        self.is_edited_by_asker = self._comparison.is_edited_by_asker
-        self.view_of = self._comparison.view_of
+        self._checker = ReadChecker(context, self.branch, self.asking_jobs)
+        self.is_edited_by_asker = self._checker.is_edited_by_asker
+        self.view_of = self._checker.view_of
         self._rewrites = cache(self._find_rewrites)
         self._names = cache(self._find_names)
         self._upstream = cache(self._find_upstream)
@@ -57,14 +57,14 @@ class Judge:
         entry = view.find(path, follow=False)[1]
         if entry is None or not isinstance(entry.data, Content):
             return None
-        return self._comparison.file(view, path, entry.data, self.context.made(view.repo, entry.origin))
+        return self._checker.file(view, path, entry.data, self.context.made(view.repo, entry.origin))
 
     def version(self, view: View, version: FileVersion, made: Made | None) -> File:
         """Bytes that a view still has are judged by its record of them, which may be newer than `made`."""
         now = self.file(view, version.path)
         if now is not None and version.content == now.content and now.made is not None:
             return now
-        return self._comparison.file(view, version.path, version.content, made)
+        return self._checker.file(view, version.path, version.content, made)
 
     def in_use(
         self, version: FileVersion, made: Made, branches: Sequence[str], asked: str = ""
@@ -78,7 +78,7 @@ class Judge:
     def outdated(self, view: View, path: bytes = b"", held: View | None = None) -> list[File]:
         """The files at or below a path, of `held` if it is given, that are `stale` or `maybe` on a view."""
         held = held or view
-        top, derived, files = held.find(path, follow=False)[1], self._comparison.derived, []
+        top, derived, files = held.find(path, follow=False)[1], self._checker.derived, []
         # Most files are raw data, and to spell out their paths would be a fifth of the work.
         waiting = [(path.rpartition(b"/")[0], iter([top]))] if top else []
         while waiting:
@@ -119,7 +119,7 @@ class Judge:
 
     def _settle(self) -> None:
         """Staleness flows downstream, around any cycle, until there is no more of it."""
-        due = self._comparison.explore()
+        due = self._checker.explore()
         while due:
             reached: set[tuple[Scan, int]] = set()
             for file in due:
@@ -135,10 +135,8 @@ class Judge:
         seen: set[tuple[object, ...]] = set()
         for age, write in enumerate(file.writes):
             for outside, change in self._outside(write.run):
-                is_repeated = any(
-                    outside.path == one.path for w in file.writes[:age] for one in w.run.outside
-                )
-                if bool(outside.hash) == reaching and not is_repeated:
+                later = (one.path for newer in file.writes[:age] for one in newer.run.outside)
+                if bool(outside.hash) == reaching and outside.path not in later:
                     yield Cause(None, "", outside.path, change, reaching)
             scopes = write.reach.sources if reaching else (write.reach.job, *write.reach.sources)
             for scan, whole in write.stretches:
@@ -186,14 +184,13 @@ class Judge:
 
     def _is_rewritten(self, finding: Finding, write: Write) -> bool:
         """Whether the step itself went on to write or remove the path."""
-        scopes = self._rewrites(write.made.holder, write.made.run_table).get(
-            (finding.read.repo, finding.path)
-        )
+        rewrites = self._rewrites(write.made.holder, write.made.run_table)
+        scopes = rewrites.get((finding.read.repo, finding.path))
         if scopes and nearness(write.reach, scopes) == Nearness.OWN:
             return True
         # It may have done so only after this record was committed.
         entry = finding.view.find(finding.path)[1] if finding.upstream is None else None
-        return any(run == write.run.id for run, _ in self._comparison.runs_behind(finding.view.repo, entry))
+        return any(run.id == write.run.id for run in self._checker.runs_behind(finding.view.repo, entry))
 
     def _is_read_again(self, finding: Finding, near: Nearness, file: File, age: int) -> bool:
         """Whether the path has also been read as it is now, by a later write or no farther from this one."""
@@ -220,10 +217,8 @@ class Judge:
             if entry is None:
                 return scope in rewrites.get((view.repo, path), ())
             files = (one for _, one in walk(view.reader, entry) if isinstance(one.data, Content))
-            jobs = [
-                [other for _, other in self._comparison.runs_behind(view.repo, one)]
-                for one in islice(files, _FILES_ASKED_OF_A_DIRECTORY)
-            ]
+            asked = islice(files, _FILES_ASKED_OF_A_DIRECTORY)
+            jobs = [{run.job_id for run in self._checker.runs_behind(view.repo, one)} for one in asked]
             return bool(jobs) and all(job in theirs for theirs in jobs)
 
         return [name for name in finding.names if not is_own(name[0], view.find(name[0], follow=False)[1])]
@@ -231,7 +226,7 @@ class Judge:
     def _is_made_from(self, finding: Finding, file: File) -> bool:
         """Someone who looks at a report and then mends its data has not made the data from the report."""
         entry = finding.view.find(finding.path)[1]
-        made = self._comparison.derived(finding.view.repo, entry.origin) if entry else None
+        made = self._checker.derived(finding.view.repo, entry.origin) if entry else None
         return made is not None and (file.view.repo, file.path) in self._upstream(made)
 
     def _find_upstream(self, made: Made) -> set[tuple[str, bytes]]:

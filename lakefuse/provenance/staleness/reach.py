@@ -7,7 +7,7 @@ from enum import IntEnum
 from lakefuse.provenance.code.programs import SHELLS
 from lakefuse.provenance.records.model import Input, Lookup, Part, Reach, Run
 
-_WHOLE_JOB = 0
+WHOLE_JOB = 0
 """The scope of every read that was recorded with no scopes."""
 
 
@@ -19,12 +19,12 @@ class Nearness(IntEnum):
 
 
 def scopes_of(read: Input | Lookup) -> tuple[int, ...]:
-    return (read.reader, _WHOLE_JOB) if read.scopes is None else read.scopes
+    return (read.reader, WHOLE_JOB) if read.scopes is None else read.scopes
 
 
 def reach_of(part: Part, *, is_only_writer: bool = True) -> Reach:
     """The first release knew only the writer's own reads. A job with one writer has no other step."""
-    return part.reach or Reach((*part.writers, *[_WHOLE_JOB] * is_only_writer), _WHOLE_JOB)
+    return part.reach or Reach((*part.writers, *[WHOLE_JOB] * is_only_writer), WHOLE_JOB)
 
 
 def nearness(reach: Reach, scopes: Collection[int]) -> Nearness:
