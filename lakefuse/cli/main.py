@@ -1,5 +1,6 @@
 """The `lakefuse` command. A subcommand's module is loaded only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -93,6 +94,7 @@ def main() -> None:
         try:
             lakefuse.main(arguments, prog_name="lakefuse")
         finally:
+            gc.freeze()  # Spares the interpreter a last search of every module for cycles.
             sys.stdout.flush()
     except BrokenPipeError:
         # `lakefuse log | head` is no failure worth a message, not even when the interpreter flushes again.

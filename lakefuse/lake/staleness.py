@@ -1,4 +1,4 @@
-"""Shows the lake's branches to the judge of staleness."""
+"""Gives the lake's branches, with their staged changes, to the rules of staleness."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ from lakefuse.provenance.recording.ledger import staged_key
 from lakefuse.provenance.recording.recorder import Recorder
 from lakefuse.provenance.records.model import Output
 from lakefuse.provenance.records.outside import OutsideChanges
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View, stand_in
 from lakefuse.staging import snapshot
 from lakefuse.staging.ignoring import ignored
@@ -24,7 +24,9 @@ from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
 
 
-def new_judge(lake: Lake, caller: Caller, context: QueryContext, supposed: View | None = None) -> Judge:
+def staleness_in(
+    lake: Lake, caller: Caller, context: QueryContext, supposed: View | None = None
+) -> Staleness:
     """`supposed` takes the place of its branch, as the result of a merge would."""
 
     def branch(repo_id: str, name: str) -> View | None:
@@ -35,7 +37,7 @@ def new_judge(lake: Lake, caller: Caller, context: QueryContext, supposed: View 
     def asking_jobs() -> set[bytes]:
         return lake.watcher.jobs_around(caller.pid) if isinstance(lake.watcher, Recorder) else set()
 
-    return Judge(context, branch, OutsideChanges(caller), asking_jobs)
+    return Staleness(context, branch, OutsideChanges(caller), asking_jobs)
 
 
 def preview(lake: Lake, context: QueryContext, files: Sequence[StagedFile]) -> list[Output]:
@@ -86,10 +88,10 @@ def renews_records(
     context = QueryContext(lake.store, lambda version, ref: True)
     context.read_also(repo, reader)
     views = [View(repo, name, reader, root) for root in (old, new)]
-    then, now = (partial(_severity, new_judge(lake, caller, context, view), view) for view in views)
+    then, now = (partial(_severity, staleness_in(lake, caller, context, view), view) for view in views)
     return any(then(path) > 0 and now(path) < then(path) for path in renewed)
 
 
-def _severity(judge: Judge, view: View, path: bytes) -> int:
-    file = judge.file(view, path)
-    return [None, "maybe", "stale"].index(judge.state(file) if file else None)
+def _severity(staleness: Staleness, view: View, path: bytes) -> int:
+    file = staleness.file(view, path)
+    return [None, "maybe", "stale"].index(staleness.state(file) if file else None)

@@ -8,7 +8,7 @@ from lakefuse.errors import AccessDenied
 from lakefuse.history import log as history
 from lakefuse.history.diff import diff, walk
 from lakefuse.history.state import Recorded
-from lakefuse.lake.staleness import new_judge, preview
+from lakefuse.lake.staleness import preview, staleness_in
 from lakefuse.names import is_within
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_ROOT, Content, is_directory
@@ -24,7 +24,7 @@ from lakefuse.provenance.recording.locating import staged_files
 from lakefuse.provenance.records.model import Input, Lookup, Output
 from lakefuse.provenance.rerun.replay import Replay, ReplayPlanner
 from lakefuse.provenance.staleness.graph import File
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View
 from lakefuse.staging import snapshot
 
@@ -44,17 +44,17 @@ class ReplayArguments(Arguments, frozen=True, kw_only=True):
 @operation("provenance", "query", ProvenanceArguments, show_provenance)
 def provenance(call: Call, arguments: ProvenanceArguments) -> Provenance:
     context, level = _begin(call)
-    judge = new_judge(call.lake, call.caller, context)
-    upstream = Upstream(judge, arguments.recursive)
+    staleness = staleness_in(call.lake, call.caller, context)
+    upstream = Upstream(staleness, arguments.recursive)
     commit, subjects = _subjects(call, context, level)
-    view = judged_on(call, judge) if call.ref else None
+    view = view_for(call, staleness) if call.ref else None
 
-    def judged(version: FileVersion, made: Made | None) -> File | None:
+    def file_of(version: FileVersion, made: Made | None) -> File | None:
         if view is None:
-            return made and judge.in_use(version, made, context.branches_with(version))
-        return made and judge.version(view, version, made)
+            return made and staleness.in_use(version, made, context.branches_with(version))
+        return made and staleness.version(view, version, made)
 
-    upstream.follow((*subject, judged(*subject)) for subject in subjects)
+    upstream.follow((*subject, file_of(*subject)) for subject in subjects)
     for one in list(call.repo.state.order) if level == "repo" else [call.commit] if level == "commit" else []:
         upstream.add_commits(_declared_inputs(call, context, one))
     subject = FileVersion(call.repo.id, commit, call.path, None)
@@ -65,13 +65,13 @@ def provenance(call: Call, arguments: ProvenanceArguments) -> Provenance:
 def impact(call: Call, arguments: ImpactArguments) -> Impact:
     context, level = _begin(call)
     call.lake.store.refresh()
-    judge = new_judge(call.lake, call.caller, context)
+    staleness = staleness_in(call.lake, call.caller, context)
     staged = [
         (repo_id, name, view.staged)
         for (repo_id, name), workspace in list(call.lake.staging.branches.items())
-        if workspace.root.staged and (view := judge.branch(repo_id, name))
+        if workspace.root.staged and (view := staleness.branch(repo_id, name))
     ]
-    downstream = Downstream(judge, (call.repo.id, call.ref), staged)
+    downstream = Downstream(staleness, (call.repo.id, call.ref), staged)
 
     def is_looked_up(lookup: Lookup) -> bool:
         if not context.may_read_path(lookup.repo, lookup.commit or None, lookup.path, lookup.ref):
@@ -98,19 +98,19 @@ def replay(call: Call, arguments: ReplayArguments) -> Replay:
     return planner.plan(filter(None, subjects), stored_command=arguments.stored_command)
 
 
-def judge_for(call: Call, supposed: View | None = None) -> Judge:
-    return new_judge(call.lake, call.caller, QueryContext(call.lake.store, readable_by(call)), supposed)
+def staleness_for(call: Call, supposed: View | None = None) -> Staleness:
+    return staleness_in(call.lake, call.caller, QueryContext(call.lake.store, readable_by(call)), supposed)
 
 
-def judged_on(call: Call, judge: Judge) -> View:
+def view_for(call: Call, staleness: Staleness) -> View:
     """A tag or a commit is judged on the branch that stands there, or else on the one that it was made on."""
     repo = call.repo
     if call.workspace is not None:
-        return judge.view(repo.id, call.workspace.name)
+        return staleness.view(repo.id, call.workspace.name)
     commit = call.commit
     heads = sorted(ref.name for ref in list(repo.state.refs.values()) if ref.head is commit)
     names = [*(name for name in heads if name == commit.event.branch), *heads, commit.event.branch, "main"]
-    views = filter(None, (judge.branch(repo.id, name) for name in names))
+    views = filter(None, (staleness.branch(repo.id, name) for name in names))
     return next(views, View(repo.id, call.ref, repo.objects, commit.root))
 
 

@@ -17,7 +17,7 @@ from lakefuse.names import path_from_json, path_to_json, show_path
 from lakefuse.objects.model import Content, Entry, is_directory
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
-from lakefuse.operations.provenance import judge_for
+from lakefuse.operations.provenance import staleness_for
 from lakefuse.operations.queries import require_path
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.provenance.rerun.commands import CannotReplay, Key
@@ -48,7 +48,7 @@ class EndArguments(Arguments, frozen=True, kw_only=True):
 
 
 class _Attempt(Scratch):
-    """One step's copy of the branch, and what is needed to judge what it did there."""
+    """One step's copy of the branch, and what is needed to check what it did there."""
 
     def __init__(self, call: Call, branch: Workspace) -> None:
         super().__init__(branch, call.caller.pid)
@@ -69,8 +69,8 @@ class _Attempt(Scratch):
 
 
 def _planner(call: Call) -> RefreshPlanner:
-    judge, mountpoint = judge_for(call), os.fsencode(call.lake.options.mountpoint or "")
-    return RefreshPlanner(judge, judge.view(call.repo.id, call.ref), call.commit.root, mountpoint)
+    staleness, mountpoint = staleness_for(call), os.fsencode(call.lake.options.mountpoint or "")
+    return RefreshPlanner(staleness, staleness.view(call.repo.id, call.ref), call.commit.root, mountpoint)
 
 
 def _writable(call: Call) -> Workspace:
@@ -90,7 +90,7 @@ def refresh_plan(call: Call, arguments: PlanArguments) -> RefreshPlan:
     call.lake.show_latest(_writable(call) if arguments.to_run else call.branch())
     require_path(call)
     planner = _planner(call)
-    files = planner.judge.outdated(planner.view, call.path)
+    files = planner.staleness.outdated(planner.view, call.path)
     return planner.plan(file for file in files if call.may_read(file.path))
 
 
@@ -102,8 +102,10 @@ def refresh_begin(call: Call, arguments: BeginArguments) -> Begun:
     with ExitStack() as unless_needed:
         unless_needed.callback(attempt.end)
         planner = _planner(call)
-        files = (planner.judge.file(planner.view, path_from_json(path)) for path in arguments.outdated)
-        plan = planner.plan([one for one in files if one and planner.judge.state(one)], with_upstream=False)
+        files = (planner.staleness.file(planner.view, path_from_json(path)) for path in arguments.outdated)
+        plan = planner.plan(
+            [one for one in files if one and planner.staleness.state(one)], with_upstream=False
+        )
         step = next((step for step in plan.steps if step.key == arguments.key), None)
         if step is None:
             return Begun()
@@ -194,7 +196,7 @@ def _replaceable(
             raise _Refused(f"its command would overwrite {show_path(path)}, which has become a symlink")
         if not _is_file(change.old) or _is_by_product(path, is_ignored) or path in attempt.own:
             return True
-        file = planner().judge.file(planner().view, path)
+        file = planner().staleness.file(planner().view, path)
         if file is None or attempt.step in planner().keys(file.made):
             return True
         if _is_file(change.new) and result.content(path) == attempt.forked.content(path):

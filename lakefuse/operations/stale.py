@@ -6,11 +6,11 @@ from itertools import islice
 from lakefuse.names import path_to_json
 from lakefuse.objects.model import Entry, Reader
 from lakefuse.operations.call import Call
-from lakefuse.operations.provenance import judge_for, judged_on
+from lakefuse.operations.provenance import staleness_for, view_for
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.provenance.queries.stale_answers import Because, Stale, StaleOutput, show_stale
+from lakefuse.provenance.queries.stale_answers import ChangedInput, Stale, StaleOutput, show_stale
 from lakefuse.provenance.staleness.graph import Cause, File
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View
 
 _MOST_CAUSES = 100
@@ -21,40 +21,40 @@ def stale(call: Call, arguments: Arguments) -> Stale:
     call.require_sight(of_content=True)
     if call.entry_at(call.path) is None:
         raise call.not_found()
-    judge = judge_for(call)
+    staleness = staleness_for(call)
     held = None if call.workspace else View(call.repo.id, call.ref, call.repo.objects, call.commit.root)
-    return _listed(call, judge, judge.outdated(judged_on(call, judge), call.path, held))
+    return _listed(call, staleness, staleness.outdated(view_for(call, staleness), call.path, held))
 
 
 def stale_with(call: Call, reader: Reader, root: Entry) -> Stale:
     """What would be out of date on the call's branch if it held that tree, such as the result of a merge."""
     view = View(call.repo.id, call.ref, reader, root)
-    judge = judge_for(call, view)
-    return _listed(call, judge, judge.outdated(view))
+    staleness = staleness_for(call, view)
+    return _listed(call, staleness, staleness.outdated(view))
 
 
-def _listed(call: Call, judge: Judge, files: list[File]) -> Stale:
-    outputs = (_answer(judge, file) for file in files if call.may_read(file.path))
+def _listed(call: Call, staleness: Staleness, files: list[File]) -> Stale:
+    outputs = (_answer(staleness, file) for file in files if call.may_read(file.path))
     return Stale(call.repo.name, tuple(outputs))
 
 
-def _answer(judge: Judge, file: File) -> StaleOutput:
-    context, state = judge.context, judge.state(file)
+def _answer(staleness: Staleness, file: File) -> StaleOutput:
+    context, state = staleness.context, staleness.state(file)
     assert state is not None
-    causes = list(islice(_distinct_causes(judge, file), _MOST_CAUSES + 1))
+    causes = list(islice(_distinct_causes(staleness, file), _MOST_CAUSES + 1))
     because = tuple(
-        Because(repo and context.name(repo), path_to_json(path) if path else "", change, by_script)
+        ChangedInput(repo and context.name(repo), path_to_json(path) if path else "", change, by_script)
         for repo, ref, path, change, *_, by_script in causes[:_MOST_CAUSES]
         if repo is None or context.may_read_path(repo, None, path, ref)
     )
     return StaleOutput(path_to_json(file.path), state, because, len(because) < len(causes))
 
 
-def _distinct_causes(judge: Judge, file: File) -> Iterator[Cause]:
+def _distinct_causes(staleness: Staleness, file: File) -> Iterator[Cause]:
     """A temporary file that has gone is of no use to name, so its own causes take its place."""
     named, files = set(), [file]
     for one in files:
-        for cause in judge.causes(one):
+        for cause in staleness.causes(one):
             if cause.reaches != file.is_stale:
                 break
             if cause.upstream and cause.upstream.is_gone:

@@ -15,7 +15,7 @@ from lakefuse.provenance.queries.query_context import FileVersion, QueryContext
 from lakefuse.provenance.queries.upstream import Upstream
 from lakefuse.provenance.records.model import Gap
 from lakefuse.provenance.records.outside import OutsideChanges
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 
 
 class Ancestry:
@@ -31,8 +31,9 @@ class Ancestry:
             if isinstance(entry.data, Content)
         }
         self.results = list(origins)
-        # Whether a file is out of date is no part of its past, so the judge is shown no branch.
-        upstream = Upstream(Judge(context, lambda *_: None, OutsideChanges(Caller.current())), recursive=True)
+        # Whether a file is out of date is no part of its past, so no branch is given.
+        staleness = Staleness(context, lambda *_: None, OutsideChanges(Caller.current()))
+        upstream = Upstream(staleness, recursive=True)
         upstream.follow((one, context.made(repo_id, origin), None) for one, origin in origins.items())
         self.steps = upstream.walked
         self.inputs = list(dict.fromkeys(one for step in self.steps for one in step.inputs))

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from lakefuse.provenance.queries.stale_answers import Because, Stale, StaleOutput, show_stale
+from lakefuse.provenance.queries.stale_answers import ChangedInput, Stale, StaleOutput, show_stale
 from tests.format.test_released import ARCHIVES, unpack
 from tests.provenance.test_jobs import Terminal
 from tests.support.commands import lakefuse, lakefuse_json
@@ -340,7 +340,7 @@ def test_records_of_the_first_release(tmp_path):
 def test_a_long_answer_is_folded_and_a_short_one_is_not():
     def shown(*counts):
         outputs = (
-            StaleOutput(f"d{group}/{number}", "stale", (Because("r", f"in{group}", "modified"),), False)
+            StaleOutput(f"d{group}/{number}", "stale", (ChangedInput("r", f"in{group}", "modified"),), False)
             for group, count in enumerate(counts)
             for number in range(count)
         )

@@ -27,7 +27,7 @@ from lakefuse.provenance.queries.query_context import FileVersion, Made, QueryCo
 from lakefuse.provenance.records.model import Derivation, Input, Lookup, Output, Span
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import is_import_scan
 
 InputTest = Callable[[FileVersion, Input], bool]
@@ -128,11 +128,14 @@ class _Found(NamedTuple):
 
 class Downstream:
     def __init__(
-        self, judge: Judge, asked: tuple[str, str], staged: Sequence[tuple[str, str, Sequence[Output]]]
+        self,
+        staleness: Staleness,
+        asked: tuple[str, str],
+        staged: Sequence[tuple[str, str, Sequence[Output]]],
     ) -> None:
         """`asked` is a repo and a branch. `staged` has such pairs with their staged files."""
-        self._judge = judge
-        self._context = judge.context
+        self._staleness = staleness
+        self._context = staleness.context
         self._asked = asked
         self._is_looked_up: LookupTest = lambda lookup: False
         self._staged = [batch for branch in staged for batch in self._group(*branch)]
@@ -221,7 +224,7 @@ class Downstream:
                 continue
             branches = (batch.branch,) if batch.branch else context.branches_with(version)
             asked = self._asked[1] if self._asked[0] == batch.repo else ""
-            file = self._judge.in_use(version, made, branches, asked)
+            file = self._staleness.in_use(version, made, branches, asked)
             self._found[version] = _Found(made, depth, branches, file)
             self._origins.add((batch.repo, output.origin))
             for name in (b"/" + output.path, output.origin):
@@ -238,7 +241,7 @@ class Downstream:
         return {version for version, file, made in files if file in renewed and file.made != made}
 
     def _output(self, version: FileVersion, found: _Found) -> OutputFile:
-        state = self._judge.state(found.file) if found.file else None
+        state = self._staleness.state(found.file) if found.file else None
         names = self._context.names(version)
         return OutputFile(*names, state == "stale", bool(found.branches), found.depth, found.branches, state)
 
@@ -255,7 +258,7 @@ class Downstream:
         for part in (part for _, made in reached for part in made.derivation.parts):
             writers[steps[part.run]].update(part.writers)
         waiting = [(version, made.derivation) for version, made in reached]
-        changed = self._judge.changed_inputs(filter(None, (self._found[one].file for one, _ in reached)))
+        changed = self._staleness.changed_inputs(filter(None, (self._found[one].file for one, _ in reached)))
         for version, derivation in waiting:
             stale = version in self._found and self._output(version, self._found[version]).stale
             for part in (part for part in derivation.parts if places.touch_any(part.spans)):

@@ -16,7 +16,7 @@ _CAUSES_SHOWN = 3
 _SAID = {"modified": "has changed", "added": "is new", "removed": "is gone", "stale": "is stale"}
 
 
-class Because(msgspec.Struct, frozen=True, omit_defaults=True):
+class ChangedInput(msgspec.Struct, frozen=True, omit_defaults=True):
     repo: str | None
     path: str
     change: Change
@@ -27,7 +27,7 @@ class Because(msgspec.Struct, frozen=True, omit_defaults=True):
 class StaleOutput(msgspec.Struct, frozen=True):
     path: str
     state: State
-    because: tuple[Because, ...]
+    because: tuple[ChangedInput, ...]
     more: bool
     """It has more causes than these, or some that the caller may not see."""
 
@@ -59,7 +59,7 @@ def show_stale(answer: Stale, lines: int | None = LINES) -> str:
 
 
 def _reasons(
-    repo: str, state: State, causes: tuple[Because, ...], more: bool, lines: int | None
+    repo: str, state: State, causes: tuple[ChangedInput, ...], more: bool, lines: int | None
 ) -> Iterator[str]:
     for cause in causes[: lines and _CAUSES_SHOWN]:
         place = cause.path if cause.repo in (repo, None) else f"{cause.repo}: {cause.path}"

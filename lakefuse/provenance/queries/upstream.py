@@ -24,7 +24,7 @@ from lakefuse.provenance.queries.query_context import FileVersion, Made
 from lakefuse.provenance.records.model import Gap, Input, Lookup, Part, Run
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.graph import File
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import is_import_scan, is_private
 
 Subject = tuple[FileVersion, Made | None, File | None]
@@ -51,9 +51,9 @@ class Upstream:
     100,000 files, each made after a longer list of reads, from costing their square.
     """
 
-    def __init__(self, judge: Judge, recursive: bool) -> None:
-        self._judge = judge
-        self._context = judge.context
+    def __init__(self, staleness: Staleness, recursive: bool) -> None:
+        self._staleness = staleness
+        self._context = staleness.context
         self._subjects: list[File] = []
         self._recursive = recursive
         self.walked: list[FoundStep] = []
@@ -105,8 +105,8 @@ class Upstream:
                 step.lookups += records.lookups(made.run_table, span)
             for found in records.unvisited_inputs(made.run_table, [part], coverage, step):
                 for version, its_made in self._add(step, made, found, depth, passed_on):
-                    view = self._judge.view_of(file.view, made, part, found) if file else None
-                    its_file = self._judge.version(view, version, its_made) if view else None
+                    view = self._staleness.view_of(file.view, made, part, found) if file else None
+                    its_file = self._staleness.version(view, version, its_made) if view else None
                     met.append((version, its_made, its_file))
         self.walked += steps.values()
         return [s for s in met if s[0].commit is None], [s for s in met if s[0].commit is not None]
@@ -142,7 +142,7 @@ class Upstream:
 
     def _mark_inputs(self) -> None:
         for step in self.walked:
-            changed = self._judge.changed_inputs(filter(None, step.outputs.values()))
+            changed = self._staleness.changed_inputs(filter(None, step.outputs.values()))
             for lookup in filter(self._is_shown, step.lookups):
                 kind: LookupKind = "listing" if lookup.listing else "symlink"
                 key = lookup.repo, lookup.path, kind
@@ -162,7 +162,9 @@ class Upstream:
 
     def _step(self, step: FoundStep) -> StepAnswer:
         outputs = (
-            FileAnswer(*self._context.names(version), file is not None and self._judge.state(file) == "stale")
+            FileAnswer(
+                *self._context.names(version), file is not None and self._staleness.state(file) == "stale"
+            )
             for version, file in step.outputs.items()
         )
         return StepAnswer(step.answers(), tuple(step.inputs.values()), tuple(outputs))
@@ -170,7 +172,7 @@ class Upstream:
     def answer(self, level: Level, subject: FileVersion, with_steps: bool) -> Provenance:
         context = self._context
         self._mark_inputs()
-        states = set(map(self._judge.state, self._subjects))
+        states = set(map(self._staleness.state, self._subjects))
         read = {(version.repo, version.commit) for version in self._inputs if version.commit} | self._commits
         commits = sorted(CommitName(context.name(repo), commit.hex()) for repo, commit in read)
         repos = {name.repo for name in commits} | {file.repo for file in self._inputs.values()}

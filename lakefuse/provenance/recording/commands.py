@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from lakefuse.caller import Caller
 from lakefuse.platform import procfs
 from lakefuse.platform.procfs import ProcessView
-from lakefuse.provenance.code.looks import Program
+from lakefuse.provenance.code.inspection import Program
 from lakefuse.provenance.code.programs import is_file, script_paths
 from lakefuse.provenance.recording import supervisor
 from lakefuse.provenance.recording.process_tree import Process

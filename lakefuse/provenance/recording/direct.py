@@ -17,7 +17,7 @@ from lakefuse.objects import trees
 from lakefuse.objects.loose import Loose
 from lakefuse.objects.model import Content, Entry, Writer, is_directory, meta_id
 from lakefuse.objects.packs import Kind
-from lakefuse.provenance.code.looks import with_own_code
+from lakefuse.provenance.code.inspection import with_own_code
 from lakefuse.provenance.recording.direct_lookups import DirectLookups
 from lakefuse.provenance.recording.process_tree import is_kernel_command
 from lakefuse.provenance.recording.redaction import redact

@@ -1,6 +1,6 @@
 """Which job a caller belongs to, and how jobs are related. docs/provenance.md gives the rule.
 
-Hold the recorder's lock for every use. `meet`, `look_again` and the two `find_` methods may wait for /proc.
+Hold the recorder's lock for every use. `meet`, `recheck` and the two `find_` methods may wait for /proc.
 They let go of the lock while they do, and on a loop they raise `WouldBlock` before they change anything.
 """
 
@@ -65,19 +65,21 @@ class Jobs:
         """Whether `meet` would have nothing to do. Alone of these, it needs no lock."""
         process = self._threads.get(thread)
         return (
-            process is not None and process.looks_left <= 0 and procfs.group_of(thread) == process.facts.group
+            process is not None
+            and process.rechecks_left <= 0
+            and procfs.group_of(thread) == process.facts.group
         )
 
     def meet(self, thread: int) -> None:
         process = self._threads.get(thread)
         # The cache is emptied every second, and no pid is reused that soon within one group.
         if process is not None and procfs.group_of(thread) == process.facts.group:
-            if process.looks_left > 0:
-                self.look_again(process)
+            if process.rechecks_left > 0:
+                self.recheck(process)
         elif (pid := procfs.process_of(thread)) and (process := self._meet(pid)):
             self._threads[thread] = process
 
-    def look_again(self, process: Process) -> None:
+    def recheck(self, process: Process) -> None:
         """A redirection is opened while the process still runs the shell, and so are its first reads."""
         pid = process.facts.pid
         if procfs.name_of(pid) not in (process.facts.name, b""):
@@ -86,7 +88,7 @@ class Jobs:
             facts = self._read_proc(lambda: procfs.facts(pid))
             if facts is not None and not facts.forked:
                 self._meet(pid)
-        process.looks_left -= 1
+        process.rechecks_left -= 1
 
     def find_descendants(self, process: Process) -> None:
         """Meets its newest descendants, which may use its redirections and never open a file themselves."""

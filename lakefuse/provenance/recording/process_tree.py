@@ -106,7 +106,7 @@ class Process:
         self.job = job
         self.output_pipes: tuple[Pipe, ...] = ()
         self.input_pipes: tuple[Pipe, ...] = ()
-        self.looks_left = 16
+        self.rechecks_left = 16
         self.was_gone = False
         self.is_older_than_mount = False
         self.is_captured: bool | None = None

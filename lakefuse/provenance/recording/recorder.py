@@ -19,7 +19,7 @@ from lakefuse.provenance.recording.handles import Handle
 from lakefuse.provenance.recording.ledger import COMMITTED_AS, Ledger, Read, load, staged_key
 from lakefuse.provenance.recording.locating import ReadLocator
 from lakefuse.provenance.recording.sweeping import Reachable, Roots, Sweeper
-from lakefuse.provenance.recording.tracker import Tracker, needs_a_look
+from lakefuse.provenance.recording.tracker import Tracker, needs_recheck
 from lakefuse.provenance.records.model import (
     BLOCK_LENGTH,
     FORMAT,
@@ -75,7 +75,7 @@ class Recorder(Watcher):
             self._prepare(pid, pid, self._tracker.jobs.meet)
 
     def before_write(self, token: object) -> None:
-        if isinstance(token, Handle) and token.process is not None and needs_a_look(token):
+        if isinstance(token, Handle) and token.process is not None and needs_recheck(token):
             self._prepare(token, token.process.facts.pid, self._tracker.before_first_write)
 
     def _prepare(self, subject: S, pid: int, step: Callable[[S], None]) -> None:

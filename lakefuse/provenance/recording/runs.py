@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lakefuse.platform import procfs
 from lakefuse.provenance.code.checkout import Exists
-from lakefuse.provenance.code.looks import CodeReader, Look
+from lakefuse.provenance.code.inspection import CodeInspection, CodeInspector
 from lakefuse.provenance.recording.commands import Describer, Description
 from lakefuse.provenance.recording.ledger import RUNS, Ledger, key_of, new_id
 from lakefuse.provenance.recording.process_tree import Process
@@ -24,10 +24,9 @@ class WritingProcess:
         self.process = process
         self.uid = uid
         self.run = new_id()
-        self.looks = 0
-        self.look: Look | None = None
-        """At its code."""
-        self.looked_for: list[procfs.ProcessView] = []
+        self.rechecks = 0
+        self.inspection: CodeInspection | None = None
+        self.inspected: list[procfs.ProcessView] = []
         self.described: tuple[object, ...] | None = None
         self.fresh: tuple[tuple[int, int, str], bytes] | None = None
         """The notes of the last file that it started, and when they held: the next may share them."""
@@ -40,8 +39,8 @@ class Runs:
         self._ledger = ledger
         self._describer = describer
         self._lock = lock
-        self._code = CodeReader(self._looked, exists)
-        self._waiting: dict[int, tuple[Look, Description]] = {}
+        self._code = CodeInspector(self._on_inspected, exists)
+        self._waiting: dict[int, tuple[CodeInspection, Description]] = {}
 
     def close(self) -> None:
         self._waiting.clear()
@@ -68,29 +67,30 @@ class Runs:
         described = self._describer.describe(run_id, process, writer.uid)
         run, told = described.run, described.instructions
         views = [program.view for program in described.programs]
-        if told.code_of is None and views != writer.looked_for:
+        if told.code_of is None and views != writer.inspected:
             # A fast process has gone by now, and then its group is not known.
             rights = Rights(writer.uid, *procfs.groups_of(process.facts.pid) or (_NO_GROUP, ()))
-            writer.look, writer.looked_for = self._code.ask(process.job.id, described.programs, rights), views
+            writer.inspection = self._code.ask(process.job.id, described.programs, rights)
+            writer.inspected = views
         if told.code_of is not None:
             run = _with_code_of(run, told.code_of)
-        elif writer.look is not None and writer.look.done.is_set():
-            run = _completed(writer.look, described)
-        elif writer.look is not None:
-            self._waiting[writer.run] = writer.look, described
+        elif writer.inspection is not None and writer.inspection.done.is_set():
+            run = _completed(writer.inspection, described)
+        elif writer.inspection is not None:
+            self._waiting[writer.run] = writer.inspection, described
         self._put(writer.run, run)
 
     def finished(self, run: int, deadline: float) -> Run | None:
-        """The run, once its code has been looked at or `time.monotonic` has reached the deadline."""
+        """The run, once its code has been inspected or `time.monotonic` has reached the deadline."""
         waiting = self._waiting.get(run)
         if waiting is not None and waiting[0].done.wait(max(0, deadline - time.monotonic())):
             return _completed(*waiting)
         return self._get(run)
 
-    def _looked(self, look: Look) -> None:
+    def _on_inspected(self, inspection: CodeInspection) -> None:
         with self._lock:
-            look.done.set()
-            for number in [number for number, (asked, _) in self._waiting.items() if asked is look]:
+            inspection.done.set()
+            for number in [number for number, (asked, _) in self._waiting.items() if asked is inspection]:
                 self._put(number, _completed(*self._waiting[number]))
                 del self._waiting[number]
 
@@ -102,9 +102,9 @@ class Runs:
         self._ledger.put(key_of(RUNS, number), encode(run))
 
 
-def _completed(look: Look, described: Description) -> Run:
+def _completed(inspection: CodeInspection, described: Description) -> Run:
     run, programs, instructions = described
-    return look.added_to(run, programs, lake_is_current=not instructions.is_rerun)
+    return inspection.added_to(run, programs, lake_is_current=not instructions.is_rerun)
 
 
 def _with_code_of(run: Run, other: Run) -> Run:

@@ -25,16 +25,16 @@ from lakefuse.staging.nodes import Directory, Node
 from lakefuse.staging.snapshot import StagedFile
 
 _SECOND = 1_000_000_000
-_LOOKS_AT_WRITES = 4
+_RECHECKS_AT_WRITES = 4
 _MOST_REMEMBERED = 200_000
 _HASHED_IN_A_REQUEST = 1 << 20
 _STARTERS = SHELLS | {b"timeout", b"time", b"xargs", b"setsid"}
 """Programs that leave the writing to the commands that they start."""
 
 
-def needs_a_look(handle: Handle) -> bool:
+def needs_recheck(handle: Handle) -> bool:
     """Whether `before_first_write` has anything to do."""
-    is_new_writer = handle.writer is not None and handle.writer.looks < _LOOKS_AT_WRITES
+    is_new_writer = handle.writer is not None and handle.writer.rechecks < _RECHECKS_AT_WRITES
     return not handle.written and (is_new_writer or handle.sharing is not None)
 
 
@@ -188,11 +188,11 @@ class Tracker:
         if handle.sharing is not None and handle.process is not None:
             self.jobs.find_descendants(handle.process)
         writer = handle.writer
-        if writer is not None and writer.process is not None and writer.looks < _LOOKS_AT_WRITES:
-            self.jobs.look_again(writer.process)
+        if writer is not None and writer.process is not None and writer.rechecks < _RECHECKS_AT_WRITES:
+            self.jobs.recheck(writer.process)
             if writer.process.job.typed_in:
                 self.jobs.find_stages(writer.process)
-            writer.looks += 1
+            writer.rechecks += 1
             self.jobs.clock += 1
 
     def write(self, handle: Handle) -> None:

@@ -22,8 +22,8 @@ from lakefuse.provenance.records.model import (
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.rerun.commands import has_own_step, obstacle_to, temporary_paths
 from lakefuse.provenance.staleness.graph import Cause, File
-from lakefuse.provenance.staleness.judge import Judge
 from lakefuse.provenance.staleness.reach import Nearness, nearness, reach_of, reaches, scopes_of
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View, is_private
 
 
@@ -55,9 +55,9 @@ class _IndexedReads:
 class Executions:
     """Those behind the files of one branch."""
 
-    def __init__(self, judge: Judge, view: View, committed: Entry) -> None:
+    def __init__(self, staleness: Staleness, view: View, committed: Entry) -> None:
         self._committed = committed
-        self.judge, self.view, self.context = judge, view, judge.context
+        self.staleness, self.view, self.context = staleness, view, staleness.context
         self.causes = cache(self._causes)
         self.of_table = cache(self._of_table)
         self.by_unit = cache(self._by_unit)
@@ -74,7 +74,7 @@ class Executions:
         """Its own, and those of the temporary files that it was made from."""
         files, found = [file], []
         for one in files:
-            for cause in self.judge.causes(one):
+            for cause in self.staleness.causes(one):
                 found.append(cause)
                 if cause.upstream and cause.upstream.is_gone and cause.upstream not in files:
                     files.append(cause.upstream)
@@ -114,7 +114,7 @@ class Executions:
             found = [(output, context.made(repo, output.origin)) for output in context.outputs(repo, commit)]
         else:
             changes = diff(view.reader, self._committed, view.root, hidden=True)
-            files = (self.judge.file(view, change.path) for change in changes if change.new)
+            files = (self.staleness.file(view, change.path) for change in changes if change.new)
             found = [(Output(file.path, file.content, b""), file.made) for file in files if file]
         return [
             (output, made)
@@ -213,14 +213,14 @@ class Execution:
         # An input that it replaced, or that was a temporary file or has been replaced by its own job since.
         for read, reached in self._own_inputs():
             if reached and (read.derivation or read.origin) and self._job_made(maker := self._maker(read)):
-                now = branch.judge.file(branch.view, read.path)
+                now = branch.staleness.file(branch.view, read.path)
                 is_replaced = now is None or (now.content != read.content and self._job_went_on(now.made))
                 if is_replaced and not self._is_own(maker) and not self._is_edited_by_asker(read):
                     return False
         return not any(self._job_made(file.made) for file in self.replaced)
 
     def _is_edited_by_asker(self, read: Input) -> bool:
-        return self._branch.judge.is_edited_by_asker(self._records[0], read, self._branch.view)
+        return self._branch.staleness.is_edited_by_asker(self._records[0], read, self._branch.view)
 
     def _job_went_on(self, made: Made | None) -> bool:
         """Not if it wrote this on another branch: that is an edit for the step to follow there."""
@@ -233,7 +233,7 @@ class Execution:
     @cached_property
     def replaced(self) -> list[File]:
         """Its outputs that something else has written since."""
-        now = ((self._branch.judge.file(self._branch.view, one.path), one) for one, _ in self._written)
+        now = ((self._branch.staleness.file(self._branch.view, one.path), one) for one, _ in self._written)
         return [
             file for file, one in now if file and file.content != one.content and not self._is_own(file.made)
         ]
@@ -249,7 +249,7 @@ class Execution:
     def obstacle(self) -> str:
         if obstacle := obstacle_to(self.run, whole=self.whole):
             return obstacle
-        if self.whole and self.run.job in self._branch.judge.asking_jobs():
+        if self.whole and self.run.job in self._branch.staleness.asking_jobs():
             return "the script that called refresh would have to run again: use `lakefuse run` for its steps"
         for output, made in self._written:
             derivation = made.derivation

@@ -16,7 +16,7 @@ from lakefuse.provenance.rerun.commands import Key, ReplayCommand, Reread, comma
 from lakefuse.provenance.rerun.executions import Execution, Executions, passed_on_by
 from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.provenance.staleness.graph import Cause, File
-from lakefuse.provenance.staleness.judge import Judge
+from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View
 from lakefuse.units import counted
 
@@ -34,10 +34,10 @@ class DueCommand:
 class RefreshPlanner:
     """With no `mountpoint`, commands keep the one that they were recorded with."""
 
-    def __init__(self, judge: Judge, view: View, committed: Entry, mountpoint: bytes) -> None:
-        self.judge, self.view, self._mountpoint = judge, view, mountpoint
-        self._context = judge.context
-        self._executions = Executions(judge, view, committed)
+    def __init__(self, staleness: Staleness, view: View, committed: Entry, mountpoint: bytes) -> None:
+        self.staleness, self.view, self._mountpoint = staleness, view, mountpoint
+        self._context = staleness.context
+        self._executions = Executions(staleness, view, committed)
         self._repo = os.fsencode(self._context.name(view.repo))
         self._commands: dict[tuple[bytes, bytes, str, bool], ReplayCommand] = {}
         self._skipped: dict[bytes, str] = {}
@@ -90,8 +90,10 @@ class RefreshPlanner:
                 if cause.reaches or (cause.repo, cause.path) not in due.causes:
                     due.causes[cause.repo, cause.path] = cause
         here = (cause for cause in causes if (cause.repo, cause.ref) == (self.view.repo, self.view.ref))
-        inputs = (cause.upstream or self.judge.file(self.view, cause.path) for cause in here if cause.reaches)
-        return [one for one in inputs if one and not one.is_gone and self.judge.state(one)]
+        inputs = (
+            cause.upstream or self.staleness.file(self.view, cause.path) for cause in here if cause.reaches
+        )
+        return [one for one in inputs if one and not one.is_gone and self.staleness.state(one)]
 
     def _may_read(self, cause: Cause) -> bool:
         return not cause.repo or self._context.may_read_path(cause.repo, None, cause.path, cause.ref)
@@ -104,7 +106,7 @@ class RefreshPlanner:
         return not all(self._context.may_read_path(repo, None, path, ref) for repo, ref, path in files)
 
     def _obstacle(self, file: File, execution: Execution, command: ReplayCommand, causes: list[Cause]) -> str:
-        if file.path not in execution.paths and self.judge.edits(file):
+        if file.path not in execution.paths and self.staleness.edits(file):
             return "it was added to or edited in place, which is never replayed"
         if execution.was_renamed(file):
             return "it has been renamed, and its command would write it under the old name"

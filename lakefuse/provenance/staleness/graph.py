@@ -1,4 +1,4 @@
-"""Files, the reads behind them, and what has become of each read. `judge` draws the conclusions."""
+"""Files, the reads behind them, and what has become of each read. `rules` draws the conclusions."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict

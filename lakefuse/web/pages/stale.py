@@ -10,7 +10,7 @@ from flask import Blueprint, render_template
 from lakefuse.errors import LakeError, ReadOnly
 from lakefuse.folding import fold
 from lakefuse.names import shortened, show_text
-from lakefuse.provenance.queries.stale_answers import Because, Stale
+from lakefuse.provenance.queries.stale_answers import ChangedInput, Stale
 from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan
 from lakefuse.session import Place, ask
 from lakefuse.units import counted
@@ -26,7 +26,7 @@ _STEPS_DRAWN = 20
 _CAUSES_DRAWN = 3
 """For each step. The last stands for all the rest."""
 
-Causes = dict[str, tuple[Because, ...]]
+Causes = dict[str, tuple[ChangedInput, ...]]
 
 
 class PlanGraph(NamedTuple):
@@ -91,7 +91,7 @@ def _title(script: str) -> str:
         return command_title(["sh", "-c", script])
 
 
-def _cause_label(place: Place, causes: tuple[Because, ...]) -> Label:
+def _cause_label(place: Place, causes: tuple[ChangedInput, ...]) -> Label:
     first, path = causes[0], show_text(causes[0].path or ".")
     where = "outside the lake" if first.repo is None else first.repo
     detail = f"and {len(causes) - 1:,} more" if causes[1:] else shortened(where, 24)

@@ -1,4 +1,4 @@
-"""The code behind a run: its checkout, scripts, interpreter and lock file, looked at in the background."""
+"""The code behind a run: its checkout, scripts, interpreter and lock file, inspected in the background."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _START_SLACK_NS = 10_000_000
 """The kernel rounds a process's start down to this."""
 _PAUSE = 0.2
-"""Between two looks for one job, so that a loop of short commands does not keep git running."""
+"""Between two inspections for one job, so that a loop of short commands does not keep git running."""
 
 
 class Program(NamedTuple):
@@ -35,7 +35,7 @@ class Program(NamedTuple):
     is_above_step: bool
 
 
-class _Question(NamedTuple):
+class _Subject(NamedTuple):
     job: int
     rights: Rights
     directories: tuple[bytes, ...]
@@ -44,35 +44,35 @@ class _Question(NamedTuple):
     lock_names: tuple[bytes, ...]
 
 
-class Look:
-    """One look at the code, shared by the processes of a job that had started before it began."""
+class CodeInspection:
+    """It is shared by the processes of a job that had started before it began."""
 
-    def __init__(self, question: _Question) -> None:
-        self.question = question
+    def __init__(self, subject: _Subject) -> None:
+        self.subject = subject
         self.done = threading.Event()
         self.checkout: Checkout | None = None
         self.files: dict[bytes, OutsideFile] = {}
         self.interpreter = self.lock_file = b""
 
-    def take(self, exists: Exists) -> None:
-        question = self.question
-        candidates = [path for paths in question.scripts for path in paths]
-        locks = list(_lock_paths(question, exists))
-        present = stamps([*candidates, *question.interpreters, *locks], question.rights)
+    def make(self, exists: Exists) -> None:
+        subject = self.subject
+        candidates = [path for paths in subject.scripts for path in paths]
+        locks = list(_lock_paths(subject, exists))
+        present = stamps([*candidates, *subject.interpreters, *locks], subject.rights)
 
         def first(paths: Sequence[bytes]) -> bytes:
             return next((path for path in paths if path in present and present[path].is_file), b"")
 
-        self.interpreter, self.lock_file = first(question.interpreters), first(locks)
-        scripts = [path for path in map(first, question.scripts) if path]
+        self.interpreter, self.lock_file = first(subject.interpreters), first(locks)
+        scripts = [path for path in map(first, subject.scripts) if path]
         wanted = filter(None, [*scripts, self.lock_file])
-        hashes = {path: hash_of(path, present[path], question.rights) for path in wanted}
+        hashes = {path: hash_of(path, present[path], subject.rights) for path in wanted}
         self.files = {
             path: OutsideFile(path, hashes[path], stamp.changed_ns)
-            for path, stamp in stamps(hashes, question.rights).items()
+            for path, stamp in stamps(hashes, subject.rights).items()
             if hashes[path]
         }
-        self.checkout = find_checkout(question.directories, question.rights, exists, *scripts[:1])
+        self.checkout = find_checkout(subject.directories, subject.rights, exists, *scripts[:1])
 
     def added_to(self, run: Run, ran: Sequence[Program], *, lake_is_current: bool) -> Run:
         """`lake_is_current` is false in a rerun, whose paths in the lake lead elsewhere than the daemon's."""
@@ -115,10 +115,10 @@ def _main(ran: Sequence[Program]) -> Program:
     return next((program for program in ran if programs.script_paths(program.view)), ran[0])
 
 
-def _question(job: int, ran: Sequence[Program], rights: Rights) -> _Question:
+def _subject_of(job: int, ran: Sequence[Program], rights: Rights) -> _Subject:
     view = _main(ran).view
     scripts = tuple(filter(None, (programs.script_paths(program.view) for program in ran)))
-    return _Question(
+    return _Subject(
         job, rights, programs.code_directories(view), scripts, programs.interpreter_paths(view),
         tuple(programs.lock_names(view)),
     )  # fmt: skip
@@ -130,40 +130,42 @@ def with_own_code(run: Run, argv: Sequence[bytes]) -> Run:
     started = time.time_ns() - (procfs.since_boot() - facts.start) if facts else run.started
     view = ProcessView(tuple(argv), run.directory, environment=b"PATH=" + os.environb.get(b"PATH", b""))
     ran = [Program(view, started, is_above_step=False)]
-    look = Look(_question(0, ran, Rights(os.geteuid(), os.getegid(), tuple(os.getgroups()))))
-    look.take(os.path.lexists)
-    return look.added_to(run, ran, lake_is_current=True)
+    inspection = CodeInspection(
+        _subject_of(0, ran, Rights(os.geteuid(), os.getegid(), tuple(os.getgroups())))
+    )
+    inspection.make(os.path.lexists)
+    return inspection.added_to(run, ran, lake_is_current=True)
 
 
-def _lock_paths(question: _Question, exists: Exists) -> Iterator[bytes]:
+def _lock_paths(subject: _Subject, exists: Exists) -> Iterator[bytes]:
     """Nearest first, up to the top of the checkout."""
-    for directory in question.directories if question.lock_names else ():
+    for directory in subject.directories if subject.lock_names else ():
         while directory.strip(b"/"):
-            yield from filter(exists, (posixpath.join(directory, name) for name in question.lock_names))
+            yield from filter(exists, (posixpath.join(directory, name) for name in subject.lock_names))
             directory = b"" if exists(directory + b"/.git") else posixpath.dirname(directory)
 
 
-class CodeReader:
-    """Takes looks one after another on a thread, and reports each to `on_done`."""
+class CodeInspector:
+    """Makes inspections one after another on a thread, and reports each to `on_done`."""
 
-    def __init__(self, on_done: Callable[[Look], None], exists: Exists) -> None:
+    def __init__(self, on_done: Callable[[CodeInspection], None], exists: Exists) -> None:
         self._on_done = on_done
         self._exists = exists
         self._changed = threading.Condition()
-        self._waiting: dict[_Question, Look] = {}
+        self._waiting: dict[_Subject, CodeInspection] = {}
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
-    def ask(self, job: int, ran: Sequence[Program], rights: Rights) -> Look:
+    def ask(self, job: int, ran: Sequence[Program], rights: Rights) -> CodeInspection:
         """`ran` starts with the writer, and goes on to the processes above it."""
-        question = _question(job, ran, rights)
+        subject = _subject_of(job, ran, rights)
         with self._changed:
-            look = self._waiting.setdefault(question, Look(question))
+            inspection = self._waiting.setdefault(subject, CodeInspection(subject))
             self._changed.notify()
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="code version", daemon=True)
             self._thread.start()
-        return look
+        return inspection
 
     def close(self) -> None:
         with self._changed:
@@ -171,24 +173,24 @@ class CodeReader:
             self._changed.notify()
 
     def _serve(self) -> None:
-        recent: deque[tuple[float, _Question]] = deque()
+        recent: deque[tuple[float, _Subject]] = deque()
         while True:
             with self._changed:
                 while recent and recent[0][0] < time.monotonic() - _PAUSE:
                     recent.popleft()
-                resting = {question for _, question in recent}
-                question = next((one for one in self._waiting if one not in resting), None)
+                resting = {subject for _, subject in recent}
+                subject = next((one for one in self._waiting if one not in resting), None)
                 if self._is_closed:
                     return
-                if question is None:
+                if subject is None:
                     self._changed.wait(_PAUSE / 4 if self._waiting else None)
                     continue
-                look = self._waiting.pop(question)
+                inspection = self._waiting.pop(subject)
             try:
                 try:
-                    look.take(self._exists)
+                    inspection.make(self._exists)
                 finally:
-                    self._on_done(look)
+                    self._on_done(inspection)
             except Exception as error:
                 log.warning("a job's code version was not recorded: %s", as_lake_error(error))
-            recent.append((time.monotonic(), question))
+            recent.append((time.monotonic(), subject))

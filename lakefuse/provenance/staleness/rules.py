@@ -1,4 +1,4 @@
-"""The one judgement of what is out of date. docs/provenance.md gives the rules."""
+"""Decides what is out of date, for every query that asks. docs/provenance.md gives the rules."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ Bytes = tuple[str, bytes, Content | None]
 """A repo, a path and what it held, if it was a file."""
 
 
-class Judge:
+class Staleness:
     """For one query: it sees each branch as it was when it first looked."""
 
     def __init__(
