@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from lakefuse.folding import LINES, folded
-from lakefuse.names import shortened, show_text
+from lakefuse.names import show_text
 from lakefuse.provenance.queries.answers import (
     FileAnswer,
     HashedFile,
@@ -26,7 +26,7 @@ _Branch = int | tuple[str, list[int]]
 
 _RUNS_SHOWN = 10
 _STEPS_SHOWN = 5
-COMMAND_LENGTH = 160
+_COMMAND_LENGTH = 160
 
 
 def show_command(command: Sequence[str], limit: int | None = 400) -> str:
@@ -34,7 +34,8 @@ def show_command(command: Sequence[str], limit: int | None = 400) -> str:
 
 
 def _cut(line: str, limit: int | None) -> str:
-    return shortened(show_text(line), limit) if limit else show_text(line)
+    line = show_text(line)
+    return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
 
 
 def show_step(step: StepAnswer, limit: int | None) -> str:
@@ -59,7 +60,7 @@ def _show_hashed(file: HashedFile) -> str:
     return show_text(file.path + (f"  {file.hash[:19]}" if file.hash else ""))
 
 
-def show_run(run: RunAnswer, limit: int | None = COMMAND_LENGTH) -> Iterator[str]:
+def show_run(run: RunAnswer, limit: int | None = 400) -> Iterator[str]:
     yield f"made by  {show_command(run.command, limit)}"
     if run.job_command and run.job_command != shlex.join(run.command):
         yield f"  job    {_cut(run.job_command, limit)}"
@@ -129,7 +130,7 @@ def show_provenance(answer: Provenance, lines: int | None = LINES) -> str:
         shown += _tree(answer.steps, lines)
     else:
         runs = answer.runs[: lines and _RUNS_SHOWN]
-        shown += [line for run in runs for line in show_run(run, lines and COMMAND_LENGTH)]
+        shown += [line for run in runs for line in show_run(run, lines and _COMMAND_LENGTH)]
         if more := len(answer.runs) - len(runs):
             shown.append(f"made by  {more:,} more, which --all lists")
         shown += [f"from     {line}" for line, _ in _inputs(answer.inputs, lines)]
@@ -168,7 +169,7 @@ def _tree(steps: Sequence[StepAnswer], lines: int | None) -> Iterator[str]:
         if isinstance(item, int):
             again = item in drawn and bool(steps[item].inputs)
             label = (
-                "$ " + show_step(steps[item], lines and COMMAND_LENGTH) + ("  (as above)" if again else "")
+                "$ " + show_step(steps[item], lines and _COMMAND_LENGTH) + ("  (as above)" if again else "")
             )
             drawn.add(item)
             for line, files in () if again else _inputs(steps[item].inputs, lines and lines // 2):
