@@ -4,11 +4,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from lakefuse.objects.model import Content
-from lakefuse.provenance.records.model import Derivation, Input
+from lakefuse.provenance.records.model import Derivation, Input, Part
 from lakefuse.provenance.records.reading import Records
-from lakefuse.provenance.staleness.reach import reaches
+from lakefuse.provenance.staleness.reach import is_by_script, reaches
 from lakefuse.purge.survey import FoundFile
 
 
@@ -29,6 +30,8 @@ class Derived:
         self.files: list[FoundFile] = []
         self.beside: list[FoundFile] = []
         """Those for which only another step of the same job read the bytes."""
+        self.by_scripts: list[FoundFile] = []
+        """Those of `files` that a script wrote itself, and that only its commands' reads have reached."""
         self._records = records
         self._was_asked_for = was_asked_for
         self._tables: dict[tuple[str, bytes], _Table] = {}
@@ -76,8 +79,10 @@ class Derived:
             derivation = records.record(origin).derivation
             if self._is_reached(table.repo, derivation, hits):
                 self._origins.add((table.repo, origin))
+                if _is_only_by_script(records, table.id, hits.within(derivation)):
+                    self.by_scripts += table.files[origin]
                 self._add(table.files.pop(origin))
-            elif False in hits.reaching(derivation):
+            elif any(hits.within(derivation)):
                 self.beside += table.files[origin]
 
     def _hits(self, table: _Table) -> "_Hits":
@@ -101,7 +106,7 @@ class Derived:
         return hits
 
     def _is_reached(self, repo: str, derivation: Derivation, hits: "_Hits") -> bool:
-        return (repo, derivation.previous) in self._origins or True in hits.reaching(derivation)
+        return (repo, derivation.previous) in self._origins or any(starmap(reaches, hits.within(derivation)))
 
 
 class _Hits:
@@ -116,12 +121,17 @@ class _Hits:
     def _index(self, number: int, position: int) -> int:
         return bisect_left(self._lists[number], position, key=lambda hit: hit[0])
 
-    def reaching(self, derivation: Derivation) -> Iterable[bool]:
-        """For each that is in the record: whether it reached the writer."""
+    def within(self, derivation: Derivation) -> Iterable[tuple[Part, Input]]:
         for part in derivation.parts:
             for span in part.spans:
                 for at in range(self._index(span.list, span.start), self._index(span.list, span.stop)):
-                    yield reaches(part, self._lists[span.list][at][1])
+                    yield part, self._lists[span.list][at][1]
+
+
+def _is_only_by_script(records: Records, table: bytes, hits: Iterable[tuple[Part, Input]]) -> bool:
+    reached = (hit for hit in hits if reaches(*hit))
+    ways = (is_by_script(records.run(table, part.run), part, read) for part, read in reached)
+    return next(ways, False) and all(ways)
 
 
 def _has_bytes(data: object) -> bool:

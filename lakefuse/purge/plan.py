@@ -53,6 +53,7 @@ class PurgePlan:
         """The bytes that are to go."""
         derived = self._derived(context.records)
         self.derived = [one for one in derived.files if one.entry.data not in self.contents]
+        self.by_scripts = [one for one in derived.by_scripts if one.entry.data not in self.contents]
         self.beside = [one for one in derived.beside if one.entry.data not in self.contents]
         chosen = [*self.versions, *(self.derived if with_derived else ())]
         self.contents = bytes_of(chosen)

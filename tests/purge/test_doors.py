@@ -90,6 +90,16 @@ def test_another_target_of_one_make_is_listed_and_left(mounts):
     assert sorted(repo.files()) == ["Makefile", "b.in", "b.out"]
 
 
+def test_it_says_why_a_file_that_a_script_wrote_itself_is_derived(repo):
+    repo.commit_files("main", {"ann": "2\n1\n"})
+    sh("sort ann > sorted; echo done > note", cwd=repo / "@main")
+    repo.commit("main")
+    found = lakefuse_json("purge", repo / "@main/ann", "--reason=x", "--dry-run")
+    assert paths(found["derived"]) == ["hr/note", "hr/sorted"]
+    [warning] = found["warnings"]
+    assert warning.startswith("hr/note ") and "the script that wrote it" in warning
+
+
 def test_a_pipeline_makes_a_purged_output_again(mounts, tmp_path):
     mount = mounts()
     raw = mount.repo("raw")

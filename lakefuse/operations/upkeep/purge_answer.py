@@ -107,6 +107,11 @@ def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: boo
         if names.is_administered(one.found)
     ]
     warnings += _broken_tables(plan, names)
+    warnings += [
+        f"{one.line()} counts as made from those because the script that wrote it had run a command "
+        "that read them: it may hold none of their data"
+        for one in names.listed(filter(names.is_administered, plan.by_scripts))
+    ]
     return Purged(
         True, dry_run, names.listed(plan.versions), names.listed(filter(names.is_administered, copies)),
         names.listed(one for one in plan.derived if not plan.with_derived or names.is_administered(one)),
