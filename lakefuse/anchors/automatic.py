@@ -46,7 +46,7 @@ class AutoAnchor:
     """The anchor is the mount owner's, and is the only one that the daemon ever reaches."""
 
     def __init__(self, store: Store, anchor: Anchor, datasets: Sequence[tuple[str, bytes]]) -> None:
-        self._watches = [_Watch(store, anchor, repo, path) for repo, path in dict.fromkeys(datasets)]
+        self._watches = [_WatchedDataset(store, anchor, repo, path) for repo, path in dict.fromkeys(datasets)]
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="auto-anchor", daemon=True)
         self._thread.start()
@@ -68,7 +68,7 @@ class AutoAnchor:
                     watch.attempt()
 
 
-class _Watch:
+class _WatchedDataset:
     def __init__(self, store: Store, anchor: Anchor, repo: str, path: bytes) -> None:
         self.name = f"{repo}/{path_to_json(path)}" if path else repo
         self.progress = AnchoringState()
@@ -117,11 +117,9 @@ class _Watch:
         repo.refresh()
         members = self._members(repo)
         journal = tuple(digest.hex() for digest in repo.journal.hashes())
-        tree, entries = (
-            family_tree(repo.name, repo.id, self._path, members),
-            repo.journal.entries[: len(journal)],
-        )
-        return Evidence(self._store.storage.url, tree, journal, tags=taggings(entries))
+        tree = family_tree(repo.name, repo.id, self._path, members)
+        tags = taggings(repo.journal.entries[: len(journal)])
+        return Evidence(self._store.storage.url, tree, journal, tags=tags)
 
     def _failed(self, state: Literal["could_not_check", "tampered"], message: str) -> None:
         if message != self.progress.message:

@@ -11,6 +11,7 @@ from lakefuse.errors import InvalidValue, LakeError
 
 Hash = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 MARK_BYTES = 12
 MARKS_PER_RECORD = 2048
 

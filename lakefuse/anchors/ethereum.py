@@ -21,6 +21,7 @@ from web3.types import TxParams, TxReceipt
 
 from lakefuse.anchors.base import (
     MARK_BYTES,
+    TIME_FORMAT,
     Anchor,
     AnchoredHashes,
     AnchorRecord,
@@ -76,10 +77,9 @@ class EthereumAnchor(Anchor):
                 if not page:
                     raise AnchorUnavailable(f"{self._node} gave only {len(found)} of {count} records")
                 for hashes, seconds, block in page:
-                    when = datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-                    found.append(
-                        AnchorRecord(AnchoredHashes(*(value.hex() for value in hashes)), when, block)
-                    )
+                    claim = AnchoredHashes(*(value.hex() for value in hashes))
+                    when = datetime.fromtimestamp(seconds, UTC).strftime(TIME_FORMAT)
+                    found.append(AnchorRecord(claim, when, block))
         return found
 
     def marks(self, dataset: str, record: AnchorRecord) -> list[str]:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from lakefuse.anchors.base import Anchor, AnchoredHashes, AnchorRecord, AnchorUnavailable, Hash
+from lakefuse.anchors.base import TIME_FORMAT, Anchor, AnchoredHashes, AnchorRecord, AnchorUnavailable, Hash
 from lakefuse.platform.disk import lock, sync, sync_path
 
 FORMAT = 1
@@ -61,7 +61,7 @@ class FileAnchor(Anchor):
                 self._parse(held)
                 # A write that a crash cut short cannot be removed, so the new line vouches for it.
                 ending = b"\n" if held and not held.endswith(b"\n") else b""
-                now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                now = datetime.now(UTC).strftime(TIME_FORMAT)
                 line = _Line(
                     FORMAT, dataset, claim, list(marks), now, hashlib.sha256(held + ending).hexdigest()
                 )

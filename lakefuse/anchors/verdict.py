@@ -73,7 +73,7 @@ def _with_gaps(report: Verification, evidence: Evidence) -> Verification:
         for gap, fate in ((purged, "was purged"), (expired, "has expired"))
         if gap.versions
     ]
-    return msgspec.structs.replace(
+    return replace(
         report, message="; ".join([report.message, *notes]), purged_versions=purged.versions,
         purged_bytes=purged.bytes, expired_versions=expired.versions, expired_bytes=expired.bytes,
     )  # fmt: skip
@@ -90,9 +90,8 @@ def dataset_key(repo: str, path: str) -> str:
 
 def mark(version: Version) -> str:
     """A short hash of the label, which lets us name a version that is gone, then one of the whole version."""
-    return (_label_mark(version.label) + hashlib.sha256(canonical_version(version)).hexdigest())[
-        : 2 * MARK_BYTES
-    ]
+    whole = hashlib.sha256(canonical_version(version)).hexdigest()
+    return (_label_mark(version.label) + whole)[: 2 * MARK_BYTES]
 
 
 class AnchorCheck:

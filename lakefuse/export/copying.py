@@ -71,28 +71,17 @@ def export(
                 f"there is no {show_path(path)} in {repo_name}/@{ref}", hint="get sees only what is committed"
             )
         if isinstance(dest, bytes):
-            return copy_out(repo.objects, path, entry, dest, Exported(True, commit.hex), progress)
+            return _Copy(repo.objects, commit.hex, progress).run(path, entry, dest)
         if not isinstance(entry.data, Content):
             raise InvalidValue(f"{show_path(path)} is not a file", hint="give a directory as DEST")
         dest.writelines(FileReader(repo.objects, entry.data))
         return Exported(True, commit.hex, 1, entry.data.size)
 
 
-def copy_out(
-    objects: Objects, path: bytes, entry: Entry, dest: bytes, copied: Exported, progress: Progress
-) -> Exported:
-    _Copy(objects, copied, progress).run(path, entry, dest)
-    copied.ok = not copied.failed
-    copied.failed.sort()
-    return copied
-
-
 @contextmanager
 def temporary_copy(objects: Objects, root: Entry) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="lakefuse-check-") as scratch:
-        for failure in copy_out(
-            objects, b"", root, os.fsencode(scratch), Exported(True, ""), no_progress
-        ).failed:
+        for failure in _Copy(objects, "", no_progress).run(b"", root, os.fsencode(scratch)).failed:
             raise LakeError(f"cannot copy {failure.path} for a check: {failure.message}")
         yield Path(scratch)
 
@@ -120,9 +109,9 @@ class _OpenDirectory(NamedTuple):
 
 
 class _Copy:
-    def __init__(self, objects: Objects, copied: Exported, progress: Progress) -> None:
+    def __init__(self, objects: Objects, commit: str, progress: Progress) -> None:
         self._objects = objects
-        self._copied = copied
+        self._copied = Exported(True, commit)
         self._progress = progress
         self._pool = ThreadPoolExecutor(_THREADS, "get")
         self._pending: deque[Future[None] | _OpenDirectory] = deque()
@@ -133,7 +122,7 @@ class _Copy:
         self._total: int | None = None
         self._is_abandoned = False
 
-    def run(self, path: bytes, entry: Entry, dest: bytes) -> None:
+    def run(self, path: bytes, entry: Entry, dest: bytes) -> Exported:
         try:
             if isinstance(entry.data, Tree):
                 # A ref's root has no attributes of its own, and a directory that exists keeps those it has.
@@ -147,6 +136,9 @@ class _Copy:
             self._pool.shutdown(cancel_futures=True)
             for descriptor in self._open:
                 os.close(descriptor)
+        self._copied.ok = not self._copied.failed
+        self._copied.failed.sort()
+        return self._copied
 
     def _top(self, directory: bytes, mode: int = 0o777) -> int:
         """The user named this one, so symlinks on the way to it are followed."""

@@ -16,7 +16,7 @@ from lakefuse.history.publish import NewCommit
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded, RefState
 from lakefuse.history.summary import SharedSummary
-from lakefuse.lake.guard import settings_of, write_refusal
+from lakefuse.lake.guard import require_unprotected, settings_of
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Outcome, conflict, outcome_stands, pass_checks
 from lakefuse.lake.separation import require_separate_merger
@@ -123,8 +123,7 @@ def branch_with_staged(lake: Lake, workspace: Workspace, caller: Caller, name: s
         lake.guard.require_writes(
             repo, caller, (change.path for change in snapshot.take(workspace).changes(own=True))
         )
-        if refusal := write_refusal(repo, name):
-            raise refusal
+        require_unprotected(repo, name)
         start = lake.resolve(repo, (workspace.made_on or workspace.base).hex())
         create_ref(lake, repo, caller, name, start, workspace.access.mode)
         target = lake.branch(repo, name)
@@ -183,8 +182,8 @@ def delete_ref(
             raise InvalidValue(
                 f"{name} is not a {kind}", hint="use the other of `branch --delete` and `tag --delete`"
             )
-        if not is_tag and (refusal := write_refusal(repo, name)):
-            raise refusal
+        if not is_tag:
+            require_unprotected(repo, name)
         if is_tag and settings_of(repo).protects_tag(name):
             raise ProtectedTag(f"the tag {name} is protected, so it is never deleted", hint="make another")
         if name == "main":
@@ -267,8 +266,7 @@ def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
         workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
         if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
             raise FileError(errno.ENOTEMPTY)
-        if refusal := write_refusal(repo, "main"):
-            raise refusal
+        require_unprotected(repo, "main")
 
     def decide(_: int) -> list[events.Event]:
         require_empty()

@@ -14,9 +14,10 @@ from lakefuse.history.mtimes import is_replaced
 from lakefuse.history.publish import NewCommit
 from lakefuse.history.state import Recorded
 from lakefuse.lake import iceberg_paths
+from lakefuse.lake.guard import require_unprotected
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import Landing, Outcome, acting_on, outcome_stands, with_writer
-from lakefuse.lake.own_changes import OwnChanges, require_unprotected
+from lakefuse.lake.own_changes import OwnChanges
 from lakefuse.lake.requests import CommitRequest
 from lakefuse.lake.staleness import renews_records
 from lakefuse.names import show_path
@@ -46,7 +47,7 @@ def commit(
     progress: Progress = no_progress,
 ) -> Outcome:
     repo, branch = workspace.repo, workspace.name
-    require_unprotected(workspace)
+    require_unprotected(repo, workspace.name)
     require_message(request)
     with acting_on(lake, workspace, caller):
         landing = _Commit(lake, workspace, caller, request, progress)
@@ -168,14 +169,14 @@ def share(
             transitions.announce(workspace, summary.share)
 
             def confirm(collected: int = collected) -> tuple[()] | None:
-                require_unprotected(workspace)
+                require_unprotected(repo, workspace.name)
                 return () if collected == len(repo.state.packs.removed) else None
 
             if log.record(caller.committer, view, writer, summary, confirm):
                 return len(paths)
             log.refresh()
 
-    require_unprotected(workspace)
+    require_unprotected(repo, workspace.name)
     with acting_on(lake, workspace, caller):
         own = OwnChanges(lake, workspace, caller, scope)
         count = with_writer(repo, write) if own.taken.is_staged else 0
@@ -194,7 +195,7 @@ def reset(lake: Lake, workspace: Workspace, caller: Caller, path: bytes, *, shar
         if shared or workspace.intended:
             lake.catch_up(workspace)
         if not workspace.has_staged:
-            require_unprotected(workspace)
+            require_unprotected(repo, workspace.name)
         taken = snapshot.take(workspace, path)
         own = taken.changes(own=True)
         changed = {change.path for change in own}

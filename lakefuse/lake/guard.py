@@ -32,6 +32,11 @@ def write_refusal(repo: Repo, branch: str) -> LakeError | None:
     return reservation(repo, branch)
 
 
+def require_unprotected(repo: Repo, branch: str) -> None:
+    if refusal := write_refusal(repo, branch):
+        raise refusal
+
+
 class Guard:
     """The mount's owner holds the store's credentials, so neither rules nor modes can bind them."""
 
@@ -54,6 +59,11 @@ class Guard:
         """The access rules that bind this user, if any do."""
         return None if self.is_owner(uid) else settings_of(repo).access or None
 
+    def may_read(self, repo: Repo, caller: Caller, path: bytes) -> bool:
+        """Going by the access rules alone."""
+        rules = self.rules(repo, caller.uid)
+        return not rules or rules.may_read(caller, path)
+
     def admits(self, access: Access, caller: Caller, wanted: int) -> bool:
         return self.is_owner(caller.uid) or mode_admits(access, caller, wanted)
 
@@ -66,9 +76,10 @@ class Guard:
 
     def require_writes(self, repo: Repo, caller: Caller, paths: Iterable[bytes]) -> None:
         """`paths` is not read unless rules bind the caller."""
-        rules = self.rules(repo, caller.uid)
-        for path in paths if rules else ():
-            if rules and not rules.may_write(caller, path):
+        if not (rules := self.rules(repo, caller.uid)):
+            return
+        for path in paths:
+            if not rules.may_write(caller, path):
                 named = show_path(path) if rules.may_read(caller, path) else "one of the paths"
                 raise AccessDenied(
                     f"an access rule keeps {caller.login} from changing {named}",

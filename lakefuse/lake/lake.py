@@ -38,7 +38,7 @@ from lakefuse.staging.rebase import retire_node
 from lakefuse.staging.rescue import Rescue
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
-from lakefuse.storage import Storage, open_storage
+from lakefuse.storage import open_storage
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ _PROPOSED = ".proposed-"
 
 
 class Lake(ExitStack[None]):
-    def __init__(self, options: Options, storage: Storage | None = None) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
         allow_deep_recursion()
         self.options = options
@@ -62,7 +62,7 @@ class Lake(ExitStack[None]):
         self._lock = threading.Lock()
         self._views: dict[tuple[str, str], Workspace] = {}
         self._settings_seen: dict[str, str] = {}
-        storage = storage or open_storage(options.store, endpoint_url=options.endpoint_url)
+        storage = open_storage(options.store, endpoint_url=options.endpoint_url)
         with ExitStack() as opened:
             self.state = StateDirectory(options.state_directory, options.is_temporary)
             opened.callback(self.state.close)
@@ -81,7 +81,7 @@ class Lake(ExitStack[None]):
             self.store.local.imported.read_source = self.sources.read
             cache = options.cache or self.state.path / "cache"
             self.forgetter = Forgetter(self.store, self.staging.shared, self.state.path, cache)
-            with suppress(LakeError):  # Or the chores do it.
+            with suppress(LakeError):  # Or the background tasks do it.
                 self.forgetter.catch_up()
             opened.callback(lambda: self.watcher.close())
             self.push(opened.pop_all())

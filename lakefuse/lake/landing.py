@@ -60,14 +60,21 @@ def conflict(
     hint: str = "",
 ) -> LakeError:  # fmt: skip
     """An error whose `text` has a {} for the paths. It names only those that the caller may read."""
-    rules = lake.guard.rules(repo, caller.uid)
     every = sorted(set(paths))
-    shown = [path for path in every if not rules or rules.may_read(caller, path)]
+    shown = [path for path in every if lake.guard.may_read(repo, caller, path)]
     names = [show_path(path) for path in shown[:5]]
     if more := len(every) - len(names):
         names.append(f"{more} {'more' if names else 'restricted'} path{'s' * (more > 1)}")
     message = text.replace("{}", ", ".join(names), 1)
     return kind(message, hint=hint or None, conflicts=[path_to_json(path) for path in shown])
+
+
+def require_uncollected(
+    lake: Lake, repo: Repo, caller: Caller, writer: PackWriter, old: Entry, new: Entry, hint: str
+) -> None:
+    if paths := collected_paths(repo, writer, old, new):
+        kind, cause = cause_of_gap(repo, old, new)
+        raise conflict(kind, lake, repo, caller, f"{cause} has removed content of {{}}", paths, hint)
 
 
 @contextmanager
@@ -275,9 +282,7 @@ class Landing(ABC):
         self.lake.guard.require_writes(self.repo, self.caller, paths)
 
     def require_uncollected(self, new: NewCommit, writer: PackWriter, hint: str) -> None:
-        if paths := collected_paths(self.repo, writer, new.parents[0].root, new.root):
-            kind, cause = cause_of_gap(self.repo, new.parents[0].root, new.root)
-            raise self.conflict(kind, f"{cause} has removed content of {{}}", paths, hint)
+        require_uncollected(self.lake, self.repo, self.caller, writer, new.parents[0].root, new.root, hint)
 
     def require_clear_way(self, writer: PackWriter) -> None:
         workspace = self.workspace

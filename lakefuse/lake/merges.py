@@ -2,13 +2,7 @@
 
 from dataclasses import replace
 
-from lakefuse.errors import (
-    InvalidValue,
-    NotFound,
-    NothingToCommit,
-    ProtectedBranch,
-    StagedChanges,
-)
+from lakefuse.errors import InvalidValue, NotFound, NothingToCommit, ProtectedBranch, StagedChanges
 from lakefuse.history import graph
 from lakefuse.history.merge import merge_base
 from lakefuse.history.publish import NewCommit
@@ -16,9 +10,9 @@ from lakefuse.history.refs import holds, was_head
 from lakefuse.history.splice import splice
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
+from lakefuse.lake.history_action import HistoryAction
 from lakefuse.lake.landing import Outcome
 from lakefuse.lake.requests import CherryPickRequest, MergeRequest, RevertRequest, RollbackRequest
-from lakefuse.lake.rewrite import Rewrite
 from lakefuse.lake.separation import require_separate_merger
 from lakefuse.lake.table_merge import logged_table_around
 from lakefuse.lake.three_way import ThreeWay
@@ -36,14 +30,13 @@ class Merging(ThreeWay):
         branch = self.workspace.name
         self._name = name = self.request.source.strip().removeprefix("@")
         self.source = self.resolve(name)
-        other = self.lake.branch(self.repo, name)
-        if other is not None:
+        if other := self.lake.branch(self.repo, name):
             self.lake.refresh(other)
-        if other is not None and other.has_staged and snapshot.take(other).has_changes():
-            raise StagedChanges(
-                f"{name} has staged changes, which a merge would leave out",
-                hint=f"commit them first, or merge {name}~0 to go without them",
-            )
+            if other.has_staged and snapshot.take(other).has_changes():
+                raise StagedChanges(
+                    f"{name} has staged changes, which a merge would leave out",
+                    hint=f"commit them first, or merge {name}~0 to go without them",
+                )
         done, verb = ("squashed", "squash") if self.request.squash else ("merged", "merge")
         return self.finish(
             f"{done} {name} into {branch}",
@@ -141,7 +134,7 @@ class Revert(ThreeWay):
         return earlier
 
 
-class Rollback(Rewrite):
+class Rollback(HistoryAction):
     request: RollbackRequest
 
     def _run(self) -> Outcome:

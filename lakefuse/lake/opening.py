@@ -5,25 +5,24 @@ from contextlib import ExitStack, suppress
 
 from lakefuse.anchors.address import open_anchor
 from lakefuse.anchors.automatic import AutoAnchor, parse_dataset
-from lakefuse.lake.chores import Chores
+from lakefuse.lake.background import BackgroundTasks
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.options import Options
 from lakefuse.lake.state_directory import STEPS
 from lakefuse.provenance.recording.direct import OwnReads
 from lakefuse.provenance.recording.recorder import Recorder
-from lakefuse.storage import Storage
 
 
 class RunningLake(Lake):
-    chores: Chores
+    background: BackgroundTasks
 
 
-def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
+def open_lake(options: Options) -> RunningLake:
     """Close it, or use it in a `with`. A bare `Lake` records nothing, and does nothing unasked."""
     datasets = [parse_dataset(text) for text in options.auto_anchor]
     anchor = open_anchor() if datasets else None
     with ExitStack() as on_failure:
-        lake = on_failure.enter_context(RunningLake(options, storage))
+        lake = on_failure.enter_context(RunningLake(options))
         if not options.is_temporary:
             with suppress(OSError):  # Mounting is the way out of a full disk.
                 lake.state.require(STEPS)
@@ -35,7 +34,7 @@ def open_lake(options: Options, storage: Storage | None = None) -> RunningLake:
         if anchor is not None:
             lake.auto_anchor = AutoAnchor(lake.store, anchor, datasets)
             lake.callback(lake.auto_anchor.stop)
-        lake.chores = Chores(lake)
-        lake.callback(lake.chores.stop)
+        lake.background = BackgroundTasks(lake)
+        lake.callback(lake.background.stop)
         on_failure.pop_all()
     return lake

@@ -2,11 +2,10 @@
 
 from lakefuse.caller import Caller
 from lakefuse.errors import CommitConflict, LakeError, NotFound
-from lakefuse.gc.presence import cause_of_gap, collected_paths
 from lakefuse.history.merge import Merge
-from lakefuse.lake.guard import write_refusal
+from lakefuse.lake.guard import require_unprotected
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.landing import conflict
+from lakefuse.lake.landing import conflict, require_uncollected
 from lakefuse.lake.table_merge import logged_table_around
 from lakefuse.names import is_within
 from lakefuse.objects.model import Entry
@@ -15,11 +14,6 @@ from lakefuse.progress import Progress
 from lakefuse.sharing.log import SharedView
 from lakefuse.staging import settling, snapshot, transitions
 from lakefuse.staging.workspace import Workspace
-
-
-def require_unprotected(workspace: Workspace) -> None:
-    if refusal := write_refusal(workspace.repo, workspace.name):
-        raise refusal
 
 
 class OwnChanges:
@@ -51,7 +45,7 @@ class OwnChanges:
 
     def laid_over(self, view: SharedView, writer: PackWriter) -> Entry:
         """The tree of `view` with these changes, which were made on that tree or an earlier one."""
-        require_unprotected(self._workspace)
+        require_unprotected(self._workspace.repo, self._workspace.name)
         merge = Merge(writer)
         root = merge.roots(self.taken.base_root, view.root, self._root)
         if merge.conflicts:
@@ -59,11 +53,8 @@ class OwnChanges:
         return root
 
     def require_uncollected(self, old: Entry, new: Entry, writer: PackWriter) -> None:
-        if paths := collected_paths(self._workspace.repo, writer, old, new):
-            kind, cause = cause_of_gap(self._workspace.repo, old, new)
-            text = f"{cause} has removed content of {{}}"
-            hint = "write each such file anew, or remove it; the rest stays staged"
-            raise conflict(kind, self._lake, self._workspace.repo, self._caller, text, paths, hint)
+        hint = "write each such file anew, or remove it; the rest stays staged"
+        require_uncollected(self._lake, self._workspace.repo, self._caller, writer, old, new, hint)
 
     def intend(self) -> None:
         settling.intend(self._workspace, self.taken, self._root)

@@ -45,7 +45,7 @@ class Edits:
     """The base's entries for the source's changes that `merged` accounts for."""
 
 
-def holds_rows(path: bytes) -> bool:
+def is_mergeable_name(path: bytes) -> bool:
     name = os.fsdecode(path)
     return (is_table_name(name) and not name.lower().endswith((".xlsx", ".xlsm"))) or is_piece_name(name)
 
@@ -104,7 +104,7 @@ class RowMerge:
     def _is_table(self, writer: Writer, path: bytes, sides: Sides, has_key: bool) -> bool:
         base, dest, source = sides
         if isinstance(dest.data, Content) and isinstance(source.data, Content):
-            return holds_rows(path)
+            return is_mergeable_name(path)
         if not (has_key and is_directory(dest) and is_directory(source)):
             return False
         # `reference/*` sweeps up directories too, whose plain files are more likely a table each.
@@ -132,15 +132,15 @@ class RowMerge:
             files = [
                 (inside, entry)
                 for inside, entry in (walk(writer, side) if side else ())
-                if not is_directory(entry) and (not inside or (holds_rows(inside) and matters(inside)))
+                if not is_directory(entry) and (not inside or (is_mergeable_name(inside) and matters(inside)))
             ]
             if any(is_unsettled(entry) for _, entry in files):
                 raise TableError("the two sides have several common ancestors, which disagree on it")
             if any(stat.S_ISLNK(entry.mode) for _, entry in files):
                 raise TableError(f"{word} version holds a symbolic link")
-            read, options = partial(FileReader, self.objects), self._settings.table_at(path).options
-            table = stored_table(os.fsdecode(path), files, read, options=options)
-            yield dataclasses.replace(table, name=f"{word} {table.name}")
+            table = stored_table(os.fsdecode(path), files, partial(FileReader, self.objects))
+            options = self._settings.table_at(path).options
+            yield dataclasses.replace(table, name=f"{word} {table.name}", options=options)
 
     def _stored(self, writer: Writer, sides: Sides, merged: MergedTable) -> dict[bytes, Entry | None]:
         _, dest, source = sides
@@ -179,7 +179,7 @@ class RowMerge:
         return {
             one.path: one.old
             for one in changes
-            if _is_rewritten(one) and (holds_rows(one.path) or one.path.endswith(own))
+            if _is_rewritten(one) and (is_mergeable_name(one.path) or one.path.endswith(own))
         }
 
 
@@ -189,4 +189,8 @@ def _is_rewritten(change: Change) -> bool:
 
 
 def _changed_rows(writer: Writer, old: Entry | None, new: Entry) -> Iterator[Change]:
-    return (change for change in diff(writer, old, new) if _is_rewritten(change) and holds_rows(change.path))
+    return (
+        change
+        for change in diff(writer, old, new)
+        if _is_rewritten(change) and is_mergeable_name(change.path)
+    )

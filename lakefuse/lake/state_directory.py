@@ -124,7 +124,7 @@ class StateDirectory:
             )
             raise NotFound(error.message, hint=hint) from None
 
-    def claim(self, lake: str, store: str) -> Marker:
+    def claim(self, lake: str, store: str) -> None:
         """Bind a new state directory to its lake, or check that an old one belongs to it."""
         inodes = self.path.stat().st_ino, os.fstat(self._lock).st_ino
         if self.marker is None:
@@ -136,7 +136,6 @@ class StateDirectory:
             self.new_identity()
         if self.marker.inodes != inodes:
             self._change(inodes=inodes)
-        return self.marker
 
     @property
     def leases(self) -> Path:

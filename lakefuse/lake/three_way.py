@@ -12,10 +12,10 @@ from lakefuse.history.diff import diff, walk
 from lakefuse.history.merge import Side
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
+from lakefuse.lake.history_action import HistoryAction
 from lakefuse.lake.landing import Outcome, with_writer
 from lakefuse.lake.requests import ThreeWayRequest
-from lakefuse.lake.rewrite import Rewrite
-from lakefuse.lake.row_merge import RowMerge, holds_rows
+from lakefuse.lake.row_merge import RowMerge, is_mergeable_name
 from lakefuse.lake.table_merge import TableMerge
 from lakefuse.names import path_from_json, path_to_json, show_path, split_path
 from lakefuse.objects import trees
@@ -24,13 +24,13 @@ from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.access import mode_admits
 from lakefuse.tables.child_process import TableProcess
 from lakefuse.tables.merging.results import CLASHES_SHOWN
-from lakefuse.tables.results import spelled
+from lakefuse.tables.results import spelled, spelled_key
 from lakefuse.units import counted
 
 _CELLS_IN_MESSAGE = 5
 
 
-class ThreeWay(Rewrite):
+class ThreeWay(HistoryAction):
     request: ThreeWayRequest
     _joined: tuple[Entry, Entry] | None = None
     """The head's root, and what the last attempt made of it."""
@@ -68,35 +68,31 @@ class ThreeWay(Rewrite):
         raise self._refusal(rows, merge.conflicts, text, hint)
 
     def _remarks(self, rows: RowMerge, conflicts: list[bytes]) -> Iterator[str]:
-        rules = self.lake.guard.rules(self.repo, self.caller.uid)
         for path, count in rows.merged.items():
             if not conflicts:
                 settled = f"; {self._choose(path)} won {counted(count, 'cell')}" if count else ""
                 yield f"{show_path(path)}: merged by rows{settled}"
         for path, reason in rows.reasons.items():
-            if not rules or rules.may_read(self.caller, path):
+            if self.lake.guard.may_read(self.repo, self.caller, path):
                 fate = "not merged by rows" if path in conflicts else f"taken whole from {self._choose(path)}"
                 yield f"{show_path(path)}: {fate}, since {reason}"
 
     def _refusal(self, rows: RowMerge, conflicts: list[bytes], text: str, hint: str) -> LakeError:
         hint = MergeConflict.hint + hint
-        if any(holds_rows(path) and not rows.is_wanted(path) for path in conflicts):
+        if any(is_mergeable_name(path) and not rows.is_wanted(path) for path in conflicts):
             hint += "; --rows --key COLUMN merges a table's rows"
         error = self.conflict(MergeConflict, text, conflicts, hint)
-        cells = [(path, one) for path, table in rows.clashing.items() for one in table.clashes][
-            :CLASHES_SHOWN
-        ]
+        cells = [(path, one) for path, table in rows.clashing.items() for one in table.clashes]
         lines = [error.message, *self.notes]
         for path, cell in cells[:_CELLS_IN_MESSAGE]:
-            key = ", ".join(f"{name}={spelled(value)}" for name, value in cell.key.items())
             base, source, dest = ("nothing" if one is None else spelled(one) for one in cell.values)
             values = f"was {base}; source has {source}, dest has {dest}"
-            lines.append(f"{show_path(path)}: {key}: {cell.column} {values}")
+            lines.append(f"{show_path(path)}: {spelled_key(cell.key)}: {cell.column} {values}")
         if (more := sum(table.clash_count for table in rows.clashing.values()) - _CELLS_IN_MESSAGE) > 0:
             lines.append(f"and {counted(more, 'more cell')}")
         error.message = "\n".join(lines)
         error.details["cell_conflicts"] = [
-            {"path": path_to_json(path), **msgspec.to_builtins(cell)} for path, cell in cells
+            {"path": path_to_json(path), **msgspec.to_builtins(cell)} for path, cell in cells[:CLASHES_SHOWN]
         ]
         return error
 
@@ -111,8 +107,7 @@ class ThreeWay(Rewrite):
                 holder = trees.lookup(reader, tree_of(holder), name)
                 if holder and not mode_admits(holder, self.caller, os.R_OK | os.X_OK):
                     return False
-        rules = guard.rules(self.repo, self.caller.uid)
-        return not rules or rules.may_read(self.caller, path)
+        return guard.may_read(self.repo, self.caller, path)
 
     def _may_read(self, reader: Reader, roots: tuple[Entry, ...], path: bytes) -> bool:
         """Conflicts and refusals show a table's values, so merging its rows takes the right to read it."""

@@ -46,8 +46,8 @@ def serve(options: Options, covered: os.stat_result, parent: Attached) -> None:
         stop = _Stop()
         _mount(handlers, options.mountpoint, _mount_options(lake))
         lake.staging.shared.kernel = runner.kernel
-        lake.chores.every(0.5, "showing repos", handlers.show_repos)
-        lake.chores.every(60, "rotating the log", lambda: parent.log_to(lake.state.path / "log"))
+        lake.background.every(0.5, "showing repos", handlers.show_repos)
+        lake.background.every(60, "rotating the log", lambda: parent.log_to(lake.state.path / "log"))
         running.callback(_await_calls, runner)
         running.callback(_close, options.mountpoint, lake_at(options.mountpoint))
         running.callback(runner.kernel.close)

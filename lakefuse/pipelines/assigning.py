@@ -62,9 +62,8 @@ def _claim_ready(schedule: Schedule, asked: Poll) -> tuple[Assignment, ...]:
         repo, ready = pipeline.repo, schedule.next_job(pipeline)
         if ready is None or (needed is not None and ready[1] not in needed):
             continue
-        if JobTurn(repo.id, pipeline.turn) not in asked.busy and claims.claim(
-            repo, pipeline.turn, asked.worker
-        ):
+        is_busy = JobTurn(repo.id, pipeline.turn) in asked.busy
+        if not is_busy and claims.claim(repo, pipeline.turn, asked.worker):
             # Another worker may have ended the job, and dropped its claim, since the schedule was made.
             repo.refresh()
             if turn_of(repo) == pipeline.turn:

@@ -24,9 +24,13 @@ class _Heartbeat(msgspec.Struct, frozen=True):
     born: int = 0
 
 
+def _machine() -> str:
+    return f"{processes.machine()}{os.geteuid()}"
+
+
 def renew(storage: Storage, worker: str, pid: int) -> None:
     born = processes.birth(pid)
-    machine = f"{processes.machine()}{os.geteuid()}" if born else ""
+    machine = _machine() if born else ""
     heartbeat = _Heartbeat(storage.now_ns() + int(HEARTBEAT_LIFETIME_SECONDS * 1e9), machine, pid, born)
     storage.put(_WORKERS + worker, msgspec.json.encode(heartbeat))
 
@@ -42,10 +46,7 @@ def is_alive(storage: Storage, worker: str) -> bool:
         heartbeat = msgspec.json.decode(storage.get(_WORKERS + worker), type=_Heartbeat)
     except (MissingKey, msgspec.DecodeError):
         return False
-    is_gone = (
-        heartbeat.machine == f"{processes.machine()}{os.geteuid()}"
-        and processes.birth(heartbeat.pid) != heartbeat.born
-    )
+    is_gone = heartbeat.machine == _machine() and processes.birth(heartbeat.pid) != heartbeat.born
     return heartbeat.expires_ns > storage.now_ns() and not is_gone
 
 

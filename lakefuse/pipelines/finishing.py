@@ -77,9 +77,8 @@ class _JobFinisher:
         writer.require_packs()
         meta = [pack for pack in writer.packs if pack.kind is Kind.META]
         unknown = [pack for pack in meta if not objects.local.index.has_pack(pack.id)]
-        for pack, placed in zip(
-            unknown, objects.local.requests.map(objects.locator.contents, unknown), strict=True
-        ):
+        contents = objects.local.requests.map(objects.locator.contents, unknown)
+        for pack, placed in zip(unknown, contents, strict=True):
             objects.local.index.add_pack(pack.id, placed)
         objects.locator.unpublished.update((pack.id, pack) for pack in writer.packs)
 
@@ -140,13 +139,13 @@ def _merge(writer: Writer, outputs: Sequence[tuple[RunRecord, Tree]], path: byte
     """Runs may share a directory, but nothing else."""
     if len(outputs) == 1:
         return outputs[0][1]
-    claims: dict[bytes, list[tuple[RunRecord, Entry]]] = {}
+    by_name: dict[bytes, list[tuple[RunRecord, Entry]]] = {}
     for run, tree in outputs:
         for entry in trees.entries(writer, tree):
-            claims.setdefault(entry.name, []).append((run, entry))
+            by_name.setdefault(entry.name, []).append((run, entry))
     merged: dict[bytes, Entry | None] = {}
-    for name, found in claims.items():
-        run, entry = min(found, key=lambda claim: isinstance(claim[1].data, Tree))
+    for name, found in by_name.items():
+        run, entry = min(found, key=lambda one: isinstance(one[1].data, Tree))
         if isinstance(entry.data, Tree):
             below = [(one, tree_of(directory)) for one, directory in found]
             entry = replace(entry, data=_merge(writer, below, join_path(path, name)))

@@ -6,7 +6,7 @@ import stat
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -14,6 +14,8 @@ from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
 from lakefuse.names import CONTROL_DIRECTORY, check_name, split_path
 from lakefuse.units import parse_duration
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_CODE_BYTES = 32 << 20
 _MAX_FILE_BYTES = 100_000
@@ -63,12 +65,12 @@ def parse_spec(text: str) -> Spec:
     inputs = document.get("inputs")
     for name, table in inputs.items() if isinstance(inputs, dict) else ():
         _convert(table, InputSpec, f"inputs.{name}")
-    spec: Spec = _convert(document, Spec, "")  # type: ignore[assignment]
+    spec = _convert(document, Spec, "")
     _check(spec)
     return spec
 
 
-def _convert(table: object, kind: type[Spec | InputSpec], place: str) -> Spec | InputSpec:
+def _convert(table: object, kind: type[S], place: str) -> S:
     hint = f"the fields here are: {', '.join(kind.__struct_fields__)}"
     try:
         return msgspec.convert(table, kind)

@@ -72,19 +72,18 @@ class Timeline:
             case events.Committed():
                 commit = self._heads[event.branch] = commits[events.commit_id(event.commit)]
                 if event.branch != "main" or not self.versions:
-                    self.states.setdefault(event.branch, []).append(
-                        BranchState(entry.sequence, entry.time_ns, commit)
-                    )
+                    self._move(entry, event.branch, commit)
             case events.RefCreated(is_tag=False):
                 commit, before = commits[event.commit], self._heads.get(event.name)
                 # A branch that is made again at an older commit must not take its outputs back there.
                 if before is None or not graph.reaches([before], commit):
                     self._heads[event.name] = commit
-                    self.states.setdefault(event.name, []).append(
-                        BranchState(entry.sequence, entry.time_ns, commit)
-                    )
+                    self._move(entry, event.name, commit)
             case events.Noted(topic=records.TOPIC):
                 self._note(entry, records.decode_note(event.body))
+
+    def _move(self, entry: events.JournalEntry, branch: str, commit: Recorded) -> None:
+        self.states.setdefault(branch, []).append(BranchState(entry.sequence, entry.time_ns, commit))
 
     def _note(self, entry: events.JournalEntry, note: records.Note) -> None:
         match note:
@@ -103,7 +102,7 @@ class Timeline:
                 self.ended = {ending.note.basis: ending for ending in self.endings}
             case records.Deleted():
                 self.versions, self.endings, self.ended = [], [], {}
-                self.states["main"].append(BranchState(entry.sequence, entry.time_ns, self._heads["main"]))
+                self._move(entry, "main", self._heads["main"])
         if ends_turn(note):
             self.turn = entry.sequence
 

@@ -75,7 +75,7 @@ def _store(
         inputs.append(read)
     gaps = (Gap.UNRECORDED,) if ran.reads.inputs is None else ran.reads.gaps
     run = provenance_run(caller, spec.command, spec.code.commit, ran.started, ran.ended)
-    output = _Output(writer, ran.directory, declared.write_run(writer.put_meta, run, inputs, gaps), owner)
+    output = _OutputTree(writer, ran.directory, declared.write_run(writer.put_meta, run, inputs, gaps), owner)
     try:
         return replace(record, output=output.tree(), others=tuple(others))
     except JobCannotRun as error:
@@ -134,7 +134,7 @@ def _matched_files(lake: Lake, spec: JobSpec, matches: Sequence[Match]) -> Itera
                     yield Input(repo.id, commit.id, path, entry.data, entry.origin, pin.commit)
 
 
-class _Output:
+class _OutputTree:
     def __init__(self, writer: Writer, directory: bytes, origin: bytes, owner: Access) -> None:
         self._writer = writer
         self._directory = directory

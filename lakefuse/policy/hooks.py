@@ -75,7 +75,7 @@ def run_command(
         if process.poll() is None:
             # It may be waiting, beyond the reach of signals, for a lock that this action's caller holds.
             threading.Thread(target=process.wait, name="check-reaper", daemon=True).start()
-    return process.returncode, printable(output)
+    return process.returncode, for_terminal(output)
 
 
 def _await_exit(process: subprocess.Popen[bytes], pipe: int, timeout: float) -> bytes:
@@ -109,7 +109,7 @@ def post(url: str, payload: bytes, timeout: float) -> tuple[int, str]:
     def ask() -> None:
         try:
             with opener.open(request.Request(url, payload, headers), timeout=timeout) as response:
-                answer.set_result((response.status, printable(response.read(_OUTPUT_BYTES))))
+                answer.set_result((response.status, for_terminal(response.read(_OUTPUT_BYTES))))
         except Exception as error:
             answer.set_exception(error)
 
@@ -129,7 +129,7 @@ def timed_out(timeout: float) -> CheckCannotRun:
     return CheckCannotRun(f"it timed out after {timeout:g}s", hint="an admin can raise the check's timeout")
 
 
-def printable(output: bytes) -> str:
+def for_terminal(output: bytes) -> str:
     """The text reaches terminals, which would obey its escape sequences."""
     text = output.decode("utf-8", "replace").replace("\r\n", "\n").strip()
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)

@@ -179,18 +179,14 @@ def _check(table: "_Section", number: int) -> Check:
 
 
 def _rule(table: "_Section") -> AccessRule:
-    paths, read, write = table.globs("paths"), table.principals("read"), table.principals("write")
-    if paths is None:
-        raise table.mistake("paths", "is missing", 'write paths = "**" for the whole repo')
+    read, write, paths = table.principals("read"), table.principals("write"), table.paths()
     if read is None and write is None:
         raise table.mistake("read", "is missing, and so is 'write'", "write read = [] to let nobody read")
     return AccessRule(paths, read, write or frozenset())
 
 
 def _retain_rule(table: "_Section") -> RetainRule:
-    paths, days, versions = table.globs("paths"), table.values.get("days"), table.values.get("versions")
-    if paths is None:
-        raise table.mistake("paths", "is missing", 'write paths = "**" for the whole repo')
+    paths, days, versions = table.paths(), table.values.get("days"), table.values.get("versions")
     if days is None and versions is None:
         raise table.mistake("days", "is missing, and so is 'versions'", "write days = 30, or versions = 5")
     if isinstance(days, bool) or not (days is None or (isinstance(days, int | float) and 0 <= days <= 1e5)):
@@ -201,9 +197,8 @@ def _retain_rule(table: "_Section") -> RetainRule:
 
 
 def _declared(table: "_Section") -> list[tuple[Glob, TableSettings]]:
-    paths, key, merge = table.globs("paths"), table.texts("key") or (), table.text("merge")
-    if paths is None:
-        raise table.mistake("paths", "is missing", 'write the likes of paths = "reference/*.csv"')
+    key, merge = table.texts("key") or (), table.text("merge")
+    paths = table.paths('write the likes of paths = "reference/*.csv"')
     if merge not in (None, "rows"):
         raise table.mistake("merge", f"is {merge!r}", 'the only value is "rows"')
     if merge and not key:
@@ -275,6 +270,12 @@ class _Section:
             return tuple(map(Glob, texts))
         except InvalidValue as error:
             raise self.mistake(key, f"is wrong: {error.message}", error.hint) from None
+
+    def paths(self, hint: str = 'write paths = "**" for the whole repo') -> tuple[Glob, ...]:
+        """For a section that must have them."""
+        if (globs := self.globs("paths")) is None:
+            raise self.mistake("paths", "is missing", hint)
+        return globs
 
     def branches(self, key: str, *, may_be_empty: bool = False) -> tuple[Glob, ...] | None:
         globs = self.globs(key, may_be_empty=may_be_empty)

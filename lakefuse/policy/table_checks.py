@@ -19,11 +19,11 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Entry, is_directory, tree_of
 from lakefuse.objects.store import Objects
 from lakefuse.policy.access import mode_admits
-from lakefuse.policy.hooks import printable, timed_out
+from lakefuse.policy.hooks import for_terminal, timed_out
 from lakefuse.policy.settings import Check, Settings
 from lakefuse.policy.table_rules import violations
 from lakefuse.tables.child_process import TableProcess
-from lakefuse.tables.source import holds_unreadable_rows, is_bookkeeping
+from lakefuse.tables.source import holds_unreadable_rows, is_bookkeeping, is_under_partitions
 from lakefuse.tables.stored import log_format_of, stored_table
 
 _PROBLEMS_SHOWN = 5
@@ -94,7 +94,7 @@ def _holds_rows(path: str) -> bool:
 
 
 def _is_in_table(name: str) -> bool:
-    return _holds_rows(name) and all("=" in directory for directory in name.split("/")[:-1])
+    return _holds_rows(name) and is_under_partitions(name)
 
 
 def problems(
@@ -132,7 +132,7 @@ def problems(
     with closing(TableProcess(tick, user)) as process:
         found = list(islice(chain.from_iterable(map(of, checked)), _PROBLEMS_SHOWN + 1))
     lines = [line.encode(errors="backslashreplace")[:_PROBLEM_WIDTH] for line in found[:_PROBLEMS_SHOWN]]
-    return printable(b"\n".join(lines + [b"and more"] * (len(found) > _PROBLEMS_SHOWN)))
+    return for_terminal(b"\n".join(lines + [b"and more"] * (len(found) > _PROBLEMS_SHOWN)))
 
 
 def _table(

@@ -66,7 +66,7 @@ def intend(workspace: Workspace, snapshot: Snapshot, root: Entry) -> None:
 
 
 def _fold_if_long(database: Database) -> None:
-    """The log stays in memory until it is folded, and a huge commit outruns the chore that does so."""
+    """The log stays in memory until it is folded, and a huge commit outruns the task that does so."""
     if database.unfolded > _UNFOLDED_BYTES:
         with suppress(NoSpace):
             database.fold()

@@ -126,8 +126,8 @@ class _Differences:
         indexes = [
             index for index, pair in enumerate(self._pairs) if pair.old.partition or pair.new.partition
         ]
-        return bool(indexes) and bool(
-            self._engine.rows(f"SELECT 1 FROM {self._table} WHERE list_has_any(cells, {indexes}) LIMIT 1")
+        return bool(indexes) and self._engine.exists(
+            f"FROM {self._table} WHERE list_has_any(cells, {indexes})"
         )
 
     def report(self, limit: int | None, offset: int) -> Comparison:

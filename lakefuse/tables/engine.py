@@ -93,6 +93,10 @@ class Engine:
     def count(self, sql: str) -> int:
         return int(self.rows(sql)[0][0] or 0)
 
+    def exists(self, clauses: str) -> bool:
+        """Whether a query, given from its FROM on, has any row."""
+        return bool(self.rows(f"SELECT 1 {clauses} LIMIT 1"))
+
     def store(self, query: str) -> str:
         """Keeps a query's result, and returns the name of its table."""
         name = self.new_name()

@@ -6,7 +6,7 @@ sides are first brought to one: the text `1.50` equals the number 1.5, though `0
 
 from dataclasses import dataclass
 
-from lakefuse.tables.loading import Stored
+from lakefuse.tables.loading import LoadedColumn
 
 _NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|(?i:nan|-?inf(inity)?)"
 _DOUBLE_DIGITS = 15  # Numbers of up to this many digits stay distinct as doubles.
@@ -18,8 +18,8 @@ _TIME_OF_DAY = r"^(\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)$"
 class Pair:
     """A column of the old table, called `o` in SQL, with its counterpart in the new one, called `n`."""
 
-    old: Stored
-    new: Stored
+    old: LoadedColumn
+    new: LoadedColumn
     line_ends_differ: bool = False
 
     @property

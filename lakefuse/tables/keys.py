@@ -63,11 +63,10 @@ def row_numbers(engine: Engine, matcher: Matcher) -> Pair | None:
     pair = next(iter(matcher.pairs), None)
     if pair is None or pair.name != UNNAMED or not any(_counts_rows(engine, matcher, pair)):
         return None
-    sides = ((matcher.old, pair.old), (matcher.new, pair.new))
-    other = "SELECT 1 FROM {} AS t WHERE NOT regexp_full_match({}, '[0-9]+') LIMIT 1"
-    return (
-        None if any(engine.rows(other.format(one.sql, column.shown("t"))) for one, column in sides) else pair
-    )
+    for table, column in ((matcher.old, pair.old), (matcher.new, pair.new)):
+        if engine.exists(f"FROM {table.sql} AS t WHERE NOT regexp_full_match({column.shown('t')}, '[0-9]+')"):
+            return None
+    return pair
 
 
 def _composite(engine: Engine, matcher: Matcher, pairs: Sequence[Pair]) -> list[Pair]:

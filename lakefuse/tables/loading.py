@@ -15,7 +15,7 @@ _MAX_NOTES = 10
 
 
 @dataclass(frozen=True)
-class Stored:
+class LoadedColumn:
     """A column of a loaded table."""
 
     field: Field
@@ -39,12 +39,12 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedTable:
     """In the table `sql`, the column `part` is an index into `parts`."""
 
     label: str
     sql: str
-    columns: tuple[Stored, ...]
+    columns: tuple[LoadedColumn, ...]
     parts: tuple[TablePart, ...]
     rows: int
     crlf: bool
@@ -55,7 +55,7 @@ class Loaded:
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
-    def column(self, name: str) -> Stored:
+    def column(self, name: str) -> LoadedColumn:
         for column in self.columns:
             if column.name == name:
                 return column
@@ -101,14 +101,14 @@ class Loader:
         for name in part.partition:
             self._partitions.setdefault(name, Field(name))
 
-    def load(self, *, keep_blank_rows: bool = False, only: Collection[str] = ()) -> Loaded:
+    def load(self, *, keep_blank_rows: bool = False, only: Collection[str] = ()) -> LoadedTable:
         """A blank line is never a row, but with `keep_blank_rows` a row of bare delimiters is.
 
         With `only`, the files' other columns are left out, and a row that has none of these counts as blank.
         """
         engine, name = self._engine, self._engine.new_name()
         columns = [
-            Stored(field, f"v{index}", field.name in self._partitions)
+            LoadedColumn(field, f"v{index}", field.name in self._partitions)
             for index, field in enumerate(self.fields.values())
             if not only or field.name in only or field.name in self._partitions
         ]
@@ -122,7 +122,7 @@ class Loader:
                 rows -= self._drop_blank_rows(name, columns, grids)
             columns = [column for column in columns if not self._is_blank_column(name, column)] or columns
         self._notes += self._misfiled(name, columns)
-        return Loaded(
+        return LoadedTable(
             self._label,
             name,
             tuple(columns),
@@ -133,9 +133,9 @@ class Loader:
             tuple(each for _, scan in self._scans for each in scan.unread_sheets),
         )
 
-    def _insert(self, name: str, columns: Sequence[Stored], index: int) -> int:
+    def _insert(self, name: str, columns: Sequence[LoadedColumn], index: int) -> int:
         part, scan = self._scans[index]
-        held = {field.name: Stored(field, f"c{position}") for position, field in enumerate(scan.fields)}
+        held = {field.name: LoadedColumn(field, f"c{position}") for position, field in enumerate(scan.fields)}
         partition = part.partition
         values = []
         for column in columns:
@@ -164,7 +164,7 @@ class Loader:
         except Rejected as error:
             raise MalformedTable(f"{label} cannot be read: {error.message}", file=label) from error
 
-    def _drop_blank_rows(self, name: str, columns: Sequence[Stored], grids: Iterable[int]) -> int:
+    def _drop_blank_rows(self, name: str, columns: Sequence[LoadedColumn], grids: Iterable[int]) -> int:
         blank = " AND ".join(f"{column.id} IS NULL" for column in columns if column.name in self._held)
         count = self._engine.count(
             f"DELETE FROM {name} WHERE {blank} AND part IN ({', '.join(map(str, grids))})"
@@ -173,7 +173,7 @@ class Loader:
             self._notes.append(f"{self._label}: skipped {counted(count, 'blank row')}")
         return count
 
-    def _misfiled(self, name: str, columns: Sequence[Stored]) -> Iterator[str]:
+    def _misfiled(self, name: str, columns: Sequence[LoadedColumn]) -> Iterator[str]:
         """A note where a file's own column contradicts its directory, which other readers would believe."""
         for column in columns:
             if not (column.partition and column.name in self._held):
@@ -190,13 +190,13 @@ class Loader:
                     " that is not its directory's; the file's own was used"
                 )
 
-    def _is_blank_column(self, name: str, column: Stored) -> bool:
+    def _is_blank_column(self, name: str, column: LoadedColumn) -> bool:
         """Whether it has neither name nor values, as when each line ends with a delimiter."""
         unnamed = column.name.startswith(UNNAMED) and column.field.format is None
         return unnamed and not self._engine.count(f"SELECT count({column.id}) FROM {name}")
 
 
-def load(engine: Engine, table: Table, *, keep_blank_rows: bool = False) -> Loaded:
+def load(engine: Engine, table: Table, *, keep_blank_rows: bool = False) -> LoadedTable:
     loader = Loader(engine, table)
     for part in loader.parts:
         loader.add(part)

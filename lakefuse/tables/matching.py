@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.equality import Pair
-from lakefuse.tables.loading import Loaded, Stored
+from lakefuse.tables.loading import LoadedColumn, LoadedTable
 
 _FIRST_ROWS = 2048  # Rows in which most columns already show a repeat.
 
@@ -22,7 +22,7 @@ def _numbered(count: int) -> str:
 
 
 class Matcher:
-    def __init__(self, engine: Engine, old: Loaded, new: Loaded, *, are_files: bool = True) -> None:
+    def __init__(self, engine: Engine, old: LoadedTable, new: LoadedTable, *, are_files: bool) -> None:
         """`are_files` is false for directories, of which only a part may have been loaded."""
         self._engine = engine
         self.old, self.new = old, new
@@ -48,11 +48,11 @@ class Matcher:
         return [pair for pair in pairs if pair != self.ignored]
 
     @property
-    def added(self) -> list[Stored]:
+    def added(self) -> list[LoadedColumn]:
         return [column for column in self.new.columns if column.name not in self._partners]
 
     @property
-    def removed(self) -> list[Stored]:
+    def removed(self) -> list[LoadedColumn]:
         paired = set(self._partners.values())
         return [column for column in self.old.columns if column not in paired]
 
@@ -67,7 +67,7 @@ class Matcher:
         if not (added and removed):
             return False
 
-        def fingerprints(columns: Sequence[Stored], table: str) -> list[int | None]:
+        def fingerprints(columns: Sequence[LoadedColumn], table: str) -> list[int | None]:
             source, row = self._from[table], ""
             if key:
                 source = f"{self._from['o']} JOIN {self._from['n']} ON {self._on(key)}"
@@ -89,9 +89,8 @@ class Matcher:
         """The table, "o" or "n", in which two rows share a value of this key."""
         columns = tuple(key)
         if columns not in self._repeats:
-            limits = (
-                (f"LIMIT {_FIRST_ROWS}", "") if max(self.old.rows, self.new.rows) > _FIRST_ROWS else ("",)
-            )
+            is_long = max(self.old.rows, self.new.rows) > _FIRST_ROWS
+            limits = [f"LIMIT {_FIRST_ROWS}", ""] if is_long else [""]
             self._repeats[columns] = next(
                 (table for limit in limits for table in "on" if self._has_repeat(key, table, limit)), None
             )
@@ -99,11 +98,7 @@ class Matcher:
 
     def _has_repeat(self, key: Sequence[Pair], table: str, limit: str) -> bool:
         rows = f"SELECT {_values(key, table)} FROM {self._from[table]} {limit}"
-        return bool(
-            self._engine.rows(
-                f"SELECT 1 FROM ({rows}) GROUP BY {_numbered(len(key))} HAVING count(*) > 1 LIMIT 1"
-            )
-        )
+        return self._engine.exists(f"FROM ({rows}) GROUP BY {_numbered(len(key))} HAVING count(*) > 1")
 
     def repeated_value(self, key: Sequence[Pair], table: str) -> tuple[str | None, ...]:
         shown = ", ".join(f"min({(pair.old if table == 'o' else pair.new).shown(table)})" for pair in key)

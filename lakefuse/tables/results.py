@@ -105,3 +105,7 @@ def spelled(value: Value) -> str:
     if value not in ("", "null") and value == value.strip() and value.isprintable() and value[0] != '"':
         return value
     return '"' + show_text(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def spelled_key(key: dict[str, Value]) -> str:
+    return ", ".join(f"{name}={spelled(value)}" for name, value in key.items())

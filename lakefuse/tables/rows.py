@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from lakefuse.tables.engine import Engine, literal, open_engine, paging
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field
-from lakefuse.tables.loading import Loaded, Loader, Stored, load
+from lakefuse.tables.loading import LoadedColumn, LoadedTable, Loader, load
 from lakefuse.tables.results import Findings, FoundRow, RowPage
 from lakefuse.tables.source import TableSource, as_table
 
@@ -25,9 +25,11 @@ def preview(source: TableSource, *, limit: int = 100, offset: int = 0) -> RowPag
     return RowPage(table.names, tuple(rows[:limit]), len(rows) > limit, table.notes)
 
 
-def has_key(table: Loaded, key: Mapping[str, str]) -> str:
+def has_key(table: LoadedTable, key: Mapping[str, str]) -> str:
     """An SQL condition on the table, called `n`, for the rows with this key."""
-    pairs = [Pair(Stored(Field(name), f"k{index}"), table.column(name)) for index, name in enumerate(key)]
+    pairs = [
+        Pair(LoadedColumn(Field(name), f"k{index}"), table.column(name)) for index, name in enumerate(key)
+    ]
     wanted = ", ".join(f"{literal(value or None)} AS k{index}" for index, value in enumerate(key.values()))
     return " AND ".join(
         f"{pair.value('n')} IS NOT DISTINCT FROM (SELECT {pair.value('o')} FROM (SELECT {wanted}) AS o)"
@@ -69,7 +71,9 @@ def null_cells(source: TableSource, columns: Sequence[str], *, limit: int = 10) 
     return Findings(found.count, tuple(examples))
 
 
-def _findings(engine: Engine, table: Loaded, columns: Sequence[Stored], query: str, limit: int) -> Findings:
+def _findings(
+    engine: Engine, table: LoadedTable, columns: Sequence[LoadedColumn], query: str, limit: int
+) -> Findings:
     found = engine.store(query)
     shown = ", ".join(column.shown("n") for column in columns)
     examples = []

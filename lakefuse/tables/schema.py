@@ -1,8 +1,8 @@
 """A table's columns and their types, and whether a new version still offers them."""
 
-from lakefuse.tables.engine import open_engine
+from lakefuse.tables.engine import Engine, open_engine
 from lakefuse.tables.formats.parquet import kind_of
-from lakefuse.tables.loading import Stored, load
+from lakefuse.tables.loading import LoadedColumn, LoadedTable, load
 from lakefuse.tables.results import Column, ColumnChange, Shape
 from lakefuse.tables.source import TableSource, as_table
 
@@ -21,23 +21,20 @@ _FAMILIES = {"integer": "number", "float": "number", "date": "time", "timestamp"
 def shape(source: TableSource) -> Shape:
     with open_engine() as engine:
         table = load(engine, as_table(source))
+        columns = tuple(_described(engine, table, column) for column in table.columns)
+    return Shape(columns, table.rows, table.notes, table.unread_sheets)
 
-        def describe(column: Stored) -> Column:
-            if column.field.format:
-                return Column(column.name, column.field.declared or "empty")
-            values = f"SELECT 1 FROM {table.sql} WHERE {column.id} IS NOT NULL"
-            if not engine.rows(f"{values} LIMIT 1"):
-                return Column(column.name, "empty", inferred=True)
-            fitting = (
-                name
-                for name, pattern in _PATTERNS.items()
-                if not engine.rows(
-                    f"{values} AND NOT regexp_full_match({column.id}, ' *({pattern}) *') LIMIT 1"
-                )
-            )
-            return Column(column.name, next(fitting, "text"), inferred=True)
 
-        return Shape(tuple(map(describe, table.columns)), table.rows, table.notes, table.unread_sheets)
+def _described(engine: Engine, table: LoadedTable, column: LoadedColumn) -> Column:
+    if column.field.format:
+        return Column(column.name, column.field.declared or "empty")
+    values = f"FROM {table.sql} WHERE {column.id} IS NOT NULL"
+    if not engine.exists(values):
+        return Column(column.name, "empty", inferred=True)
+    for name, pattern in _PATTERNS.items():
+        if not engine.exists(f"{values} AND NOT regexp_full_match({column.id}, ' *({pattern}) *')"):
+            return Column(column.name, name, inferred=True)
+    return Column(column.name, "text", inferred=True)
 
 
 def incompatibilities(old: Shape, new: Shape) -> list[ColumnChange]:

@@ -54,6 +54,11 @@ def is_piece_name(path: str) -> bool:
     return is_partitioned and not is_bookkeeping(name) and (is_table_name(name) or not _suffix(name))
 
 
+def is_under_partitions(path: str) -> bool:
+    """Whether every directory on its way is named `column=value`."""
+    return all("=" in directory for directory in path.split("/")[:-1])
+
+
 def holds_unreadable_rows(path: str) -> bool:
     """Whether it is named as a table, or a piece of one, in a format or compression that has no reader."""
     name = PurePosixPath(path.lower())
@@ -208,9 +213,8 @@ class Table:
 
     def omissions(self) -> list[str]:
         """A note for each thing in the directory that gives the table no rows."""
-        notes = [
-            f"{printable(self.name)} has files that you may not read, which were left out"
-        ] * self.partial
+        hidden = f"{printable(self.name)} has files that you may not read, which were left out"
+        notes = [hidden] if self.partial else []
         kept = {part.name for part in self.data_parts()}
         notes += [
             f"{self.label(part)} is not a table, and was left out"
@@ -231,13 +235,8 @@ def as_table(source: TableSource) -> Table:
 
 
 def is_table(table: Table) -> bool:
-    return bool(table.log_format) or (
-        bool(table.parts)
-        and all(
-            is_table_name(part.name) and all("=" in directory for directory in part.name.split("/")[:-1])
-            for part in table.parts
-        )
-    )
+    fitting = (is_table_name(part.name) and is_under_partitions(part.name) for part in table.parts)
+    return bool(table.log_format) or (bool(table.parts) and all(fitting))
 
 
 def belongs_in_table(name: str) -> bool:

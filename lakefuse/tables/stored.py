@@ -2,23 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, tree_of
-from lakefuse.tables.options import ReadOptions
 from lakefuse.tables.source import LOG_DIRECTORIES, Blocks, LogFormat, Table, TablePart, log_format
 
 _NAMES_SEEN = 256
 
 
 def stored_table(
-    name: str,
-    entries: Iterable[tuple[bytes, Entry]],
-    read: Callable[[Content], Iterable[bytes]],
-    options: ReadOptions | None = None,
+    name: str, entries: Iterable[tuple[bytes, Entry]], read: Callable[[Content], Iterable[bytes]]
 ) -> Table:
     """`entries` are by path within the table, as `walk` gives them. A single file has the empty path."""
     parts = []
@@ -26,9 +21,9 @@ def stored_table(
         if isinstance(entry.data, Content):
             blocks = Blocks(partial(read, entry.data))
             if not path:
-                return replace(Table.file(name, blocks, entry.content_id), options=options or ReadOptions())
+                return Table.file(name, blocks, entry.content_id)
             parts.append(TablePart(os.fsdecode(path), blocks, entry.content_id))
-    return replace(Table.of(name, parts), options=options or ReadOptions())
+    return Table.of(name, parts)
 
 
 def log_format_of(reader: Reader, directory: Entry | None) -> LogFormat | None:

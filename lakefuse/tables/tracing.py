@@ -10,7 +10,7 @@ from lakefuse.tables.engine import Engine, open_engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.errors import TableError, UnknownColumn, printable
 from lakefuse.tables.formats.scan import UNNAMED, unique_names
-from lakefuse.tables.loading import Loaded, Loader, shortened
+from lakefuse.tables.loading import LoadedTable, Loader, shortened
 from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
 from lakefuse.tables.source import Table, TablePart
@@ -42,8 +42,8 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class _Row:
-    table: Loaded  # Holds this row alone.
+class _TracedRow:
+    table: LoadedTable  # Holds this row alone.
     values: dict[str, Value]
 
     @property
@@ -53,8 +53,8 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class _Version:
-    row: _Row | None
+class _TracedVersion:
+    row: _TracedRow | None
     names: dict[str, str]  # Each of its columns, with the name that it has at the head.
 
 
@@ -68,9 +68,9 @@ class Tracer:
         self._history = history
         self._key = key
         self._column = column
-        self._by_commit: dict[str, _Version | TableError] = {}
-        self._by_content: dict[str | None, _Version | TableError] = {None: _Version(None, {})}
-        self._by_part: dict[object, tuple[list[_Row], dict[str, str]]] = {}
+        self._by_commit: dict[str, _TracedVersion | TableError] = {}
+        self._by_content: dict[str | None, _TracedVersion | TableError] = {None: _TracedVersion(None, {})}
+        self._by_part: dict[object, tuple[list[_TracedRow], dict[str, str]]] = {}
         self._names: dict[str, None] = {}
         self._brought_by = _brought_by(history)
         self._omissions: tuple[str, ...] = ()
@@ -125,12 +125,8 @@ class Tracer:
         parents = self._parents(commit)
         old, new = self._row(parents[0]) if parents else None, self._row(commit)
         merge = self._brought_by[commit]
-        return Edit(
-            commit,
-            old.values if old else None,
-            new.values if new else None,
-            None if merge == commit else merge,
-        )
+        merged_by = None if merge == commit else merge
+        return Edit(commit, old.values if old else None, new.values if new else None, merged_by)
 
     def _unchanged_from(self, commit: str) -> str | None:
         row = self._row(commit)
@@ -145,7 +141,7 @@ class Tracer:
             readable.append(parent)
         return readable
 
-    def _same(self, old: _Row | None, new: _Row | None) -> bool:
+    def _same(self, old: _TracedRow | None, new: _TracedRow | None) -> bool:
         if old is new:
             return True
         if self._column is not None:
@@ -154,12 +150,8 @@ class Tracer:
             return old is new
         conditions = []
         for name in [self._column] if self._column is not None else old.values | new.values:
-            if (
-                name == UNNAMED != self._column
-                and name not in self._key
-                and old.is_numbered
-                and new.is_numbered
-            ):
+            is_asked_for = name == self._column or name in self._key
+            if name == UNNAMED and not is_asked_for and old.is_numbered and new.is_numbered:
                 continue
             if name in old.values and name in new.values:
                 pair = Pair(old.table.column(name), new.table.column(name), old.table.crlf != new.table.crlf)
@@ -167,13 +159,13 @@ class Tracer:
             elif old.values.get(name) or new.values.get(name):
                 return False
         both = f"{old.table.sql} AS o, {new.table.sql} AS n"
-        return bool(self._engine.rows(f"SELECT 1 FROM {both} WHERE {' AND '.join(conditions)}"))
+        return self._engine.exists(f"FROM {both} WHERE {' AND '.join(conditions)}")
 
-    def _row(self, commit: str) -> _Row | None:
+    def _row(self, commit: str) -> _TracedRow | None:
         version = self._read(commit)
         return None if isinstance(version, TableError) else version.row
 
-    def _read(self, commit: str, child: str | None = None) -> _Version | TableError:
+    def _read(self, commit: str, child: str | None = None) -> _TracedVersion | TableError:
         """`child` is the later commit from which the walk came."""
         if commit not in self._by_commit:
             content = self._history.content_id(commit)
@@ -188,10 +180,10 @@ class Tracer:
             self._by_commit[commit] = self._by_content[content]
         return self._by_commit[commit]
 
-    def _version(self, table: Table, child: str | None) -> _Version:
+    def _version(self, table: Table, child: str | None) -> _TracedVersion:
         """Columns go by their names at the head, so that a rename changes no cell."""
         later = self._by_commit[child] if child else None
-        if not child or not isinstance(later, _Version):
+        if not child or not isinstance(later, _TracedVersion):
             return self._find(table, {})
         found = self._find(table, later.names)
         if not (found.names.keys() - later.names.keys() and later.names.keys() - found.names.keys()):
@@ -201,7 +193,7 @@ class Tracer:
             self.notes.append(f"the column {name!r} was once called {old!r}, and is followed under that name")
         return self._find(table, later.names | renamed) if renamed else found
 
-    def _renames(self, table: Table, child: str, later: _Version) -> Iterator[tuple[str, str]]:
+    def _renames(self, table: Table, child: str, later: _TracedVersion) -> Iterator[tuple[str, str]]:
         key = [own for own, name in later.names.items() if name in self._key]
         try:
             columns = compare(table, self._history.table(child), key=key, limit=0).columns
@@ -211,12 +203,12 @@ class Tracer:
         asked = {*self._key, self._column} - set(later.names.values())
         yield from ((one.old_name, one.name) for one in columns if one.old_name and one.old_name not in asked)
 
-    def _find(self, table: Table, names: Mapping[str, str]) -> _Version:
+    def _find(self, table: Table, names: Mapping[str, str]) -> _TracedVersion:
         if not self._omissions:  # Of one version only, since most would repeat them.
             self._omissions = shortened(table.omissions())
             self.notes += self._omissions
         renamed = {own: name for own, name in names.items() if own != name}
-        rows: list[_Row] = []
+        rows: list[_TracedRow] = []
         held: dict[str, str] = {}
         for part in table.data_parts():
             identity = (part.name, part.content_id, *renamed.items())
@@ -226,11 +218,11 @@ class Tracer:
             held |= self._by_part[identity][1]
         if len(rows) > 1:
             raise AmbiguousRow(f"{printable(table.name)} has more than one row with {self._wanted()}")
-        return _Version(rows[0] if rows else None, held)
+        return _TracedVersion(rows[0] if rows else None, held)
 
     def _search(
         self, table: Table, part: TablePart, renamed: Mapping[str, str]
-    ) -> tuple[list[_Row], dict[str, str]]:
+    ) -> tuple[list[_TracedRow], dict[str, str]]:
         loader = Loader(self._engine, replace(table, parts=(part,)))
         if (scan := loader.add(part)) is None:
             return [], {}
@@ -248,7 +240,7 @@ class Tracer:
             kept = self._engine.store(f"FROM {loaded.sql} AS n WHERE {has_key(loaded, self._key)} LIMIT 2")
             shown = ", ".join(column.shown("n") for column in loaded.columns)
             rows = [
-                _Row(replace(loaded, sql=kept), dict(zip(loaded.names, values, strict=True)))
+                _TracedRow(replace(loaded, sql=kept), dict(zip(loaded.names, values, strict=True)))
                 for values in self._engine.rows(f"SELECT {shown} FROM {kept} AS n")
             ]
         self._engine.discard(loaded.sql)

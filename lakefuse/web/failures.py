@@ -30,20 +30,15 @@ def lake_failure(error: LakeError) -> tuple[str, int]:
     last = None
     if isinstance(error, MountError):
         status, title = 503, "The lake does not answer"
-    elif status == 500 and place and (collected := removal_at(place) or _if_collected(error)):
-        status, title, error = (
-            410,
-            _GONE.get(collected.details.get("removed"), "This content is gone"),
-            collected,
-        )
+    elif status == 500 and place and isinstance(cause := removal_at(place) or error, ContentCollected):
+        status, title, error = 410, _GONE.get(cause.details.get("removed"), "This content is gone"), cause
     elif status == 404 and place:
         if deletion := _deletion(in_a_ref(place), error):
             return render_template("deleted.html", place=in_a_ref(place), **deletion), 410
         last = _last_version(place) if place.path else None
     said = {"title": title, "message": error.message, "hint": error.hint}
-    return render_template(
-        "error.html", **said, is_damage=status == 500, is_gone=status == 410, last=last
-    ), status
+    page = render_template("error.html", **said, is_damage=status == 500, is_gone=status == 410, last=last)
+    return page, status
 
 
 def _deletion(place: Place, error: LakeError) -> dict[str, object] | None:
@@ -56,10 +51,6 @@ def _deletion(place: Place, error: LakeError) -> dict[str, object] | None:
             commit = ask(BlameAnswer, place, "blame")
             return {"repo_deletion": None, "commit": commit} if commit.commit else None
     return None
-
-
-def _if_collected(error: LakeError) -> ContentCollected | None:
-    return error if isinstance(error, ContentCollected) else None
 
 
 def _last_version(place: Place) -> DescribedVersion | None:

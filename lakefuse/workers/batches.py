@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import NoneType
@@ -53,7 +53,7 @@ class Signal(Protocol):
     def is_set(self) -> bool: ...
 
 
-class Batch(msgspec.Struct, frozen=True):
+class RunBatch(msgspec.Struct, frozen=True):
     """Its runs share their packs, so that a thousand small runs are not a thousand uploads."""
 
     spec: JobSpec
@@ -63,7 +63,7 @@ class Batch(msgspec.Struct, frozen=True):
     """The mount point of the worker that leads the job."""
 
 
-def run_batch(mount: Place, info: MountInfo, batch: Batch, started: Signal, stop: Signal) -> Uploaded:
+def run_batch(mount: Place, info: MountInfo, batch: RunBatch, started: Signal, stop: Signal) -> Uploaded:
     if stop.is_set():
         return Uploaded()
     started.set()
@@ -84,7 +84,7 @@ def run_batch(mount: Place, info: MountInfo, batch: Batch, started: Signal, stop
 
 
 def _run(
-    mount: Place, info: MountInfo, batch: Batch, order: RunOrder, directory: Path, stop: Signal
+    mount: Place, info: MountInfo, batch: RunBatch, order: RunOrder, directory: Path, stop: Signal
 ) -> FinishedRun:
     here, matches, unwatched = bytes(mount.mountpoint), [], []
     for match in order.matches:
@@ -200,18 +200,15 @@ def can_bind(scratch: Path) -> bool:
 def _scratch(parent: Path) -> Iterator[Path]:
     """A directory that is locked while in use. Those that killed workers left are cleared first."""
     parent.mkdir(mode=0o700, exist_ok=True)
-    with _locked(parent, fcntl.LOCK_EX):
-        for old in parent.iterdir():
-            with suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                _remove(old)
-        directory = Path(tempfile.mkdtemp(dir=parent))
-        held = os.open(directory, os.O_RDONLY)
-        fcntl.flock(held, fcntl.LOCK_EX)
-    try:
+    with ExitStack() as in_use:
+        with _locked(parent, fcntl.LOCK_EX):
+            for old in parent.iterdir():
+                with suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    _remove(old)
+            directory = Path(tempfile.mkdtemp(dir=parent))
+            in_use.enter_context(_locked(directory, fcntl.LOCK_EX))
+        in_use.callback(_remove, directory)
         yield directory
-    finally:
-        _remove(directory)
-        os.close(held)
 
 
 @contextmanager

@@ -14,11 +14,11 @@ from typing import Any
 from lakefuse.errors import LakeError, MissingExtra, MountError
 from lakefuse.pipelines.messages import MountInfo, Uploaded
 from lakefuse.session import Mounted, Place
-from lakefuse.workers.batches import Batch, Signal, run_batch
+from lakefuse.workers.batches import RunBatch, Signal, run_batch
 from lakefuse.workers.worker import RunsLost, mount_info
 
 _CONNECT_SECONDS = 10
-_KEEPER = """
+_MOUNT_SCRIPT = """
 cd "$1" && shift && mkdir mount || exit
 if "$@" mount --state state; then
     echo mounted
@@ -29,7 +29,7 @@ rmdir mount && rm -rf state && rmdir "$PWD"
 """
 """Its standard input closes when the Dask worker ends, however that ends. Then it clears the mount away."""
 _mounts: dict[tuple[str, tuple[str, ...]], tuple[Place, subprocess.Popen[bytes]]] = {}
-"""This Dask worker's mount of each lake, with its keeper."""
+"""This Dask worker's mount of each lake, with the shell that will unmount it."""
 _mounting = threading.Lock()
 
 
@@ -49,7 +49,7 @@ def _asking_dask() -> Iterator[None]:
         raise ClusterError(f"the Dask cluster failed: {error!r}") from error
 
 
-class _Event:
+class _ClusterSignal:
     def __init__(self, event: Any) -> None:
         self._event = event
         self.name: str = event.name
@@ -86,15 +86,15 @@ class ClusterRunner:
         return int(sum(self._client.nthreads().values()))
 
     def signal(self) -> Signal:
-        return _Event(self._dask.Event(client=self._client))
+        return _ClusterSignal(self._dask.Event(client=self._client))
 
     def check(self) -> None:
         if self._client.status == "closed":
             raise ClusterError("the Dask scheduler has gone", hint="start it, and then this worker again")
 
     @_asking_dask()
-    def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
-        assert isinstance(started, _Event) and isinstance(stop, _Event)
+    def submit(self, batch: RunBatch, started: Signal, stop: Signal) -> Future[Uploaded]:
+        assert isinstance(started, _ClusterSignal) and isinstance(stop, _ClusterSignal)
         task = self._client.submit(_run_there, self._info, batch, started.name, stop.name, pure=False)
         result: Future[Uploaded] = Future()
 
@@ -117,12 +117,12 @@ def _own_mount(like: MountInfo) -> tuple[Place, MountInfo]:
     key = like.lake, like.options
     with _mounting:
         if key in _mounts:
-            mount, keeper = _mounts[key]
+            mount, shell = _mounts[key]
             try:
                 return mount, mount_info(mount)
             except MountError:
                 del _mounts[key]
-                keeper.communicate()
+                shell.communicate()
         mount, _ = _mounts[key] = _mount(like)
         return mount, mount_info(mount)
 
@@ -135,20 +135,20 @@ def _mount(like: MountInfo) -> tuple[Place, subprocess.Popen[bytes]]:
     directory = Path(tempfile.mkdtemp(prefix="lakefuse-dask-")).resolve()
     command = [sys.executable, "-m", "lakefuse", "mount", *like.options, like.store]
     with tempfile.TemporaryFile() as said:
-        keeper = subprocess.Popen(
-            ["sh", "-c", _KEEPER, "sh", directory, *command],
+        shell = subprocess.Popen(
+            ["sh", "-c", _MOUNT_SCRIPT, "sh", directory, *command],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=said, start_new_session=True,
         )  # fmt: skip
-        assert keeper.stdout is not None
-        if keeper.stdout.readline() != b"mounted\n":
-            keeper.communicate()
+        assert shell.stdout is not None
+        if shell.stdout.readline() != b"mounted\n":
+            shell.communicate()
             said.seek(0)
             cause = " ".join(said.read().decode(errors="replace").split())
             raise ClusterError(f"a Dask worker cannot mount {like.store}: {cause}", hint=hint)
-    return Place(Mounted(directory / "mount")), keeper
+    return Place(Mounted(directory / "mount")), shell
 
 
-def _run_there(like: MountInfo, batch: Batch, started: str, stop: str) -> Uploaded:
+def _run_there(like: MountInfo, batch: RunBatch, started: str, stop: str) -> Uploaded:
     import distributed
 
     dask: Any = distributed

@@ -26,7 +26,7 @@ from lakefuse.pipelines.messages import (
 from lakefuse.pipelines.records import Failure, describe
 from lakefuse.platform.processes import usable_processors
 from lakefuse.session import Place, ask
-from lakefuse.workers.batches import STOPPED, Batch, Signal, run_batch
+from lakefuse.workers.batches import STOPPED, RunBatch, Signal, run_batch
 
 _LARGEST_BATCH = 32
 _GRACE_SECONDS = 10.0
@@ -47,7 +47,7 @@ class BatchRunner(Protocol):
 
     def signal(self) -> Signal: ...
 
-    def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]: ...
+    def submit(self, batch: RunBatch, started: Signal, stop: Signal) -> Future[Uploaded]: ...
 
     def check(self) -> None:
         """Raises if it can take no more runs."""
@@ -70,7 +70,7 @@ class LocalRunner:
     def signal(self) -> Signal:
         return threading.Event()
 
-    def submit(self, batch: Batch, started: Signal, stop: Signal) -> Future[Uploaded]:
+    def submit(self, batch: RunBatch, started: Signal, stop: Signal) -> Future[Uploaded]:
         # The mount may have been started again since the last batch.
         return self._pool.submit(
             lambda: run_batch(self._mount, mount_info(self._mount), batch, started, stop)
@@ -92,7 +92,7 @@ def mount_info(mount: Place) -> MountInfo:
     return info
 
 
-class _Lead:
+class _JobDriver:
     """Sees one job through its attempts."""
 
     def __init__(self, mount: Place, runner: BatchRunner, job: Assignment) -> None:
@@ -136,7 +136,9 @@ class _Lead:
         size = min(max(len(runs) // (4 * (slots or 1)), 1), _LARGEST_BATCH)
         started, stop = runner.signal(), runner.signal()
         waiting = {
-            runner.submit(Batch(self.job.spec, tuple(runs[at : at + size]), is_last, origin), started, stop)
+            runner.submit(
+                RunBatch(self.job.spec, tuple(runs[at : at + size]), is_last, origin), started, stop
+            )
             for at in range(0, len(runs), size)
         }
         failure, begun, earlier = None, None, len(self._uploads)
@@ -195,7 +197,7 @@ class Worker:
         self._target = target
         self._id = os.urandom(16).hex()
         self._renewed = float("-inf")
-        self._leads: dict[_Lead, Future[None]] = {}
+        self._drivers: dict[_JobDriver, Future[None]] = {}
 
     def stop(self) -> None:
         """Safe in a signal handler. The jobs under way are left to the next worker."""
@@ -213,47 +215,47 @@ class Worker:
                         self._tell(f"trying again: {error}")
                         time.sleep(_PAUSE_SECONDS)
             finally:
-                for lead in self._leads:
-                    lead.cancelled.set()
+                for driver in self._drivers:
+                    driver.cancelled.set()
                 threads.shutdown()
                 self._runner.close()
                 with suppress(LakeError):
                     ask(NoneType, self._mount, "worker_leave", messages.Leaving(self._id))
 
     def _poll(self, threads: ThreadPoolExecutor) -> None:
-        for lead in [lead for lead, future in self._leads.items() if future.done()]:
-            self._leads.pop(lead).result()
+        for driver in [driver for driver, future in self._drivers.items() if future.done()]:
+            self._drivers.pop(driver).result()
         self._runner.check()
         now = time.monotonic()
         renew = now - self._renewed > claims.RENEW_SECONDS
-        busy = tuple(lead.job.job_turn for lead in self._leads)
+        busy = tuple(driver.job.job_turn for driver in self._drivers)
         asked = Poll(self._id, os.getpid(), renew, busy, self._target)
         orders = ask(Assignments, self._mount, "worker_poll", asked)
         self._renewed = now if renew else self._renewed
         timeouts = dict(orders.wanted)
-        for lead in self._leads:
-            if lead.job.job_turn in timeouts:
-                lead.timeout = timeouts[lead.job.job_turn]
+        for driver in self._drivers:
+            if driver.job.job_turn in timeouts:
+                driver.timeout = timeouts[driver.job.job_turn]
             else:
-                lead.cancelled.set()
+                driver.cancelled.set()
         for job in orders.new:
-            lead = _Lead(self._mount, self._runner, job)
-            self._leads[lead] = threads.submit(self._lead, lead)
+            driver = _JobDriver(self._mount, self._runner, job)
+            self._drivers[driver] = threads.submit(self._drive, driver)
 
-    def _lead(self, lead: _Lead) -> None:
-        name, pause = lead.job.spec.code.repo, _PAUSE_SECONDS
-        while not lead.cancelled.is_set():
+    def _drive(self, driver: _JobDriver) -> None:
+        name, pause = driver.job.spec.code.repo, _PAUSE_SECONDS
+        while not driver.cancelled.is_set():
             try:
-                if summary := lead.run():
+                if summary := driver.run():
                     self._tell(f"{name}: {summary}")
                 return
             except (LakeError, OSError) as error:
                 # The job is not at fault, so it stays next, and keeps its attempts.
                 if self._target is not None and not isinstance(error, PacksCollected):
                     raise
-                self._tell(f"{name}: job {lead.job.spec.number} will start again: {error}")
-                lead.post_trouble(f"it had to start again: {error}")
-                lead.cancelled.wait(pause)
+                self._tell(f"{name}: job {driver.job.spec.number} will start again: {error}")
+                driver.post_trouble(f"it had to start again: {error}")
+                driver.cancelled.wait(pause)
                 if isinstance(error, PacksCollected | Corrupt):
                     return  # What was uploaded is of no use, so the next poll starts afresh.
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

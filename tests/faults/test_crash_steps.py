@@ -10,18 +10,18 @@ from tests.support.mounts import Repo
 
 pytestmark = pytest.mark.slow
 
-# Chores run by the clock, which would shift the steps. A stop does the same tidying.
-NO_CHORES = ["lakefuse.lake.chores.Chores.every"]
+# Background tasks run by the clock, which would shift the steps. A stop does the same tidying.
+NO_BACKGROUND = ["lakefuse.lake.background.BackgroundTasks.every"]
 
 
 @pytest.fixture(params=["kill", "power loss"])
 def lake(request, faulty_mounts, tmp_path):
     """A mount, and a function that finishes its crash."""
     if request.param == "kill":
-        mount = faulty_mounts(omitted=NO_CHORES)
+        mount = faulty_mounts(omitted=NO_BACKGROUND)
         return mount, mount.kill
     disk = request.getfixturevalue("disk")
-    mount = faulty_mounts(store=disk / "store", state=disk / "state", omitted=NO_CHORES)
+    mount = faulty_mounts(store=disk / "store", state=disk / "state", omitted=NO_BACKGROUND)
 
     def cut_power():
         mount.kill()

@@ -114,7 +114,7 @@ def test_a_commit_that_landed_unconfirmed_is_not_applied_twice(
     mount = faulty_mounts(
         store=store,
         constants=IMPATIENT,
-        omitted=[] if then == "wait" else ["lakefuse.lake.chores.Chores._poll"],
+        omitted=[] if then == "wait" else ["lakefuse.lake.background.BackgroundTasks._poll"],
     )
     repo = mount.repo()
     repo.write("main", {"a": "1"})
@@ -170,7 +170,7 @@ def test_an_unplugged_directory_is_an_outage_and_not_an_empty_store(faulty_mount
 
 def test_a_lost_reply_and_then_a_garbled_one_still_commit_once(faulty, faulty_mounts):
     proxy, store = faulty
-    repo = faulty_mounts(store=store, omitted=["lakefuse.lake.chores.Chores._poll"]).repo()
+    repo = faulty_mounts(store=store, omitted=["lakefuse.lake.background.BackgroundTasks._poll"]).repo()
     proxy.inject(Fault.LOSE_REPLY, method="PUT", path="/journal/")
     admit = proxy._admit
 

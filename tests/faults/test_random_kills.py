@@ -93,7 +93,7 @@ def await_steps(writers, runs):
 
 @pytest.mark.parametrize("any_store", ["local", "minio"], indirect=True)
 def test_closed_files_and_acknowledged_commits_survive(faulty_mounts, any_store):
-    mount = faulty_mounts(store=any_store, constants={"lakefuse.lake.chores._FOLD_SECONDS": 0})
+    mount = faulty_mounts(store=any_store, constants={"lakefuse.lake.background._FOLD_SECONDS": 0})
     repo, chance = mount.repo(), random.Random(7)
     writers = [Writer(repo, branch, name) for branch, name in [("main", "a"), ("main", "b"), ("work", "c")]]
     for _ in range(ROUNDS):

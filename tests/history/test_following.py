@@ -6,14 +6,14 @@ import pytest
 
 from lakefuse.errors import StoreError
 from lakefuse.history import following
-from lakefuse.lake.chores import Chores
+from lakefuse.lake.background import BackgroundTasks
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(following, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Chores, "every", lambda *_: None)
+    monkeypatch.setattr(BackgroundTasks, "every", lambda *_: None)
     return clock
 
 
@@ -30,7 +30,7 @@ class Reader:
         before, end = self._requests(), self._clock.now + seconds
         while self._clock.now < end:
             self._clock.now += following.POLL_SECONDS
-            self.lake.opened.chores._poll()
+            self.lake.opened.background._poll()
         return self._requests() - before
 
     def _requests(self):

@@ -73,7 +73,7 @@ def test_each_form_of_key_signs_and_no_store_is_needed_to_verify(attest, verify,
         assert "does not unlock" in attest(key=key, status=1)["message"]
         monkeypatch.setenv("LAKEFUSE_KEY_PASSPHRASE", "sésame")
     attest(key=key)
-    close_process_lakes()  # Its chores would write to the store while that is being removed.
+    close_process_lakes()  # Its background tasks would write to the store while that is being removed.
     shutil.rmtree(tmp_path / "store")
     assert verify("model", key=f"{key}.pub")["data_checked"]
     assert "another key" in verify("model", key="other.pub", status=1)["message"]

@@ -165,7 +165,7 @@ def lakes(tmp_path, caplog):
     """`lakes(store=..., **options)` is one more machine, by default on the store that `mounts` uses.
 
     It does nothing unasked, so `head` is what shows it another's commits. With `running=True` it has
-    chores and records provenance, as a mount does. A logged error fails the test.
+    background tasks and records provenance, as a mount does. A logged error fails the test.
     """
     made = []
 

@@ -5,7 +5,7 @@ import pytest
 
 from lakefuse.provenance.queries.answers import FileAnswer, InputFile, StepAnswer
 from lakefuse.web.drawing import lanes
-from lakefuse.web.drawing.flow import MOST_COMMANDS, CommandBox, Data, flow_of
+from lakefuse.web.drawing.flow import MOST_COMMANDS, CommandBox, DataBox, flow_of
 from lakefuse.web.drawing.layout import lay_out
 
 
@@ -45,14 +45,14 @@ def step(inputs, outputs):
 def test_many_like_steps_fold_into_one_and_the_subject_stays_apart():
     steps = [step([f"in/d={n % 50}/{n}"], [f"out/{n}"]) for n in range(1000)]
     flow = flow_of([*steps, step([f"out/{n}" for n in range(1000)], ["total"])], ("r", "in/d=0/0"))
-    data = {node.path: (len(node.files), node.stale) for node in flow.nodes if isinstance(node, Data)}
+    data = {node.path: (len(node.files), node.stale) for node in flow.nodes if isinstance(node, DataBox)}
     assert data == {"in/d=0/0": (1, 0), "in": (999, 0), "out": (1000, 100), "total": (1, 0)}
     assert [len(node.steps) for node in flow.nodes if isinstance(node, CommandBox)] == [1, 999, 1]
 
 
 def test_versions_of_one_file_fold_into_it_and_not_into_its_directory():
     steps = [StepAnswer((), (), (FileAnswer("r", f"c{n}", "d/a", f"content{n}", False),)) for n in range(8)]
-    (node,) = (node for node in flow_of(steps, ("r", "x")).nodes if isinstance(node, Data))
+    (node,) = (node for node in flow_of(steps, ("r", "x")).nodes if isinstance(node, DataBox))
     assert (node.path, len(node.files), node.is_folded) == ("d/a", 8, False)
 
 

@@ -11,7 +11,7 @@ from lakefuse.tables.errors import NotATable, reading
 from lakefuse.tables.formats.dialect import Dialect
 from lakefuse.tables.formats.limits import require_columns
 from lakefuse.tables.formats.scan import Field, FileScan, RowFile, TableFile, unique_names
-from lakefuse.tables.formats.sniffing import Signs, first_lines, sniff_layout, sniff_quoting
+from lakefuse.tables.formats.sniffing import ByteSigns, first_lines, sniff_layout, sniff_quoting
 from lakefuse.tables.formats.text import as_text
 
 
@@ -21,7 +21,7 @@ def scan_delimited(engine: Engine, file: TableFile, format: str | None, head: in
     found = sniff_layout(text, sample, format)
     if found is None:
         return None
-    signs = Signs.of(text, found[0], head)
+    signs = ByteSigns.of(text, found[0], head)
     dialect, doubts = sniff_quoting(text, found[0], signs, head)
     names = dialect.names(text)
     require_columns(file.label, len(names))

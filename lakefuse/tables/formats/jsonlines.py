@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.errors import MalformedTable, NotATable
@@ -32,14 +33,15 @@ def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return members
 
 
-def _written(value: object) -> str:
-    """Compact JSON with sorted names, so that neither spacing nor order is a change."""
-    if isinstance(value, _Number):
-        return str(value)
+def sorted_json(value: object, spell: Callable[[str], str] = str) -> str:
+    """Compact JSON with sorted names, so that neither spacing nor order is a change. `spell` gets numbers."""
+    if isinstance(value, (_Number, Decimal)):
+        return spell(str(value))
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_written(name)}:{_written(value[name])}" for name in sorted(value)) + "}"
+        members = (f"{sorted_json(name)}:{sorted_json(value[name], spell)}" for name in sorted(value))
+        return "{" + ",".join(members) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_written, value)) + "]"
+        return "[" + ",".join(sorted_json(one, spell) for one in value) + "]"
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -81,7 +83,7 @@ class _Reader:
                     kind = type(value)
                     types[position].add(kind)
                     row[position] = (
-                        value if kind is str else str(value) if kind is _Number else _written(value)
+                        value if kind is str else str(value) if kind is _Number else sorted_json(value)
                     )
             yield row
 
@@ -100,14 +102,8 @@ def scan_json_lines(engine: Engine, file: TableFile, head: int | None) -> FileSc
     if not reader.positions:
         return None
     fields = tuple(map(_field, unique_names(reader.positions), reader.types))
-    return FileScan(
-        fields,
-        spool.query(len(fields)),
-        reader.text.notes,
-        spool.rows,
-        file=file,
-        encoding=reader.text.encoding,
-    )
+    query, text = spool.query(len(fields)), reader.text
+    return FileScan(fields, query, text.notes, spool.rows, file=file, encoding=text.encoding)
 
 
 def _field(name: str, types: set[type]) -> Field:

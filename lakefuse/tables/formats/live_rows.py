@@ -125,10 +125,8 @@ def _iceberg(files: _LocalFiles) -> "pyarrow.RecordBatchReader":
     def batches() -> Iterator["pyarrow.RecordBatch"]:
         # One file at a time, or the library would read ahead without bound.
         for task in tasks:
-            for batch in ArrowScan(metadata, io, scan.projection(), scan.row_filter).to_record_batches(
-                [task]
-            ):
-                yield batch.cast(schema)
+            reader = ArrowScan(metadata, io, scan.projection(), scan.row_filter)
+            yield from (batch.cast(schema) for batch in reader.to_record_batches([task]))
 
     tasks = list(scan.plan_files())
     return pyarrow.RecordBatchReader.from_batches(schema, batches())

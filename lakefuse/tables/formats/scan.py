@@ -85,9 +85,7 @@ class FileScan:
     file: TableFile | None = None  # What was read, on local disk.
     encoding: str | None = None  # Of text.
     dialect: Dialect | None = None  # Of CSV and TSV.
-    fallback: Callable[[], "FileScan"] | None = (
-        None  # Another way to read the fields, if DuckDB rejects this.
-    )
+    fallback: Callable[[], "FileScan"] | None = None  # Another way to read it, if DuckDB rejects this one.
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -95,7 +95,7 @@ def _has_row_names(dialect: Dialect, lines: list[str], header: list[str], body: 
 
 
 @dataclass
-class Signs:
+class ByteSigns:
     """What a quick pass over the bytes shows, so that few files have to be parsed twice."""
 
     quote: bool = False
@@ -105,8 +105,8 @@ class Signs:
     long_line: bool = False
 
     @staticmethod
-    def of(text: Text, dialect: Dialect, head: int | None) -> "Signs":
-        signs = Signs()
+    def of(text: Text, dialect: Dialect, head: int | None) -> "ByteSigns":
+        signs = ByteSigns()
         spaced = (b'" ', b'\n "', b'\r "', dialect.delimiter.encode() + b' "')
         for block, is_cut in islice(_whole_lines(text), None if head is None else 16):
             signs.long_line |= is_cut
@@ -127,7 +127,7 @@ def _whole_lines(text: Text) -> Iterator[tuple[bytes, bool]]:
             yield block.encode() if isinstance(block, str) else block, len(rest) == BLOCK
 
 
-def sniff_quoting(text: Text, usual: Dialect, signs: Signs, head: int | None) -> tuple[Dialect, Notes]:
+def sniff_quoting(text: Text, usual: Dialect, signs: ByteSigns, head: int | None) -> tuple[Dialect, Notes]:
     """Tries the other ways in which programs write a quote inside a cell, on the whole file."""
     label, declared = text.file.label, text.file.options
 

@@ -25,13 +25,6 @@ class Row(NamedTuple):
     """Each cell as a text file writes it."""
 
 
-class Clash(NamedTuple):
-    column: str
-    base: Value
-    source: Value
-    dest: Value
-
-
 Picks = dict[str, Row]
 """A merged row: for each column, the row whose cell it takes."""
 
@@ -77,13 +70,10 @@ def merge_columns(
 
 def merge_row(
     base: Row | None, dest: Row | None, source: Row | None, layout: MergedColumns, side: Side | None
-) -> tuple[Picks | None, list[Clash]]:
-    """The merged row, or None if it is deleted, and the cells in which `side` had to decide."""
+) -> tuple[Picks | None, list[str]]:
+    """The merged row, or None if it is deleted, and the columns in which `side` had to decide."""
     before, ours, theirs = (row.values if row else {} for row in (base, dest, source))
     has_header = layout.columns is not None
-
-    def clash(name: str) -> Clash:
-        return Clash(name, before.get(name), theirs.get(name), ours.get(name))
 
     def is_edited(values: dict[str, Value], name: str) -> bool:
         if has_header and name not in values:
@@ -97,15 +87,15 @@ def merge_row(
         assert row is not None
         picks = {name: row for name in row.values if name not in layout.dropped}
         if base is None:
-            return picks, [clash(name) for name in layout.maybe_renamed if is_edited(row.values, name)]
-        edits = [clash(name) for name in before | row.values if is_edited(row.values, name)]
+            return picks, [name for name in layout.maybe_renamed if is_edited(row.values, name)]
+        edits = [name for name in before | row.values if is_edited(row.values, name)]
         return picks if edits and side == ("dest" if dest else "source") else None, edits
 
     picks, clashes = {}, []
     for name in ours | theirs:
         if name in layout.dropped:
             if is_edited(ours if name in ours else theirs, name) and (base or name in layout.maybe_renamed):
-                clashes.append(clash(name))
+                clashes.append(name)
         elif has_header and not (name in ours and name in theirs):
             picks[name] = dest if name in ours else source
         elif ours.get(name) == theirs.get(name):
@@ -113,6 +103,6 @@ def merge_row(
         elif (name in before or not has_header) and before.get(name) in (ours.get(name), theirs.get(name)):
             picks[name] = source if before.get(name) == ours.get(name) else dest
         else:
-            clashes.append(clash(name))
+            clashes.append(name)
             picks[name] = source if side == "source" else dest
     return picks, clashes

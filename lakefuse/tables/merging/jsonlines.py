@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
+from lakefuse.tables.formats.jsonlines import sorted_json
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, merged_order
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.text import TextFile, TextOutput
@@ -13,15 +14,9 @@ _NAME = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _scan = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal).raw_decode
 
 
-def _canonical(value: object) -> str:
-    """One spelling for each value: 1.0 equals 1, and neither equals "1"."""
-    if isinstance(value, Decimal):
-        return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", str(value))
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_canonical(name)}:{_canonical(value[name])}" for name in sorted(value)) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_canonical, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+def _trimmed(number: str) -> str:
+    """One spelling for each number, so that 1.0 equals 1."""
+    return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", number)
 
 
 class JsonLinesFile(TextFile):
@@ -36,7 +31,7 @@ class JsonLinesFile(TextFile):
         line, at, values, members = self.record(number).decode(), 0, {}, {}
         while found := _NAME.match(line, at):
             name, (value, at) = json.loads(found[1]), _scan(line, found.end())
-            values[name] = None if value is None else _canonical(value)
+            values[name] = None if value is None else sorted_json(value, _trimmed)
             members[name] = line[found.start(1) : at]
         return Row(self, number, values, members)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from lakefuse.tables.engine import Rejected, open_engine
 from lakefuse.tables.merging.cells import (
-    Clash,
     MergedColumns,
     Picks,
     Row,
@@ -20,6 +19,7 @@ from lakefuse.tables.merging.cells import (
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.plan import LoadedVersion, MergePlan, RowStep, load_versions
 from lakefuse.tables.merging.results import CLASHES_SHOWN, CellClash, MergedTable
+from lakefuse.tables.results import Value
 from lakefuse.tables.source import Table
 
 _BATCH = 4096
@@ -39,18 +39,18 @@ def merge_rows(
                 raise Unmergeable("its files are not all partitioned by the same columns")
             plan, restored = MergePlan(engine, versions, key), set[str]()
             while True:
-                attempt = _Attempt(versions, plan, side, frozenset(restored))
-                merged = attempt.run(directory)
-                if not attempt.to_restore:
+                merge_pass = _MergePass(versions, plan, side, frozenset(restored))
+                merged = merge_pass.run(directory)
+                if not merge_pass.to_restore:
                     return merged
-                restored |= attempt.to_restore
+                restored |= merge_pass.to_restore
     except Rejected as error:
         raise Unmergeable(error.message) from error
     except UnicodeDecodeError as error:
         raise Unmergeable(f"one of its versions has bytes that are not {error.encoding}") from error
 
 
-class _Attempt:
+class _MergePass:
     """It must be made again if `side` wins a clash over a column that the other side dropped."""
 
     def __init__(
@@ -61,7 +61,8 @@ class _Attempt:
         self._plan = plan
         self._side = side
         self._restored = restored
-        self._clashes: list[tuple[RowStep, MergeInput, Clash]] = []
+        self._clashes: list[tuple[RowStep, str, list[Value]]] = []
+        """The first few: each with its column, and what the base, source and dest have there."""
         self._clash_count = 0
         self._usual = [_usual_file(version) for version in versions]
         self._read_from: set[MergeInput] = set()
@@ -175,11 +176,14 @@ class _Attempt:
         (base, dest, source), layout, model = rows, output.layout, output.model
         picks, clashes = merge_row(base, dest, source, layout, self._side)
         self._clash_count += len(clashes)
-        for clash in clashes:
+        for column in clashes:
             if len(self._clashes) < CLASHES_SHOWN:
-                self._clashes.append((step, model, clash))
-            if self._side and layout.dropped.get(clash.column) == self._side:
-                self.to_restore.add(clash.column)
+                values = [
+                    model.shown(row.values.get(column)) if row else None for row in (base, source, dest)
+                ]
+                self._clashes.append((step, column, values))
+            if self._side and layout.dropped.get(column) == self._side:
+                self.to_restore.add(column)
         if picks is None:
             return None
         for name in picks.keys() - {*layout.columns, "/".join(model.partition)} if layout.columns else ():
@@ -191,17 +195,14 @@ class _Attempt:
         return (step.replaces and is_kept and layout.columns == model.columns) or picks
 
     def _named_clashes(self) -> list[CellClash]:
-        in_dest = self._plan.keys_of("d", {step.dest for step, *_ in self._clashes if step.dest is not None})
-        in_source = self._plan.keys_of(
-            "s", {step.source for step, *_ in self._clashes if step.source is not None}
-        )
+        steps = [step for step, *_ in self._clashes]
+        in_dest = self._plan.keys_of("d", {step.dest for step in steps if step.dest is not None})
+        in_source = self._plan.keys_of("s", {step.source for step in steps if step.source is not None})
         return [
             CellClash(
-                in_source[step.source] if step.source is not None else in_dest[step.dest or 0],
-                clash.column,
-                *map(file.shown, clash[1:]),
+                in_dest[step.dest or 0] if step.source is None else in_source[step.source], name, *values
             )
-            for step, file, clash in self._clashes
+            for step, name, values in self._clashes
         ]
 
 

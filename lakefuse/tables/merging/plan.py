@@ -11,13 +11,13 @@ from typing import NamedTuple
 from lakefuse.tables.engine import Engine
 from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field, FileScan
-from lakefuse.tables.loading import Loaded, Loader, Stored
+from lakefuse.tables.loading import LoadedColumn, LoadedTable, Loader
 from lakefuse.tables.merging.cells import Side, Unmergeable
 from lakefuse.tables.merging.delimited import DelimitedFile
 from lakefuse.tables.merging.files import MergeInput
 from lakefuse.tables.merging.jsonlines import JsonLinesFile
 from lakefuse.tables.merging.text import TextFile
-from lakefuse.tables.results import Value, spelled
+from lakefuse.tables.results import Value, spelled_key
 from lakefuse.tables.source import Table
 
 _BATCH = 8192
@@ -68,7 +68,7 @@ class LoadedVersion:
         self._engine = engine
         self.names = {part.name for part in table.parts}
         self.files: dict[str, MergeInput] = {}
-        self.table: Loaded | None = None
+        self.table: LoadedTable | None = None
         self._loader = loader = Loader(engine, table) if table.parts else None
         self._scans = [
             (part, table.label(part), scan) for part in table.parts if loader and (scan := loader.add(part))
@@ -85,7 +85,7 @@ class LoadedVersion:
         self._in_order = list(self.files.values())
         self._firsts = list(accumulate((file.rows for file in self._in_order), initial=0))
 
-    def _with_files(self, loaded: Loaded) -> Loaded:
+    def _with_files(self, loaded: LoadedTable) -> LoadedTable:
         engine = self._engine
         rows = dict(engine.rows(f"SELECT part, count(*) FROM {loaded.sql} GROUP BY part"))
         for index, (part, label, scan) in enumerate(self._scans):
@@ -102,7 +102,9 @@ class LoadedVersion:
             f"SELECT n.*, hash(hex, {forms}) AS digest FROM {loaded.sql} AS n POSITIONAL JOIN {digests}"
         )
         engine.rows(f"DROP TABLE {loaded.sql}")
-        return replace(loaded, sql=sql, columns=(*loaded.columns, Stored(Field("", "UBIGINT"), "digest")))
+        return replace(
+            loaded, sql=sql, columns=(*loaded.columns, LoadedColumn(Field("", "UBIGINT"), "digest"))
+        )
 
     def locate(self, rowid: int) -> tuple[MergeInput, int]:
         index = bisect_right(self._firsts, rowid) - 1
@@ -137,7 +139,7 @@ class MergePlan:
         self._tables = {alias: version.table or empty for alias, version in self._versions.items()}
         self.file_names = sorted({name for version in versions for name in version.files})
 
-    def _require_unique(self, table: Loaded, other: Loaded) -> None:
+    def _require_unique(self, table: LoadedTable, other: LoadedTable) -> None:
         for name in self._key:
             one, two = table.column(name).field, other.column(name).field
             if one.storage != two.storage and not {one.kind, two.kind} <= {"number", "float"}:
@@ -145,12 +147,12 @@ class MergePlan:
         shown = ", ".join(f"min({table.column(name).shown('n')})" for name in self._key)
         groups = ", ".join(self._key_of(table, "n"))
         repeats = f"FROM {table.sql} AS n GROUP BY {groups} HAVING count(*) > 1"
-        if self._engine.rows(f"SELECT 1 {repeats} LIMIT 1"):
+        if self._engine.exists(repeats):
             values = self._engine.rows(f"SELECT {shown} {repeats} ORDER BY ALL LIMIT 1")[0]
-            row = ", ".join(f"{name}={spelled(value)}" for name, value in zip(self._key, values, strict=True))
+            row = spelled_key(dict(zip(self._key, values, strict=True)))
             raise Unmergeable(f"its key is not unique: {table.label} repeats {row}")
 
-    def _key_of(self, table: Loaded, alias: str) -> list[str]:
+    def _key_of(self, table: LoadedTable, alias: str) -> list[str]:
         return [Pair(column, column).value(alias) for column in map(table.column, self._key)]
 
     def _from(self, alias: str) -> str:

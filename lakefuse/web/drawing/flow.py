@@ -16,7 +16,7 @@ Names = tuple[str, ...]
 
 
 @dataclass(eq=False)
-class Data:
+class DataBox:
     """A file, several of its versions, or a directory that stands for several files."""
 
     repo: str
@@ -37,7 +37,7 @@ class CommandBox:
     steps: list[StepAnswer] = field(default_factory=list)
 
 
-FlowNode = Data | CommandBox
+FlowNode = DataBox | CommandBox
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Flow:
 def flow_of(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> Flow:
     """The file `subject`, a repo and a path, is never folded. Earlier steps win where not all fit."""
     data = _data_nodes(steps, subject)
-    commands: dict[tuple[frozenset[Data], frozenset[Data]], CommandBox] = {}
+    commands: dict[tuple[frozenset[DataBox], frozenset[DataBox]], CommandBox] = {}
     nodes: dict[FlowNode, None] = {}
     links: dict[tuple[FlowNode, FlowNode], bool] = {}
     left_out = 0
@@ -71,7 +71,7 @@ def flow_of(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> Flow:
     return Flow(list(nodes), links, left_out)
 
 
-def _data_nodes(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> dict[Identity, Data]:
+def _data_nodes(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> dict[Identity, DataBox]:
     files = {file.identity(): file for step in steps for file in (*step.inputs, *step.outputs)}
     stale = {file.identity() for step in steps for file in step.outputs if file.stale}
     changed = {file.identity() for step in steps for file in step.inputs if file.stale}
@@ -81,7 +81,7 @@ def _data_nodes(steps: Sequence[StepAnswer], subject: tuple[str, str]) -> dict[I
     found = {}
     for (repo, _, _), members in groups.items():
         for names, inside in _folded(members):
-            node = Data(repo, "/".join(names) or ".", [files[one] for one in inside])
+            node = DataBox(repo, "/".join(names) or ".", [files[one] for one in inside])
             node.stale, node.changed = len(stale.intersection(inside)), len(changed.intersection(inside))
             found.update(dict.fromkeys(inside, node))
     return found

@@ -14,7 +14,7 @@ from lakefuse.session import Place, ask
 from lakefuse.units import counted
 from lakefuse.web import paging
 from lakefuse.web.addresses import at, in_a_ref, link
-from lakefuse.web.drawing.flow import CommandBox, Data, Identity, flow_of
+from lakefuse.web.drawing.flow import CommandBox, DataBox, Identity, flow_of
 from lakefuse.web.drawing.layout import Label, lay_out
 from lakefuse.web.queries import commit_of, is_committed, is_deleted
 from lakefuse.web.text import command_title
@@ -43,7 +43,7 @@ def provenance(place: Place) -> str:
     outputs = [file for file in downstream.outputs if file.identity() not in hidden]
     subject = place.repo, path_to_json(place.path)
     flow = flow_of(steps, subject)
-    labels = {n: _data_label(n, subject) if isinstance(n, Data) else _command_label(n) for n in flow.nodes}
+    labels = {n: _data_label(n, subject) if isinstance(n, DataBox) else _command_label(n) for n in flow.nodes}
     return render_template(
         "provenance.html", place=place, is_repo=is_repo, upstream=upstream, downstream=downstream,
         staged=staged, flow=flow, labels=labels, replaced=replaced, show_command=show_command,
@@ -118,7 +118,7 @@ def _joined(steps: list[StepAnswer]) -> list[StepAnswer]:
     return list(found.values())
 
 
-def _data_label(node: Data, subject: tuple[str, str]) -> Label:
+def _data_label(node: DataBox, subject: tuple[str, str]) -> Label:
     first, path = node.files[0], show_text(node.path)
     repo, wanted = subject
     is_subject = node.repo == repo and f"{node.path}/".startswith(f"{wanted}/")

@@ -17,7 +17,7 @@ from lakefuse.web.queries import commit_of, overview, refs_of
 pages = Blueprint("repos", __name__)
 
 
-class Card(NamedTuple):
+class RepoCard(NamedTuple):
     name: str
     refs: list[RefSummary]
     latest: CommitInfo | None
@@ -35,12 +35,12 @@ def _is_sought(name: str) -> bool:
     return request.args.get("q", "").strip().casefold() in name.casefold()
 
 
-def _card(name: str) -> Card:
+def _card(name: str) -> RepoCard:
     """One repo that is private or damaged must not hide the others."""
     try:
-        return Card(name, refs_of(name), commit_of(at(name, "main")), None)
+        return RepoCard(name, refs_of(name), commit_of(at(name, "main")), None)
     except LakeError as error:
-        return Card(name, [], None, error)
+        return RepoCard(name, [], None, error)
 
 
 @pages.get("/refs/<place:place>")

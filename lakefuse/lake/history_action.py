@@ -10,7 +10,7 @@ from lakefuse.lake.landing import Landing, Outcome, acting_on
 from lakefuse.objects.writer import PackWriter
 
 
-class Rewrite(Landing):
+class HistoryAction(Landing):
     """Each kind brings the tree that the branch should get."""
 
     source: Recorded

@@ -21,8 +21,8 @@ _FOLD_BYTES = 1 << 20
 _FOLD_SECONDS = 5.0
 
 
-class Chores:
-    """Each chore has its own thread, so that one waiting for the store holds up no other."""
+class BackgroundTasks:
+    """Each task has its own thread, so that one waiting for the store holds up no other."""
 
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
@@ -47,14 +47,14 @@ class Chores:
             self.every(0.5, "keeping room free", lake.room.keep_free)
             self.every(0.5, "deleting unused uploads", lake.uploads.tidy)
 
-    def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
-        """Repeat `chore` until `stop`. A failure is logged when it first appears, and tried again."""
+    def every(self, seconds: float, name: str, task: Callable[[], object]) -> None:
+        """Repeat `task` until `stop`. A failure is logged when it first appears, and tried again."""
 
         def repeat() -> None:
             last_failure = ""
             while not self._stopping.wait(seconds):
                 try:
-                    chore()
+                    task()
                     last_failure = ""
                 except Exception as error:
                     if str(error).startswith("cannot schedule new futures"):
@@ -106,7 +106,7 @@ class Chores:
             thread.join(max(deadline - time.monotonic(), 0))
         self._lake.follower = None
         self._follower.close()
-        # While a chore still waits for the store, one more request would only wait too.
+        # While a task still waits for the store, one more request would only wait too.
         if any(thread.is_alive() for thread in self._threads):
             return
         with suppress(LakeError):
