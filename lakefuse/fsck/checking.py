@@ -1,16 +1,17 @@
 """Checking one repo in the store: its journal, checkpoints, packs, trees and provenance."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 
 from lakefuse.errors import Corrupt, MountError
 from lakefuse.fsck.faults import Faults
 from lakefuse.fsck.inventory import PURGED, Inventory
+from lakefuse.fsck.records import RecordChecks
 from lakefuse.fsck.shared import StoredBatches
 from lakefuse.gc.leases import read_leases
 from lakefuse.history import events
@@ -28,14 +29,6 @@ from lakefuse.objects.segments import Segments
 from lakefuse.progress import Progress
 
 
-class RecordChecks(Protocol):
-    """Each raises `Corrupt` unless all of it can be read."""
-
-    def record(self, origin: bytes) -> None: ...
-
-    def manifest(self, manifest: bytes) -> None: ...
-
-
 class PathVersion(NamedTuple):
     """A path, at the first commit that holds this version of it."""
 
@@ -49,7 +42,6 @@ class FsckFindings:
     entries: int = 0
     commits: int = 0
     packs: int = 0
-    bytes_read: int = 0
     objects: list[tuple[str, str]] = field(default_factory=list)
     """Keys in the store, each with its problem."""
     damaged: list[PathVersion] = field(default_factory=list)
@@ -127,14 +119,7 @@ class _History:
         return [found for pack_id, found in self.packs.items() if pack_id not in self.removed]
 
 
-def check(
-    store: Store,
-    repo_id: str,
-    record_checks: Callable[[Callable[[bytes], bytes]], RecordChecks],
-    progress: Progress,
-    *,
-    read_data: bool = False,
-) -> FsckFindings:
+def check(store: Store, repo_id: str, progress: Progress, *, read_data: bool = False) -> FsckFindings:
     """It trusts nothing that `store` has cached but the journals' lengths, and tells it of damaged packs."""
     storage, pool, prefix = store.storage, store.local.requests, repo_prefix(repo_id)
     findings = FsckFindings()
@@ -155,8 +140,8 @@ def check(
         inventory.examine(history.live_packs(), history.purged, progress)
         if len(history.removed) == removed:
             break
-    inventory.settle(history.removed)
-    records = record_checks(inventory.get_meta)
+    inventory.forget_removed(history.removed)
+    records = RecordChecks(inventory.get_meta)
     faults = Faults(inventory, records.record)
     _check_commits(history, faults, records, findings, progress)
     for branch, path, problem in batches.check(history.state or RepoState(), faults, findings.report):
@@ -173,7 +158,7 @@ def check(
         findings.report(f"{prefix}leases/", error.message)
     findings.absent = inventory.absent
     findings.entries, findings.commits = slots.count, len(history.commits)
-    findings.packs, findings.bytes_read = len(history.live_packs()), inventory.bytes_read
+    findings.packs = len(history.live_packs())
     return findings
 
 

@@ -1,6 +1,6 @@
 """Tracing unreadable objects to the paths and commits that use them. Shared trees are judged once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from lakefuse.errors import Corrupt
@@ -25,7 +25,7 @@ class Fault(NamedTuple):
         return self.collected_by < sequence
 
 
-def _worst(faults: Iterator[Fault | None]) -> Fault | None:
+def _worst(faults: Iterable[Fault | None]) -> Fault | None:
     return min(filter(None, faults), default=None)
 
 
@@ -57,7 +57,7 @@ class Faults:
         except Corrupt as error:
             return self._note(key, Fault(0, f"this directory cannot be listed whole: {error.message}"))
         below = [self.of_tree(child.tree, node.level - 1) for child in node.children]
-        return self._note(key, _worst(iter([*below, *map(self.of_entry, node.entries)])))
+        return self._note(key, _worst([*below, *map(self.of_entry, node.entries)]))
 
     def of_entry(self, entry: Entry) -> Fault | None:
         return self.of_tree(entry.data) if isinstance(entry.data, Tree) else self._of_file(entry)

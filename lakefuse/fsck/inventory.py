@@ -42,7 +42,6 @@ class Inventory:
         self.faulty: dict[bytes, Pack] = {}
         self.absent: dict[bytes, Kind] = {}
         """The first objects that were asked for in vain, and were not removed on purpose."""
-        self.bytes_read = 0
         self._storage = storage
         self._directory = f"{prefix}packs/"
         self._pool = pool
@@ -77,7 +76,6 @@ class Inventory:
             for (pack, sequence), examined in zip(some, found, strict=True):
                 self._enter(pack, PURGED if pack.id in purged else sequence, examined)
             done += size
-            self.bytes_read += size
             progress("checking bytes of packs", done, total)
 
     def _is_read_whole(self, pack: Pack) -> bool:
@@ -135,7 +133,7 @@ class Inventory:
             else:
                 self._meta.add(one.id, encode_object(one.data))
 
-    def settle(self, removed: set[bytes]) -> None:
+    def forget_removed(self, removed: set[bytes]) -> None:
         """End the examination, forgetting the faults of packs that a collector removed while it ran."""
         self.problems = {pack: problem for pack, problem in self.problems.items() if pack not in removed}
         self._damaged = {item: pack for item, pack in self._damaged.items() if pack not in removed}

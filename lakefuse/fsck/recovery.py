@@ -25,16 +25,16 @@ def recover_commits(repo: Repo, caller: Caller, entries: Sequence[JournalEntry])
 
     The branch starts at the repo's first commit, so that merging it never removes a file that was lost.
     """
-    happened = [event for entry in entries for event in entry.events]
     recovered = {body for _, body in repo.state.notes.get(_TOPIC, [])} | repo.state.commits.keys()
     waiting = [
         event
-        for event in happened
+        for entry in entries
+        for event in entry.events
         if isinstance(event, events.Committed) and events.commit_id(event.commit) not in recovered
     ]
     if not waiting:
         return
-    _record_packs(repo, caller, happened)
+    _record_packs(repo, caller, entries)
     salvage = _Salvage(Remains(repo.objects))
     branches: dict[str, str] = {}
     for event in waiting:
@@ -47,14 +47,13 @@ def recover_commits(repo: Repo, caller: Caller, entries: Sequence[JournalEntry])
         yield f'recovered {old_id.hex()[:8]} "{title}" on the branch {branches[event.branch]}{lacking}'
 
 
-def _record_packs(repo: Repo, caller: Caller, happened: Sequence[events.Event]) -> None:
-    locator = repo.objects.locator
-    sizes = {item.key: item.size for item in repo.storage.list(locator.directory)}
-    named = {pack for event in happened if isinstance(event, events.PacksAdded) for pack in event.packs}
+def _record_packs(repo: Repo, caller: Caller, entries: Sequence[JournalEntry]) -> None:
+    sizes = {pack_id: item.size for pack_id, item in repo.listed_packs().items()}
+    stored = {pack for entry in entries for pack in entry.added_packs if sizes.get(pack.id) == pack.size}
 
     def decide(_: int) -> list[events.Event]:
-        known = locator.packs.live.keys() | locator.packs.removed
-        packs = [one for one in named if one.id not in known and sizes.get(locator.key(one.id)) == one.size]
+        known = repo.state.packs.live.keys() | repo.state.packs.removed
+        packs = [pack for pack in stored if pack.id not in known]
         return [events.PacksAdded(tuple(packs))] if packs else []
 
     repo.append(caller.committer, decide)

@@ -14,8 +14,8 @@ class JournalRepair(StoredJournal):
 
     def run(self) -> list[str]:
         """Returns what it did."""
-        listed = sorted(self._all_slots())
-        slots = dict(zip(listed, self._pool.map(self._slot, listed), strict=True))
+        slots = self._read_all_slots()
+        listed = list(slots)
         bundles = {one: self._bundle(*one) for one in self._listed_bundles()}
         chain = self._chain(slots, bundles)
         if not chain or self._is_damaged(slots, len(chain) + 1):

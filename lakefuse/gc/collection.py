@@ -1,19 +1,17 @@
 """One run of garbage collection: for each repo, tidy, mark and sweep."""
 
-import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from lakefuse.gc.leases import Lease, Needs
-from lakefuse.gc.marking import Marks, Repos, Scope, is_gone
+from lakefuse.gc.marking import Marks, Repos, Scope
 from lakefuse.gc.retention import expired
 from lakefuse.gc.shared import remove_transactions, tidy_logs
-from lakefuse.gc.sweeping import Collected, Holder, Sweep
+from lakefuse.gc.sweeping import Collected, HonouredLease, Sweep
 from lakefuse.gc.usage import Held, held_bytes
-from lakefuse.gc.walking import RecordSource
 from lakefuse.history import events
-from lakefuse.history.purges import EXPIRY, RETAIN
+from lakefuse.history.purges import EXPIRY
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.objects.model import Content
@@ -28,7 +26,6 @@ UPLOAD_PATIENCE_NS = 3600 * 10**9
 
 _MOST_MEASURED = 256
 """Of the packs whose index is read only to say what holds their bytes."""
-_PACK_NAME = re.compile(r"[0-9a-f]{32}")
 
 
 class Collector:
@@ -39,7 +36,6 @@ class Collector:
         store: Store,
         who: str,
         grace: float,
-        provenance: RecordSource,
         own: tuple[Callable[[str, str, Lease], bool], Callable[[], Mapping[str, Needs]]],
         finish_erasures: Callable[[Repo, str, Progress], None],
         progress: Progress,
@@ -51,27 +47,28 @@ class Collector:
             store.require_writable()
         store.journal.check_store()
         store.journal.require_no_gap()
-        cutoff_ns = store.storage.now_ns() - int(grace * 10**9)
-        self._scope = Scope(Repos(store), cutoff_ns, provenance, *own, progress, not dry_run, self._expired)
+        self._store = store
         self._grace_ns = int(grace * 10**9)
+        cutoff_ns = store.storage.now_ns() - self._grace_ns
+        self._scope = Scope(Repos(store), cutoff_ns, *own, progress, not dry_run, self._expired)
         self._who = who
         self._finish_erasures = finish_erasures
         self._dry_run = dry_run
 
     def collect(self, repo_id: str) -> Collected:
-        store, repo = self._scope.repos.store, self._scope.repos.get(repo_id)
+        repo = self._scope.repos.get(repo_id)
         abandoned = self._tidy_shared(repo) if repo.state.is_shared and not self._dry_run else set()
         self._wait_for_leases(repo)
         # Listed before the journal is read again, so that a pack which lands meanwhile is no orphan.
-        listed = _listed_packs(repo)
-        listed.update({one: (listed[one][0], 0) for one in abandoned & listed.keys()})
+        listed = repo.listed_packs()
+        listed.update({one: listed[one]._replace(mtime_ns=0) for one in abandoned & listed.keys()})
         marks = Marks(self._scope, repo)
         marks.update()
         if not self._dry_run and listed.keys() & repo.state.packs.removed & repo.state.packs.purged:
             self._finish_erasures(repo, self._who, self._scope.progress)
-        done = Collected(repo.name, repo.id, repo.id in store.deleted)
+        done = Collected(repo.name, repo.id, repo.id in self._store.deleted)
         done.leases = [
-            Holder(lease.host, holder, format_time(lease.expires_ns))
+            HonouredLease(lease.host, holder, format_time(lease.expires_ns))
             for holder, lease in sorted(marks.leases.items())
         ]
         sweep = Sweep(repo, self._who, marks, done, self._scope.progress, self._dry_run)
@@ -84,27 +81,27 @@ class Collector:
         if not self._dry_run:
             repo.write_checkpoints()
             repo.objects.locator.segments.remove_superseded()
-            if is_gone(store, repo.id, self._scope.cutoff_ns):
+            if self._scope.is_gone(repo.id):
                 for claim in list(repo.storage.list(f"{repo.prefix}claims/")):
                     repo.storage.delete(claim.key)
-            if in_use := store.opened.get(repo.id):
+            if in_use := self._store.opened.get(repo.id):
                 in_use.refresh()
         return done
 
     def measure(self, repo_id: str) -> tuple[int, Held, list[str]]:
         """The bytes of all its packs, what holds their content, and the repos that have read from it."""
         repo = self._scope.repos.get(repo_id)
-        listed, marks = _listed_packs(repo), Marks(self._scope, repo)
+        listed, marks = repo.listed_packs(), Marks(self._scope, repo)
         marks.update()
         held, packs = held_bytes(repo, marks), repo.state.packs
-        unrecorded = {one: size for one, (size, _) in listed.items() if one not in packs.live}
+        unrecorded = {one: item.size for one, item in listed.items() if one not in packs.live}
         shared = sum(size for one, size in unrecorded.items() if one in marks.shared_packs)
         held.other_refs += shared
         held.garbage += sum(unrecorded.values()) - shared
         return sum(pack.size for pack in packs.live.values()) + sum(unrecorded.values()), held, marks.readers
 
     def _expired(self, repo: Repo) -> set[Content]:
-        if RETAIN not in repo.state.requirements.named:
+        if not repo.state.has_retention:
             return set()
         found = expired(repo, self._scope.cutoff_ns, self._scope.cutoff_ns + self._grace_ns)
         if found and not self._dry_run:
@@ -114,8 +111,7 @@ class Collector:
 
     def _tidy_shared(self, repo: Repo) -> set[bytes]:
         """Returns the packs of the transactions that it has removed."""
-        store, now = self._scope.repos.store, repo.storage.now_ns()
-        gone = is_gone(store, repo.id, self._scope.cutoff_ns)
+        now, gone = repo.storage.now_ns(), self._scope.is_gone(repo.id)
         abandoned = remove_transactions(repo, now - (0 if gone else max(self._grace_ns, UPLOAD_PATIENCE_NS)))
         tidy_logs(repo, self._who, gone)
         if not self._grace_ns:
@@ -127,10 +123,10 @@ class Collector:
     def _wait_for_leases(self, repo: Repo) -> None:
         """Wait, if the grace is so short that a deletion from a moment ago already counts."""
         ends = [at.time_ns for moves in repo.state.moves.values() for at, head in moves if head is None]
-        if deletion := self._scope.repos.store.deleted.get(repo.id):
+        if deletion := self._store.deleted.get(repo.id):
             ends.append(deletion.time_ns)
         ends += (summaries[-1][0].time_ns for summaries in repo.state.logs.values())
-        if RETAIN in repo.state.requirements.named:
+        if repo.state.has_retention:
             # There a commit or a new rule takes content away, as elsewhere only a deletion does.
             ends += (one.time_ns for one in repo.journal.entries if any(map(_can_expire_content, one.events)))
         latest = max((at for at in ends if at <= self._scope.cutoff_ns), default=0)
@@ -138,25 +134,13 @@ class Collector:
 
     def _old_packs(self, repo: Repo) -> list[Pack]:
         """Data packs from before the grace period. Repacking does not make content young again."""
-        gone = is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns)
-        found: list[Pack] = []
-        for entry in repo.journal.entries:
-            repacked = any(isinstance(event, events.PacksRemoved) for event in entry.events)
-            if gone or repacked or entry.time_ns <= self._scope.cutoff_ns:
-                added = (event for event in entry.events if isinstance(event, events.PacksAdded))
-                found += (pack for event in added for pack in event.packs)
+        gone, cutoff_ns = self._scope.is_gone(repo.id), self._scope.cutoff_ns
+        entries = (
+            one for one in repo.journal.entries if gone or one.time_ns <= cutoff_ns or one.removed_packs
+        )
+        found = (pack for entry in entries for pack in entry.added_packs)
         return [pack for pack in found if pack.kind is Kind.DATA and pack.id in repo.state.packs.live]
 
 
 def _can_expire_content(event: events.Event) -> bool:
     return isinstance(event, events.Committed | events.Configured)
-
-
-def _listed_packs(repo: Repo) -> dict[bytes, tuple[int, int]]:
-    """The size and time of each object in the store that is named like a pack."""
-    directory = repo.objects.locator.directory
-    return {
-        bytes.fromhex(item.key[len(directory) :]): (item.size, item.mtime_ns)
-        for item in repo.storage.list(directory)
-        if _PACK_NAME.fullmatch(item.key[len(directory) :])
-    }

@@ -11,12 +11,13 @@ from lakefuse.errors import Busy, Corrupt
 from lakefuse.gc.holds import recorded_holds
 from lakefuse.gc.leases import Lease, Needs, read_leases
 from lakefuse.gc.shared import SharedContent, summarised_since
-from lakefuse.gc.walking import Hold, RecordSource, RepoMarks
+from lakefuse.gc.walking import Reason, RepoMarks
 from lakefuse.history.repo import Repo
 from lakefuse.history.store import Store
 from lakefuse.objects.id_table import IdTable
 from lakefuse.objects.model import Content
 from lakefuse.progress import Progress
+from lakefuse.provenance.records.reading import Records, named_content
 
 _FRESH_SECONDS = 0.5
 """Leases and other repos are read again before an entry unless they were this recently.
@@ -51,7 +52,7 @@ class Repos:
             self._loaded[repo_id] = repo
         return self._loaded[repo_id]
 
-    def refreshed(self, cutoff_ns: int) -> list[Repo]:
+    def refreshed(self, is_gone: Callable[[str], bool]) -> list[Repo]:
         """Every repo, since any one's records may name content of any other."""
 
         def current(repo_id: str) -> Repo | None:
@@ -59,7 +60,7 @@ class Repos:
                 repo = self.get(repo_id)
                 repo.refresh()
             except Corrupt:
-                if is_gone(self.store, repo_id, cutoff_ns):
+                if is_gone(repo_id):
                     return None
                 raise
             return repo
@@ -75,7 +76,6 @@ class Scope:
 
     repos: Repos
     cutoff_ns: int
-    provenance: RecordSource
     is_own: Callable[[str, str, Lease], bool]
     """Whether a repo's lease, under some holder's id, is this machine's."""
     own_needs: Callable[[], Mapping[str, Needs]]
@@ -86,13 +86,18 @@ class Scope:
     expired: Callable[[Repo], Container[Content]] = lambda repo: ()
     """The content that history and old provenance do not keep."""
 
+    def is_gone(self, repo_id: str) -> bool:
+        """Whether the repo was deleted before the grace period began."""
+        deletion = self.repos.store.deleted.get(repo_id)
+        return deletion is not None and deletion.time_ns <= self.cutoff_ns
+
 
 class Marks:
     """Anything unreadable on the way is an error, since what lies below it might be needed."""
 
     def __init__(self, scope: Scope, target: Repo) -> None:
         self.chunks = IdTable()
-        """Each with its `Hold`."""
+        """Each with its `Reason`."""
         self.leases: dict[str, Lease] = {}
         """Those that other machines hold on the target."""
         self._scope = scope
@@ -117,11 +122,11 @@ class Marks:
 
     @cached_property
     def in_packs(self) -> dict[int, dict[int, int]]:
-        """By a pack's position and by hold: how many marked chunks the segments gave it, when first asked."""
+        """By a pack's position and by reason: its marked chunks, as the segments first counted them."""
         found: dict[int, dict[int, int]] = {}
         counts = self._target.objects.locator.segments.count_among(self.chunks.items())
-        for (position, hold), count in counts.items():
-            found.setdefault(position, {})[hold] = count
+        for (position, reason), count in counts.items():
+            found.setdefault(position, {})[reason] = count
         return found
 
     @property
@@ -138,7 +143,7 @@ class Marks:
             for repo_id in self._marks.keys() - leases.keys():
                 found = read_leases(self._target.storage, repo_id)
                 leases[repo_id] = dict(one for one in found if not self._scope.is_own(repo_id, *one))
-            repos = self._scope.repos.refreshed(self._scope.cutoff_ns)
+            repos = self._scope.repos.refreshed(self._scope.is_gone)
             readers = _readers_of(self._target, {repo.id: self._sources(repo) for repo in repos})
             if readers <= leases.keys():
                 break
@@ -156,7 +161,7 @@ class Marks:
     def _sources(self, repo: Repo) -> set[str]:
         """The repos that its records name, in commits and in shared changes, which this reads."""
         shared = self._shared.setdefault(repo.id, SharedContent(repo))
-        if not is_gone(self._scope.repos.store, repo.id, self._scope.cutoff_ns):
+        if not self._scope.is_gone(repo.id):
             shared.look()
         return shared.sources | {source for commit in repo.state.order for source, _ in commit.commit.inputs}
 
@@ -170,60 +175,50 @@ class Marks:
             )
         return self._marks[repo_id]
 
-    def _tick(self, marks: RepoMarks) -> None:
-        if self._visited % 64 == 0:
-            self._scope.progress(f"{self._target.name}: reading trees", self._visited + 1, None)
-        self._visited += 1
+    def _tick(self, marks: RepoMarks, nodes: int) -> None:
+        self._visited += nodes
+        self._scope.progress(f"{self._target.name}: reading trees", self._visited, None)
         if marks.new_origins and sum(map(len, marks.new_origins.values())) >= _RECORDS_AT_ONCE:
             self._follow_origins(marks)
 
     def _keep_roots(self, repo: Repo) -> None:
         repo.state.requirements.check("collect")
         cutoff_ns = self._scope.cutoff_ns
-        if is_gone(self._scope.repos.store, repo.id, cutoff_ns):
+        if self._scope.is_gone(repo.id):
             return
         marks, shared = self._of(repo.id), self._shared[repo.id]
-        for ref in sorted(repo.state.refs.values(), key=lambda ref: ref.is_tag):
-            marks.keep_commit(ref.head, Hold.REFS if ref.is_tag else Hold.HEADS)
-        for one in recorded_holds(repo.state):
-            for data in one.data if one.until_ns > cutoff_ns else ():
-                marks.keep_data(data, Hold.REFS)
-        for base in shared.bases:
-            marks.keep_commit(base, Hold.REFS)
+        refs = repo.state.refs.values()
+        marks.keep_commits([ref.head for ref in refs if not ref.is_tag], Reason.HEADS)
+        marks.keep_commits([*(ref.head for ref in refs if ref.is_tag), *shared.bases], Reason.REFS)
+        holds = (one for one in recorded_holds(repo.state) if one.until_ns > cutoff_ns)
+        marks.keep_data([data for one in holds for data in one.data], Reason.REFS)
         entries, shared.unmarked = shared.unmarked, []
-        marks.keep_entries([*entries, *summarised_since(repo, cutoff_ns)], Hold.REFS)
+        marks.keep_entries([*entries, *summarised_since(repo, cutoff_ns)], Reason.REFS)
         recent = [head for heads in repo.state.heads_since(cutoff_ns) for head in heads]
-        for head in recent:
-            marks.keep_commit(head, Hold.RECENT)
+        marks.keep_commits(recent, Reason.RECENT)
         marks.keep_history([*recent, *shared.bases])
 
     def _follow_records(self) -> None:
         while waiting := [one for one in self._marks.values() if one.new_origins or one.new_manifests]:
             for marks in waiting:
                 while marks.new_manifests:
-                    manifest, hold = marks.new_manifests.pop()
-                    origins = iter(self._scope.provenance.origins(marks.get_meta, manifest))
+                    manifest, reason = marks.new_manifests.pop()
+                    records = Records(marks.get_meta)
+                    origins = (output.origin for output in records.outputs(records.manifest(manifest)))
                     while some := list(islice(origins, _RECORDS_AT_ONCE)):
-                        marks.keep_origins(some, hold)
-                        self._tick(marks)
+                        marks.keep_origins(some, reason)
+                        self._tick(marks, 1)
                 self._follow_origins(marks)
 
     def _follow_origins(self, marks: RepoMarks) -> None:
         while marks.new_origins:
-            hold = min(marks.new_origins)
-            origins = marks.new_origins.pop(hold)
+            reason = min(marks.new_origins)
+            origins = marks.new_origins.pop(reason)
             for at in range(0, len(origins), _RECORDS_AT_ONCE):
-                for named in self._scope.provenance.inputs(
-                    marks.get_meta, origins[at : at + _RECORDS_AT_ONCE]
-                ):
+                for named in named_content(marks.get_meta, origins[at : at + _RECORDS_AT_ONCE]):
                     # No record of the other repos leads to the target.
-                    if holder := self._marks.get(named.repo_id):
-                        holder.keep_input(named, hold)
-
-
-def is_gone(store: Store, repo_id: str, cutoff_ns: int) -> bool:
-    """Whether the repo was deleted before the grace period began."""
-    return repo_id in store.deleted and store.deleted[repo_id].time_ns <= cutoff_ns
+                    if source := self._marks.get(named.repo):
+                        source.keep_input(named, reason)
 
 
 def _readers_of(target: Repo, read: dict[str, set[str]]) -> set[str]:

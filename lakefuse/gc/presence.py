@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from lakefuse.errors import ContentCollected, ContentPurged
 from lakefuse.history import graph
 from lakefuse.history.diff import diff
-from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.objects import trees
@@ -80,7 +79,7 @@ class Removals:
     @cached_property
     def _expiring(self) -> set[Recorded]:
         state = self._repo.state
-        heads = [ref.head for ref in list(state.refs.values()) if RETAIN in state.requirements.named]
+        heads = [ref.head for ref in list(state.refs.values()) if state.has_retention]
         return set(graph.walk(heads))
 
     def has_purged(self, whole: Entry | None, entry: Entry | None) -> bool:

@@ -1,24 +1,22 @@
 """Dividing a repo's stored bytes by what keeps them."""
 
 from collections import Counter
-from contextlib import suppress
 
 import msgspec
 
-from lakefuse.errors import Corrupt
 from lakefuse.gc.marking import Marks
-from lakefuse.gc.walking import Hold
+from lakefuse.gc.packs import read_indexes
+from lakefuse.gc.walking import Reason
 from lakefuse.history.repo import Repo
 from lakefuse.objects.packs import Kind, Pack
-from lakefuse.storage.base import MissingKey
 
 _NAMES: dict[int | None, str] = {
-    Hold.HEADS: "heads",
-    Hold.REFS: "other_refs",
-    Hold.RECENT: "recent",
-    Hold.HISTORY: "history",
-    Hold.PROVENANCE: "provenance",
-    Hold.OLD_PROVENANCE: "provenance",
+    Reason.HEADS: "heads",
+    Reason.REFS: "other_refs",
+    Reason.RECENT: "recent",
+    Reason.HISTORY: "history",
+    Reason.PROVENANCE: "provenance",
+    Reason.OLD_PROVENANCE: "provenance",
     None: "garbage",
 }
 
@@ -36,38 +34,32 @@ class Held(msgspec.Struct):
 
 
 def held_bytes(repo: Repo, marks: Marks, most_read: int | None = None) -> Held:
-    """Segments spare reading the index of a pack that has one holder.
+    """Segments spare reading the index of a pack whose chunks all stay for one reason.
 
     Of the others, the largest `most_read` are read. The rest are divided by their numbers of chunks.
     """
-    state, locator, total = repo.state.packs, repo.objects.locator, Counter[str]()
-    packs = [(at, pack) for at, pack in enumerate(state.recorded) if pack.id in state.live]
-    mixed: list[tuple[Pack, Counter[int | None]]] = []
+    packs, total = repo.state.packs, Counter[str]()
+    mixed: list[tuple[Pack, dict[int | None, int]]] = []
     unknown: list[Pack] = []
-    in_packs, covered = marks.in_packs, locator.segments.covered()
-    for position, pack in (one for one in packs if one[1].kind is Kind.DATA):
-        counts = Counter[int | None](in_packs.get(position, {}))
-        counts[None] = pack.count - counts.total()
+    in_packs, covered = marks.in_packs, repo.objects.locator.segments.covered()
+    for position, pack in enumerate(packs.recorded):
+        if pack.kind is not Kind.DATA or pack.id not in packs.live:
+            continue
+        counts = dict[int | None, int](in_packs.get(position, {}).items())
+        if (unmarked := pack.count - sum(counts.values())) > 0:
+            counts[None] = unmarked
         if position >= covered:
             unknown.append(pack)
-        elif len(+counts) == 1:
-            total[_NAMES[next(iter(+counts))]] += pack.index_start
+        elif len(counts) == 1:
+            total[_NAMES[next(iter(counts))]] += pack.index_start
         else:
-            mixed.append((pack, +counts))
+            mixed.append((pack, counts))
     mixed.sort(key=lambda one: -one[0].size)
     for pack, counts in mixed[most_read:] if most_read is not None else ():
-        for hold, count in counts.items():
-            total[_NAMES[hold]] += pack.index_start * count // counts.total()
-
-    def sizes(pack: Pack) -> dict[bytes, int]:
-        with suppress(Corrupt, MissingKey):
-            return {placed.id: placed.length for placed in locator.contents(pack)}
-        return {}
-
-    unknown += [pack for pack, _ in mixed[:most_read]]
-    for start in range(0, len(unknown), 24):
-        for chunks in repo.objects.local.requests.map(sizes, unknown[start : start + 24]):
-            holds = marks.chunks.find(chunks)
-            for chunk, size in chunks.items():
-                total[_NAMES[holds.get(chunk)]] += size
+        for reason, count in counts.items():
+            total[_NAMES[reason]] += pack.index_start * count // sum(counts.values())
+    for _, index in read_indexes(repo, [*unknown, *(pack for pack, _ in mixed[:most_read])]):
+        reasons = marks.chunks.find([placed.id for placed in index or ()])
+        for placed in index or ():
+            total[_NAMES[reasons.get(placed.id)]] += placed.length
     return Held(**total)

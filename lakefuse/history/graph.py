@@ -2,14 +2,15 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
 from lakefuse.history.state import Recorded
 
+_Follow = Callable[[Recorded], Iterable[Recorded]]
+_parents: _Follow = attrgetter("parents")
 
-def walk(
-    starts: Iterable[Recorded],
-    follow: Callable[[Recorded], Iterable[Recorded]] = lambda commit: commit.parents,
-) -> Iterator[Recorded]:
+
+def walk(starts: Iterable[Recorded], follow: _Follow = _parents) -> Iterator[Recorded]:
     """Every reachable commit once, newest first. `follow` is asked before the commit is given out."""
     waiting = {commit.number: commit for commit in starts}
     heap = sorted(-number for number in waiting)
@@ -22,8 +23,8 @@ def walk(
         yield commit
 
 
-def reaches(starts: Iterable[Recorded], target: Recorded) -> bool:
-    return next((commit for commit in walk(starts) if commit.number <= target.number), None) is target
+def reaches(starts: Iterable[Recorded], target: Recorded, follow: _Follow = _parents) -> bool:
+    return next((one for one in walk(starts, follow) if one.number <= target.number), None) is target
 
 
 def merge_bases(ours: Iterable[Recorded], theirs: Iterable[Recorded]) -> list[Recorded]:

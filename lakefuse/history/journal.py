@@ -103,6 +103,10 @@ class StoredJournal:
         listed = ((item.key[len(directory) :], item.mtime_ns) for item in self._storage.list(directory))
         return {int(name): at for name, at in listed if re.fullmatch("[0-9]{12}", name)}
 
+    def _read_all_slots(self) -> dict[int, bytes | None]:
+        listed = sorted(self._all_slots())
+        return dict(zip(listed, self._pool.map(self._slot, listed), strict=True))
+
     def _listed_bundles(self) -> list[tuple[int, int]]:
         """The first entry and the length of each, in order."""
         names = self._storage.names(f"{self._prefix}bundles/", r"(\d{12})-([1-9]\d{0,5})")
@@ -155,7 +159,7 @@ class Journal(StoredJournal):
     def _tip(self) -> bytes:
         return self._stored[-1][:32] if self._stored else self._prefix.encode()
 
-    def _accept(self, sequence: int, stored: bytes) -> None:
+    def _add(self, sequence: int, stored: bytes) -> None:
         with self.lock:
             if sequence == len(self.entries) + 1:
                 entry = decode_entry(stored, sequence, self._tip())
@@ -176,7 +180,7 @@ class Journal(StoredJournal):
         try:
             for bundle in self._pool.map(self._storage.get_if_present, chosen):
                 for stored in decode_bundle(bundle or b""):
-                    self._accept(len(self.entries) + 1, stored)
+                    self._add(len(self.entries) + 1, stored)
         except Corrupt:
             pass  # Bundles are only copies. The slots tell whether the journal itself is damaged.
         self.refresh(batch=8)
@@ -214,7 +218,7 @@ class Journal(StoredJournal):
                     self.complete_until = started - _IN_FLIGHT
                     return
                 try:
-                    self._accept(sequence, stored)
+                    self._add(sequence, stored)
                 except Corrupt:
                     # It may follow from another history. Before the entry that is expected, reading has only
                     # stopped short of that one.
@@ -313,7 +317,7 @@ class Journal(StoredJournal):
                     self.check_store()
                 if self._create(sequence, stored):
                     self.appended += 1
-                    self._accept(sequence, stored)
+                    self._add(sequence, stored)
                     with suppress(StoreError):  # It has landed, whatever else fails.
                         self._caught_up()
                     return self.entries[sequence - 1]

@@ -11,7 +11,7 @@ import msgspec
 import zstandard
 
 from lakefuse.errors import Corrupt
-from lakefuse.history.events import JournalEntry, PacksAdded
+from lakefuse.history.events import JournalEntry
 from lakefuse.objects.locator import SMALL_PACK
 from lakefuse.objects.model import decoder, meta_id
 from lakefuse.objects.packs import MAX_OBJECT, Kind, Pack, decode_index, decode_object
@@ -33,9 +33,10 @@ class MetadataCopies:
         self._directory = f"{prefix}metadata/"
         self._entries = entries
 
-    def read_all(self, *, may_write: bool) -> Iterator[tuple[bytes, bytes]]:
-        """The ids and objects of the small packs. With `may_write`, the copies that are lacking are made."""
+    def read_all(self, *, may_write: bool) -> Spool:
+        """The objects of the small packs. With `may_write`, the copies that are lacking are made."""
         storage, firsts = self._objects.storage, range(1, len(self._entries) + 1, ENTRIES)
+        spool = Spool()
         for at in range(0, len(firsts), _AT_ONCE):
             some = firsts[at : at + _AT_ONCE]
             asked = {
@@ -47,7 +48,9 @@ class MetadataCopies:
                 held = _unpack(stored) if first in asked and (stored := asked[first].result()) else None
                 if held is None:
                     held = self.write(first) if may_write else self._read_packs(first)
-                yield from ((meta_id(data), data) for data in held)
+                for data in held:
+                    spool.add(meta_id(data), data)
+        return spool
 
     def write(self, first: int) -> list[bytes]:
         """Make the copy for the entries from `first` on, if they deserve one. Returns their objects."""
@@ -65,8 +68,9 @@ class MetadataCopies:
         return first + ENTRIES - 1 <= len(self._entries) and len(self._packs(first)) >= _FEWEST_PACKS
 
     def _packs(self, first: int) -> list[Pack]:
-        events = (event for entry in self._entries[first - 1 : first - 1 + ENTRIES] for event in entry.events)
-        added = (pack for event in events if isinstance(event, PacksAdded) for pack in event.packs)
+        added = (
+            pack for entry in self._entries[first - 1 : first - 1 + ENTRIES] for pack in entry.added_packs
+        )
         live = self._objects.locator.packs.live
         return [one for one in added if one.kind is Kind.META and one.size <= SMALL_PACK and one.id in live]
 
@@ -94,9 +98,7 @@ class HistoryReader:
 
     def __init__(self, objects: Objects, copies: MetadataCopies) -> None:
         self._objects = objects
-        self._spool = Spool()
-        for one, data in copies.read_all(may_write=False):
-            self._spool.add(one, data)
+        self._spool = copies.read_all(may_write=False)
 
     def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
         decoded = self._objects.local.decoded

@@ -130,8 +130,7 @@ def sources(repo: Repo, commit: Recorded) -> tuple[Recorded, ...]:
 
 def holds(repo: Repo, heads: list[Recorded], target: Recorded) -> bool:
     """Whether they reach the commit, counting what was squashed as if it had been merged."""
-    reached = graph.walk(heads, partial(sources, repo))
-    return next((one for one in reached if one.number <= target.number), None) is target
+    return graph.reaches(heads, target, partial(sources, repo))
 
 
 def require_no_orphans(repo: Repo, ref: RefState) -> None:

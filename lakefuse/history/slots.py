@@ -44,9 +44,9 @@ class Slots(StoredJournal):
                 )
                 self._tip, self.is_whole = None, False
             candidates = copies.get(sequence, [])
-            if accepted := self._accept(sequence, slot, [stored for _, stored in candidates]):
-                entries.append(accepted[0])
-                differing |= {key for key, stored in candidates if stored != accepted[1]}
+            if sound := self._sound_entry(sequence, slot, [stored for _, stored in candidates]):
+                entries.append(sound[0])
+                differing |= {key for key, stored in candidates if stored != sound[1]}
         for key in sorted(differing):
             self._report(key, "this bundle differs from the journal")
         return entries
@@ -54,11 +54,11 @@ class Slots(StoredJournal):
     def read_new(self) -> list[JournalEntry]:
         entries = []
         while (slot := self._slot(self.count + 1)) is not None:
-            if accepted := self._accept(self.count + 1, slot, []):
-                entries.append(accepted[0])
+            if sound := self._sound_entry(self.count + 1, slot, []):
+                entries.append(sound[0])
         return entries
 
-    def _accept(
+    def _sound_entry(
         self, sequence: int, slot: bytes | None, copies: list[bytes]
     ) -> tuple[JournalEntry, bytes] | None:
         self.count = sequence

@@ -54,13 +54,17 @@ def read_format(storage: Storage, *, create: bool = False) -> Format:
     return found
 
 
+def any_key(storage: Storage) -> str | None:
+    """None if the store is empty, but for what a test of it may have left."""
+    return next((item.key for item in storage.list() if not item.key.startswith("probes/")), None)
+
+
 def _create_format(storage: Storage, create: bool) -> None:
-    stranger = next((item.key for item in storage.list() if not item.key.startswith("probes/")), None)
-    if stranger is not None:
+    if (key := any_key(storage)) is not None:
         # Another mount may have created the lake just now.
         if storage.get_if_present(FORMAT_KEY) is None:
             raise MountError(
-                f"{storage.url} is not a lake: it holds {stranger!r} but no {FORMAT_KEY}",
+                f"{storage.url} is not a lake: it holds {key!r} but no {FORMAT_KEY}",
                 hint="use an empty directory or prefix; `lakefuse import` brings existing data in",
             )
     elif create:

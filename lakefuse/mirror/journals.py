@@ -113,8 +113,7 @@ class RepoListCopy(StoredJournal):
 class JournalRestore(StoredJournal):
     def run(self, backup: Sequence[bytes], seen: SeenEntry) -> int:
         """Put back the lost or damaged entries that are known to have been here. Returns how many."""
-        listed = sorted(self._all_slots())
-        slots = dict(zip(listed, self._pool.map(self._slot, listed), strict=True))
+        slots = self._read_all_slots()
         sound: set[int] = set()
         hashes = {seen.sequence: seen.hash} if seen.hash else {}
         for at, stored in slots.items():
@@ -124,7 +123,7 @@ class JournalRestore(StoredJournal):
                 sound.add(at)
         agrees = {at: backup[at - 1][:32] == one for at, one in hashes.items() if 0 < at <= len(backup)}
         bundled = (first + count - 1 for first, count in self._listed_bundles())
-        last = min(max(seen.sequence, *listed, *bundled, 0), len(backup))
+        last = min(max(seen.sequence, *slots, *bundled, 0), len(backup))
         if not all(agrees.values()):
             # The two histories part somewhere. An entry on which they agree vouches for all before it.
             last = max((at for at in agrees if agrees[at]), default=0)

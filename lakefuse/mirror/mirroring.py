@@ -10,7 +10,7 @@ import msgspec
 
 from lakefuse.errors import Corrupt, InvalidValue, UnsupportedFormat
 from lakefuse.history.following import LAKE, post_notices
-from lakefuse.history.store import FORMAT_KEY, Store, read_format
+from lakefuse.history.store import FORMAT_KEY, Store, any_key, read_format
 from lakefuse.mirror.journals import RepoListCopy
 from lakefuse.mirror.repos import MirroredRepo, RepoCopy
 from lakefuse.names import show_text
@@ -103,9 +103,9 @@ def _is_empty(store: Store, destination: Storage) -> bool:
         if read_format(destination).lake != store.id:
             raise InvalidValue(f"{destination.url} holds another lake", hint="mirror to an empty store")
         return False
-    if stranger := next((one.key for one in destination.list() if not one.key.startswith("probes/")), None):
+    if key := any_key(destination):
         raise InvalidValue(
-            f"{destination.url} is neither empty nor a mirror: it holds {stranger!r}",
+            f"{destination.url} is neither empty nor a mirror: it holds {key!r}",
             hint="use an empty directory or prefix",
         )
     return True

@@ -1,13 +1,12 @@
 """Copying one repo: its packs, then the entries that name them, and last what its source has deleted."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Executor
 
 import msgspec
 
 from lakefuse.errors import Corrupt
-from lakefuse.history import events
 from lakefuse.history.repo import Repo
 from lakefuse.mirror.journals import JournalCopy, MovedOn
 from lakefuse.objects.packs import Kind, Pack, decode_index, decode_object
@@ -42,7 +41,7 @@ def is_sound(pack: Pack, data: bytes) -> bool:
 
 
 class _Listing:
-    """The objects of one repo in one store. A stranger's are passed over."""
+    """The objects of one repo in one store. Keys of any other form are passed over."""
 
     def __init__(self, storage: Storage, prefix: str) -> None:
         self.sizes = {item.key[len(prefix) :]: item.size for item in storage.list(prefix)}
@@ -62,33 +61,33 @@ class RepoCopy:
         self.done = done
         self._destination = destination
         self._pool = pool
-        self._there = _Listing(destination, repo.prefix)
-        self._journal = JournalCopy(destination, repo.prefix, pool, self._there.slots)
+        self._in_mirror = _Listing(destination, repo.prefix)
+        self._journal = JournalCopy(destination, repo.prefix, pool, self._in_mirror.slots)
         self._batches: dict[str, bytes] = {}
         self._leases: dict[str, bytes | None] = {}
         self._wanted: dict[bytes, Pack] = {}
-        self._held = set[bytes]()
+        self._copied = set[bytes]()
         repo.journal.load()
 
     def plan(self) -> None:
         """Fix the moment of the source that is to be copied, and refuse a destination that has moved on."""
         self._look()
         self._journal.require_start_of(self.repo.journal.stored, f"changes to {self.repo.name}")
-        for log, number in () if self.done.deleted else dict(self._there.batches).items():
+        for log, number in () if self.done.deleted else dict(self._in_mirror.batches).items():
             self._require_batch(log, number)
 
     def _look(self) -> None:
         """The journal is read last, so that it accounts for everything that was listed or read before."""
         repo, storage = self.repo, self.repo.storage
-        self._here = _Listing(storage, repo.prefix)
-        last = dict(self._here.batches)
+        self._in_source = _Listing(storage, repo.prefix)
+        last = dict(self._in_source.batches)
         summarised = {log: summaries[-1][1].position for log, summaries in repo.state.logs.items()}
         keys = [log_key(repo, log, n + 1) for log in last for n in range(summarised.get(log, 0), last[log])]
         found = dict(zip(keys, self._pool.map(storage.get_if_present, keys), strict=True))
-        leases = [repo.prefix + name[0] for name in self._here.names("leases/[0-9a-f]{32}")]
+        leases = [repo.prefix + name[0] for name in self._in_source.names("leases/[0-9a-f]{32}")]
         self._leases = dict(zip(leases, self._pool.map(storage.get_if_present, leases), strict=True))
         repo.refresh()
-        if not repo.state.order or len(repo.journal.entries) < max(self._here.slots, default=0):
+        if not repo.state.order or len(repo.journal.entries) < max(self._in_source.slots, default=0):
             repo.journal.require_no_gap()
         if not repo.state.order:
             raise Corrupt("its journal is missing from the store")
@@ -103,9 +102,9 @@ class RepoCopy:
                 elif not self.done.deleted:
                     raise Corrupt(f"the shared changes in {key} are missing from the store")
         for pack in self._wanted.values():
-            is_whole = self._there.packs.get(pack.id) == pack.size
-            if is_whole and f"incoming/{pack.id.hex()}" not in self._there.sizes:
-                self._held.add(pack.id)
+            is_whole = self._in_mirror.packs.get(pack.id) == pack.size
+            if is_whole and f"incoming/{pack.id.hex()}" not in self._in_mirror.sizes:
+                self._copied.add(pack.id)
 
     def _require_batch(self, log: bytes, number: int) -> None:
         key, state = log_key(self.repo, log, number), self.repo.state
@@ -120,7 +119,7 @@ class RepoCopy:
 
     @property
     def bytes_to_copy(self) -> int:
-        return sum(pack.size for pack in self._wanted.values() if pack.id not in self._held)
+        return sum(pack.size for pack in self._wanted.values() if pack.id not in self._copied)
 
     def run(self, is_named: bool, on_copied: Callable[[int], None]) -> None:
         """A repo that the destination's list does not name yet has no readers there."""
@@ -128,7 +127,8 @@ class RepoCopy:
         self._report(damaged, lost)
         stored, count = self.repo.journal.stored, self._journal.count
         # The packs of these entries have been collected since, so no reader may stop at one of them.
-        lacking = (at for at, pack, _ in self._added(count) if pack.id not in self._held)
+        new, copied = self.repo.journal.entries[count:], self._copied
+        lacking = (entry.sequence for entry in new for pack in entry.added_packs if pack.id not in copied)
         together_from = next(lacking, len(stored) + 1) if is_named else count + 1
         self._journal.extend(stored, together_from, f"changes to {self.repo.name}")
         self.done.journal_entries = len(stored) - count
@@ -136,21 +136,13 @@ class RepoCopy:
         self._copy_others()
         self._delete()
 
-    def _added(self, after: int) -> Iterable[tuple[int, Pack, bool]]:
-        """Each pack, with its entry and whether that was a collection."""
-        for entry in self.repo.journal.entries[after:]:
-            is_collection = any(isinstance(event, events.PacksRemoved) for event in entry.events)
-            for event in entry.events:
-                if isinstance(event, events.PacksAdded):
-                    yield from ((entry.sequence, pack, is_collection) for pack in event.packs)
-
     def _copy_packs(self, on_copied: Callable[[int], None]) -> tuple[set[bytes], set[bytes]]:
         """Returns those that the source has damaged, and those that it has lost."""
         damaged, lost = set[bytes](), set[bytes]()
-        while waiting := [self._wanted[one] for one in self._wanted.keys() - self._held - damaged - lost]:
+        while waiting := [self._wanted[one] for one in self._wanted.keys() - self._copied - damaged - lost]:
             known = len(lost)
             for pack, is_whole in zip(waiting, self._pool.map(self._copy_pack, waiting), strict=True):
-                (lost if is_whole is None else self._held if is_whole else damaged).add(pack.id)
+                (lost if is_whole is None else self._copied if is_whole else damaged).add(pack.id)
                 if is_whole is not None:
                     self.done.packs_copied += 1
                     self.done.bytes_copied += pack.size
@@ -173,13 +165,14 @@ class RepoCopy:
     def _report(self, damaged: set[bytes], lost: set[bytes]) -> None:
         for packs, state in ((damaged, "damaged"), (lost, "missing")):
             self.done.problems += [f"pack {one.hex()} is {state} in the source" for one in sorted(packs)]
-        faulty, count = damaged | lost, self._journal.count
-        if count and any(pack.id in faulty and replaces for _, pack, replaces in self._added(count)):
+        new = self.repo.journal.entries[self._journal.count :]
+        replacements = {pack.id for entry in new if entry.removed_packs for pack in entry.added_packs}
+        if self._journal.count and replacements & (damaged | lost):
             raise Corrupt("the mirror may hold the only sound copy of that content")
 
     def _copy_batches(self) -> None:
         for key, stored in self._batches.items():
-            if key.removeprefix(self.repo.prefix) not in self._there.sizes:
+            if key.removeprefix(self.repo.prefix) not in self._in_mirror.sizes:
                 if not self._destination.create(key, stored):
                     raise MovedOn(self._destination, f"shared changes to {self.repo.name}")
                 self.done.shared_batches += 1
@@ -190,25 +183,22 @@ class RepoCopy:
         def copy(name: str) -> None:
             key = self.repo.prefix + name
             data = self._leases[key] if key in self._leases else self.repo.storage.get_if_present(key)
-            if data and (name not in self._there.sizes or self._destination.get_if_present(key) != data):
+            if data and (name not in self._in_mirror.sizes or self._destination.get_if_present(key) != data):
                 self._destination.put(key, data)
 
-        hints = [name[0] for name in self._here.names(_HINT) if name[0] not in self._there.sizes]
+        hints = [name[0] for name in self._in_source.names(_HINT) if name[0] not in self._in_mirror.sizes]
         leases = [key.removeprefix(self.repo.prefix) for key in self._leases]
         list(self._pool.map(copy, [*hints, *leases]))
 
     def _delete(self) -> None:
-        repo, there = self.repo, self._there
+        repo, mirror, source = self.repo, self._in_mirror, self._in_source
         # Until the source has deleted a pack, a collector or a purge may still take content out of it.
-        removed = (there.packs.keys() | self._held) & repo.state.packs.removed
-        removed -= self._here.packs.keys()
+        removed = ((mirror.packs.keys() | self._copied) & repo.state.packs.removed) - source.packs.keys()
         self.done.packs_removed = len(removed)
-        names = [name[0] for name in there.names(r"segments/[\d-]+") if name[0] not in self._here.sizes]
-        names += [name[0] for name in there.names(r"incoming/\d{12}")]
-        settled = self._held | repo.state.packs.removed
-        names += [
-            one[0] for one in there.names("incoming/([0-9a-f]{32})") if bytes.fromhex(one[1]) in settled
-        ]
+        names = [name[0] for name in mirror.names(r"segments/[\d-]+") if name[0] not in source.sizes]
+        names += [name[0] for name in mirror.names(r"incoming/\d{12}")]
+        markers, settled = mirror.names("incoming/([0-9a-f]{32})"), self._copied | repo.state.packs.removed
+        names += [name[0] for name in markers if bytes.fromhex(name[1]) in settled]
         keys = [*map(repo.objects.locator.key, removed), *(repo.prefix + name for name in names)]
-        keys += {log_key(repo, *batch) for batch in there.batches} - self._batches.keys()
+        keys += {log_key(repo, *batch) for batch in mirror.batches} - self._batches.keys()
         list(self._pool.map(self._destination.delete, keys))

@@ -8,7 +8,6 @@ from lakefuse.errors import Corrupt, InvalidValue
 from lakefuse.fsck.checking import FsckFindings
 from lakefuse.history.publish import append_with_packs
 from lakefuse.history.repo import Repo, repo_prefix
-from lakefuse.history.state import purged_packs
 from lakefuse.history.store import FORMAT_KEY, Store
 from lakefuse.mirror.journals import JournalRestore
 from lakefuse.mirror.repos import is_sound
@@ -80,7 +79,11 @@ class RepoRestore:
 
             def unless_purged(_: int) -> tuple[()] | None:
                 since = repo.journal.entries[found.entries :]
-                return None if any(set(purged_packs(one)) & repo.state.packs.purged for one in since) else ()
+                return (
+                    None
+                    if any(repo.state.packs.purged.intersection(one.removed_packs) for one in since)
+                    else ()
+                )
 
             if count and append_with_packs(repo, who, writer, unless_purged):
                 yield f"stored {counted(count, 'object')} again, from other packs of the mirror"

@@ -6,12 +6,11 @@ are read once more before anything is deleted.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 from lakefuse.errors import Corrupt
 from lakefuse.gc.holds import recorded_holds
+from lakefuse.gc.packs import pack_batches, read_indexes
 from lakefuse.gc.presence import unheld
-from lakefuse.gc.sweeping import pack_batches
 from lakefuse.history import events
 from lakefuse.history.publish import append_with_packs
 from lakefuse.history.purges import ERASURE
@@ -72,11 +71,7 @@ class StoredPacks:
         return [pack for pack in self.packs.values() if pack.id in self._repo.state.packs.purged]
 
     def chunks_in(self, packs: Iterable[Pack]) -> set[bytes]:
-        found = set[bytes]()
-        for pack in packs:
-            with suppress(MissingKey, Corrupt):
-                found.update(placed.id for placed in self._locator.contents(pack))
-        return found
+        return {placed.id for _, index in read_indexes(self._repo, packs) for placed in index or ()}
 
     def uploaded_with(self, chunks: set[bytes]) -> set[bytes]:
         """Offloads, uploads in parts, transactions and refused commits leave pieces that no file names."""

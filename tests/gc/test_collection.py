@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lakefuse.errors import ContentCollected, Corrupt, InvalidValue, LakeError, UnsupportedFormat
-from lakefuse.gc import collection, sweeping
+from lakefuse.gc import collection, packs
 from lakefuse.gc.holds import hold
 from lakefuse.history import events
 from lakefuse.lake import branches
@@ -97,7 +97,7 @@ def test_collected_content_can_be_committed_again(shared_store, noise):
 
 
 def test_many_small_packs_are_gathered_in_batches(shared_store, noise, monkeypatch):
-    monkeypatch.setattr(sweeping, "BATCH_BYTES", 110_000)
+    monkeypatch.setattr(packs, "BATCH_BYTES", 110_000)
     one, files = shared_store.machine(), {f"f{number}": noise() for number in range(40)}
     for name, data in files.items():
         one.commit("main", {name: data})

@@ -4,13 +4,12 @@ import random
 
 import pytest
 
-from lakefuse.gc import marking, sweeping
+from lakefuse.gc import marking, sweeping, walking
 from lakefuse.gc.marking import Marks, Repos, Scope
-from lakefuse.gc.walking import Hold
+from lakefuse.gc.walking import Reason
 from lakefuse.history import metadata, repo
 from lakefuse.objects import id_table, spool
 from lakefuse.objects.model import Content, chunk_id
-from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.progress import no_progress
 
 pytestmark = pytest.mark.slow
@@ -18,9 +17,7 @@ pytestmark = pytest.mark.slow
 
 def marked(machine, expired=()):
     repos, own = Repos(machine.store), ((lambda *_: False), dict)
-    scope = Scope(
-        repos, machine.storage.now_ns(), KeptRecords(), *own, no_progress, expired=lambda _: expired
-    )
+    scope = Scope(repos, machine.storage.now_ns(), *own, no_progress, expired=lambda _: expired)
     marks = Marks(scope, repos.get(machine.repo().id))
     marks.update()
     return marks
@@ -31,7 +28,7 @@ def long_history(shared_store, noise, monkeypatch):
     """Limits are so low that a hundred commits meet them all. Gives each commit's file, and the garbage."""
     for module, name, value in (
         (id_table, "IN_MEMORY", 7), (spool, "_BUFFER", 500), (sweeping, "MOST_GATHERED", 2),
-        (metadata, "ENTRIES", 32), (repo, "ENTRIES", 32),
+        (metadata, "ENTRIES", 32), (repo, "ENTRIES", 32), (walking, "_NODES_AT_ONCE", 3),
     ):  # fmt: skip
         monkeypatch.setattr(module, name, value)
     one, versions, junk = shared_store.machine(), {}, noise()
@@ -80,14 +77,14 @@ def test_each_chunk_has_its_first_reason_to_stay(shared_store, derive, monkeypat
     gone = {Content(chunk_id(data), len(data)) for data in (b"expired", b"near input", b"tagged", b"head")}
     marks = marked(one, gone)
     expected = {
-        b"head": Hold.HEADS, b"tagged": Hold.REFS, b"old": Hold.HISTORY, b"expired": None,
-        b"near input": Hold.PROVENANCE, b"far input": Hold.OLD_PROVENANCE,
+        b"head": Reason.HEADS, b"tagged": Reason.REFS, b"old": Reason.HISTORY, b"expired": None,
+        b"near input": Reason.PROVENANCE, b"far input": Reason.OLD_PROVENANCE,
     }  # fmt: skip
     assert {data: marks.chunks.get(chunk_id(data)) for data in expected} == expected
 
     one.branch("late", expired)
     marks.update(afresh=True)
-    assert marks.chunks.get(chunk_id(b"expired")) == Hold.HEADS
+    assert marks.chunks.get(chunk_id(b"expired")) == Reason.HEADS
 
 
 @pytest.mark.parametrize("harm", ["flipped", "lost", "index"])

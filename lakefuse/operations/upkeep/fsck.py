@@ -18,7 +18,6 @@ from lakefuse.mirror.restoring import restore_lake
 from lakefuse.names import path_to_json, show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.operations.upkeep.stored_records import CheckedRecords
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.storage import open_storage
 from lakefuse.units import counted
@@ -126,7 +125,7 @@ def _check_repo(call: Call, request: FsckRequest, backup: Store | None, repaired
     repo_id = lake.store.repo_id(call.repo_name) if lake.guard.is_owner(call.caller.uid) else call.repo.id
 
     def checked(read_data: bool) -> FsckFindings:
-        return check(lake.store, repo_id, CheckedRecords, call.progress, read_data=read_data)
+        return check(lake.store, repo_id, call.progress, read_data=read_data)
 
     if request.repair:
         done, found = repair_and_check(lake, call.caller, repo_id, backup, checked, request.read_data)

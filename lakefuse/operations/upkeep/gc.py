@@ -15,7 +15,6 @@ from lakefuse.lake.lake import Lake
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
-from lakefuse.operations.upkeep.stored_records import KeptRecords
 from lakefuse.pipelines.planner import planner_of
 from lakefuse.pipelines.schedule import JobState
 from lakefuse.purge.purging import finish_erasures
@@ -71,14 +70,12 @@ def _kept(done: Collected) -> str:
 
 @operation("gc", "command", GcRequest, GcResult.plain)
 def gc(call: Call, request: GcRequest) -> GcResult:
-    lake, store = call.lake, call.lake.store
+    store = call.lake.store
     grace = parse_grace(request.grace)
     store.refresh()
-    if call.repo_name:
-        call.repo.refresh()
-    lake.guard.require_admin(call.repo if call.repo_name else None, call.caller, "collect garbage")
+    repo_ids = _permitted_repos(call)
     collector, done = collector_for(call, grace, dry_run=request.dry_run), []
-    for repo_id in [call.repo.id] if call.repo_name else sorted(store.ids, key=store.ids.__getitem__):
+    for repo_id in repo_ids:
         try:
             done.append(collector.collect(repo_id))
         except (Corrupt, UnsupportedFormat) as error:
@@ -91,12 +88,24 @@ def gc(call: Call, request: GcRequest) -> GcResult:
     return GcResult(ok, request.dry_run, freed, done, list(store.storage.warnings()))
 
 
+def _permitted_repos(call: Call) -> list[str]:
+    store, guard = call.lake.store, call.lake.guard
+    if not call.repo_name:
+        guard.require_admin(None, call.caller, "collect garbage")
+        return sorted(store.ids, key=store.ids.__getitem__)
+    repo_id = store.names.get(call.repo_name)
+    # The collector reads the journal for itself, and the owner's rights do not depend on it.
+    if repo_id and repo_id not in store.opened and guard.is_owner(call.caller.uid):
+        return [repo_id]
+    call.repo.refresh()
+    guard.require_admin(call.repo, call.caller, "collect garbage")
+    return [call.repo.id]
+
+
 def collector_for(call: Call, grace: float, *, dry_run: bool) -> Collector:
     lake, who = call.lake, call.caller.committer
     own = lake.state.is_own_lease, partial(_needs, lake)
-    return Collector(
-        lake.store, who, grace, KeptRecords(), own, finish_erasures, call.progress, dry_run=dry_run
-    )
+    return Collector(lake.store, who, grace, own, finish_erasures, call.progress, dry_run=dry_run)
 
 
 def _needs(lake: Lake) -> dict[str, Needs]:

@@ -1,24 +1,13 @@
-"""Provenance records as collection and checking see them. Neither of those layers knows the other."""
+"""Checking that provenance records can be read."""
 
-from collections.abc import Iterable, Iterator
-
-from lakefuse.gc.walking import RecordedInput
 from lakefuse.objects.id_table import IdTable
 from lakefuse.provenance.records.model import GetMeta
-from lakefuse.provenance.records.reading import Records, named_content
+from lakefuse.provenance.records.reading import Records
 
 
-class KeptRecords:
-    def origins(self, get_meta: GetMeta, manifest: bytes) -> Iterator[bytes]:
-        records = Records(get_meta)
-        return (output.origin for output in records.outputs(records.manifest(manifest)))
+class RecordChecks:
+    """Each raises `Corrupt` unless all of it can be read."""
 
-    def inputs(self, get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[RecordedInput]:
-        found = named_content(get_meta, origins)
-        return (RecordedInput(one.repo, one.content, one.origin, one.was_staged) for one in found)
-
-
-class CheckedRecords:
     def __init__(self, get_meta: GetMeta) -> None:
         self._records = Records(get_meta)
         self._sound = IdTable()
