@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.commands import lakefuse, lakefuse_json, sh
+from tests.support.programs import require
 from tests.support.provenance import JobRepo, require_namespaces
 
 pytestmark = pytest.mark.slow
@@ -227,6 +228,8 @@ def test_one_model_of_a_sweep_that_makes_branches(job_repo, tmp_path):
     ids=["command", "pipe", "recipe", "variable", "here-document", "loop", "temporary", "outside"],
 )
 def test_the_step_is_the_smallest_command_that_is_safe(job_repo, tmp_path, lines, step):
+    if "make " in lines:
+        require("make")
     (script := tmp_path / "build.sh").write_text(lines.format(tmp=tmp_path) + "\ntrue\n")
     job_repo.sh(f"exec bash {script}")
     done = lakefuse("rerun", job_repo.main / "out", "--yes", process_group=0)
