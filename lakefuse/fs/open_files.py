@@ -113,6 +113,8 @@ class RefFile(OpenFile):
             finally:
                 node.handles -= 1
                 node.writers -= self._writes
+                for layer in node.layers:
+                    layer.backing.close()
                 workspace.release(node)
             if self._writes:
                 workspace.save()

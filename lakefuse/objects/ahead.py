@@ -4,7 +4,9 @@ import threading
 import time
 from dataclasses import dataclass
 
-_MEMORY = 96 << 20
+_MEMORY = 160 << 20
+_WINDOWS = 64 << 20
+"""Of all readers together. Each may also hold the rest of its last pack, and what it has read of its first."""
 _LARGEST_WINDOW = 48 << 20
 _IDLE_SECONDS = 5.0
 
@@ -25,9 +27,11 @@ class ReadAhead:
         self._batches: dict[_Batch, None] = {}
         self._batch_of: dict[bytes, _Batch] = {}
         self._size = 0
-        self._room = min(_MEMORY * 2 // 3, cache_size // 2)
+        self._room = min(_WINDOWS, cache_size // 2)
+        self.largest_whole = min(_MEMORY * 7 // 8, cache_size // 4)
+        """Of a file whose chunks are kept after use, for a reader that jumps about in it."""
         self._readers: dict[int, float] = {}
-        self._full_allowance = min(_MEMORY, cache_size // 8)
+        self._full_allowance = min(2 * _LARGEST_WINDOW, cache_size // 8)
         self.allowance = self._full_allowance
         """The bytes that may be asked for on a guess. Each that is read earns one and a quarter back."""
 
@@ -58,6 +62,10 @@ class ReadAhead:
             while self._size > _MEMORY:
                 for chunk_id in list(next(iter(self._batches)).chunks):
                     self._take(chunk_id)
+
+    def peek(self, chunk_id: bytes) -> bytes | memoryview | None:
+        batch = self._batch_of.get(chunk_id)
+        return batch.chunks.get(chunk_id) if batch else None
 
     def take(self, chunk_id: bytes) -> bytes | memoryview | None:
         with self._lock:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.locator import Location, Locator
 from lakefuse.objects.neighbours import Neighbours
-from lakefuse.objects.packs import Pack
+from lakefuse.objects.packs import PACK_SIZE, Pack
 from lakefuse.storage.base import Storage
 
-_LARGEST_RANGE = 12 << 20
+_LARGEST_RANGE = PACK_SIZE + (1 << 20)
 _LARGEST_GAP = 64 << 10
 _QUICKLY_CACHED = 2 << 20
 

@@ -3,20 +3,21 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 
 from lakefuse.blocking import before_waiting
-from lakefuse.errors import Corrupt
+from lakefuse.errors import Corrupt, LakeError
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.imported import BLOCK
 from lakefuse.objects.model import Content
-from lakefuse.objects.packs import Kind
+from lakefuse.objects.packs import PACK_SIZE, Kind
 from lakefuse.objects.purged import require_unpurged
 from lakefuse.objects.store import Objects
 
 _KERNEL_READ = 128 << 10
 _SMALL_FILE = 1 << 20
 _FIRST_WINDOW = 2 << 20
-_LARGEST_STEP = 16 << 20
+_LARGEST_STEP = 4 << 20
 _SHORT_RUN = 4 * _KERNEL_READ
 _SCATTERED = 4
 """This many long jumps back, with only short runs between, are no reader of a table's columns."""
@@ -72,13 +73,16 @@ class FileReader:
             listed = list(pieces(self._objects, self.content, offset, max(end, self._due)))
             starts, _ = self._listed = [piece.start for piece in listed], listed
         wanted = listed[bisect_right(starts, offset) - 1 : bisect_left(starts, end)]
-        kept, parts = self._kept, list[memoryview]()
+        kept, parts, ahead = self._kept, list[memoryview](), self._objects.local.ahead
+        # Or each small read would take a whole chunk from the cache, and check it again.
+        comes_back = self._jumps_back >= _SCATTERED and self.content.size <= ahead.largest_whole
         for chunk_id, start, stop in wanted:
-            data = kept[chunk_id] = (
-                kept.get(chunk_id)
-                or self._objects.cached(chunk_id, Kind.DATA)
-                or self._fetch(wanted[len(parts) :])
-            )
+            data = kept.get(chunk_id) or (ahead.peek(chunk_id) if comes_back else None)
+            if data is None:
+                data = self._objects.cached(chunk_id, Kind.DATA) or self._fetch(wanted[len(parts) :])
+                if comes_back:
+                    ahead.put({chunk_id: bytes(data)})
+            kept[chunk_id] = data
             if len(data) != stop - start:
                 raise Corrupt(f"chunk {chunk_id.hex()[:16]} is not of the size recorded for it")
             parts.append(memoryview(data))
@@ -125,11 +129,29 @@ class FileReader:
         if max(start, end) < stop and (stop - start >= min(window // 2, _LARGEST_STEP) or stop == size):
             self._horizon = stop
             ahead.note_asked(id(self), stop - start, is_last=stop == size)
-            starting = self._objects.local.background.submit(self._prefetch, start, stop)
+            ends_pack = not self._has_jumped and min(window * 2, ahead.allowance) >= PACK_SIZE and stop < size
+            starting = self._objects.local.background.submit(self._prefetch, start, stop, ends_pack)
             self._starting = [*(one for one in self._starting if not one[0].done()), (starting, start, stop)]
 
-    def _prefetch(self, start: int, end: int) -> None:
+    def _prefetch(self, start: int, end: int, ends_pack: bool = False) -> None:
+        """With `ends_pack`, go on to the end of the last pack, which saves a request for each."""
         if self.content.source is not None:
             self._objects.local.imported.prefetch(self.content, start, end)
-        else:
-            self._objects.prefetch(piece.id for piece in pieces(self._objects, self.content, start, end))
+            return
+        if ends_pack:
+            with suppress(LakeError):  # The read itself reports it.
+                asked, end = end, self._end_of_pack(end)
+                self._objects.local.ahead.note_asked(id(self), end - asked, is_last=end == self.content.size)
+                if not self._has_jumped:
+                    self._horizon = max(self._horizon, end)
+        self._objects.prefetch(piece.id for piece in pieces(self._objects, self.content, start, end))
+
+    def _end_of_pack(self, end: int) -> int:
+        """Where the file leaves the pack that it is in just before `end`, if its chunks lie in order."""
+        last, *further = pieces(self._objects, self.content, end - 1, end + PACK_SIZE)
+        pack = self._objects.locator.find(last.id, Kind.DATA)[0].pack
+
+        def is_beyond(piece: Piece) -> bool:
+            return all(place.pack != pack for place in self._objects.locator.known(piece.id, Kind.DATA))
+
+        return [last, *further][bisect_left(further, True, key=is_beyond)].end

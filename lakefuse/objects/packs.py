@@ -13,6 +13,8 @@ from lakefuse.errors import Corrupt, InvalidValue
 from lakefuse.objects.model import Size, chunk_id, hasher, meta_id
 
 MAX_OBJECT = 64 << 20
+PACK_SIZE = 16 << 20
+"""A pack ends with the object that takes it past this."""
 
 _RAW, _ZSTD = b"\0", b"\1"
 _RECORD = struct.Struct(">32sI")

@@ -9,13 +9,12 @@ from typing import Self, TypeVar
 
 from lakefuse.errors import Busy, LakeError
 from lakefuse.objects.model import Content, Reader, Writer, chunk_id, meta_id
-from lakefuse.objects.packs import Kind, Pack, build_pack, decode_index, decode_object, encode_object
+from lakefuse.objects.packs import PACK_SIZE, Kind, Pack, build_pack, decode_index, decode_object, encode_object
 from lakefuse.objects.reuse import ReusablePacks
 from lakefuse.objects.store import Objects
 
 T = TypeVar("T")
 
-PACK_SIZE = 16 << 20
 _META_PACK_SIZE = 4 << 20
 """Much metadata comes from very many staged files, which leave little memory to spare."""
 _PACK_OBJECTS = 8192

@@ -38,10 +38,9 @@ def sync_path(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def write_behind(path: str, old_size: int, new_size: int) -> None:
+def write_behind(path: str, start: int, end: int) -> None:
     """Send a file to disk while it grows, so that `sync` has little left to do. That reports any error."""
-    if (start := old_size // _STEP * _STEP) < (end := new_size // _STEP * _STEP):
-        _writer.submit(_start_writing, path, start, end)
+    _writer.submit(_start_writing, path, start, end)
 
 
 def _start_writing(path: str, start: int, end: int) -> None:

@@ -27,6 +27,7 @@ ExtentChanges = list[tuple[int, int | None]]
 _ID_BYTES = 12
 _LARGEST_SKIP = 1 << 20
 """A writer that skips no more than this still counts as going through its file in order."""
+_WRITE_BEHIND = 8 << 20
 _NO_EXTENTS: list[int] = []
 """Shared by the layers whose floor is 0, since nothing can lie below that."""
 
@@ -48,14 +49,27 @@ class BackingFiles:
 class Backing:
     """A local file. It is deleted once no node, snapshot or open file holds it, and the log says so."""
 
-    __slots__ = ("files", "id", "starts")
+    __slots__ = ("_descriptor", "files", "id", "starts")
 
     def __init__(self, files: BackingFiles, backing_id: bytes, starts: list[int]) -> None:
         self.files = files
         self.id = backing_id
         self.starts = starts
+        self._descriptor = -1
+
+    def descriptor(self) -> int:
+        """For writing. It stays open until `close`, since opening costs as much as a small write."""
+        if self._descriptor < 0:
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        return self._descriptor
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
 
     def __del__(self) -> None:
+        self.close()
         self.files.unused.append((self.id, self.starts))
 
     @property
@@ -111,20 +125,19 @@ class Layer:
         end = offset + len(data)
         if self.cuts is not None:
             self.cuts.forget(offset, end)
-        fd = os.open(self.backing.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        fd = self.backing.descriptor()
         try:
             write_all(fd, data, offset)
         except OSError:
             # What a failed write left beyond the end must not show when the file grows.
             os.ftruncate(fd, min(self.size, os.fstat(fd).st_size))
             raise
-        finally:
-            os.close(fd)
         self.backing.files.written += len(data)
         if offset - _LARGEST_SKIP <= self.filled < end:
             self.filled = end
         if end > self.size:
-            write_behind(self.backing.path, self.size, end)
+            if end // _WRITE_BEHIND > self.size // _WRITE_BEHIND:
+                write_behind(self.backing.path, self.size - self.size % _WRITE_BEHIND, end - end % _WRITE_BEHIND)
             self.size = end
         return self._cover(offset, min(end, self.floor)) if offset < self.floor else []
 

@@ -226,6 +226,7 @@ def _copy_imported(node: Node, content: Content, size: int) -> None:
     layer, reader = Layer.new(workspace.shared.files, 0), FileReader(workspace.repo.objects, content)
     for offset in range(0, size, _COPY_STEP):
         layer.write(offset, reader.read(offset, min(_COPY_STEP, size - offset)))
+    layer.backing.close()
     with workspace.lock:
         if not node.layers and node.content == content:
             _writable(node)

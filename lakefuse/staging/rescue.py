@@ -119,6 +119,7 @@ class Rescue:
         layer, copied = Layer.new(self._workspace.shared.files, 0), 0
         for offset, chunk in self._chunks(content, 0):
             layer.write(offset, chunk)
+            layer.backing.close()
             copied += len(chunk)
         layer.resize_file(content.size)
         layer.resize(content.size)

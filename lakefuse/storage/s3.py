@@ -28,7 +28,7 @@ from lakefuse.storage.remote import (
     StoreDenied,
     Transient,
 )
-from lakefuse.storage.s3_reads import QuickReader
+from lakefuse.storage.s3_direct import DirectRequests
 
 _CREDENTIALS_HINT = (
     "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "
@@ -91,7 +91,7 @@ class S3Storage(remote.RemoteStorage):
         self._client.meta.events.register(
             "after-call.s3", lambda http_response, **_: self._saw_reply(http_response.headers)
         )
-        self._quick = QuickReader(self._client, self._saw_reply)
+        self._direct = DirectRequests(self._client, self._saw_reply)
 
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
         options = {}
@@ -99,7 +99,7 @@ class S3Storage(remote.RemoteStorage):
             options["Range"] = f"bytes={start}-{'' if length is None else start + length - 1}"
         if version is not None:
             options["IfMatch"] = f'"{version}"'
-        elif found := self._quick.read(name, options.get("Range")):
+        elif (found := self._direct.read(name, options.get("Range"))) is not None:
             return found
         reply = self._client.get_object(**self._target, Key=name, **options)
         body = reply["Body"]
@@ -115,6 +115,8 @@ class S3Storage(remote.RemoteStorage):
 
     def _write(self, name: str, data: bytes, if_absent: bool) -> None:
         options = {**self._encryption, "IfNoneMatch": "*"} if if_absent else {**self._encryption}
+        if not self._needs_md5 and self._direct.write(name, data, {"If-None-Match": "*"} if if_absent else {}):
+            return
         if self._needs_md5:
             options["ContentMD5"] = base64.b64encode(
                 hashlib.md5(data, usedforsecurity=False).digest()

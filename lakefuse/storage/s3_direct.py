@@ -1,0 +1,132 @@
+"""GETs and PUTs, sent as copies of one that botocore has made.
+
+Three quarters of botocore's time for a small request goes to building it and parsing the reply. A copy
+still has its address, its signer and its connections, and so every setting of those.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any, cast
+from urllib.parse import quote, urlsplit
+
+from botocore.awsrequest import AWSRequest
+from botocore.exceptions import ClientError
+
+from lakefuse.storage import remote
+
+_KEPT_HEADERS = ("user-agent", "x-amz-request-payer", "x-amz-server-side-encryption")
+_SIGNATURE_SECONDS = 10
+
+Headers = dict[str, str]
+
+
+class _Model:
+    """A request that succeeded."""
+
+    def __init__(self, operation: str, request: Any, signer: Any, quoted_name: str, pool: Any) -> None:
+        self._operation, self._request, self._signer, self._pool = operation, request, signer, pool
+        self._quoted_name = quoted_name
+        self._headers = {
+            name: value for name, value in request.headers.items() if name.lower().startswith(_KEPT_HEADERS)
+        }
+        # A signature need not cover the range, so one serves all reads of an object in a short period.
+        self.signed_read = lru_cache(maxsize=256)(lambda name, period: self.signed(name, {}, b""))
+
+    def signed(self, name: str, headers: Headers, body: bytes) -> tuple[str, Headers]:
+        model = self._request
+        url, auth_path = (
+            path and path.removesuffix(self._quoted_name) + _quote(name)
+            for path in (model.url, model.auth_path)
+        )
+        request = AWSRequest(model.method, url, self._headers | headers, body, auth_path=auth_path)
+        request.context = dict(model.context)
+        self._signer.sign(self._operation, request)
+        return urlsplit(url).path, dict(request.headers.raw_items())
+
+    def send(self, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
+        connection = self._pool._get_conn()
+        try:
+            if connection.sock is None:
+                connection.timeout = remote.SILENCE_SECONDS
+                connection.connect()
+            connection.sock.settimeout(remote.write_timeout(len(body)))
+            connection.putrequest(self._request.method, path)
+            for name, value in headers.items():
+                HTTPConnection.putheader(connection, name, value)
+            connection.endheaders()
+            left = memoryview(body)
+            while left:  # `sendall` would hold the whole body to the limit on silence.
+                left = left[connection.sock.send(left) :]
+            reply = HTTPConnection.getresponse(connection)
+            return reply, reply.read()
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            self._pool._put_conn(connection)
+
+
+class DirectRequests:
+    """A call gives up on any unusual answer. Then ask botocore, which knows what else can happen."""
+
+    def __init__(self, client: Any, saw_reply: Callable[[Mapping[str, str]], None]) -> None:
+        self._saw_reply = saw_reply
+        self._signed = threading.local()
+        self._models: dict[str, _Model] = {}
+        for operation in ("GetObject", "PutObject"):
+            client.meta.events.register(f"before-sign.s3.{operation}", self._note_request)
+            client.meta.events.register(f"after-call.s3.{operation}", self._learn)
+
+    def _note_request(self, request: Any, request_signer: Any, **_: object) -> None:
+        self._signed.last = request, request_signer
+
+    def _learn(self, http_response: Any, model: Any, context: dict[str, Any], **_: object) -> None:
+        request, signer = vars(self._signed).pop("last", (None, None))
+        if request is None or request.method in self._models or http_response.status_code >= 300:
+            return
+        name, pool = _quote(context["input_params"]["Key"]), http_response.raw._pool
+        has_checksum = "request_algorithm" in context.get("checksum", ())
+        if request.url.endswith(name) and pool.proxy is None and not has_checksum:
+            self._models[request.method] = _Model(model.name, request, signer, name, pool)
+
+    def read(self, name: str, span: str | None) -> bytes | None:
+        if (model := self._models.get("GET")) is None:
+            return None
+        path, headers = model.signed_read(name, int(time.time()) // _SIGNATURE_SECONDS)
+        reply, data = self._send(model, path, headers | {"Range": span} if span else headers, b"")
+        if reply.status == 404 and b"<Code>NoSuchKey</Code>" in data:
+            raise ClientError({"Error": {"Code": "NoSuchKey"}}, "GetObject")
+        is_framed = reply.length is not None or reply.chunked
+        if is_framed and (reply.status, "Content-Range" in reply.headers) == (206 if span else 200, bool(span)):
+            return data
+        self._models.pop("GET", None)
+        return None
+
+    def write(self, name: str, data: bytes, headers: Headers) -> bool:
+        if (model := self._models.get("PUT")) is None:
+            return False
+        path, headers = model.signed(name, headers, data)
+        reply, _ = self._send(model, path, headers | {"Content-Length": str(len(data))}, data)
+        if reply.status == 412:
+            raise remote.ConditionFailed
+        if reply.status == 200 and "ETag" in reply.headers:
+            return True
+        self._models.pop("PUT", None)
+        return False
+
+    def _send(self, model: _Model, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
+        try:
+            reply, data = model.send(path, headers, body)
+        except (OSError, HTTPException) as error:
+            # A server that refuses a large body may hang up on it, and botocore asks before it sends one.
+            self._models.clear()
+            raise remote.Transient(str(error) or type(error).__name__) from error
+        self._saw_reply(cast(Mapping[str, str], reply.headers))
+        return reply, data
+
+
+def _quote(name: str) -> str:
+    return quote(name, safe="/~")
