@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _MEMORY = 160 << 20
 _WINDOWS = 64 << 20
-"""Of all readers together. Each may also hold the rest of its last pack, and what it has read of its first."""
+"""Of all readers together. The rest of the memory is for the packs in which a window starts and ends."""
 _LARGEST_WINDOW = 48 << 20
 _IDLE_SECONDS = 5.0
 

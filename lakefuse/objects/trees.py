@@ -3,6 +3,7 @@
 import stat
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from operator import attrgetter
 
 import msgspec
@@ -175,6 +176,7 @@ def update(writer: Writer, tree: Tree, edits: Mapping[bytes, Entry | None]) -> T
     return builder.finish()
 
 
+@lru_cache(maxsize=4096)
 def _rank(name: bytes) -> int:
     """How many levels of nodes end after this name."""
     return (64 - int.from_bytes(blake3(name).digest(8), "big").bit_length()) // _RANK_BITS

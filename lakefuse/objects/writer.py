@@ -9,7 +9,15 @@ from typing import Self, TypeVar
 
 from lakefuse.errors import Busy, LakeError
 from lakefuse.objects.model import Content, Reader, Writer, chunk_id, meta_id
-from lakefuse.objects.packs import PACK_SIZE, Kind, Pack, build_pack, decode_index, decode_object, encode_object
+from lakefuse.objects.packs import (
+    PACK_SIZE,
+    Kind,
+    Pack,
+    build_pack,
+    decode_index,
+    decode_object,
+    encode_object,
+)
 from lakefuse.objects.reuse import ReusablePacks
 from lakefuse.objects.store import Objects
 

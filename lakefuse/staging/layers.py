@@ -137,7 +137,9 @@ class Layer:
             self.filled = end
         if end > self.size:
             if end // _WRITE_BEHIND > self.size // _WRITE_BEHIND:
-                write_behind(self.backing.path, self.size - self.size % _WRITE_BEHIND, end - end % _WRITE_BEHIND)
+                write_behind(
+                    self.backing.path, self.size - self.size % _WRITE_BEHIND, end - end % _WRITE_BEHIND
+                )
             self.size = end
         return self._cover(offset, min(end, self.floor)) if offset < self.floor else []
 

@@ -115,7 +115,9 @@ class S3Storage(remote.RemoteStorage):
 
     def _write(self, name: str, data: bytes, if_absent: bool) -> None:
         options = {**self._encryption, "IfNoneMatch": "*"} if if_absent else {**self._encryption}
-        if not self._needs_md5 and self._direct.write(name, data, {"If-None-Match": "*"} if if_absent else {}):
+        if not self._needs_md5 and self._direct.write(
+            name, data, {"If-None-Match": "*"} if if_absent else {}
+        ):
             return
         if self._needs_md5:
             options["ContentMD5"] = base64.b64encode(

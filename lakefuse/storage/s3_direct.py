@@ -4,6 +4,7 @@ Three quarters of botocore's time for a small request goes to building it and pa
 still has its address, its signer and its connections, and so every setting of those.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -27,22 +28,20 @@ class _Model:
     """A request that succeeded."""
 
     def __init__(self, operation: str, request: Any, signer: Any, quoted_name: str, pool: Any) -> None:
-        self._operation, self._request, self._signer, self._pool = operation, request, signer, pool
-        self._quoted_name = quoted_name
-        self._headers = {
-            name: value for name, value in request.headers.items() if name.lower().startswith(_KEPT_HEADERS)
-        }
+        self._operation, self._signer, self._pool = operation, signer, pool
+        self._method, self._context = request.method, request.context
+        self._prefixes = [
+            path and path.removesuffix(quoted_name) for path in (request.url, request.auth_path)
+        ]
+        kept = (name for name in request.headers if name.lower().startswith(_KEPT_HEADERS))
+        self._headers = {name: os.fsdecode(request.headers[name]) for name in kept}
         # A signature need not cover the range, so one serves all reads of an object in a short period.
         self.signed_read = lru_cache(maxsize=256)(lambda name, period: self.signed(name, {}, b""))
 
     def signed(self, name: str, headers: Headers, body: bytes) -> tuple[str, Headers]:
-        model = self._request
-        url, auth_path = (
-            path and path.removesuffix(self._quoted_name) + _quote(name)
-            for path in (model.url, model.auth_path)
-        )
-        request = AWSRequest(model.method, url, self._headers | headers, body, auth_path=auth_path)
-        request.context = dict(model.context)
+        url, auth_path = (prefix and prefix + _quote(name) for prefix in self._prefixes)
+        request = AWSRequest(self._method, url, self._headers | headers, body, auth_path=auth_path)
+        request.context = dict(self._context)
         self._signer.sign(self._operation, request)
         return urlsplit(url).path, dict(request.headers.raw_items())
 
@@ -53,7 +52,7 @@ class _Model:
                 connection.timeout = remote.SILENCE_SECONDS
                 connection.connect()
             connection.sock.settimeout(remote.write_timeout(len(body)))
-            connection.putrequest(self._request.method, path)
+            connection.putrequest(self._method, path)
             for name, value in headers.items():
                 HTTPConnection.putheader(connection, name, value)
             connection.endheaders()
@@ -99,8 +98,9 @@ class DirectRequests:
         reply, data = self._send(model, path, headers | {"Range": span} if span else headers, b"")
         if reply.status == 404 and b"<Code>NoSuchKey</Code>" in data:
             raise ClientError({"Error": {"Code": "NoSuchKey"}}, "GetObject")
-        is_framed = reply.length is not None or reply.chunked
-        if is_framed and (reply.status, "Content-Range" in reply.headers) == (206 if span else 200, bool(span)):
+        is_whole = reply.length is not None or reply.chunked  # Or only a closed connection marked its end.
+        is_range = "Content-Range" in reply.headers
+        if is_whole and reply.status == (206 if span else 200) and is_range == bool(span):
             return data
         self._models.pop("GET", None)
         return None

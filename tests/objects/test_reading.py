@@ -192,3 +192,28 @@ def test_a_writer_that_counts_on_many_packs_lists_them_and_replaces_those_that_a
     assert cost["get"] < 50 and repo.state.packs.recorded[-1].count == 2
     cold = open_repo()
     assert [read(cold, content) for content in contents] == files
+
+
+@pytest.mark.slow
+def test_a_reader_that_goes_on_takes_each_pack_in_one_request(open_repo):
+    data = random.Random(0).randbytes(160 * MIB)
+    [content] = store(open_repo(), data)
+    cold, found = open_repo(), []
+    cold.objects.locator.learn_all()
+    reader = FileReader(cold.objects, content)
+    places = range(0, len(data), MIB)
+    counts = spent(cold, lambda: found.extend(reader.read(at, MIB) == data[at : at + MIB] for at in places))
+    # Ten packs, a chunk list, and a few short ranges while the window grows.
+    assert all(found) and counts["get"] <= 16
+
+
+@pytest.mark.slow
+def test_a_reader_that_jumps_about_checks_each_chunk_about_once(open_repo, monkeypatch):
+    data = random.Random(0).randbytes(8 * MIB)
+    [content] = store(repo := open_repo(), data)
+    hashed, chunk_id = [], packs.chunk_id
+    monkeypatch.setattr(packs, "chunk_id", lambda data: hashed.append(len(data)) or chunk_id(data))
+    reader = FileReader(repo.objects, content)
+    for at in random.Random(0).choices(range(0, len(data), 4096), k=1000):
+        assert reader.read(at, 4096) == data[at : at + 4096]
+    assert len(data) <= sum(hashed) < 2 * len(data)

@@ -1,4 +1,4 @@
-"""GETs that pass botocore's request builder by."""
+"""Requests that pass botocore's builder by."""
 
 import random
 from dataclasses import replace
@@ -71,3 +71,31 @@ def test_a_bucket_that_has_gone_is_not_an_absent_key(minio_server):
     client.delete_bucket(Bucket="going")
     with pytest.raises(MissingBucket):
         storage.get_if_present("a")
+
+
+def test_writes_keep_their_condition_and_their_encryption(minio_store, minio_server, proxy):
+    seen = []
+    proxy.rule = lambda request, body: seen.append(
+        (request.command, "amz-sdk-invocation-id" in request.headers)
+    )
+    storage = minio_store.through(proxy.endpoint).with_env(AWS_SERVER_SIDE_ENCRYPTION="AES256").open()
+    storage.put("first", b"")
+    assert storage.create("new", DATA * 30)
+    storage.put(KEYS[1], b"replaced")
+    assert not storage.create("plain", b"other")
+    assert seen[:4] == [("PUT", True), *[("PUT", False)] * 3]
+    prefix = minio_store.url.split("/", 3)[3]
+    for key, data in ("new", DATA * 30), (KEYS[1], b"replaced"):
+        found = minio_server.s3_client().get_object(Bucket=minio_server.bucket, Key=f"{prefix}/{key}")
+        assert (found["Body"].read(), found["ServerSideEncryption"]) == (data, "AES256")
+    assert storage.get("plain") == DATA
+
+
+@pytest.mark.parametrize("fault", [Fault.UNAVAILABLE, Fault.DROP, Fault.LOSE_REPLY])
+def test_a_write_outlasts_a_passing_fault(minio_store, proxy, fault):
+    storage = minio_store.through(proxy.endpoint).open()
+    storage.put("first", b"")
+    proxy.inject(fault, 1)
+    assert storage.create("new", DATA)
+    assert proxy.counts[fault] == 1
+    assert minio_store.open().get("new") == DATA
