@@ -82,6 +82,8 @@ def lakefuse() -> None:
 
 
 def main() -> None:
+    # Most objects come from imports and last to the end, so a short command gains nothing by collecting.
+    gc.set_threshold(50_000)
     arguments = sys.argv[1:]
     if len(arguments) == 4 and arguments[2] == "-o" and arguments[0] not in COMMANDS:
         from lakefuse.cli.fstab import mount_arguments
