@@ -101,6 +101,9 @@ class RepoDirectory(Virtual):
             return ChosenRef(self)
         if not name.startswith("@"):
             raise FileError(errno.ENOENT)
+        branch = self._lake.staging.branches.get((self._repo_id, name[1:]))
+        if branch is not None and branch.is_current and not branch.root.stale:
+            return branch
         if view := self._lake.unmoved_view(self._repo, name[1:]):
             return view
         on_a_thread()

@@ -1,4 +1,4 @@
-"""The ASGI application. A signature is checked on the event loop, and all else runs on a thread."""
+"""The ASGI application. Its loop checks signatures and answers quick reads, and threads do the rest."""
 
 import asyncio
 import hashlib
@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote_to_bytes
 
-from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from lakefuse.blocking import WouldBlock, never_waiting
 from lakefuse.errors import as_lake_error
 from lakefuse.fs.shared import SharedFiles
 from lakefuse.gateway.bodies import Body
@@ -47,14 +49,12 @@ class Gateway:
         self._job = lru_cache(MAX_JOBS)(self._new_job)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, path = Headers(scope=scope), unquote_to_bytes(scope["raw_path"])
+        headers, path = _headers_of(scope), unquote_to_bytes(scope["raw_path"])
         incoming, user, request_id = _Receiver(receive), "-", os.urandom(8).hex()
         try:
             request = self._request(scope, path, headers, incoming)
             user = request.files.caller.login
-            if request.body.size is None or request.body.size <= _BATCH:
-                await incoming.fetch_ahead()
-            response = await asyncio.get_running_loop().run_in_executor(self._threads, answer, request)
+            response = await self._answer(request, incoming)
         except Exception as cause:
             error = cause if isinstance(cause, S3Error) else as_s3_error(as_lake_error(cause))
             if error.status not in (404, 412):
@@ -76,8 +76,21 @@ class Gateway:
             response.headers["connection"] = "close"
         await response(scope, receive, send)
 
-    def _request(self, scope: Scope, path: bytes, headers: Headers, incoming: "_Receiver") -> Request:
-        if len(path) + len(scope["query_string"]) + sum(map(len, map(b": ".join, headers.raw))) > MAX_HEADERS:
+    async def _answer(self, request: Request, incoming: "_Receiver") -> Response:
+        if request.method in ("GET", "HEAD") and request.key and "uploadId" not in request.query:
+            with suppress(WouldBlock), never_waiting():
+                return answer(request)
+        if request.body.size is None or request.body.size <= _BATCH:
+            await incoming.fetch_ahead()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, answer, request)
+
+    def _request(
+        self, scope: Scope, path: bytes, headers: Mapping[str, str], incoming: "_Receiver"
+    ) -> Request:
+        if (
+            len(path) + len(scope["query_string"]) + sum(map(len, map(b": ".join, scope["headers"])))
+            > MAX_HEADERS
+        ):
             raise S3Error(
                 "RequestHeaderSectionTooLarge", f"a request's headers are limited to {MAX_HEADERS} bytes"
             )
@@ -96,6 +109,15 @@ class Gateway:
 
     def _new_job(self, key_id: str, name: str) -> DirectJob:
         return DirectJob(self._keys[key_id].caller.login, ["gateway-job", name])
+
+
+def _headers_of(scope: Scope) -> dict[str, str]:
+    """The values of one that is repeated are joined, as a signature joins them."""
+    found: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        found[name] = f"{found[name]},{value}" if name in found else value
+    return found
 
 
 def _job_name(token: str) -> str:

@@ -4,12 +4,11 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
 import anycrc
-from starlette.datastructures import Headers
 
 from lakefuse.gateway.errors import S3Error, not_implemented
 from lakefuse.gateway.signatures import UNSIGNED, Signer
@@ -66,7 +65,7 @@ def spelled(digest: bytes) -> str:
     return base64.b64encode(digest).decode()
 
 
-def checksums_in(headers: Headers) -> dict[str, str]:
+def checksums_in(headers: Mapping[str, str]) -> dict[str, str]:
     """By the name of the algorithm."""
     found = {name.removeprefix(CHECKSUM): one for name, one in headers.items() if name.startswith(CHECKSUM)}
     return {name: value for name, value in found.items() if name not in _NOT_CHECKSUMS}
@@ -75,7 +74,7 @@ def checksums_in(headers: Headers) -> dict[str, str]:
 class Body:
     """A wrong body raises before its iteration ends, so nothing made from it is ever kept."""
 
-    def __init__(self, headers: Headers, signer: Signer, receive: Callable[[], bytes]) -> None:
+    def __init__(self, headers: Mapping[str, str], signer: Signer, receive: Callable[[], bytes]) -> None:
         self._headers, self._signer, self._receive = headers, signer, receive
         self._md5 = new_hash("md5")
         self._is_chunked = signer.payload in _CHUNKED

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 from werkzeug.http import parse_range_header
 
+from lakefuse.blocking import on_a_thread
 from lakefuse.errors import LakeError
 from lakefuse.fs.shared import Target
 from lakefuse.gateway.attributes import KEPT_HEADERS, fits_a_header, has_changed, headers_of, validators_of
@@ -22,6 +23,7 @@ from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import EMPTY_CONTENT, Content, Entry, is_directory
 
 _BLOCK = 2 << 20
+_QUICKLY_READ = 256 << 10
 
 
 def find(request: Request) -> tuple[Target, Entry]:
@@ -35,6 +37,7 @@ def find(request: Request) -> tuple[Target, Entry]:
         if error.errno not in ABSENT:
             raise
         why = f": {error}" if error.hint else ""
+    request.require_bucket()
     raise S3Error("NoSuchKey", f"there is no {show_path(request.key)} in {request.bucket.name}{why}")
 
 
@@ -49,6 +52,8 @@ def open_content(request: Request, found: Target, entry: Entry) -> FileReader:
 
 def get_object(request: Request) -> Response:
     if request.address.is_control:
+        on_a_thread()
+        request.require_bucket()
         data = request.files.read_bytes(request.address.location)
         content = replace(
             EMPTY_CONTENT, size=len(data), etag=hashlib.md5(data, usedforsecurity=False).hexdigest()
@@ -82,6 +87,8 @@ def _respond(request: Request, entry: Entry, opened: Callable[[], Callable[[int,
     headers["content-length"] = str(end - start)
     if request.method == "HEAD":
         return Response(None, status, headers)
+    if end - start > _QUICKLY_READ:
+        on_a_thread()
     read = opened()
     blocks = (read(offset, min(_BLOCK, end - offset)) for offset in range(start, end, _BLOCK))
     # Before the status is sent, so that most failures can still be explained.

@@ -2,10 +2,10 @@
 
 import errno
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from urllib.parse import quote, unquote_to_bytes
-
-from starlette.datastructures import Headers
 
 from lakefuse.errors import LakeError
 from lakefuse.fs.shared import SharedFiles
@@ -22,14 +22,14 @@ MAX_PAGE = 1000
 class Request:
     method: str
     query: dict[str, str]
-    headers: Headers
+    headers: Mapping[str, str]
     body: Body
     files: SharedFiles
     buckets: Buckets
     bucket: Bucket
     key: bytes
 
-    @property
+    @cached_property
     def address(self) -> Address:
         return self.bucket.address(self.key)
 

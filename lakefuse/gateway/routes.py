@@ -73,7 +73,7 @@ def answer(request: Request) -> Response:
         is_asked = name.startswith(_UNSUPPORTED_HEADERS) and value.lower() != "false"
         if is_asked or value not in _HARMLESS.get(name, (value,)):
             raise not_implemented(f"the header {name}")
-    if level != "service" and handler is not writes.create_bucket:
+    if level != "service" and handler not in (writes.create_bucket, reads.get_object):
         request.require_bucket()
     try:
         return handler(request)

@@ -5,6 +5,7 @@ import ssl
 from ipaddress import ip_address
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from lakefuse.errors import Busy, InvalidValue
 from lakefuse.gateway.app import MAX_HEADERS, Gateway
@@ -12,6 +13,26 @@ from lakefuse.gateway.app import MAX_HEADERS, Gateway
 _FAREWELL_SECONDS = 30
 _IDLE_SECONDS = 75
 """Longer than clients keep a connection in their pools, so that none is closed as it is reused."""
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn's own would gather headers without end."""
+
+    _gathered = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._gathered += len(data)
+        super().data_received(data)
+        if self._gathered > 2 * MAX_HEADERS and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too large.")
+
+    def on_headers_complete(self) -> None:
+        self._gathered = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._gathered = 0
+        super().on_body(body)
 
 
 class GatewayServer:
@@ -42,9 +63,9 @@ class GatewayServer:
 
     def run(self, app: Gateway) -> None:
         """Until SIGINT or SIGTERM, after which the requests under way may finish."""
-        # Only h11 limits the headers. An access log would hold the signatures of presigned URLs.
+        # An access log would hold the signatures of presigned URLs.
         config = uvicorn.Config(
-            app, http="h11", h11_max_incomplete_event_size=2 * MAX_HEADERS, ws="none", lifespan="off",
+            app, http=_Protocol, loop="uvloop", ws="none", lifespan="off",
             log_config=None, access_log=False, proxy_headers=False, server_header=False,
             timeout_keep_alive=_IDLE_SECONDS, timeout_graceful_shutdown=_FAREWELL_SECONDS,
             ssl_certfile=self._tls_cert, ssl_keyfile=self._tls_key,

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote
 
-from starlette.datastructures import Headers
 from werkzeug.http import parse_date
 
 from lakefuse.gateway.errors import S3Error, not_implemented
@@ -21,6 +21,7 @@ MAX_SKEW_SECONDS = 15 * 60
 MAX_PRESIGNED_SECONDS = 7 * 24 * 3600
 
 _CREDENTIAL = re.compile(r"([^/]+)/((\d{8})/[^/]*/s3/aws4_request)")
+_BLANKS = re.compile("[ \t]+")
 _PRESIGNED = ("Credential", "SignedHeaders", "Signature", "Date", "Expires")
 
 
@@ -44,7 +45,11 @@ class Signer:
 
 
 def verify(
-    method: str, path: bytes, query: list[tuple[str, str]], headers: Headers, keys: Mapping[str, Key]
+    method: str,
+    path: bytes,
+    query: list[tuple[str, str]],
+    headers: Mapping[str, str],
+    keys: Mapping[str, Key],
 ) -> Signer:
     """`path` and `query` have had their percent signs decoded."""
     fields = _presigned_fields(dict(query)) or _header_fields(headers)
@@ -67,15 +72,12 @@ def verify(
         method,
         quote(path),
         "&".join(map("=".join, pairs)),
-        *(f"{name}:{','.join(_folded(one) for one in headers.getlist(name))}" for name in signed),
+        *(f"{name}:{_BLANKS.sub(' ', headers.get(name, ''))}" for name in signed),
         "",
         fields["SignedHeaders"],
         UNSIGNED if "Expires" in fields else payload,
     ]
-    secret = b"AWS4" + key.secret.encode()
-    for step in scope.split("/"):
-        secret = hmac.digest(secret, _bytes(step), "sha256")
-    signer = Signer(key, payload, fields["Date"], scope, secret)
+    signer = Signer(key, payload, fields["Date"], scope, _signing_key(key.secret, scope))
     signer.check(fields["Signature"], "", sha256(_bytes("\n".join(canonical))).hexdigest())
     return signer
 
@@ -91,7 +93,7 @@ def _presigned_fields(query: dict[str, str]) -> dict[str, str] | None:
     return fields
 
 
-def _header_fields(headers: Headers) -> dict[str, str]:
+def _header_fields(headers: Mapping[str, str]) -> dict[str, str]:
     algorithm, _, rest = headers.get("authorization", "").partition(" ")
     if not algorithm:
         raise S3Error("AccessDenied", "the request is not signed: give your client an access key")
@@ -133,8 +135,12 @@ def _other_version() -> S3Error:
     return not_implemented('signatures other than version 4 (in boto3, set signature_version="s3v4")')
 
 
-def _folded(value: str) -> str:
-    return re.sub("[ \t]+", " ", value).strip(" ")
+@lru_cache(maxsize=256)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = b"AWS4" + secret.encode()
+    for step in scope.split("/"):
+        key = hmac.digest(key, _bytes(step), "sha256")
+    return key
 
 
 def _quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """Signatures and checksums. The chunked requests are the examples in S3's API reference."""
 
 import http.client
+import socket
 import subprocess
 import time
 import urllib.error
@@ -12,7 +13,6 @@ import pytest
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from starlette.datastructures import Headers
 
 from lakefuse.caller import Caller
 from lakefuse.gateway.bodies import Body
@@ -62,10 +62,9 @@ def test_signed_chunks_are_read_and_any_change_is_refused(example, monkeypatch):
     monkeypatch.setattr(time, "time", datetime(2013, 5, 24, tzinfo=UTC).timestamp)
 
     def read(sent):
-        given = Headers(headers)
-        signer = verify("PUT", b"/examplebucket/chunkObject.txt", [], given, {EXAMPLE_KEY.id: EXAMPLE_KEY})
+        signer = verify("PUT", b"/examplebucket/chunkObject.txt", [], headers, {EXAMPLE_KEY.id: EXAMPLE_KEY})
         blocks = (sent[at : at + 1000] for at in range(0, len(sent), 1000))
-        return Body(given, signer, lambda: next(blocks, b"")).read(1 << 20)
+        return Body(headers, signer, lambda: next(blocks, b"")).read(1 << 20)
 
     whole = b"".join(chunks)
     assert read(whole) == b"a" * 66560
@@ -189,3 +188,11 @@ def test_tls_with_unsigned_chunks_and_a_trailer(gateways, store, bucket, tmp_pat
     assert "ChecksumCRC32" in s3.put_object(Bucket=bucket, Key="main/a", Body=data)
     found = s3.get_object(Bucket=bucket, Key="main/a")
     assert "ContentEncoding" not in found and found["Body"].read() == data
+
+
+@pytest.mark.slow
+def test_headers_without_end_are_cut_off(gateway):
+    address = urlsplit(gateway.url)
+    with socket.create_connection((address.hostname, address.port), timeout=20) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\npadding: " + b"x" * (64 << 10))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400 ")
