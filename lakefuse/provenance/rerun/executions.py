@@ -4,6 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from lakefuse.history.diff import diff
 from lakefuse.names import show_path
@@ -103,43 +105,45 @@ class Executions:
     def wrote(self, table: bytes, read: Input | Lookup) -> bool:
         """Whether a read went into any file of the lake. If not, it went to /tmp or into a variable."""
         if (key := (table, read.reader)) not in self._wrote:
-            records = {made for _, made in self.of_table(table)}
+            records = (made for made in self.of_table(table) if any(self.results(table, made)))
             self._wrote[key] = any(reaches(part, read) for made in records for part in made.derivation.parts)
         return self._wrote[key]
 
-    def _of_table(self, table: bytes) -> list[tuple[Output, Made]]:
-        """The files that were committed along with it, or that are staged along with it."""
+    def _of_table(self, table: bytes) -> dict[Made, list[Output]]:
+        """By record, the files that were committed along with it, or that are staged along with it."""
         repo, context, view = self.view.repo, self.context, self.view
+        found: defaultdict[Made | None, list[Output]] = defaultdict(list)
         if commit := context.commit_of(repo, table):
-            found = [(output, context.made(repo, output.origin)) for output in context.outputs(repo, commit)]
+            # A bulk load has a great many files and few records.
+            for origin, outputs in groupby(context.outputs(repo, commit), attrgetter("origin")):
+                found[context.made(repo, origin)] += outputs
         else:
             changes = diff(view.reader, self._committed, view.root, hidden=True)
-            files = (self.staleness.file(view, change.path) for change in changes if change.new)
-            found = [(Output(file.path, file.content, b""), file.made) for file in files if file]
-        return [
-            (output, made)
-            for output, made in found
-            if made and made.run_table == table and not self._is_log(output.path, made)
-        ]
+            for file in filter(None, (self.staleness.file(view, one.path) for one in changes if one.new)):
+                found[file.made].append(Output(file.path, file.content, b""))
+        return {made: outputs for made, outputs in found.items() if made and made.run_table == table}
 
-    def _by_unit(self, table: bytes, whole: bool) -> dict[bytes, list[tuple[Output, Made]]]:
+    def _by_unit(self, table: bytes, whole: bool) -> dict[bytes, list[Made]]:
         found = defaultdict(list)
-        for output, made in self.of_table(table):
+        for made in self.of_table(table):
             for unit in {run.unit(whole) for run in self.context.runs(made)}:
-                found[unit].append((output, made))
+                found[unit].append(made)
         return found
 
-    def _is_log(self, path: bytes, made: Made) -> bool:
+    def results(self, table: bytes, made: Made) -> Iterator[Output]:
         """A tool's own notes, or an ignored file that many commands add to, are not results."""
         is_shared = made.derivation.previous or made.derivation.parts[1:]
-        return is_private(path) or bool(is_shared and self.view.ignores(path, False))
+        for output in self.of_table(table)[made]:
+            if not (is_private(output.path) or (is_shared and self.view.ignores(output.path, False))):
+                yield output
 
 
 class Execution:
     def __init__(self, branch: Executions, table: bytes, unit: bytes, whole: bool) -> None:
         self._branch, self._table, self._unit, self.whole = branch, table, unit, whole
         self._stored = branch.context.records(branch.view.repo).run_table(table)
-        self._written = branch.by_unit(table, whole).get(unit, [])
+        records = branch.by_unit(table, whole).get(unit, [])
+        self._written = [(output, made) for made in records for output in branch.results(table, made)]
         self._records = list(dict.fromkeys(made for _, made in self._written))
         self.parts: list[Part] = [part for made in self._records for part in made.derivation.parts]
 
