@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 
 from benchmarks.support.harness import Bench, Row, quiesce
 
@@ -30,7 +31,7 @@ def _write(path: Path, rows: int, *, dest: bool, source: bool) -> None:
     ]
     numbers = " UNION ALL ".join(f"FROM {one}" for one in (f"range({rows})", *added))
     with duckdb.connect() as connection:
-        connection.sql(
+        table = connection.sql(
             f"""SELECT i AS id, 'name' || hash(i) % 100000 AS name,
                 18 + i % 50 + ({dest} AND i < {rows} AND i % 200 IN (0, 1))::INTEGER AS age,
                 ['Sales', 'Engineering', 'HR'][1 + i % 3] AS department,
@@ -39,7 +40,8 @@ def _write(path: Path, rows: int, *, dest: bool, source: bool) -> None:
                 i % 1000 / 8 AS score
             FROM ({numbers}) AS numbers(i)
             WHERE i >= {rows} OR NOT ({dest} AND i % 1000 = 3 OR {source} AND i % 1000 = 4) ORDER BY i"""
-        ).write_csv(str(path))
+        )
+        (table.write_parquet if path.suffix == ".parquet" else table.write_csv)(str(path))
 
 
 def _lakefuse(home: Path, *arguments: object) -> tuple[float, int]:
@@ -52,17 +54,26 @@ def _lakefuse(home: Path, *arguments: object) -> tuple[float, int]:
     return time.perf_counter() - started, int(done.stderr.split()[-1])
 
 
+def _cells(path: Path) -> object:
+    """A Parquet file is written anew, so only a CSV file can have the very bytes that are wanted."""
+    return pq.read_table(path) if path.suffix == ".parquet" else path.read_bytes()
+
+
 def run(bench: Bench) -> list[Row]:
+    return [*_merges(bench, "csv", "a CSV"), *_merges(bench, "parquet", "a Parquet file")]
+
+
+def _merges(bench: Bench, suffix: str, noun: str) -> list[Row]:
     with bench.scratch() as directory:
         rows, prepared, home = bench.scaled(1_000_000), directory / "prepared", directory / "home"
-        base, source, dest, wanted, merged = (directory / f"{name}.csv" for name in "bsdwm")
+        base, source, dest, wanted, merged = (directory / f"{name}.{suffix}" for name in "bsdwm")
         _write(wanted, rows, dest=True, source=True)
         _lakefuse(prepared, "mkdir", _REPO)
         for path, branch in ((base, "main"), (source, "work"), (dest, "main")):
             _write(path, rows, dest=path is dest, source=path is source)
             if path is source:
                 _lakefuse(prepared, "mkdir", f"{_REPO}/@work")
-            _lakefuse(prepared, "cp", path, f"{_REPO}/@{branch}/t.csv")
+            _lakefuse(prepared, "cp", path, f"{_REPO}/@{branch}/t.{suffix}")
             _lakefuse(prepared, "commit", f"{_REPO}/@{branch}", "-m", "Load")
         peaks = []
 
@@ -78,9 +89,9 @@ def run(bench: Bench) -> list[Row]:
 
         ours = bench.median(merge)
         theirs = bench.median(lambda: _lakefuse(home, "compare", base, source, "--key", "id", "--json")[0])
-        _lakefuse(home, "cp", f"{_REPO}/@main/t.csv", merged)
-        assert merged.read_bytes() == wanted.read_bytes()
+        _lakefuse(home, "cp", f"{_REPO}/@main/t.{suffix}", merged)
+        assert _cells(merged) == _cells(wanted)
     return [
-        Row("Merge the rows of a CSV of a million", ours, "compare", theirs, 3),
-        Row.under("Merge the rows of a CSV of a million: peak memory", max(peaks), 2**30, "B"),
+        Row(f"Merge the rows of {noun} of a million", ours, "compare", theirs, 3),
+        Row.under(f"Merge the rows of {noun} of a million: peak memory", max(peaks), 2**30, "B"),
     ]

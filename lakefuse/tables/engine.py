@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,9 +42,10 @@ def paging(limit: int | None, offset: int) -> str:
 class Engine:
     """Users' names never reach SQL: columns go by number, and files by a link in the scratch directory."""
 
-    def __init__(self, connection: "duckdb.DuckDBPyConnection", scratch: Path) -> None:
-        self._connection = connection
+    def __init__(self, scratch: Path, ordered: bool) -> None:
         self._scratch = scratch
+        self._ordered = ordered
+        self._connection = _connect(scratch, ordered)
         self._numbers = itertools.count()
         self._querying = threading.Lock()
         """Threads may share it, but a connection holds one result at a time."""
@@ -109,6 +110,17 @@ class Engine:
         for path in self._scratch.glob("t*"):
             path.unlink()
 
+    def keep_only(self, table: str) -> None:
+        """Ends every other table. DuckDB gives their memory back to the system only when it closes."""
+        path = literal(str(self.new_file()))
+        self.rows(f"COPY {table} TO ({path}) (FORMAT parquet)")
+        self.close()
+        self._connection = _connect(self._scratch, self._ordered)
+        self.rows(f"CREATE TABLE {table} AS FROM read_parquet({path}, hive_partitioning = false)")
+
+    def close(self) -> None:
+        self._connection.close()
+
     def _cause(self, error: Exception) -> str:
         line = str(error).partition("\n")[0]
         return line.partition(" Error: ")[2].replace(f"{self._scratch}/", "") or line
@@ -117,23 +129,28 @@ class Engine:
 @contextmanager
 def open_engine(*, ordered: bool = True) -> Iterator[Engine]:
     """Loading takes half the time if tables need not keep their rows in the order of the files."""
+    with (
+        tempfile.TemporaryDirectory(prefix="lakefuse-tables-") as scratch,
+        closing(Engine(Path(scratch), ordered)) as engine,
+    ):
+        yield engine
+
+
+def _connect(scratch: Path, ordered: bool) -> "duckdb.DuckDBPyConnection":
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="lakefuse-tables-") as scratch:
-        memory = os.environ.get("LAKEFUSE_TABLE_MEMORY", _MEMORY)
-        settings: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "enable_external_file_cache": False,
-            "memory_limit": memory,
-            "preserve_insertion_order": ordered,
-            "temp_directory": f"{scratch}/spill",
-            "threads": min(usable_processors(), _MAX_THREADS),
-        }
-        try:
-            connection = duckdb.connect(config=settings)
-        except duckdb.Error as error:
-            raise LakeError(f"cannot start DuckDB with a memory limit of {memory!r}: {error}") from error
-        with connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Engine(connection, Path(scratch))
+    memory = os.environ.get("LAKEFUSE_TABLE_MEMORY", _MEMORY)
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "memory_limit": memory,
+        "preserve_insertion_order": ordered,
+        "temp_directory": f"{scratch}/spill",
+        "threads": min(usable_processors(), _MAX_THREADS),
+    }
+    try:
+        connection = duckdb.connect(config=settings)
+    except duckdb.Error as error:
+        raise LakeError(f"cannot start DuckDB with a memory limit of {memory!r}: {error}") from error
+    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

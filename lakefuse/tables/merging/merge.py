@@ -19,7 +19,6 @@ from lakefuse.tables.merging.cells import (
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.plan import LoadedVersion, MergePlan, RowStep, load_versions
 from lakefuse.tables.merging.results import CLASHES_SHOWN, CellClash, MergedTable
-from lakefuse.tables.results import Value
 from lakefuse.tables.source import Table
 
 _BATCH = 4096
@@ -29,25 +28,28 @@ def merge_rows(
     base: Table, dest: Table, source: Table, key: Sequence[str], side: Side | None, directory: Path
 ) -> MergedTable:
     """Writes new files into `directory`. Cells that clash go to `side`, or else stay as in dest."""
+    restored: frozenset[str] = frozenset()
     try:
-        with open_engine(ordered=True) as engine:
-            versions = load_versions(engine, (base, dest, source), key)
-            files = [file for version in versions for file in version.files.values()]
-            if len({type(file) for file in files}) > 1:
-                raise Unmergeable("its files are of more than one format")
-            if len({tuple(file.partition) for file in files}) > 1:
-                raise Unmergeable("its files are not all partitioned by the same columns")
-            plan, restored = MergePlan(engine, versions, key), set[str]()
-            while True:
-                merge_pass = _MergePass(versions, plan, side, frozenset(restored))
+        while True:
+            with open_engine(ordered=True) as engine:
+                versions = load_versions(engine, (base, dest, source), key)
+                _require_alike([file for version in versions for file in version.files.values()])
+                merge_pass = _MergePass(versions, MergePlan(engine, versions, key), side, restored)
                 merged = merge_pass.run(directory)
-                if not merge_pass.to_restore:
-                    return merged
-                restored |= merge_pass.to_restore
+            if not merge_pass.to_restore:
+                return merged
+            restored |= merge_pass.to_restore
     except Rejected as error:
         raise Unmergeable(error.message) from error
     except UnicodeDecodeError as error:
         raise Unmergeable(f"one of its versions has bytes that are not {error.encoding}") from error
+
+
+def _require_alike(files: list[MergeInput]) -> None:
+    if len({type(file) for file in files}) > 1:
+        raise Unmergeable("its files are of more than one format")
+    if len({tuple(file.partition) for file in files}) > 1:
+        raise Unmergeable("its files are not all partitioned by the same columns")
 
 
 class _MergePass:
@@ -61,9 +63,7 @@ class _MergePass:
         self._plan = plan
         self._side = side
         self._restored = restored
-        self._clashes: list[tuple[RowStep, str, list[Value]]] = []
-        """The first few: each with its column, and what the base, source and dest have there."""
-        self._clash_count = 0
+        self._merged = MergedTable()
         self._usual = [_usual_file(version) for version in versions]
         self._read_from: set[MergeInput] = set()
         self.to_restore: set[str] = set()
@@ -85,10 +85,9 @@ class _MergePass:
         return merge_columns(base, dest, source, self._restored)
 
     def run(self, directory: Path) -> MergedTable:
-        dest, source = self._dest, self._source
+        dest, source, merged = self._dest, self._source, self._merged
         reshaped = {name for name, file in dest.files.items() if self._layout(name).columns != file.columns}
         steps = groupby(chain.from_iterable(self._plan.steps(reshaped, self._side)), lambda step: step.file)
-        merged = MergedTable()
         deleted = self._base.names - source.names
         for name, own in self._with_idle_files(steps, reshaped):
             model = dest.files.get(name) or source.files[name]
@@ -106,7 +105,6 @@ class _MergePass:
             self._read_from.clear()
         holding = {name for name, file in dest.files.items() if file.rows}
         merged.removed.extend((deleted & dest.names) - holding - {*merged.removed, *merged.written})
-        merged.clashes, merged.clash_count = self._named_clashes(), self._clash_count
         return merged
 
     def _with_idle_files(
@@ -175,13 +173,14 @@ class _MergePass:
         """The merged row, None for no row, or True if dest's row stays as it is."""
         (base, dest, source), layout, model = rows, output.layout, output.model
         picks, clashes = merge_row(base, dest, source, layout, self._side)
-        self._clash_count += len(clashes)
+        self._merged.clash_count += len(clashes)
         for column in clashes:
-            if len(self._clashes) < CLASHES_SHOWN:
-                values = [
+            if len(self._merged.clashes) < CLASHES_SHOWN:
+                values = (
                     model.shown(row.values.get(column)) if row else None for row in (base, source, dest)
-                ]
-                self._clashes.append((step, column, values))
+                )
+                key = dict(zip(self._plan.key, step.key, strict=True))
+                self._merged.clashes.append(CellClash(key, column, *values))
             if self._side and layout.dropped.get(column) == self._side:
                 self.to_restore.add(column)
         if picks is None:
@@ -193,17 +192,6 @@ class _MergePass:
                 )
         is_kept = all(row is dest for row in picks.values())
         return (step.replaces and is_kept and layout.columns == model.columns) or picks
-
-    def _named_clashes(self) -> list[CellClash]:
-        steps = [step for step, *_ in self._clashes]
-        in_dest = self._plan.keys_of("d", {step.dest for step in steps if step.dest is not None})
-        in_source = self._plan.keys_of("s", {step.source for step in steps if step.source is not None})
-        return [
-            CellClash(
-                in_dest[step.dest or 0] if step.source is None else in_source[step.source], name, *values
-            )
-            for step, name, values in self._clashes
-        ]
 
 
 def _usual_file(version: LoadedVersion) -> MergeInput | None:

@@ -3,10 +3,10 @@
 import json
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,12 @@ from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 _ROW_BITS = 40
 """A row of the output is held as one integer: the number of its file, then this many bits of its own."""
 _NO_CELL = -1
+
+
+def _integers(numbers: Iterable[int]) -> Any:
+    """Given a list or a number instead, Arrow would take a quarter of a second to import pandas."""
+    packed = array("q", numbers)
+    return pa.Array.from_buffers(pa.int64(), len(packed), [None, pa.py_buffer(packed)])
 
 
 class ParquetFile(MergeInput):
@@ -35,7 +41,7 @@ class ParquetFile(MergeInput):
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict) and str(index["name"]) in set(self.names) - set(table.column_names):
                 values = range(index["start"], index["stop"], index["step"])
-                table = table.append_column(str(index["name"]), pa.array(values, pa.int64()))
+                table = table.append_column(str(index["name"]), _integers(values))
         return table.select(list(self.names.values()))
 
     @cached_property
@@ -61,6 +67,13 @@ class ParquetFile(MergeInput):
 
     def output(self, layout: MergedColumns, versions: Versions, is_new: bool) -> MergeOutput:
         return _ParquetOutput(self, layout, versions, is_new)
+
+
+class _Selection(NamedTuple):
+    """Where a column's cells come from: some rows of each file, end to end, and then put in order."""
+
+    rows: dict[MergeInput | None, Any]
+    order: Any
 
 
 class _ParquetOutput(MergeOutput):
@@ -89,7 +102,7 @@ class _ParquetOutput(MergeOutput):
 
     def read(self, file: MergeInput, numbers: Sequence[int]) -> list[Row]:
         assert isinstance(file, ParquetFile)
-        columns = map(self._as_text, file.names, file.table.take(numbers).columns)
+        columns = map(self._as_text, file.names, file.table.take(_integers(numbers)).columns)
         rows = (dict(zip(file.names, row, strict=True)) for row in zip(*columns, strict=True))
         return [Row(file, number, values, {}) for number, values in zip(numbers, rows, strict=True)]
 
@@ -120,27 +133,34 @@ class _ParquetOutput(MergeOutput):
                 self._exceptions[name][len(self._order)] = address
         self._copy(usual.file, usual.number)
 
-    def _column(self, name: str) -> Any:
-        order, kind = self._order[:], self._type(name)
-        for place, address in self._exceptions[name].items():
+    def _selection(self, exceptions: dict[int, int]) -> _Selection:
+        order = self._order[:]
+        for place, address in exceptions.items():
             order[place] = address
-        addresses = pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)])
-        origins = pc.shift_right(addresses, _ROW_BITS)
-        chunks, places = [], []
+        addresses = _integers(order)
+        origins = pc.shift_right(addresses, *_integers([_ROW_BITS]))
+        rows, places = {}, []
         for file, origin in (*self._files.items(), (None, _NO_CELL)):
-            places.append(pc.indices_nonzero(pc.equal(origins, origin)).cast(pa.int64()))
+            wanted, first = _integers([origin, origin << _ROW_BITS])
+            places.append(pc.indices_nonzero(pc.equal(origins, wanted)).cast(pa.int64()))
+            rows[file] = pc.subtract(addresses.take(places[-1]), first)
+        return _Selection(rows, pc.inverse_permutation(pa.concat_arrays(places)))
+
+    def _column(self, name: str, selection: _Selection) -> Any:
+        kind, chunks = self._type(name), []
+        for file, numbers in selection.rows.items():
             if isinstance(file, ParquetFile) and name in file.names:
-                numbers = pc.subtract(addresses.take(places[-1]), origin << _ROW_BITS)
                 chunks += file.table[file.names[name]].take(numbers).cast(kind).chunks
             else:
-                chunks.append(pa.nulls(len(places[-1]), kind))
-        return pa.chunked_array(chunks, kind).take(pc.inverse_permutation(pa.concat_arrays(places)))
+                chunks.append(pa.nulls(len(numbers), kind))
+        return pa.chunked_array(chunks, kind).take(selection.order)
 
     def _finish(self) -> Path:
-        fields, columns = [], []
+        fields, columns, usual = [], [], self._selection({})
         for name, file in self._typed_by.items():
+            exceptions = self._exceptions[name]
             try:
-                columns.append(self._column(name))
+                columns.append(self._column(name, self._selection(exceptions) if exceptions else usual))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
                 cause = f"a value of {name!r} does not fit its type, {self._type(name)}: {error}"
                 raise Unmergeable(cause) from None
@@ -150,11 +170,16 @@ class _ParquetOutput(MergeOutput):
         footer, path = self.model.footer, self.model.engine.new_file()
         first = footer.row_group(0) if footer.num_row_groups else None
         codec = first.column(0).compression if first else "snappy"
+        chunks = [first.column(at) for at in range(first.num_columns)] if first else []
+        encoded = [one.path_in_schema for one in chunks if any("DICTIONARY" in way for way in one.encodings)]
+        is_alike = bool(chunks) and table.schema == self.model.table.schema
         stored = {footer.schema.column(at).physical_type for at in range(footer.num_columns)}
         pq.write_table(
             table, path,
             row_group_size=first.num_rows if first and footer.num_row_groups > 1 else None,
             compression="none" if codec == "UNCOMPRESSED" else codec,
+            # Trying a dictionary where the file's own writer had none would double the time.
+            use_dictionary=encoded if is_alike else True,
             use_deprecated_int96_timestamps="INT96" in stored,
         )  # fmt: skip
         return path

@@ -36,6 +36,8 @@ class RowStep(NamedTuple):
     base: int | None
     dest: int | None
     source: int | None
+    key: list[Value]
+    """As it is shown."""
 
 
 def _reader(scan: FileScan, label: str) -> type[MergeInput]:
@@ -128,7 +130,7 @@ class MergePlan:
 
     def __init__(self, engine: Engine, versions: Sequence[LoadedVersion], key: Sequence[str]) -> None:
         self._engine = engine
-        self._key = key
+        self.key = key
         self._versions = dict(zip("bds", versions, strict=True))
         present = [version.table for version in versions if version.table]
         if not present:
@@ -140,26 +142,29 @@ class MergePlan:
         self.file_names = sorted({name for version in versions for name in version.files})
 
     def _require_unique(self, table: LoadedTable, other: LoadedTable) -> None:
-        for name in self._key:
+        for name in self.key:
             one, two = table.column(name).field, other.column(name).field
             if one.storage != two.storage and not {one.kind, two.kind} <= {"number", "float"}:
                 raise Unmergeable(f"its key {name!r} changed between {one.declared} and {two.declared}")
-        shown = ", ".join(f"min({table.column(name).shown('n')})" for name in self._key)
+        shown = ", ".join(f"min({table.column(name).shown('n')})" for name in self.key)
         groups = ", ".join(self._key_of(table, "n"))
         repeats = f"FROM {table.sql} AS n GROUP BY {groups} HAVING count(*) > 1"
         if self._engine.exists(repeats):
             values = self._engine.rows(f"SELECT {shown} {repeats} ORDER BY ALL LIMIT 1")[0]
-            row = spelled_key(dict(zip(self._key, values, strict=True)))
+            row = spelled_key(dict(zip(self.key, values, strict=True)))
             raise Unmergeable(f"its key is not unique: {table.label} repeats {row}")
 
     def _key_of(self, table: LoadedTable, alias: str) -> list[str]:
-        return [Pair(column, column).value(alias) for column in map(table.column, self._key)]
+        return [Pair(column, column).value(alias) for column in map(table.column, self.key)]
 
     def _from(self, alias: str) -> str:
         return f"{self._tables[alias].sql} AS {alias}"
 
     def _keys(self, alias: str) -> list[str]:
         return self._key_of(self._tables[alias], alias)
+
+    def _shown_key(self, alias: str) -> str:
+        return f"[{', '.join(self._tables[alias].column(name).shown(alias) for name in self.key)}]"
 
     @staticmethod
     def _equal(left: Sequence[str], right: Sequence[str]) -> str:
@@ -184,7 +189,10 @@ class MergePlan:
         return f"({own}::INTEGER[])[{alias}.part + 1]"
 
     def steps(self, reshaped: Collection[str], side: Side | None) -> Iterator[list[RowStep]]:
-        """In the order of the merged files. Every row of the `reshaped` files of dest gets a step."""
+        """In the order of the merged files. Every row of the `reshaped` files of dest gets a step.
+
+        It can be asked once, since it frees the loaded tables to make room for writing.
+        """
         rows = self._rows(reshaped, side)
         arriving = f"FROM {rows} WHERE dest_file IS DISTINCT FROM file"
         ((count, first),) = self._engine.rows(f"SELECT count(*), coalesce(min(s), 0) {arriving}")
@@ -196,15 +204,16 @@ class MergePlan:
                 f" WHERE s.rowid > {first}"
             )
             arriving = (
-                f" UNION ALL SELECT a.file, c.d, false, false, dest_changed, b, a.d, a.s"
+                f" UNION ALL SELECT a.file, c.d, false, false, dest_changed, b, a.d, a.s, key"
                 f" FROM ({arriving}) AS a ASOF LEFT JOIN ({common}) AS c ON a.file = c.file AND a.s < c.s"
             )
         else:
             arriving = ""
         steps = self._engine.store(
-            "SELECT dest_file, d AS place, true, dest_file <> file, dest_changed, b, d, s"
+            "SELECT dest_file, d AS place, true, dest_file <> file, dest_changed, b, d, s, key"
             f" FROM {rows} WHERE d IS NOT NULL {arriving} ORDER BY 1, 2 NULLS LAST, 3, 8"
         )
+        self._engine.keep_only(steps)
         for at in range(0, self._engine.count(f"SELECT count(*) FROM {steps}"), _BATCH):
             batch = self._engine.rows(f"FROM {steps} WHERE rowid >= {at} AND rowid < {at + _BATCH}")
             yield list(map(RowStep._make, batch))
@@ -215,7 +224,7 @@ class MergePlan:
         keys = [f"coalesce({old}, {new}) AS k{index}" for index, (old, new) in enumerate(pairs)]
         changed = self._engine.store(
             f"SELECT b.rowid AS old, s.rowid AS new, {self._file('s')} AS file,"
-            f" {self._partition('s')} AS place, {', '.join(keys)}"
+            f" {self._partition('s')} AS place, {self._shown_key('s')} AS key, {', '.join(keys)}"
             f" FROM {self._from('b')} FULL JOIN {self._from('s')}"
             f" ON {self._equal(self._keys('b'), self._keys('s'))} WHERE {self._may_differ('s')}"
             f" OR {bool(reshaped)}"  # A column that dest dropped may be coming back, with all its cells.
@@ -228,18 +237,11 @@ class MergePlan:
         return self._engine.store(
             f"SELECT c.old AS b, d.rowid AS d, c.new AS s, {self._file('d')} AS dest_file,"
             f" CASE WHEN d.rowid IS NULL OR {moves} THEN c.file ELSE dest_file END AS file,"
-            f" {self._may_differ('d')} AS dest_changed"
+            f" {self._may_differ('d')} AS dest_changed,"
+            f" CASE WHEN c.new IS NULL THEN {self._shown_key('d')} ELSE c.key END AS key"
             f" FROM {changed} AS c {'FULL' if wanted else 'LEFT'} JOIN {self._from('d')}"
             f" ON {self._equal([f'c.k{index}' for index in range(len(keys))], self._keys('d'))}"
             f" LEFT JOIN {self._from('b')} ON b.rowid = c.old"
             " WHERE c.new IS NOT NULL OR (d.rowid IS NOT NULL"
             f" AND (c.old IS NOT NULL OR list_contains({wanted}::INTEGER[], dest_file)))"
         )
-
-    def keys_of(self, alias: str, rowids: Collection[int]) -> dict[int, dict[str, Value]]:
-        table = self._tables[alias]
-        shown = ", ".join(table.column(name).shown("n") for name in self._key)
-        found = self._engine.rows(
-            f"SELECT rowid, {shown} FROM {table.sql} AS n WHERE rowid IN {list(rowids)}::BIGINT[]"
-        )
-        return {rowid: dict(zip(self._key, values, strict=True)) for rowid, *values in found}

@@ -230,6 +230,16 @@ def test_parquet_keeps_its_types_metadata_and_compression(merge):
     assert got.metadata.row_group(0).column(0).compression == "ZSTD"
 
 
+def test_parquet_has_dictionaries_where_dest_has_them(merge):
+    def version(a, b):
+        return parquet(pa.table({"id": [1], "a": [a], "b": [b]}), use_dictionary=["b"])
+
+    merged = merge(version("x", "y"), version("D", "y"), version("x", "S"), name="t.parquet")
+    group = pq.read_metadata(pa.BufferReader(merged)).row_group(0)
+    assert [group.column(at).has_dictionary_page for at in range(3)] == [False, False, True]
+    assert pq.read_table(pa.BufferReader(merged)).to_pylist() == [{"id": 1, "a": "D", "b": "S"}]
+
+
 def test_pandas_reads_what_both_of_its_users_meant(merge):
     base = pandas.DataFrame({"id": [1, 2, 3, 4], "n": [10, 20, 30, 40], "s": list("abcd")})
     dest, source = base[base.id != 2].assign(n=[11, 30, 40]), base.assign(n=[10, 20, None, 40.5])
