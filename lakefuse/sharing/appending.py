@@ -108,7 +108,7 @@ class Appender:
             shared.forget_if_replaced()
         if self._rivals:
             shared.read_new(3)
-        needs_refresh = any(write.conditional for write in writes)
+        needs_refresh, first_slot = any(write.conditional for write in writes), 0
         while time.monotonic() < started + _PATIENCE:
             is_fresh = needs_refresh or time.monotonic() - shared.refreshed > _FRESH_SECONDS
             if is_fresh:
@@ -123,8 +123,10 @@ class Appender:
                 return None
             if view.summary is None or view.is_barred:
                 shared.summarise(writes[0].who, view)
-            elif self._append(view, batch):
-                self._give_way(view, time.monotonic() - started)
+                continue
+            first_slot = first_slot or batch.number
+            if self._append(view, batch):
+                self._give_way(view, first_slot, time.monotonic() - started)
                 return self._summarise_if_due(view, batch, writes[0].who)
         raise Busy(f"other writers kept {shared.branch} busy", hint="try again, or write in a transaction")
 
@@ -163,12 +165,14 @@ class Appender:
         shared.refreshed = started
         return True
 
-    def _give_way(self, view: SharedView, took: float) -> None:
+    def _give_way(self, view: SharedView, first_slot: int, took: float) -> None:
         """Whoever wrote last knows the next slot first, and would keep winning. So it lets others go."""
         since = list(takewhile(lambda batch: batch.writer != self._id, reversed(view.batches)))
         if len(since) < len(view.batches):
             self._rivals = len({batch.writer for batch in since})
-        self._effort += (took - self._effort) / 4
+        else:
+            self._rivals = max(self._rivals, len({one.writer for one in since if one.number >= first_slot}))
+        self._effort += (took - self._effort) / (4 if self._effort else 2)
         pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         self._resume_at = time.monotonic() + pause
 
