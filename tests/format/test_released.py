@@ -15,7 +15,8 @@ from tests.format.write_sample import COMMITTED, SETTINGS, SPARSE_SIZE, STAGED
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import Repo
 
-ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
+ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"), key=lambda path: path.name.split(".tar")[0])
+"""The oldest first."""
 
 
 def unpack(archive, directory):
