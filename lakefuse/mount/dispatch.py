@@ -25,6 +25,7 @@ T = TypeVar("T")
 MAX_REQUESTS = 1024
 """That may wait at once. Each has a thread, so that those stuck on the store starve no other."""
 
+_SPIN_SECONDS = 100e-6
 _LINGER_MS = 5
 _TURN_SECONDS = 0.05
 
@@ -107,6 +108,27 @@ def _warn(message: str, period: int) -> None:
     log.warning("%s", message)
 
 
+class _Spinner:
+    """A program's next request often comes sooner than a processor that went to sleep would wake."""
+
+    def __init__(self, poll: Callable[[int], object]) -> None:
+        self._poll = poll
+        self._credit = 1.0
+
+    def spin(self) -> bool:
+        """Whether a request came. Where few do, as on a busy machine, it only tries now and then."""
+        if self._credit <= 0:
+            self._credit += 1 / 8
+            return False
+        until = time.monotonic() + _SPIN_SECONDS
+        while not self._poll(0):
+            if time.monotonic() > until:
+                self._credit -= 3
+                return False
+        self._credit = min(self._credit + 1, 16)
+        return True
+
+
 def take_requests_directly(device: int) -> None:
     """Spare each request a turn of trio's loop, which costs more than answering most of them.
 
@@ -117,14 +139,14 @@ def take_requests_directly(device: int) -> None:
         return
     poller = select.poll()
     poller.register(device, select.POLLIN)
-    standing_by = 0
+    spinner, standing_by = _Spinner(poller.poll), 0
     turn_due = 0.0
 
     async def wait_for_request() -> bool:
         nonlocal standing_by, turn_due
         # With nobody standing by, trio must start a task. And only trio notices that a thread has finished.
         may_skip = standing_by and _Threads.busy == len(_Threads.working) and time.monotonic() < turn_due
-        if may_skip and poller.poll(0 if _Threads.busy else _LINGER_MS):
+        if may_skip and (poller.poll(0) if _Threads.busy else spinner.spin() or poller.poll(_LINGER_MS)):
             return True
         standing_by += 1
         try:
