@@ -36,7 +36,7 @@ class Reading:
 
     def __enter__(self) -> Workspace:
         lock = self.workspace.lock
-        if not lock.acquire(timeout=_LOCK_PATIENCE):
+        if not lock.acquire(True, _LOCK_PATIENCE):
             before_waiting(self._await_lock)
             lock.acquire()
         return self.workspace

@@ -38,6 +38,7 @@ class RefFile(OpenFile):
         self.node = node
         self._reader: FileReader | None = None
         self._token: object = None
+        self._has_written = False
         self._writes = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
         self.is_direct = not node.handles and _may_write_directly(flags, created, node.entry.mode)
         if node.writers or node.extra.has_company:
@@ -75,7 +76,8 @@ class RefFile(OpenFile):
         return reader.parts(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
-        self.before_write()
+        if not self._has_written:
+            self.before_write()
         try:
             self._write(offset, data)
             return
@@ -88,6 +90,7 @@ class RefFile(OpenFile):
     def _write(self, offset: int, data: bytes) -> None:
         with Changing(self.node.workspace):
             posix.write(self.node, offset, data)
+            self._has_written = True
             self.changed()
 
     def before_write(self) -> None:

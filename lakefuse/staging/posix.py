@@ -238,12 +238,14 @@ def write(node: Node, offset: int, data: bytes) -> None:
     workspace = _writable(node)
     if offset + len(data) > MAX_FILE_SIZE:
         raise FileError(errno.EFBIG)
-    _take_own_copy(node, node.size)
+    if not node.layers:
+        _take_own_copy(node, node.size)
     top = _top(node)
     steps = (top.filled - top.floor) // UPLOAD_STEP
-    workspace.note_extents(top, top.write(offset, data))
+    if extents := top.write(offset, data):
+        workspace.note_extents(top, extents)
     _changed_bytes(node, top)
-    if (top.filled - top.floor) // UPLOAD_STEP > max(steps, 1):
+    if (top.filled - top.floor) // UPLOAD_STEP > (steps or 1):
         workspace.shared.on_filled(node)
 
 

@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -22,6 +23,8 @@ from lakefuse.staging.layers import BackingFiles, ExtentChanges, Layer
 from lakefuse.staging.mtimes import LocalMtimes
 from lakefuse.staging.nodes import Directory, Inodes, Node, Root, node_for
 from lakefuse.staging.records import number
+
+_LAYER_FIELDS = attrgetter("backing.id", "floor", "size")
 
 ChangedNodes = defaultdict[Node, set[bytes]]
 """Each with the names that have changed in its overlay, if it is a directory."""
@@ -293,7 +296,7 @@ class Workspace:
         """Log all changes since the last call as one atomic batch. If that fails, they stay due."""
         batch = self._batch
         for node in self._unsaved:
-            layers = [(layer.backing.id, layer.floor, layer.size) for layer in node.layers]
+            layers = [*map(_LAYER_FIELDS, node.layers)]
             extra = node.extra
             record = records.NodeRecord(
                 node.entry, node.atime_ns, node.ctime_ns, node.version, layers,
