@@ -27,7 +27,7 @@ def repo_prefix(repo_id: str) -> str:
 class Repo:
     def __init__(
         self, storage: Storage, local: Local, repo_id: str, name: str, require_writable: Callable[[], None],
-        seen: Seen | None = None,
+        seen: Seen,
     ) -> None:  # fmt: skip
         self.id = repo_id
         self.name = name

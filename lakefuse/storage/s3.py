@@ -133,7 +133,8 @@ class S3Storage(remote.RemoteStorage):
         return parse_listing(reply["RawListing"], self._prefix)
 
     def _remove(self, name: str) -> None:
-        self._client.delete_object(**self._target, Key=name)
+        if not self._direct.delete(name):
+            self._client.delete_object(**self._target, Key=name)
 
     def _saw_reply(self, headers: Mapping[str, str]) -> None:
         super()._saw_reply(headers)

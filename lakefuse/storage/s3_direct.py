@@ -1,4 +1,4 @@
-"""GETs and PUTs, sent as copies of one that botocore has made.
+"""GETs, PUTs and DELETEs, sent as copies of one that botocore has made.
 
 Three quarters of botocore's time for a small request goes to building it and parsing the reply. A copy
 still has its address, its signer and its connections, and so every setting of those.
@@ -75,7 +75,7 @@ class DirectRequests:
         self._saw_reply = saw_reply
         self._signed = threading.local()
         self._models: dict[str, _Model] = {}
-        for operation in ("GetObject", "PutObject"):
+        for operation in ("GetObject", "PutObject", "DeleteObject"):
             client.meta.events.register(f"before-sign.s3.{operation}", self._note_request)
             client.meta.events.register(f"after-call.s3.{operation}", self._learn)
 
@@ -116,6 +116,14 @@ class DirectRequests:
             return True
         self._models.pop("PUT", None)
         return False
+
+    def delete(self, name: str) -> bool:
+        if (model := self._models.get("DELETE")) is None:
+            return False
+        reply, _ = self._send(model, *model.signed(name, {}, b""), b"")
+        if reply.status != 204:
+            self._models.pop("DELETE", None)
+        return reply.status == 204
 
     def _send(self, model: _Model, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
         try:

@@ -99,3 +99,16 @@ def test_a_write_outlasts_a_passing_fault(minio_store, proxy, fault):
     assert storage.create("new", DATA)
     assert proxy.counts[fault] == 1
     assert minio_store.open().get("new") == DATA
+
+
+def test_deletions_pass_botocore_by_and_outlast_a_passing_fault(minio_store, proxy):
+    storage, seen = minio_store.through(proxy.endpoint).open(), []
+    proxy.rule = lambda request, body: seen.append("amz-sdk-invocation-id" in request.headers)
+    for key in ("absent", KEYS[1], "absent"):
+        storage.delete(key)
+    assert seen == [True, False, False]
+    assert [item.key for item in minio_store.open().list()] == ["plain"]
+    proxy.rule = lambda request, body: None
+    proxy.inject(Fault.UNAVAILABLE, 1)
+    storage.delete("plain")
+    assert proxy.counts[Fault.UNAVAILABLE] == 1 and not list(minio_store.open().list())
