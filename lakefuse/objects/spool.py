@@ -12,6 +12,8 @@ from lakefuse.platform.disk import memory_file
 
 _LENGTH = struct.Struct(">I")
 _BUFFER = 1 << 20
+_FIRST_READ = 8 << 10
+"""Most objects come whole with their length, in one system call."""
 
 
 class Spool:
@@ -36,7 +38,9 @@ class Spool:
     def get(self, object_id: bytes) -> bytes | None:
         if (start := self._starts.get(object_id)) is None:
             return None
-        return self._read(start + _LENGTH.size, *_LENGTH.unpack(self._read(start, _LENGTH.size)))
+        found = self._read(start, _FIRST_READ)
+        end = _LENGTH.size + _LENGTH.unpack_from(found)[0]
+        return (found if end <= len(found) else self._read(start, end))[_LENGTH.size : end]
 
     def _read(self, start: int, length: int) -> bytes:
         if self._file is None or start >= self._written:

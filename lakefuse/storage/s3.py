@@ -87,7 +87,8 @@ class S3Storage(remote.RemoteStorage):
                 f"cannot set up S3: {error}", hint="check the AWS_* variables and ~/.aws/config"
             ) from error
         self._client.meta.events.register_last("before-call.s3.PutObject", _tune_write)
-        self._client.meta.events.register("before-parse.s3.ListObjectsV2", _keep_listing_raw)
+        # With the wildcard it comes before botocore's own search for an error, which parses the whole page.
+        self._client.meta.events.register("before-parse.*.ListObjectsV2", _keep_listing_raw)
         self._client.meta.events.register(
             "after-call.s3", lambda http_response, **_: self._saw_reply(http_response.headers)
         )
@@ -245,4 +246,5 @@ def _keep_listing_raw(
 ) -> None:
     if response_dict["status_code"] < 300:
         customized_response_dict["RawListing"] = response_dict["body"]
-        response_dict["body"] = b"<ListBucketResult/>"
+        if b"<ListBucketResult" in response_dict["body"][:256]:
+            response_dict["body"] = b"<ListBucketResult/>"
