@@ -19,7 +19,7 @@ from lakefuse.history.events import Commit, JournalEntry
 from lakefuse.history.metadata import damaged_copies
 from lakefuse.history.purges import ERASURE
 from lakefuse.history.repo import repo_prefix
-from lakefuse.history.slots import Slots
+from lakefuse.history.slots import JournalScan
 from lakefuse.history.state import RepoState, purged_packs
 from lakefuse.history.store import FORMAT_KEY, Store, read_format
 from lakefuse.history.summary import SHARING
@@ -63,7 +63,7 @@ class FsckFindings:
 class _History:
     """What the entries that can be read say. Unlike a `RepoState`, it carries on past a gap."""
 
-    def __init__(self, slots: Slots, findings: FsckFindings) -> None:
+    def __init__(self, scan: JournalScan, findings: FsckFindings) -> None:
         self.commits: dict[bytes, tuple[Commit, int]] = {}
         self.heads: dict[str, bytes] = {}
         self.packs: dict[bytes, tuple[Pack, int]] = {}
@@ -72,21 +72,21 @@ class _History:
         """As `PackList.purged`."""
         self.of_commits: set[int] = set()
         """The entries whose packs hold only what commits or shared changes need."""
-        self._slots = slots
+        self._scan = scan
         self._findings = findings
         self.state: RepoState | None = RepoState()
 
     @property
     def is_whole(self) -> bool:
-        return self.state is not None and self._slots.is_whole
+        return self.state is not None and self._scan.is_whole
 
     def add(self, entries: list[JournalEntry]) -> None:
         for entry in entries:
             try:
-                if self.state is not None and self._slots.is_whole:
+                if self.state is not None and self._scan.is_whole:
                     self.state.apply(entry)
             except Corrupt as error:
-                self._findings.report(self._slots.key(entry.sequence), error.message)
+                self._findings.report(self._scan.key(entry.sequence), error.message)
                 self.state = None
             for event in entry.events:
                 self._add(event, entry.sequence)
@@ -125,10 +125,10 @@ def check(store: Store, repo_id: str, progress: Progress, *, read_data: bool = F
     findings = FsckFindings()
     _check_lake(store, findings, progress)
     batches = StoredBatches(store.unopened(repo_id, store.ids[repo_id]))
-    slots = Slots(storage, prefix, pool, findings.report)
-    history = _History(slots, findings)
+    scan = JournalScan(storage, prefix, pool, findings.report)
+    history = _History(scan, findings)
     opened = store.opened.get(repo_id)
-    history.add(slots.read(len(opened.journal.entries) if opened else 1, progress))
+    history.add(scan.read(len(opened.journal.entries) if opened else 1, progress))
     inventory = Inventory(storage, prefix, pool, read_data)
     shared = batches.payload(history.state or RepoState())
     inventory.add_loose(shared.objects)
@@ -136,7 +136,7 @@ def check(store: Store, repo_id: str, progress: Progress, *, read_data: bool = F
     # A pack that seems lost may have been repacked since the journal was read.
     while inventory.problems.keys() - history.removed:
         removed = len(history.removed)
-        history.add(slots.read_new())
+        history.add(scan.read_new())
         inventory.examine(history.live_packs(), history.purged, progress)
         if len(history.removed) == removed:
             break
@@ -157,7 +157,7 @@ def check(store: Store, repo_id: str, progress: Progress, *, read_data: bool = F
     except Corrupt as error:
         findings.report(f"{prefix}leases/", error.message)
     findings.absent = inventory.absent
-    findings.entries, findings.commits = slots.count, len(history.commits)
+    findings.entries, findings.commits = scan.count, len(history.commits)
     findings.packs = len(history.live_packs())
     return findings
 
@@ -181,7 +181,8 @@ def _check_lake(store: Store, findings: FsckFindings, progress: Progress) -> Non
         read_format(store.storage)
     except (Corrupt, MountError) as error:
         findings.report(FORMAT_KEY, error.message)
-    Slots(store.storage, "", store.local.requests, findings.report).read(len(store.journal.entries), progress)
+    scan = JournalScan(store.storage, "", store.local.requests, findings.report)
+    scan.read(len(store.journal.entries), progress)
 
 
 def _check_commits(

@@ -48,10 +48,11 @@ class Follower:
         """The repos that get every other turn of the slow round, since a worker waits for their commits."""
         self._store = store
         self._steps = steps
-        self._pollers, self._wakers = ThreadPoolExecutor(8, "poll"), ThreadPoolExecutor(8, "catch up")
+        self._poll_pool = ThreadPoolExecutor(8, "poll")
+        self._catch_up_pool = ThreadPoolExecutor(8, "catch up")
         self._used: dict[str, float] = {}
         self._asked = {LAKE: time.monotonic()}
-        self._waking: dict[str, list[Future[object]]] = {}
+        self._catching_up: dict[str, list[Future[object]]] = {}
         self._shown: dict[str, object] = {}
         self._posted: dict[str, int] = {}
         self._posted_at = _NEVER
@@ -62,7 +63,7 @@ class Follower:
         self._round_at = time.monotonic()
 
     def close(self) -> None:
-        for pool in (self._pollers, self._wakers):
+        for pool in (self._poll_pool, self._catch_up_pool):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def use(self, repo: Repo | None) -> None:
@@ -72,13 +73,13 @@ class Follower:
         if idle:
             before_waiting(partial(self.use, repo))
             for one in idle:
-                if one not in self._waking:
-                    self._waking[one] = [*map(self._wakers.submit, self._steps_of(one))]
-            wait([step for one in idle for step in self._waking.get(one, ())], _CATCH_UP_SECONDS)
+                if one not in self._catching_up:
+                    self._catching_up[one] = [*map(self._catch_up_pool.submit, self._steps_of(one))]
+            wait([step for one in idle for step in self._catching_up.get(one, ())], _CATCH_UP_SECONDS)
         self._used[key] = self._used[LAKE] = now
-        if self._waking:
-            self._waking.pop(key, None)
-            self._waking.pop(LAKE, None)
+        if self._catching_up:
+            self._catching_up.pop(key, None)
+            self._catching_up.pop(LAKE, None)
 
     def _is_in_use(self, key: str, now: float) -> bool:
         return now - self._used.get(key, _NEVER) < IN_USE_SECONDS
@@ -101,7 +102,7 @@ class Follower:
         for key in journals.keys() & set(kept):
             self._used[key] = self._used[LAKE] = now
         in_use = {key for key in journals if self._is_in_use(key, now)}
-        polls = [self._pollers.submit(step) for key in in_use for step in self._steps_of(key)]
+        polls = [self._poll_pool.submit(step) for key in in_use for step in self._steps_of(key)]
         for key, journal in journals.items():
             # Whatever else has read a journal has not made its branches show the news.
             state = len(journal.entries), key in self._store.deleted
@@ -117,7 +118,7 @@ class Follower:
                 self._take_turn(idle, now)
         finally:
             self._due &= journals.keys()
-            polls += [self._pollers.submit(self._follow_due, key) for key in list(self._due)]
+            polls += [self._poll_pool.submit(self._follow_due, key) for key in list(self._due)]
             wait(polls)
         for one in polls:
             one.result()

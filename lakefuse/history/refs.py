@@ -128,14 +128,14 @@ def sources(repo: Repo, commit: Recorded) -> tuple[Recorded, ...]:
     return (*commit.parents, squashed) if squashed else commit.parents
 
 
-def holds(repo: Repo, heads: list[Recorded], target: Recorded) -> bool:
+def includes(repo: Repo, heads: list[Recorded], target: Recorded) -> bool:
     """Whether they reach the commit, counting what was squashed as if it had been merged."""
     return graph.reaches(heads, target, partial(sources, repo))
 
 
 def require_no_orphans(repo: Repo, ref: RefState) -> None:
     others = [other.head for other in list(repo.state.refs.values()) if other.name != ref.name]
-    if not holds(repo, others, ref.head):
+    if not includes(repo, others, ref.head):
         raise Busy(
             f"{ref.name} has commits that no other branch or tag reaches",
             hint="merge or tag it first, or use `lakefuse branch --delete --force`",

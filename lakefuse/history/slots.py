@@ -14,7 +14,7 @@ ReportFault = Callable[[str, str], None]
 """Takes a key, and what is wrong with it."""
 
 
-class Slots(StoredJournal):
+class JournalScan(StoredJournal):
     """Reads every entry that it can. A bundle's copy stands in for a slot that is lost or damaged."""
 
     def __init__(self, storage: Storage, prefix: str, pool: Executor, report: ReportFault) -> None:

@@ -6,7 +6,7 @@ from lakefuse.errors import InvalidValue, NotFound, NothingToCommit, ProtectedBr
 from lakefuse.history import graph
 from lakefuse.history.merge import merge_base
 from lakefuse.history.publish import NewCommit
-from lakefuse.history.refs import holds, was_head
+from lakefuse.history.refs import includes, was_head
 from lakefuse.history.splice import splice
 from lakefuse.history.state import Recorded
 from lakefuse.lake.guard import settings_of
@@ -55,7 +55,7 @@ class Merging(ThreeWay):
         root = self.join(scratch.writing_to(writer), base, head.root, source.root, text)
         if not self.request.squash:
             return self.new_commit("merge", root, (head, source), f"Merge {name} into {branch}")
-        if same(root, head.root) and holds(self.repo, [head], source):
+        if same(root, head.root) and includes(self.repo, [head], source):
             return None
         new = self.new_commit("squash", root, (head,), f"Squash {name} into {branch}")
         return replace(new, squashed=source.id)

@@ -14,7 +14,6 @@ from lakefuse.history import graph
 from lakefuse.history.diff import diff
 from lakefuse.history.events import JournalEntry
 from lakefuse.history.journal import Journal, decode_entry
-from lakefuse.history.purges import RETAIN
 from lakefuse.history.repo import repo_prefix
 from lakefuse.history.state import Recorded, RepoState
 from lakefuse.history.store import Store
@@ -131,7 +130,7 @@ class _Examination:
         if packs := [pack for pack in state.packs.recorded[known:] if pack.kind is Kind.COLLECTED]:
             heads = [ref.head for ref in state.refs.values()]
             is_purge = bool(state.purges) and packs[0].id in state.packs.purged
-            settings = state.settings if RETAIN in state.requirements.named else ""
+            settings = state.settings if state.has_retention else ""
             self._collections.append(_Collection(packs, heads, len(state.order), settings, is_purge))
 
     def run(self, read_content: bool, progress: Progress) -> Damage | None:
@@ -240,7 +239,7 @@ class _Examination:
             return bool((found := removal(chunk)) and not found.is_purge)
 
         reached = set(graph.walk(ref.head for ref in self._state.refs.values()))
-        can_expire = RETAIN in self._state.requirements.named
+        can_expire = self._state.has_retention
         self.purged = content.gap(members, is_purged)
         expirable = [one for one in members if can_expire and one.commit in reached]
         self.expired = content.gap(expirable, is_collected)
