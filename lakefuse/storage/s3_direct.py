@@ -15,6 +15,7 @@ from urllib.parse import quote, urlsplit
 
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
+from urllib3.util.ssl_match_hostname import CertificateError
 
 from lakefuse.storage import remote
 
@@ -48,6 +49,9 @@ class _Model:
     def send(self, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
         connection = self._pool._get_conn()
         try:
+            # After an early answer to its Expect, botocore leaves it mute, and set to repeat that status.
+            if connection.response_class is not HTTPResponse:
+                connection.close()
             if connection.sock is None:
                 connection.timeout = remote.SILENCE_SECONDS
                 connection.connect()
@@ -86,9 +90,10 @@ class DirectRequests:
         request, signer = vars(self._signed).pop("last", (None, None))
         if request is None or request.method in self._models or http_response.status_code >= 300:
             return
-        name, pool = _quote(context["input_params"]["Key"]), http_response.raw._pool
+        # A reply from a mock, such as moto's, has no pool.
+        name, pool = _quote(context["input_params"]["Key"]), getattr(http_response.raw, "_pool", None)
         has_checksum = "request_algorithm" in context.get("checksum", ())
-        if request.url.endswith(name) and pool.proxy is None and not has_checksum:
+        if request.url.endswith(name) and pool and pool.proxy is None and not has_checksum:
             self._models[request.method] = _Model(model.name, request, signer, name, pool)
 
     def read(self, name: str, span: str | None) -> bytes | None:
@@ -128,7 +133,7 @@ class DirectRequests:
     def _send(self, model: _Model, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
         try:
             reply, data = model.send(path, headers, body)
-        except (OSError, HTTPException) as error:
+        except (OSError, HTTPException, CertificateError) as error:
             # A server that refuses a large body may hang up on it, and botocore asks before it sends one.
             self._models.clear()
             raise remote.Transient(str(error) or type(error).__name__) from error

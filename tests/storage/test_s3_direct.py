@@ -1,13 +1,17 @@
 """Requests that pass botocore's builder by."""
 
 import random
+import ssl
 from dataclasses import replace
 
 import pytest
 
+from lakefuse.errors import StoreError
+from lakefuse.storage import open_storage, remote
 from lakefuse.storage.base import MissingKey
 from lakefuse.storage.remote import MissingBucket
 from tests.support.faults.proxy import Fault, FaultyProxy
+from tests.support.gateway import certificate
 
 DATA = random.Random(0).randbytes(100_000)
 KEYS = ["plain", "a b+c%20/é?#&=~.bin"]
@@ -112,3 +116,57 @@ def test_deletions_pass_botocore_by_and_outlast_a_passing_fault(minio_store, pro
     proxy.inject(Fault.UNAVAILABLE, 1)
     storage.delete("plain")
     assert proxy.counts[Fault.UNAVAILABLE] == 1 and not list(minio_store.open().list())
+
+
+def test_a_write_that_is_refused_before_its_body_spoils_no_later_request(minio_store, proxy, monkeypatch):
+    monkeypatch.setattr(
+        "tests.support.faults.proxy._Handler.handle_expect_100",
+        lambda request: request.refuse(412, "PreconditionFailed"),
+    )
+    storage = minio_store.through(proxy.endpoint).open()
+    storage.get("plain")
+    assert not storage.create("plain", DATA * 30)
+    assert storage.get("plain") == DATA and not storage.counts["retry"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.2"], ids=["not trusted", "for another host"])
+def test_over_tls_each_connection_checks_the_certificate(
+    minio_store, minio_server, tmp_path, monkeypatch, address
+):
+    monkeypatch.setattr(remote, "PATIENCE_SECONDS", 0)
+    right, wrong = certificate(tmp_path / "right"), certificate(tmp_path / "wrong", address)
+    trusted = [right] if address == "127.0.0.1" else [right, wrong]
+    (bundle := tmp_path / "bundle.pem").write_text("".join(cert.read_text() for cert, _ in trusted))
+    role = minio_server.limited_to(
+        {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "arn:aws:s3:::*"}]}
+    )
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*right)
+    seen = []
+    with FaultyProxy(minio_store.endpoint, tls=tls) as proxy:
+        proxy.rule = lambda request, body: seen.append("amz-sdk-invocation-id" in request.headers)
+        storage = minio_store.through(proxy.endpoint).with_env(AWS_CA_BUNDLE=str(bundle), **role).open()
+        for key, data in zip(KEYS, (b"", DATA * 30), strict=True):
+            storage.put(key, data)
+            assert storage.get(key) == data
+        proxy.hang_up()
+        assert storage.get("plain") == b""
+        assert seen == [True, True, False, False, False]
+        tls.load_cert_chain(*wrong)
+        proxy.hang_up()
+        with pytest.raises(StoreError, match=r"is not trusted|doesn't match"):
+            storage.get("plain")
+        assert len(seen) == 5
+
+
+@pytest.mark.slow
+def test_a_program_that_is_tested_under_moto_s_mock_works():
+    import boto3
+    import moto
+
+    with moto.mock_aws():
+        boto3.client("s3", "us-east-1").create_bucket(Bucket="mocked")
+        storage = open_storage("s3://mocked/lake")
+        for key in KEYS:
+            storage.put(key, DATA)
+            assert storage.get(key) == DATA

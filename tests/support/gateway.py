@@ -29,6 +29,15 @@ def write_keys(path: Path) -> Path:
     return path
 
 
+def certificate(stem: Path, address="127.0.0.1"):
+    """The paths of a self-signed one, and of its key."""
+    cert, key = stem.with_suffix(".pem"), stem.with_suffix(".key")
+    subject = ["-subj", f"/CN={stem.name}", "-addext", f"subjectAltName=IP:{address}"]
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", cert]
+    subprocess.run([*command, *subject], check=True, capture_output=True)
+    return cert, key
+
+
 def s3_client(url, key_id, secret, token=None, verify=None, **config):
     settings = {"retries": {"total_max_attempts": 1}, "signature_version": "s3v4", "proxies": {}, **config}
     return boto3.client(

@@ -44,7 +44,7 @@ class FaultyProxy:
     """`counts` holds `requests`, each method, each `Fault` served, `bytes_up` and `bytes_down`."""
 
     def __init__(
-        self, upstream: str, *, latency: float = 0.0, seed: int = 0, rule=lambda request, body: None
+        self, upstream: str, *, latency: float = 0.0, seed: int = 0, rule=lambda request, body: None, tls=None
     ):
         """`rule` stands for a bucket's own. It gives the status, code and message of a refusal, or None."""
         self.rule = rule
@@ -57,7 +57,9 @@ class FaultyProxy:
         self._random = random.Random(seed)
         self._lock = threading.Lock()
         self._server = _Server(self)
-        self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.endpoint = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -66,6 +68,10 @@ class FaultyProxy:
     def __exit__(self, *exception):
         self._server.shutdown()
         self._server.server_close()
+        self.hang_up()
+
+    def hang_up(self):
+        """On every connection, as a server does on those that sit idle."""
         for connection in list(self._server.connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
