@@ -110,7 +110,8 @@ class Files:
                     raise
             finally:
                 for node in reversed(held):
-                    self._fs.forget(node, 1)
+                    with node.workspace.lock:  # Even on a loop, since nothing would start this again.
+                        self._fs.forget(node, 1)
 
     def _walk(self, path: bytes, follow: bool, held: list[Node]) -> ResolvedPath:
         def enter(node: Inode) -> Inode:

@@ -1,9 +1,11 @@
 import errno
 import os
+import threading
 
 import pytest
 
 from lakefuse.api import Ref
+from lakefuse.blocking import never_waiting
 from lakefuse.caller import Caller
 from lakefuse.errors import LakeError
 from lakefuse.fs.files import Files
@@ -109,3 +111,22 @@ def test_a_named_user_is_bound_by_modes_and_rules(session):
     assert {path: errno_of(etl.write_bytes, f"hr/@main/{path}/a", b"2") for path in read} == expected
     assert errno_of(lambda: etl.set_attributes("hr/@main/open/a", mode=0o666)) == errno.EPERM
     assert not session.lake.guard.is_owner(Caller.named("root").uid)
+
+
+def test_a_call_on_an_event_loop_lets_go_of_its_nodes_though_their_lock_is_taken(session):
+    files, taken = session.files, threading.Event()
+    files.write_bytes("hr/@main/raw/a.csv", b"one")
+
+    def hold(lock):
+        with lock:
+            taken.set()
+            threading.Event().wait(0.05)
+
+    def step(at):
+        threading.Thread(target=hold, args=[at.node.workspace.lock]).start()
+        taken.wait()
+        return at.node
+
+    with never_waiting():
+        node = files._at("hr/@main/raw/a.csv", step)
+    assert (node.lookups, node.parent.lookups) == (0, 0)
