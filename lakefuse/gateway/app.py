@@ -77,7 +77,9 @@ class Gateway:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request, incoming: "_Receiver") -> Response:
-        if request.method in ("GET", "HEAD") and request.key and "uploadId" not in request.query:
+        is_read = request.method in ("GET", "HEAD") and request.key and "uploadId" not in request.query
+        # A job's reads take its lock, which its writes hold while they ask the store.
+        if is_read and request.files.job is None:
             with suppress(WouldBlock), never_waiting():
                 return answer(request)
         if request.body.size is None or request.body.size <= _BATCH:
@@ -115,7 +117,7 @@ def _headers_of(scope: Scope) -> dict[str, str]:
     """The values of one that is repeated are joined, as a signature joins them."""
     found: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
         found[name] = f"{found[name]},{value}" if name in found else value
     return found
 

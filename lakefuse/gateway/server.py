@@ -2,8 +2,11 @@
 
 import socket
 import ssl
+import sys
 from ipaddress import ip_address
+from typing import cast
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -16,18 +19,33 @@ _IDLE_SECONDS = 75
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn's own would gather headers without end."""
+    """uvicorn's own would gather headers without end, and drop the body of a request that offers HTTP/2."""
 
-    _gathered = 0
+    _gathered = _end_of_offer = 0
 
     def data_received(self, data: bytes) -> None:
         self._gathered += len(data)
         super().data_received(data)
+        while self._end_of_offer:
+            # The parser has stopped after those headers, so a new one gets them without the offer.
+            start = f"{self.scope['method']} {self.url.decode('latin-1')} HTTP/{self.scope['http_version']}"
+            kept = (b": ".join(header) for header in self.headers if header[0] != b"upgrade")
+            data = b"\r\n".join([start.encode("latin-1"), *kept, b"", data[self._end_of_offer :]])
+            self.parser, self._end_of_offer = httptools.HttpRequestParser(self), 0
+            super().data_received(data)
         if self._gathered > 2 * MAX_HEADERS and not self.transport.is_closing():
             self.send_400_response("The request's headers are too large.")
 
+    def _should_upgrade(self) -> bool:
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def handle_websocket_upgrade(self) -> None:
+        """uvicorn calls it, with no response begun, while it handles the parser's exception."""
+        self._end_of_offer = cast(httptools.HttpParserUpgrade, sys.exception()).args[0]
+
     def on_headers_complete(self) -> None:
         self._gathered = 0
+        self.scope["headers"] = self.headers.copy()  # Trailers are added to the same list.
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -2,7 +2,6 @@
 
 import http.client
 import socket
-import subprocess
 import time
 import urllib.error
 import urllib.request
@@ -19,7 +18,7 @@ from lakefuse.gateway.bodies import Body
 from lakefuse.gateway.errors import S3Error
 from lakefuse.gateway.keys import Key
 from lakefuse.gateway.signatures import verify
-from tests.support.gateway import refusal, s3_client
+from tests.support.gateway import certificate, refusal, s3_client
 
 EXAMPLE_KEY = Key("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", Caller.current())
 PLAIN = (
@@ -168,22 +167,7 @@ def test_presigned_urls(gateway, s3, bucket, monkeypatch):
 
 @pytest.mark.slow
 def test_tls_with_unsigned_chunks_and_a_trailer(gateways, store, bucket, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ed25519",
-        "-nodes",
-        "-keyout",
-        key,
-        "-out",
-        cert,
-        *subject,
-    ]
-    subprocess.run(command, check=True, capture_output=True)
+    cert, key = certificate(tmp_path / "gateway")
     s3, data = gateways(store, "--tls-cert", cert, "--tls-key", key).client(verify=str(cert)), bytes(3 << 20)
     assert "ChecksumCRC32" in s3.put_object(Bucket=bucket, Key="main/a", Body=data)
     found = s3.get_object(Bucket=bucket, Key="main/a")
@@ -191,8 +175,40 @@ def test_tls_with_unsigned_chunks_and_a_trailer(gateways, store, bucket, tmp_pat
 
 
 @pytest.mark.slow
-def test_headers_without_end_are_cut_off(gateway):
+def test_headers_without_end_are_cut_off(connection):
+    connection.sendall(b"GET / HTTP/1.1\r\npadding: " + b"x" * (64 << 10))
+    assert connection.recv(100).startswith(b"HTTP/1.1 400 ")
+
+
+def by_hand(connection, method, url, rest):
+    """The status and the body of the answer. `rest` follows the Host header, in the same packet."""
+    url = urlsplit(url)
+    connection.sendall(f"{method} {url.path}?{url.query} HTTP/1.1\r\nHost: {url.netloc}\r\n".encode() + rest)
+    with http.client.HTTPResponse(connection) as reply:
+        reply.begin()
+        return reply.status, reply.read()
+
+
+@pytest.fixture
+def connection(gateway):
     address = urlsplit(gateway.url)
     with socket.create_connection((address.hostname, address.port), timeout=20) as connection:
-        connection.sendall(b"GET / HTTP/1.1\r\npadding: " + b"x" * (64 << 10))
-        assert connection.recv(100).startswith(b"HTTP/1.1 400 ")
+        yield connection
+
+
+@pytest.mark.parametrize("data", [b"data", b"data" * 300_000], ids=["short", "long"])
+def test_an_offer_of_http_2_loses_no_body(s3, bucket, connection, data):
+    """Java's own client and `curl --http2` make one with each request."""
+    at = {"Bucket": bucket, "Key": "main/a"}
+    put, get = (s3.generate_presigned_url(call, at) for call in ("put_object", "get_object"))
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+    rest = b"Content-Length: %d\r\n\r\n%b" % (len(data), data)
+    assert by_hand(connection, "PUT", put, offer + rest) == (200, b"")
+    assert by_hand(connection, "GET", get, offer + b"\r\n") == (200, data)
+
+
+def test_a_trailer_is_no_header(s3, bucket, connection):
+    s3.put_object(Bucket=bucket, Key="main/a", Body=b"data")
+    url = s3.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "main/a"})
+    rest = b"Transfer-Encoding: chunked\r\n\r\n0\r\nRange: bytes=0-0\r\n\r\n"
+    assert by_hand(connection, "GET", url, rest) == (200, b"data")

@@ -1,11 +1,14 @@
 """Reads are tried on the event loop, where waiting for the store would hold up every client."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from unittest import mock
 
 import pytest
 from botocore.exceptions import ClientError
 
+from lakefuse.gateway import app
 from tests.support.faults.proxy import FaultyProxy
 
 pytestmark = pytest.mark.slow
@@ -47,3 +50,13 @@ def test_reads_that_wait_for_the_store_hold_up_no_other(minio_store, gateways):
         finally:
             answering.set()
         assert {place: answer.result() for place, answer in waiting.items()} == expected
+
+
+@pytest.mark.parametrize("job", [None, object()], ids=["no job", "a job"])
+def test_a_job_s_reads_stay_off_the_loop_since_its_writes_may_hold_its_lock(lake, monkeypatch, job):
+    monkeypatch.setattr(app, "answer", lambda request: threading.current_thread())
+    request = mock.Mock(
+        method="GET", key=b"main/a", query={}, files=mock.Mock(job=job), body=mock.Mock(size=0)
+    )
+    thread = asyncio.run(app.Gateway(lake.opened, {}, None)._answer(request, mock.AsyncMock()))
+    assert (thread is threading.current_thread()) == (job is None)
