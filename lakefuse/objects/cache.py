@@ -93,7 +93,7 @@ class Cache:
         self.discard(owner, start, length)
         return None
 
-    def put(self, owner: bytes, start: int, data: bytes, *, needed: bool = True) -> None:
+    def put(self, owner: bytes, start: int, data: bytes | memoryview, *, needed: bool = True) -> None:
         """Keep a range. One that is `needed` for a read under way is kept even if the disk cannot take it."""
         held = owner, start, start + len(data)
         if self.holds(owner, start, len(data)):
@@ -110,9 +110,9 @@ class Cache:
                 self._on_disk[held] = None
                 insort(self._spans.setdefault(owner, []), held[1:])
             elif needed:
-                self._keep_in_memory(held, data)
+                self._keep_in_memory(held, bytes(data))
 
-    def _write(self, held: Range, data: bytes) -> bool:
+    def _write(self, held: Range, data: bytes | memoryview) -> bool:
         with self._lock:
             if _cost(held) > self.limit // 4:
                 return False

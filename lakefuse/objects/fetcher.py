@@ -108,7 +108,7 @@ class Fetcher:
     def _fetch(self, read: _RangedRead, receive: Receiver | None = None) -> None:
         pack, start = read.pack, read.start
         try:
-            data = self._storage.get(self._locator.key(pack.id), start, read.end - start)
+            data = self._storage.get_range(self._locator.key(pack.id), start, read.end - start)
             view = memoryview(data)
             if receive is not None:
                 receive({one: read.part(view, location) for one, location in read.objects.items()})

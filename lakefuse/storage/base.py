@@ -94,6 +94,10 @@ class Storage(ABC):
     def delete(self, key: str) -> None:
         """Remove an object. It is no error if it is already gone."""
 
+    def get_range(self, key: str, start: int, length: int) -> bytes | memoryview:
+        """As `get`, in whatever memory is quickest to fill."""
+        return self.get(key, start, length)
+
     def get_if_present(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
         try:
             return self.get(key, start, length)

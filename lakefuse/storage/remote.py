@@ -89,7 +89,7 @@ class RemoteStorage(Storage):
         self._name("")
 
     @abstractmethod
-    def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes: ...
+    def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes | memoryview: ...
 
     @abstractmethod
     def _write(self, name: str, data: bytes, if_absent: bool) -> None: ...
@@ -112,10 +112,15 @@ class RemoteStorage(Storage):
     def get(
         self, key: str, start: int = 0, length: int | None = None, *, version: str | None = None
     ) -> bytes:
+        return bytes(self.get_range(key, start, length, version))
+
+    def get_range(
+        self, key: str, start: int, length: int | None, version: str | None = None
+    ) -> bytes | memoryview:
         name = self._name(key)
         # HTTP has no empty range, and the caller must still learn whether the object is there.
         span = 1 if length == 0 else length
-        data = b""
+        data: bytes | memoryview = b""
         try:
             data = self._request("get", key, lambda: self._read(name, start, span, version))[:length]
         except PastEnd:

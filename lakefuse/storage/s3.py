@@ -94,7 +94,7 @@ class S3Storage(remote.RemoteStorage):
         )
         self._direct = DirectRequests(self._client, self._saw_reply)
 
-    def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes:
+    def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes | memoryview:
         options = {}
         if start or length is not None:
             options["Range"] = f"bytes={start}-{'' if length is None else start + length - 1}"

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from typing import Any, cast
 from urllib.parse import quote, urlsplit
 
@@ -17,10 +17,12 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 from urllib3.util.ssl_match_hostname import CertificateError
 
+from lakefuse.platform.tuning import large_buffer
 from lakefuse.storage import remote
 
 _KEPT_HEADERS = ("user-agent", "x-amz-request-payer", "x-amz-server-side-encryption")
 _SIGNATURE_SECONDS = 10
+_LARGE_BODY = 4 << 20
 
 Headers = dict[str, str]
 
@@ -46,7 +48,7 @@ class _Model:
         self._signer.sign(self._operation, request)
         return urlsplit(url).path, dict(request.headers.raw_items())
 
-    def send(self, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
+    def send(self, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes | memoryview]:
         connection = self._pool._get_conn()
         try:
             # After an early answer to its Expect, botocore leaves it mute, and set to repeat that status.
@@ -64,7 +66,7 @@ class _Model:
             while left:  # `sendall` would hold the whole body to the limit on silence.
                 left = left[connection.sock.send(left) :]
             reply = HTTPConnection.getresponse(connection)
-            return reply, reply.read()
+            return reply, _body_of(reply)
         except BaseException:
             connection.close()
             raise
@@ -96,12 +98,12 @@ class DirectRequests:
         if request.url.endswith(name) and pool and pool.proxy is None and not has_checksum:
             self._models[request.method] = _Model(model.name, request, signer, name, pool)
 
-    def read(self, name: str, span: str | None) -> bytes | None:
+    def read(self, name: str, span: str | None) -> bytes | memoryview | None:
         if (model := self._models.get("GET")) is None:
             return None
         path, headers = model.signed_read(name, int(time.time()) // _SIGNATURE_SECONDS)
         reply, data = self._send(model, path, headers | {"Range": span} if span else headers, b"")
-        if reply.status == 404 and b"<Code>NoSuchKey</Code>" in data:
+        if reply.status == 404 and b"<Code>NoSuchKey</Code>" in bytes(data):
             raise ClientError({"Error": {"Code": "NoSuchKey"}}, "GetObject")
         is_whole = reply.length is not None or reply.chunked  # Or only a closed connection marked its end.
         is_range = "Content-Range" in reply.headers
@@ -130,7 +132,9 @@ class DirectRequests:
             self._models.pop("DELETE", None)
         return reply.status == 204
 
-    def _send(self, model: _Model, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes]:
+    def _send(
+        self, model: _Model, path: str, headers: Headers, body: bytes
+    ) -> tuple[HTTPResponse, bytes | memoryview]:
         try:
             reply, data = model.send(path, headers, body)
         except (OSError, HTTPException, CertificateError) as error:
@@ -139,6 +143,15 @@ class DirectRequests:
             raise remote.Transient(str(error) or type(error).__name__) from error
         self._saw_reply(cast(Mapping[str, str], reply.headers))
         return reply, data
+
+
+def _body_of(reply: HTTPResponse) -> bytes | memoryview:
+    if reply.length is None or reply.length < _LARGE_BODY:
+        return reply.read()
+    body = large_buffer(reply.length)
+    if (count := reply.readinto(body)) < len(body):
+        raise IncompleteRead(b"", len(body) - count)
+    return body
 
 
 def _quote(name: str) -> str:

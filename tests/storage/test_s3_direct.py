@@ -170,3 +170,14 @@ def test_a_program_that_is_tested_under_moto_s_mock_works():
         for key in KEYS:
             storage.put(key, DATA)
             assert storage.get(key) == DATA
+
+
+def test_a_large_range_that_is_cut_short_is_read_again(minio_store, proxy):
+    storage, data = minio_store.through(proxy.endpoint).open(), DATA * 50
+    storage.put("large", data)
+    storage.get("plain", 0, 1)
+    proxy.inject(Fault.TRUNCATE, 1)
+    for _ in range(2):
+        assert storage.get_range("large", 7, len(data)) == data[7:]
+    assert proxy.counts[Fault.TRUNCATE] == 1
+    assert type(storage.get("large")) is bytes
