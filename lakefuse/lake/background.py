@@ -36,6 +36,7 @@ class BackgroundTasks:
         self.every(0.5, "writing checkpoints", self._checkpoint)
         self.every(0.5, "storing transactions' parts", lake.sharing.flush)
         self.every(0.5, "dropping purged bytes", lake.forgetter.catch_up)
+        self.every(30, "freeing what was read ahead", lake.store.local.ahead.clear_if_idle)
         self.every(0.5, "watching jobs", lambda: lake.watcher.tick())
         self._leases: LeaseKeeper | None = None
         if lake.state.marker is not None and not (lake.options.read_only or lake.options.is_temporary):

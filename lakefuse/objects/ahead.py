@@ -27,6 +27,7 @@ class ReadAhead:
         self._batches: dict[_Batch, None] = {}
         self._batch_of: dict[bytes, _Batch] = {}
         self._size = 0
+        self._is_idle = True
         self._room = min(_WINDOWS, cache_size // 2)
         self.largest_whole = min(_MEMORY * 7 // 8, cache_size // 4)
         """Of a file whose chunks are kept after use, for a reader that jumps about in it."""
@@ -55,6 +56,7 @@ class ReadAhead:
         with self._lock:
             for chunk_id in chunks.keys() & self._batch_of.keys():
                 self._take(chunk_id)
+            self._is_idle = False
             if chunks:
                 self._batch_of.update(dict.fromkeys(chunks, batch))
                 self._batches[batch] = None
@@ -62,6 +64,16 @@ class ReadAhead:
             while self._size > _MEMORY:
                 for chunk_id in list(next(iter(self._batches)).chunks):
                     self._take(chunk_id)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._batches, self._batch_of, self._size = {}, {}, 0
+
+    def clear_if_idle(self) -> None:
+        """If nothing has come since the last call."""
+        if self._is_idle:
+            self.clear()
+        self._is_idle = True
 
     def peek(self, chunk_id: bytes) -> bytes | memoryview | None:
         batch = self._batch_of.get(chunk_id)

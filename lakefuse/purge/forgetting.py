@@ -66,6 +66,7 @@ class Forgetter:
         packs, local = repo.state.packs, self._store.local
         # A pack that gc rewrote earlier held the same bytes. An imported file's blocks go by its id.
         local.cache.drop(lambda owner: owner in packs.removed or owner[:32] in packs.purged_files)
+        local.ahead.clear()
         for node in list(self._staging.inodes.values()):
             data = node.entry.data
             if node.lookups and isinstance(data, Content) and data.id in packs.purged_files:

@@ -217,3 +217,8 @@ def test_a_reader_that_jumps_about_checks_each_chunk_about_once(open_repo, monke
     for at in random.Random(0).choices(range(0, len(data), 4096), k=1000):
         assert reader.read(at, 4096) == data[at : at + 4096]
     assert len(data) <= sum(hashed) < 2 * len(data)
+    ahead, first = repo.objects.local.ahead, next(pieces(repo.objects, content))
+    ahead.clear_if_idle()
+    assert ahead.peek(first.id) == data[: first.end]
+    ahead.clear_if_idle()
+    assert ahead.peek(first.id) is None
