@@ -126,12 +126,17 @@ class FileReader:
         window = min(window, ahead.largest_window(id(self)))
         self._counted, self._due, self._jumps_back = end, min(end + window // 16, size - 1), 0
         start, stop = max(self._horizon, offset), min(end + window, size)
-        if max(start, end) < stop and (stop - start >= min(window // 2, _LARGEST_STEP) or stop == size):
-            self._horizon = stop
-            ahead.note_asked(id(self), stop - start, is_last=stop == size)
-            ends_pack = not self._has_jumped and min(window * 2, ahead.allowance) >= PACK_SIZE and stop < size
-            starting = self._objects.local.background.submit(self._prefetch, start, stop, ends_pack)
-            self._starting = [*(one for one in self._starting if not one[0].done()), (starting, start, stop)]
+        if max(start, end) >= stop or (stop - start < min(window // 2, _LARGEST_STEP) and stop < size):
+            return
+        self._starting = [one for one in self._starting if not one[0].done()]
+        ends_pack = not self._has_jumped and min(window * 2, ahead.allowance) >= PACK_SIZE and stop < size
+        if ends_pack and self._starting:
+            self._due = end  # The step before may yet move the horizon.
+            return
+        self._horizon = stop
+        ahead.note_asked(id(self), stop - start, is_last=stop == size)
+        starting = self._objects.local.background.submit(self._prefetch, start, stop, ends_pack)
+        self._starting.append((starting, start, stop))
 
     def _prefetch(self, start: int, end: int, ends_pack: bool = False) -> None:
         """With `ends_pack`, go on to the end of the last pack, which saves a request for each."""
