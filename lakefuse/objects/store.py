@@ -158,3 +158,13 @@ class Objects:
             with suppress(Corrupt):
                 chunks[chunk_id] = decode_object(data, chunk_id, Kind.DATA)
         self.local.ahead.put(chunks)
+
+
+class OnePass:
+    """Reads metadata that is needed only once, so that it does not fill the memory."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
+        return decode(bytes(self._objects.read(object_id, Kind.META)))

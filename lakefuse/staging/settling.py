@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from lakefuse.errors import NoSpace
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Tree, is_directory, tree_of
+from lakefuse.objects.store import OnePass
 from lakefuse.staging import records
 from lakefuse.staging.database import Database
 from lakefuse.staging.nodes import Directory, Node
@@ -23,6 +24,8 @@ from lakefuse.staging.turns import Turns, observing
 from lakefuse.staging.workspace import Workspace
 
 _PART_FILES = 1024
+_HUGE_DIRECTORY = 50_000
+"""With this many staged names, a commit takes most memory while they are compared."""
 _UNFOLDED_BYTES = 2 << 20
 
 _decode_part = msgspec.msgpack.Decoder(list[records.Settled]).decode
@@ -118,7 +121,8 @@ def _reroot(turns: Turns, directory: Directory, tree: Tree) -> None:
 
     if before != tree:
         with observing(turns.workspace) as changed:
-            differences = trees.differences(objects, before, tree)
+            is_huge = len(directory.overlay) > _HUGE_DIRECTORY
+            differences = trees.differences(OnePass(objects) if is_huge else objects, before, tree)
             found = {one[0]: one for one in differences if directory.overlay.get(one[0]) is None}
             turns.run(step)
 
