@@ -33,7 +33,7 @@ def _amount(value: float, unit: str) -> str:
 def _cells(row: Row) -> list[str]:
     reference = _amount(row.reference, row.unit)
     if not row.against:
-        against, ratio, target = "", "", f"at most {reference}"
+        against, ratio, target = "", "", f"at most {reference}" if row.limit else ""
     elif row.unit == "s" and (row.limit is None or row.limit <= 1):
         against, ratio = f"{row.against}, {reference}", f"{1 / row.ratio:.1f}x as fast"
         target = f"{1 / row.limit:.3g}x" if row.limit else ""
