@@ -17,7 +17,6 @@ from lakefuse.objects.store import Objects
 _KERNEL_READ = 128 << 10
 _SMALL_FILE = 1 << 20
 _FIRST_WINDOW = 2 << 20
-_LARGEST_STEP = 4 << 20
 _SHORT_RUN = 4 * _KERNEL_READ
 _SCATTERED = 4
 """This many long jumps back, with only short runs between, are no reader of a table's columns."""
@@ -126,10 +125,11 @@ class FileReader:
         window = min(window, ahead.largest_window(id(self)))
         self._counted, self._due, self._jumps_back = end, min(end + window // 16, size - 1), 0
         start, stop = max(self._horizon, offset), min(end + window, size)
-        if max(start, end) >= stop or (stop - start < min(window // 2, _LARGEST_STEP) and stop < size):
+        ends_pack = not self._has_jumped and min(window * 2, ahead.allowance) >= PACK_SIZE and stop < size
+        least = min(window // 2, PACK_SIZE // 4 if ends_pack else PACK_SIZE)
+        if max(start, end) >= stop or (stop - start < least and stop < size):
             return
         self._starting = [one for one in self._starting if not one[0].done()]
-        ends_pack = not self._has_jumped and min(window * 2, ahead.allowance) >= PACK_SIZE and stop < size
         if ends_pack and self._starting:
             self._due = end  # The step before may yet move the horizon.
             return
