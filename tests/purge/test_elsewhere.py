@@ -1,8 +1,6 @@
 """Copies that lie in another repo, that no commit names, or that arrive while the purge runs."""
 
 import itertools
-import shutil
-from contextlib import suppress
 
 import pytest
 
@@ -10,7 +8,7 @@ from lakefuse.gc import collection, holds
 from lakefuse.lake import transactions
 from lakefuse.staging import transitions
 from tests.support import sharing
-from tests.support.erasing import Crash, at_each_change, holding, paths
+from tests.support.erasing import Crash, holding, paths
 
 
 @pytest.fixture(autouse=True)
@@ -123,32 +121,6 @@ def test_a_lost_pack_is_named_since_a_mirror_may_still_have_it(lakes, lake, lake
     pack.unlink()
     [remaining] = purge(lakes().repo(), "a")["remaining"]
     assert pack.name in remaining["reason"]
-
-
-@pytest.mark.slow
-def test_a_second_run_finds_the_copies_of_a_file_that_only_a_transaction_had(
-    lakes, lake, lake_repo, noise, tmp_path
-):
-    secret = noise()
-    sharing.put(lake_repo, sharing.begin(lake_repo, buffered=False).ref, {"a": secret})
-    lake.repo("sales").commit_files("main", {"copy": secret})
-    for last in itertools.count():
-        store = shutil.copytree(lake.store, tmp_path / f"store-{last}")
-        dying = lakes(store=store)
-        dying.opened.store.require_writable()
-
-        def die(number, last=last):
-            if number >= last:
-                raise Crash("the machine died")
-
-        with suppress(Crash), at_each_change(dying, die):
-            purge(dying.repo(), "a")
-            break
-        dying.close()
-        if holding(secret, store):
-            purge(lakes(store=store).repo(), "a")
-        assert not holding(secret, store)
-    assert last > 4
 
 
 def test_a_second_run_finds_the_copies_of_a_file_that_was_only_staged(lake, lake_repo, noise, monkeypatch):

@@ -123,12 +123,15 @@ def test_an_edit_that_another_machine_s_purge_left_can_be_purged_here(lakes, lak
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("has_copy", [False, True], ids=["alone", "with a copy in another repo"])
 @pytest.mark.parametrize("size", [5000, 600_000], ids=["in the part", "in packs"])
 def test_a_second_run_finishes_the_purge_of_a_file_that_only_a_transaction_has(
-    lakes, lake, lake_repo, noise, tmp_path, size
+    lakes, lake, lake_repo, noise, tmp_path, size, has_copy
 ):
     secret = noise(size)
     sharing.put(lake_repo, sharing.begin(lake_repo, buffered=False).ref, {"a": secret})
+    if has_copy:
+        lake.repo("sales").commit_files("main", {"copy": secret})
     for last in itertools.count():
         store = shutil.copytree(lake.store, tmp_path / f"store-{last}")
         dying = lakes(store=store)
@@ -145,7 +148,7 @@ def test_a_second_run_finishes_the_purge_of_a_file_that_only_a_transaction_has(
         if holding(secret, store):
             purge(lakes(store=store).repo(), "a")
         assert not holding(secret, store)
-    assert last > 2 and not holding(secret, store)
+    assert last > (4 if has_copy else 2) and not holding(secret, store)
 
 
 def test_a_part_that_counts_on_a_chunk_which_is_purged_meanwhile_is_refused(lakes, lake_repo, noise):
