@@ -4,7 +4,7 @@ from tests.support.mounts import Mounts
 from tests.support.users import public, public_mounts, public_programs, users  # noqa: F401
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_mount(tmp_path_factory):
     with Mounts(tmp_path_factory.mktemp("family")) as mounts:
         # Or what one test read would count as an input of what the next one writes.
