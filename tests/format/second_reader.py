@@ -141,7 +141,7 @@ class Repo:
                 waiting += [((path + b"/" + one[0]).lstrip(b"/"), one) for one in self.entries(entry[2])]
 
     def chunks(self, data):
-        _, object_id, size, height, source = padded(data, 0, None, required=3)
+        _, object_id, size, height, source = padded(data[:5], 0, None, required=3)
         self.seen.add("imported file" if source else f"file of height {height}")
         if source:
             assert object_id == keyed("source", encode([source, size]))

@@ -39,9 +39,6 @@ class FeatureRepo(Repo):
     def meta(self, object_id):
         return decode(self.objects[1][object_id])
 
-    def chunks(self, data):
-        return super().chunks(data[:5])
-
     def files(self, root):
         """The entry of each file and symlink below a root's entry, by path."""
         found, waiting = {}, [(b"", entry_fields(root))]

@@ -15,8 +15,7 @@ from tests.format.write_sample import COMMITTED, SETTINGS, SPARSE_SIZE, STAGED
 from tests.support.commands import lakefuse, lakefuse_json
 from tests.support.mounts import Repo
 
-ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"), key=lambda path: path.name.split(".tar")[0])
-"""The oldest first."""
+ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
 
 
 def unpack(archive, directory):
@@ -106,8 +105,8 @@ def test_its_pipeline_carries_on(mounted):
     assert Repo(mounted / "copies").files() == {"a.csv": b"a", "b.csv": b"b", "c.csv": b"c"}
 
 
-def test_the_format_page_is_enough_to_read_the_newest_sample(tmp_path):
-    lake = second_reader.Lake(unpack(ARCHIVES[-1], tmp_path) / "store")
+def test_the_format_page_is_enough_to_read_each_sample(sample):
+    lake = second_reader.Lake(sample / "store")
     repo = lake.repos["hr"]
     files = {os.fsdecode(path): entry[2] for path, entry in repo.walk("main") if stat.S_ISREG(entry[1])}
     sizes = {name: sum(map(len, repo.chunks(data))) for name, data in files.items()}
