@@ -16,7 +16,7 @@ import msgspec
 from lakefuse.errors import InvalidValue, LakeError, NoSpace, NotFound, StoreError
 from lakefuse.export import destination
 from lakefuse.history import refs
-from lakefuse.history.store import Store
+from lakefuse.history.store import temporary_store
 from lakefuse.names import join_path, path_to_json, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
@@ -55,10 +55,7 @@ def export(
 ) -> Exported:
     """A file that cannot be copied is listed, and the rest go on. A failing store or disk ends it all."""
     repo_name, ref, path = _parse(source)
-    with (
-        tempfile.TemporaryDirectory(prefix="lakefuse-get-") as scratch,
-        Store(storage, Path(scratch), cache_size=_CACHE_SIZE, read_only=True) as store,
-    ):
+    with temporary_store(storage, _CACHE_SIZE) as store:
         store.local.imported.read_source = read_source
         if repo_name not in store.names:
             known = ", ".join(sorted(store.names)[:20]) or "none"

@@ -23,7 +23,7 @@ from lakefuse.history.times import TOLERANCE_NS
 from lakefuse.names import join_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import Nodes
-from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Id, Tree, hasher, is_stored, tree_of
+from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Envelope, Id, Tree, is_stored, tree_of
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.nodes import Directory, Node
@@ -39,7 +39,7 @@ LIFETIME_NS = 90 * 86400 * 10**9
 _RENEWAL_NS = 86400 * 10**9
 _PAUSE = 2.0
 _PAUSE_PER_SECOND_SPENT = 200
-_checksum = hasher("lease")
+_envelope = Envelope("lease")
 
 
 @dataclass
@@ -95,10 +95,10 @@ def was_written_here(directory: Path, repo_id: str, lease: Lease) -> bool:
 
 def _decode(key: str, stored: bytes) -> Lease:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if _checksum(stored[32:]) == stored[:32]:
-            if msgspec.msgpack.decode(stored[32:], type=_Versioned).version != LEASE_VERSION:
+        if (body := _envelope.unwrap(stored)) is not None:
+            if msgspec.msgpack.decode(body, type=_Versioned).version != LEASE_VERSION:
                 raise UnsupportedFormat(f"a newer lakefuse wrote the lease {key}")
-            return msgspec.msgpack.decode(stored[32:], type=Lease)
+            return msgspec.msgpack.decode(body, type=Lease)
     raise Corrupt(f"the lease {key} is damaged", hint="delete it, then remount the machine that holds it")
 
 
@@ -305,5 +305,4 @@ class LeaseKeeper:
         del self._standing[repo_id]
 
     def _put(self, repo_id: str, lease: Lease) -> None:
-        body = msgspec.msgpack.encode(lease)
-        self._store.storage.put(_directory(repo_id) + self._holder, _checksum(body) + body)
+        self._store.storage.put(_directory(repo_id) + self._holder, _envelope.wrap(lease))

@@ -16,7 +16,7 @@ from lakefuse.errors import Busy, Corrupt, LakeError, StoreError, UnsupportedFor
 from lakefuse.history import times
 from lakefuse.history.events import Event, JournalEntry
 from lakefuse.history.seen import Seen, SeenEntry
-from lakefuse.objects.model import decoder, hasher
+from lakefuse.objects.model import Envelope, decoder
 from lakefuse.storage.base import Storage
 from lakefuse.storage.remote import Unreachable
 
@@ -27,7 +27,8 @@ _PATIENCE = 120.0
 _IN_FLIGHT = 2 * 10**9
 _CHECK_LASTS = 1.0
 """Seconds for which an action's first look at the store still vouches for the entry that it builds on."""
-_entry_hash = hasher("journal entry")
+_envelope = Envelope("journal entry")
+encode_entry = _envelope.wrap
 _decode = msgspec.msgpack.Decoder(JournalEntry).decode
 decode_bundle = decoder(list[bytes], "a bundle")
 
@@ -35,11 +36,6 @@ decode_bundle = decoder(list[bytes], "a bundle")
 class Unconfirmed(StoreError):
     code = "unconfirmed"
     hint = "once the store is back, `lakefuse audit` shows whether it landed; it will not be applied twice"
-
-
-def encode_entry(entry: JournalEntry) -> bytes:
-    body = msgspec.msgpack.encode(entry)
-    return _entry_hash(body) + body
 
 
 def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
@@ -52,10 +48,10 @@ def decode_entry(stored: bytes, sequence: int, previous: bytes) -> JournalEntry:
 
 def decode_unlinked(stored: bytes, sequence: int) -> JournalEntry:
     """For an entry whose predecessor is lost, and which can only be checked against its own hash."""
-    if _entry_hash(memoryview(stored)[32:]) != stored[:32]:
+    if (body := _envelope.unwrap(stored)) is None:
         raise Corrupt(f"journal entry {sequence} does not match its hash")
     try:
-        entry = _decode(memoryview(stored)[32:])
+        entry = _decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         if unknown := re.fullmatch(r"Invalid value (.*) - at `\$\.events\[\d+\]\.type`", str(error)):
             raise UnsupportedFormat(f"journal entry {sequence} uses the feature {unknown[1]}") from None

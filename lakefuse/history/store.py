@@ -3,9 +3,10 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import msgspec
@@ -18,7 +19,7 @@ from lakefuse.history.journal import Journal
 from lakefuse.history.repo import Repo
 from lakefuse.history.seen import Seen
 from lakefuse.history.state import Requirements
-from lakefuse.names import check_name
+from lakefuse.names import check_name, login_of
 from lakefuse.objects.model import EMPTY_ROOT
 from lakefuse.objects.store import Local
 from lakefuse.storage.base import MissingKey, Storage
@@ -75,8 +76,18 @@ def _create_format(storage: Storage, create: bool) -> None:
         raise MountError(f"{storage.url} is not a lake: it is empty", hint="check the address")
 
 
+@contextmanager
+def temporary_store(storage: Storage, cache_size: int) -> Iterator["Store"]:
+    """For reading. Its cache starts empty, and lasts as long as the block."""
+    with (
+        TemporaryDirectory(prefix="lakefuse-") as directory,
+        Store(storage, Path(directory), cache_size=cache_size, read_only=True) as store,
+    ):
+        yield store
+
+
 def _first_events(who: str, access: Access, time_ns: int) -> list[events.Event]:
-    commit = Commit(EMPTY_ROOT, (), who.rpartition("@")[0] or who, who, time_ns, "Create the repo")
+    commit = Commit(EMPTY_ROOT, (), login_of(who), who, time_ns, "Create the repo")
     return [
         events.AccessChanged("", access),
         events.Committed("main", msgspec.msgpack.encode(commit), "create"),

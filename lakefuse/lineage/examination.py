@@ -1,12 +1,10 @@
 """A dataset's family tree read from the store itself, trusting nothing that this machine remembers."""
 
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from lakefuse.errors import ContentCollected, Corrupt
@@ -16,7 +14,7 @@ from lakefuse.history.events import JournalEntry
 from lakefuse.history.journal import Journal, decode_entry
 from lakefuse.history.repo import repo_prefix
 from lakefuse.history.state import Recorded, RepoState
-from lakefuse.history.store import Store
+from lakefuse.history.store import temporary_store
 from lakefuse.lineage.content_check import BATCH_BYTES, ContentCheck
 from lakefuse.lineage.model import Damage, Evidence, RemovedContent
 from lakefuse.lineage.tracing import Family, Member, family_tree, taggings
@@ -35,25 +33,24 @@ _CACHE_BYTES = 8 * BATCH_BYTES
 
 def examine(storage: Storage, name: str, path: bytes, *, read_content: bool, progress: Progress) -> Evidence:
     """Damage is reported in the answer, with the versions before it. A store that fails to answer raises."""
-    with tempfile.TemporaryDirectory(prefix="lakefuse-verify-") as scratch:
+    with ExitStack() as opened:
         try:
-            store = Store(storage, Path(scratch), cache_size=_CACHE_BYTES, read_only=True)
+            store = opened.enter_context(temporary_store(storage, _CACHE_BYTES))
         except Corrupt as error:
             damage = Damage(f"the lake's list of repos is damaged: {error.message}")
             return Evidence(storage.url, family_tree(name, "", path, []), (), damage)
-        with store:
-            lake = _CheckedJournal(storage, "", store.local, lambda _: None)
-            damage_to_lake = Damage(f"in the lake's list of repos, {lake.fault}") if lake.fault else None
-            repo_id = store.names.get(name, "")
-            if not repo_id:
-                return Evidence(storage.url, family_tree(name, "", path, []), (), damage_to_lake)
-            repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
-            found = repo.run(read_content, progress) or damage_to_lake
-            tree = family_tree(name, repo_id, path, repo.family.members)
-            return Evidence(
-                storage.url, tree, repo.hashes, found, repo.met_collected,
-                tags=repo.tags, purged=repo.purged, expired=repo.expired,
-            )  # fmt: skip
+        lake = _CheckedJournal(storage, "", store.local, lambda _: None)
+        damage_to_lake = Damage(f"in the lake's list of repos, {lake.fault}") if lake.fault else None
+        repo_id = store.names.get(name, "")
+        if not repo_id:
+            return Evidence(storage.url, family_tree(name, "", path, []), (), damage_to_lake)
+        repo = _Examination(storage, repo_prefix(repo_id), store.local, path)
+        found = repo.run(read_content, progress) or damage_to_lake
+        tree = family_tree(name, repo_id, path, repo.family.members)
+        return Evidence(
+            storage.url, tree, repo.hashes, found, repo.met_collected,
+            tags=repo.tags, purged=repo.purged, expired=repo.expired,
+        )  # fmt: skip
 
 
 class _CheckedJournal:

@@ -1,16 +1,14 @@
 """Copying a lake that is in use. A repo gets its name in the copy only once all of it is there."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import msgspec
 
 from lakefuse.errors import Corrupt, InvalidValue, UnsupportedFormat
 from lakefuse.history.following import LAKE, post_notices
-from lakefuse.history.store import FORMAT_KEY, Store, any_key, read_format
+from lakefuse.history.store import FORMAT_KEY, Store, any_key, read_format, temporary_store
 from lakefuse.mirror.journals import RepoListCopy
 from lakefuse.mirror.repos import MirroredRepo, RepoCopy
 from lakefuse.names import show_text
@@ -48,14 +46,8 @@ class Mirrored(msgspec.Struct):
         return "\n".join(map(show_text, [*(lines or ["there are no repos to copy"]), *warnings]))
 
 
-@contextmanager
-def opened(storage: Storage) -> Iterator[Store]:
-    """For reading, with a cache that lasts as long as the block."""
-    with (
-        tempfile.TemporaryDirectory(prefix="lakefuse-") as directory,
-        Store(storage, Path(directory), cache_size=_CACHE_SIZE, read_only=True) as store,
-    ):
-        yield store
+def opened(storage: Storage) -> AbstractContextManager[Store]:
+    return temporary_store(storage, _CACHE_SIZE)
 
 
 def mirror(source: Storage, destination: Storage, names: Sequence[str], progress: Progress) -> Mirrored:

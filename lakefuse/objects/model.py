@@ -43,6 +43,22 @@ def decoder(kind: type[T], what: str) -> Callable[[bytes | memoryview], T]:
     return decode
 
 
+class Envelope:
+    """For a value whose key is no hash of it: a hash of its msgpack bytes, and then those bytes."""
+
+    def __init__(self, purpose: str) -> None:
+        self._hash = hasher(purpose)
+
+    def wrap(self, value: object) -> bytes:
+        body = msgspec.msgpack.encode(value)
+        return self._hash(body) + body
+
+    def unwrap(self, stored: bytes) -> memoryview | None:
+        """None if the bytes do not match their hash."""
+        body = memoryview(stored)[32:]
+        return body if self._hash(body) == stored[:32] else None
+
+
 meta_id = hasher("meta")
 _source_id = hasher("source")
 

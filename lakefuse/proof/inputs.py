@@ -1,15 +1,13 @@
 """A result's inputs, read from the store itself. The result's commit names their bytes by hash."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 
 from lakefuse.errors import Corrupt, NotFound
 from lakefuse.history import refs
 from lakefuse.history.diff import walk
-from lakefuse.history.store import Store
+from lakefuse.history.store import temporary_store
 from lakefuse.names import path_to_json, show_path
 from lakefuse.objects import trees
 from lakefuse.progress import Progress
@@ -40,10 +38,7 @@ def examine_inputs(
     may_read: Callable[[FileVersion, str], bool] = lambda version, ref: True,
 ) -> InputEvidence:  # fmt: skip
     """For what is committed at the ref. It trusts nothing that this machine remembers."""
-    with (
-        tempfile.TemporaryDirectory(prefix="lakefuse-verify-") as scratch,
-        Store(storage, Path(scratch), cache_size=_CACHE_BYTES, read_only=True) as store,
-    ):
+    with temporary_store(storage, _CACHE_BYTES) as store:
         repo, context = store.repo(name), QueryContext(store, may_read)
         commit = refs.resolve(repo, ref)
         if (top := trees.find(repo.objects, commit.root, path)) is None:

@@ -9,7 +9,7 @@ import msgspec
 from lakefuse.errors import Corrupt
 from lakefuse.history.events import RepoId
 from lakefuse.objects.loose import Loose, Nodes, reachable
-from lakefuse.objects.model import Id, decoder, hasher
+from lakefuse.objects.model import Envelope, Id, decoder
 from lakefuse.objects.packs import Kind, Pack, decode_object, encode_object
 from lakefuse.objects.store import Objects
 from lakefuse.objects.writer import PackWriter
@@ -20,7 +20,7 @@ SMALL = 256 << 10
 RECEIPT_BYTES = 8
 CURE = "restore that object, or give up its changes with `lakefuse fsck --repair`"
 
-_hash = hasher("batch")
+_envelope = Envelope("batch")
 
 
 class NewProvenance(msgspec.Struct, frozen=True, array_like=True):
@@ -103,19 +103,18 @@ class SharedBatch:
     def encode(self, key: str) -> bytes:
         payload = self.payload
         objects = [(one.id, one.kind, encode_object(one.data)) for one in payload.objects]
-        body = msgspec.msgpack.encode(
+        return _envelope.wrap(
             _Stored(
                 key, self.writer, self.number, self.changes, objects, payload.packs, payload.made, self.seen
             )
         )
-        return _hash(body) + body
 
     @staticmethod
     def decode(objects: Objects, key: str, stored: bytes) -> "SharedBatch":
         """Its content can be read from here on."""
-        if _hash(memoryview(stored)[32:]) != stored[:32]:
+        if (body := _envelope.unwrap(stored)) is None:
             raise Corrupt(f"the shared changes in {key} do not match their hash", hint=CURE)
-        found = _decode(stored[32:])
+        found = _decode(body)
         if found.key != key:
             raise Corrupt(f"the shared changes in {key} belong elsewhere")
         loose = [

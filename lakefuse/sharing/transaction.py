@@ -18,7 +18,7 @@ from lakefuse.errors import Corrupt, NotFound, ReadOnly
 from lakefuse.history.events import RefName, Time
 from lakefuse.history.repo import Repo
 from lakefuse.objects.loose import LooseWriter, reachable
-from lakefuse.objects.model import Id, decoder, hasher
+from lakefuse.objects.model import Envelope, Id, decoder
 from lakefuse.objects.packs import encode_object
 from lakefuse.sharing.batches import BatchContentWriter, Payload, SharedBatch
 from lakefuse.sharing.draft import SharedChange, TreeDraft
@@ -34,7 +34,7 @@ RIDING = 16 << 10
 """A commit holds every part in memory, so less content rides in one than in a log's batch."""
 
 _BUFFER_BYTES = 16 << 20
-_hash = hasher("transaction")
+_envelope = Envelope("transaction")
 
 
 class TransactionEnded(ReadOnly):
@@ -88,8 +88,7 @@ class OpenTransaction:
             branch, repo.branch(branch).head.id, who, os.urandom(8), repo.storage.now_ns(), note
         )
         made = OpenTransaction(repo, os.urandom(16).hex(), opening, opening.opener, buffered)
-        body = msgspec.msgpack.encode(opening)
-        repo.storage.create(f"{made._directory}open", _hash(body) + body)
+        repo.storage.create(f"{made._directory}open", _envelope.wrap(opening))
         return made
 
     @staticmethod
@@ -98,9 +97,9 @@ class OpenTransaction:
         stored = repo.storage.get_if_present(key)
         if stored is None:
             return None
-        if _hash(stored[32:]) != stored[:32]:
+        if (body := _envelope.unwrap(stored)) is None:
             raise Corrupt(f"{key} does not match its hash", hint="delete it, which ends that transaction")
-        opening = _decode(stored[32:])
+        opening = _decode(body)
         if opening.base not in repo.state.commits:
             repo.refresh()
         if opening.base not in repo.state.commits:
