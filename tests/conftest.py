@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from lakefuse.lake.process_lakes import close_process_lakes
 from lakefuse.objects.depth import allow_deep_recursion
 
 pytest.register_assert_rewrite("tests.support")
@@ -35,6 +36,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    """The lake behind a URL would outlive its test's store, and keep retrying it during later tests."""
+    close_process_lakes()
 
 
 @pytest.fixture(autouse=True)

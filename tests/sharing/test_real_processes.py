@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import lakefuse
-from lakefuse.lake.process_lakes import close_process_lakes
 from tests.support.commands import lakefuse as run
 from tests.support.commands import lakefuse_json
 from tests.support.mounts import eventually
@@ -109,7 +108,6 @@ def test_a_transaction_takes_a_dask_load_whole_though_a_worker_is_killed(minio_s
     assert [one.message for one in main.log()][:2] == ["Rebuild", "Load"]
     frame = pandas.read_parquet("lakefuse://hr/@main/sales", storage_options={"store": minio_store.url})
     assert sorted(frame["id"]) == list(range(12_000))
-    close_process_lakes()
 
 
 def test_python_shares_a_mounts_changes_and_discards_them(work, mounts):

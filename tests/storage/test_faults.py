@@ -3,6 +3,7 @@
 import base64
 import math
 import random
+import threading
 from dataclasses import replace
 
 import pytest
@@ -95,7 +96,7 @@ def test_a_closed_port_is_an_outage(any_store, impatient):
 def test_an_outage_ends_within_fifteen_seconds(faulty, monkeypatch, seconds_per_attempt):
     proxy, store = faulty
 
-    class Clock:
+    class Clock(threading.local):  # Only this thread's waits are part of the outage.
         slept = 0
 
         def sleep(self, seconds):

@@ -7,7 +7,6 @@ from click.testing import CliRunner
 
 import lakefuse
 from lakefuse.cli.main import lakefuse as main_command
-from lakefuse.lake.process_lakes import close_process_lakes
 from lakefuse.session.urls import Direct
 
 WORK = "lakefuse://hr/@work"
@@ -33,5 +32,4 @@ def work(tmp_path, monkeypatch):
     """The branch `work` of the repo `hr`, in the store that $LAKEFUSE_STORE names."""
     monkeypatch.setenv("LAKEFUSE_STORE", str(tmp_path / "store"))
     command("mkdir", "lakefuse://hr", WORK)
-    yield lakefuse.ref(WORK)
-    close_process_lakes()
+    return lakefuse.ref(WORK)
