@@ -8,6 +8,8 @@ from lakefuse.errors import InvalidName
 CONTROL_DIRECTORY = b".lakefuse"
 MAX_FILE_NAME = 255
 MAX_REF_NAME = 200
+MAX_LINKS = 40
+"""How many symlinks one path may lead through, as in Linux."""
 
 _RESERVED = re.compile(r"[\s/\\~^@:?*\[\]{}]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -80,6 +82,15 @@ def show_text(text: str) -> str:
 def shortened(text: str, length: int) -> str:
     """Cut in the middle, since names and commands tend to differ at their ends."""
     return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
+
+
+def clipped(text: str, length: int | None) -> str:
+    """Cut at the end."""
+    return text if length is None or len(text) <= length else f"{text[: length - 1]}…"
+
+
+def title_of(message: str) -> str:
+    return message.strip().partition("\n")[0]
 
 
 def login_of(committer: str) -> str:

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from lakefuse.cli.output import print_answer, say
 from lakefuse.cli.terminal import is_coloured, terminal_width
-from lakefuse.names import credit, show_text
+from lakefuse.names import credit, show_text, title_of
 from lakefuse.session.tables import CommitFields, RowBlame, RowCommit, RowLog, Shown
 from lakefuse.tables import ColumnChange, Comparison
 from lakefuse.tables.results import Value, spelled
@@ -71,9 +71,8 @@ def _cells(shown: Shown, column: str | None) -> dict[str, Value]:
 
 
 def _commit(commit: CommitFields) -> str:
-    title = commit.message.strip().partition("\n")[0]
     who = credit(commit.author, commit.committer)
-    return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {who} {title}")
+    return show_text(f"{commit.commit[:8]} {commit.time[:19]}Z {who} {title_of(commit.message)}")
 
 
 def _row(cells: Mapping[str, Value]) -> str:

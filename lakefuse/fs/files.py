@@ -20,13 +20,13 @@ from lakefuse.fs.stream import stream
 from lakefuse.fs.virtual import Controls, Inode, OpenFile, Virtual
 from lakefuse.history.events import Access
 from lakefuse.lake.lake import Lake
+from lakefuse.names import MAX_LINKS
 from lakefuse.objects.model import Content
 from lakefuse.staging.nodes import Node
 
 T = TypeVar("T")
 AnyPath = str | bytes
 
-_MAX_LINKS = 40
 _PAGE = 256
 _FLAGS = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "a": os.O_CREAT | os.O_APPEND, "x": os.O_CREAT | os.O_EXCL}
 
@@ -151,7 +151,7 @@ class Files:
                 if _kind(node) == stat.S_IFLNK and (waiting or follow):
                     target, links = self._fs.readlink(node, self.caller), links + 1
                     self._note_lookup(node)
-                    if links > _MAX_LINKS:
+                    if links > MAX_LINKS:
                         raise FileError(errno.ELOOP)
                     if target.startswith(b"/"):
                         raise NotFound(f"{os.fsdecode(path)} leads out of the lake, by an absolute symlink")

@@ -22,7 +22,7 @@ _WORD = re.compile("[0-9a-z\u00c0-\u05ff\u0620-\u167f\u1e00-\u1fff\u3040-\ud7a3]
 
 def link_name(recorded: Recorded) -> str:
     """It depends on the commit alone, and not on the version of Unicode that this Python knows."""
-    title = recorded.commit.message.strip().partition("\n")[0].encode().lower().decode()
+    title = recorded.title.encode().lower().decode()
     slug = "-".join(_WORD.findall(title))[:_SLUG_LENGTH].rstrip("-") or "commit"
     time = to_datetime(recorded.commit.time_ns)
     return f"{recorded.number:08d}_{time:%Y%m%dT%H%M%SZ}_{recorded.hex[:8]}_{slug}"

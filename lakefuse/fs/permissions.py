@@ -153,9 +153,7 @@ class Sight:
 
     def admits(self, path: bytes, wanted: int) -> bool:
         entry = self._shown(path) or self._committed(path)
-        return entry is None or self._guard.admits(
-            Access(entry.mode & 0o7777, entry.uid, entry.gid), self._caller, wanted
-        )
+        return entry is None or self._guard.admits(entry, self._caller, wanted)
 
 
 def _reads(rules: AccessRules, caller: Caller, path: bytes, may_be_a_way: Callable[[], bool]) -> bool:

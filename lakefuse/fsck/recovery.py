@@ -13,6 +13,7 @@ from lakefuse.history.events import Access, Commit, JournalEntry
 from lakefuse.history.publish import NewCommit, publish
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import decode_commit
+from lakefuse.names import title_of
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_TREE, Entry, Tree, Writer, tree_of
 from lakefuse.objects.remains import Remains
@@ -42,7 +43,7 @@ def recover_commits(repo: Repo, caller: Caller, entries: Sequence[JournalEntry])
             branches[event.branch] = _new_branch(repo, caller, event.branch)
         old_id, commit = events.commit_id(event.commit), decode_commit(event.commit)
         is_whole = _commit_again(repo, branches[event.branch], old_id, commit, salvage)
-        title = commit.message.strip().partition("\n")[0]
+        title = title_of(commit.message)
         lacking = "" if is_whole else ", without the files whose content the store has lost"
         yield f'recovered {old_id.hex()[:8]} "{title}" on the branch {branches[event.branch]}{lacking}'
 

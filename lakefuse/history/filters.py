@@ -9,6 +9,7 @@ from itertools import islice
 
 from blake3 import blake3
 
+from lakefuse.history.events import Committed
 from lakefuse.names import join_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader, same, tree_of
@@ -55,6 +56,7 @@ class PathQuery:
         self._own = _hash(b"/".join(names))
         self._ancestors = [_hash(b"/".join(names[:depth])) for depth in range(len(names))]
 
-    def may_have_changed(self, touched: bytes, opaque: bytes) -> bool:
+    def may_have_changed(self, event: Committed) -> bool:
         """False is certain. True may be wrong, as when a match straddles two hashes."""
+        touched, opaque = event.touched, event.opaque
         return self._own in touched or (bool(opaque) and any(one in opaque for one in self._ancestors))

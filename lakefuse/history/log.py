@@ -22,7 +22,7 @@ class PathHistory:
 
     def unchanged_from(self, commit: Recorded) -> Recorded | None:
         """The first parent in which the path is as it is in `commit`."""
-        if commit.parents and not self._query.may_have_changed(commit.event.touched, commit.event.opaque):
+        if commit.parents and not self._query.may_have_changed(commit.event):
             return commit.parents[0]
         entry = self.entry(commit)
         return next((parent for parent in commit.parents if same(entry, self.entry(parent))), None)

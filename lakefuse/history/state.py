@@ -11,6 +11,7 @@ from lakefuse.history import events
 from lakefuse.history.events import Access, Commit, JournalEntry
 from lakefuse.history.purges import ERASURE, EXPIRY, PURGE, RETAIN, Purge
 from lakefuse.history.summary import SHARING, SharedSummary
+from lakefuse.names import title_of
 from lakefuse.objects.model import Entry, decoder, is_directory
 from lakefuse.objects.packs import Kind, PackList
 
@@ -54,7 +55,7 @@ class Recorded:
 
     @property
     def title(self) -> str:
-        return self.commit.message.strip().partition("\n")[0]
+        return title_of(self.commit.message)
 
     @property
     def root(self) -> Entry:

@@ -12,12 +12,12 @@ from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, InvalidValue, NotFound
 from lakefuse.history.events import Access
 from lakefuse.imports.sources import SourceLocation
+from lakefuse.names import MAX_FILE_NAME
 from lakefuse.platform.mounts import renumbering_devices
 from lakefuse.policy.access import mode_admits
 from lakefuse.storage import Listed
 from lakefuse.storage.local import LocalStorage, version_of
 
-_NAME_BYTES = 255
 _MAX_DEPTH = 100
 _BATCH = 1000
 """As many as S3 lists on a page."""
@@ -221,6 +221,6 @@ _RESERVED = {
 def _fault(name: str) -> str | None:
     if "\0" in name:
         return "it has a NUL in a name"
-    if len(name) * 4 > _NAME_BYTES and len(os.fsencode(name)) > _NAME_BYTES:
-        return f"it has a name of more than {_NAME_BYTES} bytes"
+    if len(name) * 4 > MAX_FILE_NAME and len(os.fsencode(name)) > MAX_FILE_NAME:
+        return f"it has a name of more than {MAX_FILE_NAME} bytes"
     return _RESERVED.get(name)

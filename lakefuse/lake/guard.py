@@ -9,6 +9,7 @@ from lakefuse.errors import AccessDenied, LakeError, ProtectedBranch, ReadOnly
 from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.names import show_path
+from lakefuse.objects.model import Entry
 from lakefuse.policy.access import AccessRules, mode_admits
 from lakefuse.policy.settings import Settings, parse_settings
 
@@ -64,7 +65,7 @@ class Guard:
         rules = self.rules(repo, caller.uid)
         return not rules or rules.may_read(caller, path)
 
-    def admits(self, access: Access, caller: Caller, wanted: int) -> bool:
+    def admits(self, access: Access | Entry, caller: Caller, wanted: int) -> bool:
         return self.is_owner(caller.uid) or mode_admits(access, caller, wanted)
 
     def require_mode(self, access: Access, caller: Caller, wanted: int, name: str) -> None:

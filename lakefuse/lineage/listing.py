@@ -11,7 +11,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from lakefuse.lineage.drawing import between_rows, draw
 from lakefuse.lineage.model import Version
 from lakefuse.lineage.remarks import RemarkKind
-from lakefuse.names import credit, show_text
+from lakefuse.names import clipped, credit, show_text, title_of
 
 _HEADINGS = ("", "VERSION", "COMMIT", "ACTIVITY", "BRANCH", "USER", "TIME", "MESSAGE", "DESCRIPTION")
 _MESSAGE_WIDTH = 32
@@ -38,9 +38,7 @@ class DescribedVersion(Version, frozen=True):
         return len(wanted) >= _SHORTEST_ID and self.commit.startswith(wanted)
 
     def cells(self) -> list[str]:
-        title = show_text(self.message.strip().partition("\n")[0])
-        if len(title) > _MESSAGE_WIDTH:
-            title = title[: _MESSAGE_WIDTH - 1] + "…"
+        title = clipped(show_text(title_of(self.message)), _MESSAGE_WIDTH)
         user, mark = credit(self.author, self.committer), f"({self.removed}) " if self.removed else ""
         fields = [self.label, self.commit[:8], self.activity, self.branch, user, f"{self.time[:19]}Z"]
         return [*map(show_text, fields), title, mark + show_text(self.description)]

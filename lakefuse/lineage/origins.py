@@ -12,7 +12,7 @@ from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.changes import MAX_FILES
 from lakefuse.lineage.remarks import Remark, RemarkKind, RepoPath, listed
-from lakefuse.names import is_within, join_path, show_path
+from lakefuse.names import clipped, is_within, join_path, show_path
 from lakefuse.objects import packs, trees
 from lakefuse.objects.model import EMPTY_CONTENT, EMPTY_ROOT, EMPTY_TREE, Entry, Reader, tree_of
 from lakefuse.provenance.records.model import Input, Run
@@ -123,4 +123,4 @@ def _differing(
 def _command(run: Run) -> str:
     words = [os.path.basename(run.command[0]), *run.command[1:]]
     text = " ".join(shlex.join(word.decode(errors="backslashreplace") for word in words).split())
-    return f"`{text}`" if len(text) <= _COMMAND_LENGTH else f"`{text[: _COMMAND_LENGTH - 1]}…`"
+    return f"`{clipped(text, _COMMAND_LENGTH)}`"

@@ -52,7 +52,7 @@ class Family:
 
     def may_have_changed(self, commit: Recorded) -> bool:
         """Since its first parent, according to the journal's summary."""
-        return not commit.parents or self._query.may_have_changed(commit.event.touched, commit.event.opaque)
+        return not commit.parents or self._query.may_have_changed(commit.event)
 
     def _entry(self, commit: Recorded) -> Entry | None:
         if self.may_have_changed(commit):

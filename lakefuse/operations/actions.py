@@ -8,6 +8,7 @@ from typing import TypeVar
 from lakefuse.errors import AccessDenied, InvalidValue
 from lakefuse.history.state import Recorded
 from lakefuse.lake import branches, commits, merges, requests
+from lakefuse.lake.history_action import HistoryAction
 from lakefuse.lake.landing import Outcome
 from lakefuse.names import join_path, path_from_json, show_path
 from lakefuse.operations.call import Call
@@ -65,26 +66,18 @@ def _whole_branch(call: Call, name: str) -> Workspace:
     return workspace
 
 
-@action("merge", requests.MergeRequest, "source")
-def merge(call: Call, request: requests.MergeRequest) -> Outcome:
-    return merges.Merging(call.lake, _whole_branch(call, "merge"), call.caller, request, call.progress).run()
+def _history_action(
+    name: str, kind: type[HistoryAction], arguments: type[requests.NewCommitRequest], value_field: str
+) -> None:
+    @action(name, arguments, value_field)
+    def act(call: Call, request: requests.NewCommitRequest) -> Outcome:
+        return kind(call.lake, _whole_branch(call, name), call.caller, request, call.progress).run()
 
 
-@action("cherry_pick", requests.CherryPickRequest, "commit")
-def cherry_pick(call: Call, request: requests.CherryPickRequest) -> Outcome:
-    workspace = _whole_branch(call, "cherry_pick")
-    return merges.CherryPick(call.lake, workspace, call.caller, request, call.progress).run()
-
-
-@action("revert", requests.RevertRequest, "commit")
-def revert(call: Call, request: requests.RevertRequest) -> Outcome:
-    return merges.Revert(call.lake, _whole_branch(call, "revert"), call.caller, request, call.progress).run()
-
-
-@action("rollback", requests.RollbackRequest, "to")
-def rollback(call: Call, request: requests.RollbackRequest) -> Outcome:
-    workspace = _whole_branch(call, "rollback")
-    return merges.Rollback(call.lake, workspace, call.caller, request, call.progress).run()
+_history_action("merge", merges.Merging, requests.MergeRequest, "source")
+_history_action("cherry_pick", merges.CherryPick, requests.CherryPickRequest, "commit")
+_history_action("revert", merges.Revert, requests.RevertRequest, "commit")
+_history_action("rollback", merges.Rollback, requests.RollbackRequest, "to")
 
 
 def _start_of_new_ref(call: Call) -> Recorded:

@@ -122,7 +122,7 @@ def _change_times(reader: Reader, head: Recorded, paths: list[bytes]) -> dict[by
     times = {}
     for path in paths:
         may_have, past = PathQuery(path).may_have_changed, history.PathHistory(reader, path)
-        likely = (one for one in line if may_have(one.event.touched, one.event.opaque))
+        likely = (one for one in line if may_have(one.event))
         changes = (one for one in likely if past.unchanged_from(one) not in one.parents[:1])
         times[path] = next(changes, line[-1]).commit.time_ns
     return times

@@ -3,7 +3,7 @@
 import msgspec
 
 from lakefuse.history.state import Recorded
-from lakefuse.names import credit, show_text
+from lakefuse.names import credit, show_text, title_of
 from lakefuse.units import format_time
 
 _SHOWN = 64
@@ -30,8 +30,7 @@ class CommitInfo(msgspec.Struct, gc=False):
     def line(self) -> str:
         assert self.commit and self.time and self.message is not None
         who = credit(self.author or "", self.committer or "")
-        title = self.message.strip().partition("\n")[0]
-        return show_text(f"{self.commit[:8]} {self.time[:19]}Z {who} {title}")
+        return show_text(f"{self.commit[:8]} {self.time[:19]}Z {who} {title_of(self.message)}")
 
     def metadata_note(self) -> str:
         """What a log adds to the line. Long values are cut: JSON has them whole."""

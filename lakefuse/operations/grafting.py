@@ -29,8 +29,7 @@ _Staged = tuple[Entry, dict[bytes, "_Staged | Entry | None"]]
 def require_destination(call: Call, workspace: Workspace, directory: bytes) -> None:
     """Refuse what can be refused before the long part."""
     call.repo.require_writable()
-    if workspace.refusal is not None:
-        raise workspace.refusal.with_traceback(None)
+    workspace.require_writable()
     if split_path(call.path)[:1] == [CONTROL_DIRECTORY]:
         raise InvalidName(".lakefuse holds the control files", hint="choose another directory")
     call.lake.guard.require_mode(workspace.access, call.caller, os.W_OK, f"@{workspace.name}")
@@ -87,8 +86,7 @@ def stage(
     _publish(call, writer, [hold(tree_of(new)), *notes])
 
     def graft() -> list[bytes]:
-        if workspace.refusal is not None:
-            raise workspace.refusal.with_traceback(None)
+        workspace.require_writable()
         directory = workspace.find(path)
         if not isinstance(directory, Directory):
             raise Busy(f"{show_path(path)} was removed meanwhile", hint="try again")

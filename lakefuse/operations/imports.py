@@ -6,7 +6,6 @@ from functools import partial
 import msgspec
 
 from lakefuse.history import events
-from lakefuse.history.events import Access
 from lakefuse.imports.copied import CopiedFiles
 from lakefuse.imports.copying import copy_files
 from lakefuse.imports.importing import EarlyTrees, Importer
@@ -119,8 +118,7 @@ def _to_json(key: str) -> str:
 
 
 def _admits(call: Call, directory: Entry, wanted: int) -> bool:
-    access = Access(directory.mode & 0o7777, directory.uid, directory.gid) if directory.name else call.access
-    return call.lake.guard.admits(access, call.caller, wanted)
+    return call.lake.guard.admits(directory if directory.name else call.access, call.caller, wanted)
 
 
 def _leave_out_control_directory(listing: SourceListing) -> None:

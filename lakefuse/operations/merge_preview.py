@@ -4,10 +4,10 @@ A dry run takes the right to merge, uploads packs and runs hooks. This joins the
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -22,8 +22,8 @@ from lakefuse.lake.requests import MergeRequest
 from lakefuse.lake.separation import require_separate_merger
 from lakefuse.names import show_path
 from lakefuse.objects import trees
-from lakefuse.objects.loose import Loose
-from lakefuse.objects.model import Entry, chunk_id, meta_id, same
+from lakefuse.objects.loose import Loose, LooseWriter
+from lakefuse.objects.model import Entry, chunk_id, same
 from lakefuse.objects.packs import Kind
 from lakefuse.objects.store import Objects
 from lakefuse.operations.browsing import has_changes
@@ -35,8 +35,6 @@ from lakefuse.policy.checks import Proposal, run_checks
 from lakefuse.provenance.queries.stale_answers import StaleOutput
 from lakefuse.staging import snapshot
 from lakefuse.tables.merging.results import CellClash
-
-T = TypeVar("T")
 
 _COMMITS_LISTED = 10
 _MOST_BYTES = 128 << 20
@@ -94,29 +92,20 @@ class MergePreview(msgspec.Struct):
     """None while there are conflicts."""
 
 
-class _MemoryWriter:
+class _MemoryWriter(LooseWriter):
     """What it is given reads like any stored object, for as long as the writer lives."""
 
     def __init__(self, objects: Objects) -> None:
-        self._objects = objects
-        self._held: list[Loose] = []
+        super().__init__(objects, objects.local.loose, {})
+        self._chunks: list[Loose] = []
         self.data_bytes = 0
 
     def put_chunk(self, data: bytes | memoryview) -> bytes:
+        identifier = chunk_id(data)
         self.data_bytes += len(data)
-        if self.data_bytes > _MOST_BYTES:
-            return chunk_id(data)
-        return self._put(chunk_id(data), Kind.DATA, bytes(data))
-
-    def put_meta(self, data: bytes) -> bytes:
-        return self._put(meta_id(data), Kind.META, data)
-
-    def _put(self, object_id: bytes, kind: Kind, data: bytes) -> bytes:
-        self._held.append(self._objects.local.loose.add(object_id, kind, data))
-        return object_id
-
-    def load(self, object_id: bytes, decode: Callable[[bytes], T]) -> T:
-        return self._objects.load(object_id, decode)
+        if self.data_bytes <= _MOST_BYTES:
+            self._chunks.append(self._loose.add(identifier, Kind.DATA, bytes(data)))
+        return identifier
 
 
 def _source(call: Call, arguments: SourceArguments) -> Call:

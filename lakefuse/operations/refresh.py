@@ -79,8 +79,7 @@ def _writable(call: Call) -> Workspace:
         raise CannotReplay(
             "refresh needs a mount that records commands", hint="mount with `--provenance full`, the default"
         )
-    if branch.refusal is not None:
-        raise branch.refusal.with_traceback(None)
+    branch.require_writable()
     return branch
 
 

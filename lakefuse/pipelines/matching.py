@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from lakefuse.errors import InvalidValue
 from lakefuse.globs import Glob
 from lakefuse.history.diff import walk
-from lakefuse.names import join_path, show_path
+from lakefuse.names import MAX_LINKS, join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader, Tree
-
-_MAX_LINKS = 40
 
 
 class JobCannotRun(InvalidValue):
@@ -49,7 +47,7 @@ def resolve(reader: Reader, root: Entry, path: bytes) -> tuple[bytes, Entry] | N
     passed = [root]
     while waiting:
         name = waiting.pop()
-        if not isinstance(passed[-1].data, Tree) or links > _MAX_LINKS:
+        if not isinstance(passed[-1].data, Tree) or links > MAX_LINKS:
             return None
         if name in (b"", b"."):
             continue

@@ -14,30 +14,26 @@ TIMED_OUT = 124
 """The exit code of a job that ran out of time, as with timeout(1)."""
 
 
-class _Message(msgspec.Struct, frozen=True):
-    pass
-
-
-class PinnedCommit(_Message, frozen=True):
+class PinnedCommit(msgspec.Struct, frozen=True):
     repo: str
     repo_id: str
     commit: str
     branch: str = ""
 
 
-class FlushTarget(_Message, frozen=True):
+class FlushTarget(msgspec.Struct, frozen=True):
     """The commits of a flush, and how long each journal was when it began."""
 
     commits: tuple[PinnedCommit, ...]
     journal_lengths: dict[str, int]
 
 
-class JobTurn(_Message, frozen=True):
+class JobTurn(msgspec.Struct, frozen=True):
     repo_id: str
     turn: int
 
 
-class JobSpec(_Message, frozen=True):
+class JobSpec(msgspec.Struct, frozen=True):
     """What all the runs of a job share."""
 
     job_turn: JobTurn
@@ -47,12 +43,12 @@ class JobSpec(_Message, frozen=True):
     inputs: dict[str, PinnedCommit]
 
 
-class RunOrder(_Message, frozen=True):
+class RunOrder(msgspec.Struct, frozen=True):
     key: bytes
     matches: tuple[Match, ...]
 
 
-class Assignment(_Message, frozen=True):
+class Assignment(msgspec.Struct, frozen=True):
     basis: Basis
     spec: JobSpec
     runs: tuple[RunOrder, ...]
@@ -67,7 +63,7 @@ class Assignment(_Message, frozen=True):
         return self.spec.job_turn
 
 
-class Poll(_Message, frozen=True):
+class Poll(msgspec.Struct, frozen=True):
     worker: WorkerId
     pid: int
     renew: bool
@@ -75,17 +71,17 @@ class Poll(_Message, frozen=True):
     target: FlushTarget | None
 
 
-class Assignments(_Message, frozen=True):
+class Assignments(msgspec.Struct, frozen=True):
     new: tuple[Assignment, ...]
     wanted: tuple[tuple[JobTurn, float | None], ...]
     """Each busy job that should go on, with its timeout as it is now."""
 
 
-class Leaving(_Message, frozen=True):
+class Leaving(msgspec.Struct, frozen=True):
     worker: WorkerId
 
 
-class MountInfo(_Message, frozen=True):
+class MountInfo(msgspec.Struct, frozen=True):
     """A mount, as far as running jobs on it, or on another like it, goes."""
 
     daemon: int
@@ -96,36 +92,36 @@ class MountInfo(_Message, frozen=True):
     options: tuple[str, ...]
 
 
-class ReadsQuery(_Message, frozen=True):
+class ReadsQuery(msgspec.Struct, frozen=True):
     daemon: int
     supervisor: int
 
 
-class Reads(_Message, frozen=True):
+class Reads(msgspec.Struct, frozen=True):
     inputs: tuple[Input, ...] | None
     """None on a mount that records no provenance."""
     gaps: tuple[str, ...] = ()
 
 
-class CopyOrder(_Message, frozen=True):
+class CopyOrder(msgspec.Struct, frozen=True):
     pin: PinnedCommit
     path: bytes
     target: bytes
 
 
-class LogUpdate(_Message, frozen=True):
+class LogUpdate(msgspec.Struct, frozen=True):
     job_turn: JobTurn
     order: RunOrder
     directory: bytes | None
     """None once the run has ended."""
 
 
-class Trouble(_Message, frozen=True):
+class Trouble(msgspec.Struct, frozen=True):
     job_turn: JobTurn
     text: str
 
 
-class FinishedRun(_Message, frozen=True):
+class FinishedRun(msgspec.Struct, frozen=True):
     order: RunOrder
     directory: bytes
     """It holds `out` and `log`."""
@@ -137,18 +133,18 @@ class FinishedRun(_Message, frozen=True):
     """Those that it was given as copies, past the mount."""
 
 
-class Upload(_Message, frozen=True):
+class Upload(msgspec.Struct, frozen=True):
     spec: JobSpec
     runs: tuple[FinishedRun, ...]
 
 
-class Uploaded(_Message, frozen=True):
+class Uploaded(msgspec.Struct, frozen=True):
     runs: tuple[RunRecord, ...] = ()
     packs: tuple[Pack, ...] = ()
     reused_packs: tuple[bytes, ...] = ()
 
 
-class JobReport(_Message, frozen=True):
+class JobReport(msgspec.Struct, frozen=True):
     job_turn: JobTurn
     basis: Basis
     number: int
@@ -159,6 +155,6 @@ class JobReport(_Message, frozen=True):
     started: int
 
 
-class Landed(_Message, frozen=True):
+class Landed(msgspec.Struct, frozen=True):
     summary: str | None
     """None if the job was no longer wanted."""

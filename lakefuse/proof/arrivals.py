@@ -25,7 +25,7 @@ def arrivals(
         (commit, directory), left = waiting.popitem()
         query = PathQuery(directory if len(left) > 1 else min(left))
         while left and commit.parents:
-            if query.may_have_changed(commit.event.touched, commit.event.opaque):
+            if query.may_have_changed(commit.event):
                 old, new = (
                     tree_of(trees.find(repo.objects, one.root, directory))
                     for one in (commit.parents[0], commit)

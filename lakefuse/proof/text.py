@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from lakefuse.names import login_of, show_text
+from lakefuse.names import login_of, show_text, title_of
 from lakefuse.proof.statement import ABSENCES, Story, StoryCommit, StoryFile
 from lakefuse.provenance.queries.rendering import show_run
 from lakefuse.units import counted
@@ -70,10 +70,9 @@ class _StoryText:
 
 def _commit_lines(commit: StoryCommit) -> Iterator[str]:
     typed = "" if commit.author == login_of(commit.committer) else f" (author: {commit.author})"
-    title = commit.message.strip().partition("\n")[0]
     yield (
         f"    {_VERBS.get(commit.action, 'committed'):<11}{commit.commit[:8]} on {commit.branch} "
-        f"by {commit.committer}{typed}, {commit.time[:19]}Z: {title}"
+        f"by {commit.committer}{typed}, {commit.time[:19]}Z: {title_of(commit.message)}"
     )
     if commit.checks:
         yield f"    passed     {', '.join(commit.checks)}"

@@ -51,9 +51,6 @@ class StagingArea:
             sync_path(self.shared.files.directory)
         self.shared.database.sync()
 
-    def workspaces(self) -> list[Workspace]:
-        return [*self.branches.values(), *self.scratches.values()]
-
     def add_scratch(self, scratch: Scratch) -> str:
         name = SCRATCH_PREFIX + os.urandom(16).hex()
         self.scratches[name] = scratch

@@ -37,8 +37,7 @@ class RenameMode(IntFlag):
 
 def _writable(node: Node, *, takes_room: bool = True) -> Workspace:
     workspace = node.workspace
-    if workspace.refusal is not None:
-        raise workspace.refusal.with_traceback(None)
+    workspace.require_writable()
     if node.stale:
         raise FileError(errno.ESTALE)
     if takes_room:

@@ -121,6 +121,10 @@ class Workspace:
         """Whether it may differ from its commit, by changes of its own or shared ones."""
         return self.root.staged or self.committed_root is not None
 
+    def require_writable(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal.with_traceback(None)
+
     def committed(self, directory: Directory, name: bytes) -> Entry | None:
         """The entry that the directory's own tree has under that name."""
         tree = directory.tree

@@ -49,8 +49,3 @@ def page_of(everything: Sequence[T], argument: str = "offset", size: int = SIZE)
 def part_of(rows: Sequence[T], total: int) -> Page[T]:
     """For rows that were asked for by offset and limit."""
     return Page(rows, offset(), offset() + SIZE < total, total)
-
-
-def overfull(rows: Sequence[T]) -> Page[T]:
-    """For rows that were asked for with a limit of one more than a page."""
-    return Page(rows[:SIZE], offset(), len(rows) > SIZE)

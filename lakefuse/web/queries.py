@@ -65,4 +65,5 @@ def differences(place: Place, since: str, offset: int, limit: int) -> list[Chang
 
 
 def changes(place: Place, since: str) -> paging.Page[ChangeInfo]:
-    return paging.overfull(differences(place, since, paging.offset(), paging.SIZE + 1))
+    rows = differences(place, since, paging.offset(), paging.SIZE + 1)
+    return paging.Page(rows[: paging.SIZE], paging.offset(), len(rows) > paging.SIZE)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from lakefuse.names import credit, path_from_json, shortened, show_path, show_text
+from lakefuse.names import clipped, credit, path_from_json, shortened, show_path, show_text, title_of
 from lakefuse.tables.results import Value, spelled
 from lakefuse.units import counted, format_size
 
@@ -51,8 +51,7 @@ def buttons(metadata: dict[str, str]) -> list[Button]:
 
 
 def headline(message: str) -> str:
-    title = show_text(message.strip().partition("\n")[0])
-    return title if len(title) <= _HEADLINE else f"{title[: _HEADLINE - 1]}…"
+    return clipped(show_text(title_of(message)), _HEADLINE)
 
 
 def contrasted(value: Value, other: Value = None) -> Value:
@@ -75,8 +74,7 @@ def command_title(command: Sequence[str]) -> str:
     """For a box in a graph. Of a shell with `-c`, it is the script."""
     words = [os.path.basename(word) for word in command[:1]] + list(map(_brief, command[1:]))
     is_shell = "-c" in words[1:-1] and (words[0].endswith("sh") or words[1] == "-c")
-    title = show_text(" ".join(words[words.index("-c") + 1 :] if is_shell else words))
-    return title if len(title) <= _TITLE else f"{title[: _TITLE - 1]}…"
+    return clipped(show_text(" ".join(words[words.index("-c") + 1 :] if is_shell else words)), _TITLE)
 
 
 def _brief(argument: str) -> str:

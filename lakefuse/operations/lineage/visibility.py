@@ -1,10 +1,8 @@
 """How much of a family tree a caller may know. It spans branches, so each version is judged at its commit."""
 
 import os
-import stat
 
 from lakefuse.errors import AccessDenied, LakeError
-from lakefuse.history.events import Access
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.lineage.remarks import RepoPath
@@ -65,7 +63,7 @@ class Visibility:
         """Versions share most of their trees, each of which is gone through once."""
         caller, data = self._call.caller, entry.data
         wanted = os.R_OK | os.X_OK if isinstance(data, Tree) else os.R_OK
-        if not self._guard.admits(Access(stat.S_IMODE(entry.mode), entry.uid, entry.gid), caller, wanted):
+        if not self._guard.admits(entry, caller, wanted):
             return False
         if self._rules and not self._rules.may_read(caller, path):
             return False

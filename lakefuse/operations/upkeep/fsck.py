@@ -95,7 +95,7 @@ class CheckedLake(msgspec.Struct):
 def fsck(call: Call, request: FsckRequest) -> Checked | CheckedLake:
     if request.from_store is not None and not request.repair:
         raise InvalidValue("--from goes with --repair", hint="add --repair")
-    if request.repair and not call.lake.guard.is_owner(call.caller.uid):
+    if request.repair and not call.is_owner:
         raise AccessDenied("only the mount's owner may repair a store", hint="ask them")
     if request.from_store is None:
         return _fsck(call, request, None)
@@ -122,7 +122,7 @@ def _fsck(call: Call, request: FsckRequest, backup: Store | None) -> Checked | C
 def _check_repo(call: Call, request: FsckRequest, backup: Store | None, repaired: list[str]) -> Checked:
     lake = call.lake
     # Others' rights are recorded in the journal, so only the owner can check a repo that does not open.
-    repo_id = lake.store.repo_id(call.repo_name) if lake.guard.is_owner(call.caller.uid) else call.repo.id
+    repo_id = lake.store.repo_id(call.repo_name) if call.is_owner else call.repo.id
 
     def checked(read_data: bool) -> FsckFindings:
         return check(lake.store, repo_id, call.progress, read_data=read_data)
@@ -154,13 +154,11 @@ def _check_repo(call: Call, request: FsckRequest, backup: Store | None, repaired
 
 
 def _visibility(call: Call) -> Callable[[PathVersion], bool]:
-    @cache
-    def at(commit: bytes) -> Call:
-        return Call(call.lake, call.caller, call.repo_name, commit.hex())
+    at = cache(call.at)
 
     def may_see(version: PathVersion) -> bool:
         try:
-            return at(version.commit).may_see(version.path)
+            return at(version.commit.hex()).may_see(version.path)
         except LakeError:
             return False  # The damage hides the modes that would tell.
 

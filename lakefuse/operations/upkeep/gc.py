@@ -95,7 +95,7 @@ def _permitted_repos(call: Call) -> list[str]:
         return sorted(store.ids, key=store.ids.__getitem__)
     repo_id = store.names.get(call.repo_name)
     # The collector reads the journal for itself, and the owner's rights do not depend on it.
-    if repo_id and repo_id not in store.opened and guard.is_owner(call.caller.uid):
+    if repo_id and repo_id not in store.opened and call.is_owner:
         return [repo_id]
     call.repo.refresh()
     guard.require_admin(call.repo, call.caller, "collect garbage")
@@ -144,7 +144,7 @@ def delete_repo(call: Call, request: DeleteRepoRequest) -> RepoDeletion:
     lake, store = call.lake, call.lake.store
     store.refresh()
     # The owner can be rid of a repo that is too damaged to open.
-    if not lake.guard.is_owner(call.caller.uid):
+    if not call.is_owner:
         call.repo.refresh()
         lake.guard.require_admin(call.repo, call.caller, "delete a repo")
     store.require_write_support()

@@ -66,7 +66,7 @@ def stats(call: Call, _: Arguments) -> Stats:
     lake = call.lake
     cache, counts = lake.store.local.cache, lake.store.storage.counts
     # The anchored datasets are paths, which access rules may hide from other users.
-    anchoring = lake.auto_anchor if lake.guard.is_owner(call.caller.uid) else None
+    anchoring = lake.auto_anchor if call.is_owner else None
     timings, buckets = lake.store.storage.timings.copy(), [*enumerate([*map(str, LATENCY_BOUNDS), "+Inf"])]
     actions: dict[str, dict[str, int]] = {}
     for (action, outcome), count in sorted(action_log.counts.items()):

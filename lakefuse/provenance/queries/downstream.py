@@ -154,8 +154,7 @@ class Downstream:
             if any(read == repo for read, _ in commit.commit.inputs):
                 return True
             # A commit does not list itself, though it may hold both an input and its output.
-            event = commit.event
-            return holder == repo and (not path or query.may_have_changed(event.touched, event.opaque))
+            return holder == repo and (not path or query.may_have_changed(commit.event))
 
         depth = 1
         found = self._round(may_hold, lambda one, read: one.repo == repo and is_sought(one, read), depth)

@@ -186,7 +186,7 @@ class QueryContext:
         for commit in self._next_commits(holder, run_table, staged.repo, branch):
             with suppress(ContentCollected):
                 if (
-                    query.may_have_changed(commit.event.touched, commit.event.opaque)
+                    query.may_have_changed(commit.event)
                     and self.content_at(staged.repo, commit, staged.path) == staged.content
                     and not self.is_collected(version := staged._replace(commit=commit.id))
                 ):

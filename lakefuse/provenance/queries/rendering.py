@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from lakefuse.folding import LINES, folded
-from lakefuse.names import show_text
+from lakefuse.names import clipped, show_text
 from lakefuse.provenance.queries.answers import (
     FileAnswer,
     HashedFile,
@@ -30,12 +30,7 @@ _COMMAND_LENGTH = 160
 
 
 def show_command(command: Sequence[str], limit: int | None = 400) -> str:
-    return _cut(shlex.join(command), limit) or "(unknown program)"
-
-
-def _cut(line: str, limit: int | None) -> str:
-    line = show_text(line)
-    return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
+    return clipped(show_text(shlex.join(command)), limit) or "(unknown program)"
 
 
 def show_step(step: StepAnswer, limit: int | None) -> str:
@@ -63,7 +58,7 @@ def _show_hashed(file: HashedFile) -> str:
 def show_run(run: RunAnswer, limit: int | None = 400) -> Iterator[str]:
     yield f"made by  {show_command(run.command, limit)}"
     if run.job_command and run.job_command != shlex.join(run.command):
-        yield f"  job    {_cut(run.job_command, limit)}"
+        yield f"  job    {clipped(show_text(run.job_command), limit)}"
     place = f" in {run.directory}" if run.directory else ""
     yield show_text(f"  run    by {run.user}@{run.host}{place}, {run.started} to {run.ended}")
     if version := show_version(run):

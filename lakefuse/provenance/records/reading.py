@@ -36,6 +36,15 @@ class Records:
         self.record, self.run_table = loader(Record, 4096), loader(RunTable, 64)
         self._block, self._lookup_block = loader(list[Input], 512), loader(list[Lookup], 512)
 
+    def with_previous(self, origins: Iterable[bytes]) -> dict[bytes, Record]:
+        """These records and those that they add to, by id."""
+        reached: dict[bytes, Record] = {}
+        for origin in origins:
+            while origin and origin not in reached:
+                reached[origin] = self.record(origin)
+                origin = reached[origin].derivation.previous
+        return reached
+
     def manifest(self, manifest_id: bytes) -> Manifest:
         return decode(self._get_meta(manifest_id), Manifest)
 
@@ -117,7 +126,7 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
     """The inputs that these records name, each once: what collection must keep for them."""
     records, coverage = Records(get_meta), Coverage()
     named: set[NamedContent] = set()
-    for record in _with_previous(records, origins).values():
+    for record in records.with_previous(origins).values():
         waiting = [record.derivation]
         while waiting:
             for found in records.unvisited_inputs(record.run_table, waiting.pop().parts, coverage):
@@ -128,12 +137,3 @@ def named_content(get_meta: GetMeta, origins: Iterable[bytes]) -> Iterator[Named
                 if (item.content or item.origin) and item not in named:
                     named.add(item)
                     yield item
-
-
-def _with_previous(records: Records, origins: Iterable[bytes]) -> dict[bytes, Record]:
-    reached: dict[bytes, Record] = {}
-    for origin in origins:
-        while origin and origin not in reached:
-            reached[origin] = records.record(origin)
-            origin = reached[origin].derivation.previous
-    return reached

@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lakefuse.errors import ContentCollected, Corrupt, NotFound
-from lakefuse.names import join_path
+from lakefuse.names import MAX_LINKS, join_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, Tree, meta_id, tree_of
 from lakefuse.provenance.records.model import Input, Listing, Lookup, Output
 
 _PRIVATE = frozenset([b".git", b".ipynb_checkpoints", b".snakemake", b"__pycache__"])
-_MOST_LINKS = 40
 _LOOKUPS_PER_LISTING = 32
 """Looking one name up costs about as much as listing this many."""
 
@@ -74,7 +73,7 @@ class View:
         if entry is None or not follow or type(entry.data) is not bytes:
             return path, entry
         path, found = self.find(names.path)
-        if entry.data.startswith(b"/") or links >= _MOST_LINKS:
+        if entry.data.startswith(b"/") or links >= MAX_LINKS:
             return path, None
         for step in entry.data.split(b"/"):
             if found is None or (step == b".." and not path):
