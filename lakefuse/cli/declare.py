@@ -4,13 +4,14 @@ import csv
 import errno
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
 from lakefuse.cli.output import fail
-from lakefuse.errors import ContentCollected, FileError, InvalidValue, LakeError, NoSpace
+from lakefuse.errors import ContentCollected, FileError, InvalidValue, LakeError, NoSpace, NotFound
 from lakefuse.session import Place, call, find_mount, locate, urls
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +25,11 @@ class _UntouchedPath(click.Path):
 
 
 PATH = _UntouchedPath()
+
+_REFUSALS = {
+    errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY, errno.EINVAL, errno.EPERM,
+    errno.ELOOP, errno.ENAMETOOLONG,
+}  # fmt: skip
 
 
 _TAKE_NO_URL = {
@@ -58,6 +64,23 @@ def _url_options() -> list[click.Option]:
     ]  # fmt: skip
 
 
+def _as_for_a_url(error: OSError, cause: str) -> LakeError | None:
+    """An ordinary refusal in a mount. The kernel does not say that it is a repo or a ref which is missing."""
+    if not isinstance(error.filename, str | bytes) or error.errno not in _REFUSALS:
+        return None
+    with suppress(LakeError):
+        if place := find_mount(error.filename):
+            try:
+                if error.errno == errno.ENOENT:
+                    call(place.whole_ref, "head")
+            except NotFound as missing:
+                return missing
+            refusal = FileError(error.errno)
+            refusal.message = cause
+            return refusal
+    return None
+
+
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         ctx.call_on_close(urls.flags.clear)
@@ -74,7 +97,7 @@ class Command(click.Command):
             if isinstance(error.filename, str | bytes):
                 cause = f"{os.fsdecode(error.filename)}: {cause}"
             kind = NoSpace if error.errno == NoSpace.errno else LakeError
-            failure = kind(cause)
+            failure = _as_for_a_url(error, cause) or kind(cause)
             failure = self._explained(failure, ctx) if error.errno == errno.EIO else failure
             fail(failure, as_json=ctx.params["as_json"])
 

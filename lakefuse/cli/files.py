@@ -1,6 +1,7 @@
 """The everyday file commands, for `lakefuse://` paths as for paths in a mount."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ import click
 
 from lakefuse.cli.declare import PATH, command
 from lakefuse.cli.output import print_answer, print_json, print_ok, print_text, progress_bar, say
-from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.errors import InvalidValue, LakeError, NotFound
 from lakefuse.fs.info import Info
 from lakefuse.fs.os_errors import OsErrors
-from lakefuse.names import join_path, path_to_json, show_text
+from lakefuse.names import check_name, join_path, path_to_json, show_text
 from lakefuse.session import Place, call, find_mount, locate
 from lakefuse.session.urls import Direct
 from lakefuse.units import counted, format_size, format_time
@@ -62,13 +63,38 @@ def ls(path: str, recursive: bool, as_json: bool) -> None:
 @click.argument("path", type=PATH)
 def cat(path: str, as_json: bool) -> None:
     """Write a file's bytes to standard output."""
+    _print_file(path)
+
+
+def _print_file(path: str) -> None:
     place = locate(path)
     with OsErrors(place), place.open() as file:
         shutil.copyfileobj(file, sys.stdout.buffer, 1 << 20)
 
 
 def _location(path: str) -> Place | Path:
-    return find_mount(path) or Path(path)
+    if (place := find_mount(path)) is None and (scheme := re.match(r"\w+://", path)):
+        raise InvalidValue(
+            f"{scheme[0]} is neither a local path nor lakefuse://",
+            hint="to bring files in from a bucket, use `lakefuse import`",
+        )
+    return place or Path(path)
+
+
+def _itself(path: str) -> str:
+    """A shell's completion adds a slash to a link to a directory. It is still the link that is to go."""
+    return re.sub(r"(?<=[^/:])/+$", "", path)
+
+
+def _copy_input(dest: str) -> int:
+    from lakefuse.session.ends import end_of
+
+    place = locate(dest)
+    if dest.endswith("/") or not place.path:
+        raise InvalidValue("standard input has no name", hint=f"give one, as in {dest.rstrip('/')}/FILE")
+    end_of(place).require_writable()
+    with OsErrors(place), place.session.files.open(place.below_top, "wb") as file:
+        return sum(map(file.write, iter(lambda: sys.stdin.buffer.read(1 << 20), b"")))
 
 
 def _into(source: Place | Path, dest: str) -> Place | Path:
@@ -90,20 +116,30 @@ def cp(source: str, dest: str, recursive: bool, delete: bool, as_json: bool) -> 
     """Copy into, out of or within a lake.
 
     With -r, TO becomes a copy of the directory FROM. Files that already match are skipped, so running it
-    again resumes a copy that was cut short. Within one repo, no content is moved.
+    again resumes a copy that was cut short. Within one repo, no content is moved. FROM may be - for
+    standard input, and TO for standard output.
     """
-    from lakefuse.session.copying import copy
+    from lakefuse.session.copying import CopyTotals, copy
     from lakefuse.session.ends import end_of
 
     if delete and not recursive:
         raise click.UsageError("--delete goes with -r")
+    if dest == "-":
+        return _print_file(source)
+    if source == "-":
+        copied = CopyTotals(files=1, bytes=_copy_input(dest))
+        return print_answer(asdict(copied), copied.plain(), as_json)
     origin = _location(source)
-    is_directory = end_of(origin).stat(b"", follow=True).kind == "directory"
+    if not (info := end_of(origin).stat(b"", follow=True)).is_storable:
+        raise InvalidValue(f"{source} is no file or directory", hint="to copy a stream, pipe it to `cp - TO`")
+    is_directory = info.kind == "directory"
     target = _location(dest) if is_directory else _into(origin, dest)
+    with suppress(NotFound):  # A link that leads out of the lake is left to the kernel.
+        target = target.resolved() if isinstance(target, Place) else target
     origin = origin.resolved() if isinstance(origin, Place) else _location(os.path.realpath(origin))
     with progress_bar() as progress:
         copied = copy(origin, target, recursive=recursive, delete=delete and is_directory, progress=progress)
-    print_answer(asdict(copied), copied.plain(), as_json)
+    return print_answer(asdict(copied), copied.plain(), as_json)
 
 
 @command("mv", "lakefuse mv lakefuse://hr/@work/raw lakefuse://hr/@work/archive")
@@ -113,7 +149,7 @@ def mv(source: str, dest: str, as_json: bool) -> None:
     """Move or rename a file or a directory. Within one repo, no content is moved."""
     from lakefuse.session.copying import move
 
-    origin = _location(source)
+    origin = _location(_itself(source))
     with progress_bar() as progress:
         move(origin, _into(origin, dest), progress)
     print_ok(as_json)
@@ -129,11 +165,18 @@ def rm(path: str, recursive: bool, as_json: bool) -> None:
     """
     from lakefuse.session.ends import end_of
 
-    place = locate(path)
+    place = locate(_itself(path))
+    if not place.repo:
+        raise InvalidValue(f"{path} is a whole lake", hint="give a repo, or a path in one")
     with OsErrors(place):
         if place.stat(follow=False).kind == "directory" and not recursive:
             raise InvalidValue(f"{place} is a directory", hint="remove it with -r")
-    if place.path or isinstance(place.session, Direct):
+    if place.path:
+        (end := end_of(place)).require_writable()
+        end.remove(b"")
+    elif place.ref:
+        call(place, "delete_branch")
+    elif isinstance(place.session, Direct):
         end_of(place).remove(b"")
     else:
         place.location.rmdir()
@@ -145,12 +188,18 @@ def rm(path: str, recursive: bool, as_json: bool) -> None:
 @click.option("-p", "--parents", is_flag=True, help="Succeed if it exists, and make missing directories.")
 def mkdir(paths: tuple[str, ...], parents: bool, as_json: bool) -> None:
     """Make repos, branches of main, or directories."""
+    from lakefuse.session.ends import end_of
+
     for place in map(locate, paths):
         if isinstance(place.session, Direct):
             with OsErrors(place):
                 place.session.mkdir(place, exist_ok=parents)
-        else:
-            place.location.mkdir(parents=parents and bool(place.path), exist_ok=parents)
+            continue
+        if place.path and not place.exists():
+            end_of(place).require_writable()
+        elif not place.exists():
+            check_name(place.ref or place.repo, "branch" if place.ref else "repo")
+        place.location.mkdir(parents=parents and bool(place.path), exist_ok=parents)
     print_ok(as_json)
 
 

@@ -44,7 +44,8 @@ def kinds_differ(name: str, is_a_directory: bool) -> FileError:
     return error
 
 
-def require_apart(source: bytes, dest: bytes) -> None:
-    """For two paths of one ref, or of one disk."""
+def require_apart(source: bytes, dest: bytes, *shown: bytes) -> None:
+    """For two paths of one lake, or of one disk. `shown` is how the user spelled them."""
     if is_within(dest, source) or is_within(source, dest):
-        raise InvalidValue(f"{show_path(source)} and {show_path(dest)} overlap", hint="copy to another place")
+        names = " and ".join(map(show_path, shown or (source, dest)))
+        raise InvalidValue(f"{names} overlap", hint="choose a destination outside the source")

@@ -8,9 +8,10 @@ from lakefuse.platform.processes import starting_environment
 from lakefuse.provenance.records.instructions import STEP_VARIABLE
 from lakefuse.staging.scratch import Scratch
 
-_ONLY_ASKING = frozenset(
-    ["daemon", "diff", "file_ids", "impact", "merge_base", "prefetch", "refs", "table_settings", "versions"]
-)
+_ONLY_ASKING = {
+    "daemon", "diff", "file_ids", "impact", "merge_base", "prefetch", "refs", "require_writable",
+    "table_settings", "versions",
+}  # fmt: skip
 
 
 def confine(call: Call, operation: Operation) -> ActionResult | None:

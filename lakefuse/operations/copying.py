@@ -13,7 +13,7 @@ from lakefuse.fs import copies
 from lakefuse.fs.files import Files
 from lakefuse.history.diff import diff
 from lakefuse.lake.landing import acting_on, with_writer
-from lakefuse.names import join_path, parents, path_from_json, show_path, split_path
+from lakefuse.names import join_path, parents, path_from_json, path_to_json, show_path, split_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import Piece, pieces
 from lakefuse.objects.files import FileReader
@@ -54,9 +54,19 @@ class CopyArguments(Arguments, frozen=True, kw_only=True):
     delete: bool = False
 
 
+@operation("require_writable", "command", Arguments)
+def require_writable(call: Call, _: Arguments) -> None:
+    """Say why a ref takes no writes, where the kernel would give only a number."""
+    if refusal := call.branch().refusal:
+        raise refusal.with_traceback(None)
+
+
 @operation("copy", "command", CopyArguments)
-def copy(call: Call, arguments: CopyArguments) -> None:
-    """Stage a copy of a path in any ref of the repo. Only bytes that are not in the store yet are sent."""
+def copy(call: Call, arguments: CopyArguments) -> list[str]:
+    """Stage a copy of a path in any ref of the repo. Only bytes that are not in the store yet are sent.
+
+    Ignored files must stay out of the store, so it returns their paths, for the caller to copy.
+    """
     lake, workspace = call.lake, call.branch()
     source = call.at(arguments.ref, path_from_json(arguments.path))
     grafting.require_destination(call, workspace, call.path.rpartition(b"/")[0])
@@ -73,6 +83,8 @@ def copy(call: Call, arguments: CopyArguments) -> None:
 
     with_writer(call.repo, write)
     lake.staging.sync()
+    ignored = snapshot.take(source.workspace, source.path).ignored if source.workspace else ()
+    return [path_to_json(path) for path in sorted(ignored) if source.may_see(path)]
 
 
 def _stage(call: Call, workspace: Workspace, writer: PackWriter, entry: Entry, *, delete: bool) -> None:

@@ -11,7 +11,9 @@ from lakefuse.errors import ContentCollected, ContentPurged, FileError, InvalidV
 from lakefuse.folding import fold
 from lakefuse.fs import copies
 from lakefuse.fs.info import Info
-from lakefuse.names import CONTROL_DIRECTORY, join_path, path_to_json
+from lakefuse.fs.os_errors import as_os_error
+from lakefuse.names import CONTROL_DIRECTORY, is_within, join_path, path_from_json, path_to_json
+from lakefuse.platform.mounts import mounts
 from lakefuse.progress import Progress, no_progress
 from lakefuse.session.ends import End, Receiver, end_of
 from lakefuse.session.mounted import Mounted
@@ -55,25 +57,65 @@ def copy(
 ) -> CopyTotals:  # fmt: skip
     """Make `dest` a copy of `source`. A symlink is copied as a link."""
     origin, target = end_of(source), end_of(dest)
-    info = origin.stat(b"")
-    if info.kind == "directory" and not recursive:
+    if origin.stat(b"").kind == "directory" and not recursive:
         raise InvalidValue(f"{source} is a directory", hint="copy it with -r")
-    for one in (source, dest):
+    _require_refs(source, dest)
+    target.require_writable()
+    _require_apart(source, dest, origin, target)
+    if delete:
+        _require_no_lake_in(dest, source)
+    if not (isinstance(source, Place) and isinstance(dest, Place) and _share_content(source, dest)):
+        return _copy_bytes(origin, target, delete, isinstance(dest, Place) and not dest.path, progress)
+    if isinstance(dest.session, Direct):
+        dest.session.files.copy(source.below_top, dest.below_top, delete=delete)
+    else:
+        arguments = {"ref": source.ref, "path": path_to_json(source.path), "delete": delete}
+        for ignored in map(path_from_json, call(dest, "copy", arguments, progress)):
+            below = os.fsdecode(ignored[len(source.path) :].lstrip(b"/"))
+            _copy_bytes(
+                end_of(source.location / below), end_of(dest.location / below), False, False, progress
+            )
+    return CopyTotals(moved_content=False)
+
+
+def _require_refs(*locations: Location) -> None:
+    for one in locations:
         if isinstance(one, Place) and not one.ref:
             raise InvalidValue(f"{one} is not in a ref", hint="give a path in one, such as REPO/@main")
+
+
+def _store_of(place: Place) -> str:
+    return place.session.store if isinstance(place.session, Direct) else call(place, "daemon")["store"]
+
+
+def _require_apart(source: Location, dest: Location, origin: End, target: End) -> None:
+    """A URL and a mount, or two mounts, can be two names for one file."""
+    shown = os.fsencode(str(source)), os.fsencode(str(dest))
     if origin.holder == target.holder:
-        copies.require_apart(origin.real_path(), target.real_path())
-    if isinstance(source, Place) and isinstance(dest, Place) and _share_content(source, dest):
-        if isinstance(dest.session, Direct):
-            dest.session.files.copy(source.below_top, dest.below_top, delete=delete)
-        else:
-            arguments = {"ref": source.ref, "path": path_to_json(source.path), "delete": delete}
-            call(dest, "copy", arguments, progress)
-        return CopyTotals(moved_content=False)
+        copies.require_apart(origin.real_path(), target.real_path(), *shown)
+    if not (isinstance(source, Place) and isinstance(dest, Place)):
+        return
+    if source.session != dest.session and _store_of(source) == _store_of(dest):
+        copies.require_apart(source.resolved().below_top, dest.resolved().below_top, *shown)
+
+
+def _require_no_lake_in(cleared: Location, other: Location) -> None:
+    """For a local directory from which files are to be removed."""
+    if isinstance(cleared, Path):
+        lakes = [one.point for one in mounts() if one.is_lake]
+        lakes += [os.fsencode(_store_of(other))] if isinstance(other, Place) else []
+        for lake in lakes:
+            if lake.startswith(b"/") and is_within(lake, os.fsencode(os.path.realpath(cleared)).rstrip(b"/")):
+                raise InvalidValue(
+                    f"{cleared} holds the lake at {os.fsdecode(lake)}, which this would remove",
+                    hint="choose a directory that holds no store and no mount",
+                )
+
+
+def _copy_bytes(origin: End, target: End, delete: bool, at_root: bool, progress: Progress) -> CopyTotals:
     copied, wanted = CopyTotals(), []
     with target.receiving() as receiver:
-        at_root = isinstance(dest, Place) and not dest.path
-        for path, new, old in _pairs(origin, target, b"", info, target.find(b""), at_root):
+        for path, new, old in _pairs(origin, target, b"", origin.stat(b""), target.find(b""), at_root):
             if old is not None and (new is None or (old.kind == "directory") != (new.kind == "directory")):
                 if delete:
                     wanted.append(_Change(path, None))
@@ -127,7 +169,12 @@ def _send(
 
 def _share_content(source: Place, dest: Place) -> bool:
     """What a transaction holds may never land, so nothing else can rest on it."""
-    return source[:2] == dest[:2] and (source.ref == dest.ref or not source.ref.startswith(".tx-"))
+    is_stored = not is_within(source.path, CONTROL_DIRECTORY)
+    return source[:2] == dest[:2] and is_stored and (source.ref == dest.ref or not _in_transaction(source))
+
+
+def _in_transaction(location: Location) -> bool:
+    return isinstance(location, Place) and location.ref.startswith(".tx-")
 
 
 def _pairs(
@@ -163,17 +210,31 @@ def _match(origin: End, target: End, path: bytes, new: Info, old: Info) -> bool:
 def move(source: Location, dest: Location, progress: Progress = no_progress) -> None:
     """As `rename`, where that can do it. Elsewhere the source goes only once its copy is durable."""
     origin, target = end_of(source), end_of(dest)
+    origin.stat(b"")
+    if isinstance(source, Place) and not source.path:
+        raise InvalidValue(f"{source} is a whole repo or ref", hint="use `cp -r`, or `lakefuse branch`")
+    _require_refs(dest)
+    origin.require_writable()
+    target.require_writable()
     try:
         origin.rename(target)
         return
     except (OSError, LakeError) as error:
         if error.errno != errno.EXDEV:
             raise
-    if isinstance(source, Place) and not source.path:
-        raise InvalidValue(f"{source} is a whole repo or ref", hint="use `cp -r`, or `lakefuse branch`")
-    if (old := target.find(b"")) and old.kind == "directory" and any(target.list(b"")):
-        raise FileError(errno.ENOTEMPTY)
+    if _in_transaction(dest):
+        raise InvalidValue(
+            f"{source} is outside the transaction, and would be lost if that failed",
+            hint="copy it, and remove it once the transaction has ended",
+        )
+    _require_apart(source, dest, origin, target)
+    _require_no_lake_in(source, dest)
+    old, copied = target.find(b"", follow=False), origin.state()
+    if old and old.kind == "directory" and any(target.list(b"")):
+        raise as_os_error(FileError(errno.ENOTEMPTY), str(dest))
+    if old and old.kind == "symlink":
+        target.remove(b"")  # A copy would replace what it leads to.
     copy(source, dest, recursive=True, progress=progress)
     if isinstance(dest, Path) or isinstance(dest.session, Mounted):
         os.sync()
-    origin.remove(b"")
+    origin.remove_if_still(copied)

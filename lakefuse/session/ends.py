@@ -9,17 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast
 
-from lakefuse.errors import FileError, LakeError
+from lakefuse.errors import Busy, FileError, LakeError
 from lakefuse.fs.info import Info
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.names import join_path
 from lakefuse.objects.chunks import PlainBytes, write_content
-from lakefuse.objects.model import Entry, Reader
+from lakefuse.objects.model import Entry, Reader, same
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.session.mounted import OsFiles
-from lakefuse.session.places import FileAccess, Place
+from lakefuse.session.places import FileAccess, Place, call
 from lakefuse.session.urls import Direct
 
 if TYPE_CHECKING:
@@ -74,10 +74,10 @@ class End(ABC):
         with OsErrors(self.show(path)):
             return self._files.stat(self._at(path), follow=follow)
 
-    def find(self, path: bytes) -> Info | None:
+    def find(self, path: bytes, *, follow: bool = True) -> Info | None:
         """What a write to the path would replace."""
         with suppress(FileNotFoundError):
-            return self.stat(path, follow=True)
+            return self.stat(path, follow=follow)
         return None
 
     def list(self, path: bytes) -> Iterator[Info]:
@@ -96,6 +96,23 @@ class End(ABC):
             return info.content_id
         with self.open(path) as file:
             return write_content(ScratchWriter(cast(Reader, None)), _readable(file)).content_id
+
+    def require_writable(self) -> None:
+        """Refuse, by name, a ref that is missing or takes no writes."""
+        return
+
+    def _changed(self) -> Busy:
+        return Busy(
+            f"{self._shown} changed while it was being copied, so it was not removed",
+            hint="once its writers are done, bring the copy up to date with `cp -r`, then remove it",
+        )
+
+    @abstractmethod
+    def state(self) -> object:
+        """What it holds now, for `remove_if_still`."""
+
+    @abstractmethod
+    def remove_if_still(self, state: Any) -> None: ...
 
     @abstractmethod
     def real_path(self) -> bytes: ...
@@ -121,10 +138,24 @@ class _OnDisk(End):
     def remove(self, path: bytes) -> None:
         (shutil.rmtree if self.stat(path).kind == "directory" else os.unlink)(self._at(path))
 
+    def state(self, path: bytes = b"", info: Info | None = None) -> object:
+        if (info := info or self.stat(path)).kind != "directory":
+            return info
+        return {one.name: self.state(join_path(path, os.fsencode(one.name)), one) for one in self.list(path)}
+
+    def remove_if_still(self, state: object) -> None:
+        if self.state() != state:
+            raise self._changed()
+        self.remove(b"")
+
     def rename(self, target: End) -> None:
         if not isinstance(target, _OnDisk):
             raise FileError(errno.EXDEV)
-        os.rename(self._top, target._top)
+        try:
+            os.rename(self._top, target._top)
+        except OSError as error:
+            error.filename = target._shown  # The source is known to be there.
+            raise
 
     def receiving(self) -> AbstractContextManager[Receiver]:
         return nullcontext(self)
@@ -165,6 +196,17 @@ class _OnDisk(End):
             return os.utime(draft, ns=(info.mtime_ns, info.mtime_ns))
 
 
+class _InMount(_OnDisk):
+    def __init__(self, place: Place) -> None:
+        super().__init__(place.location)
+        self._ref = place.whole_ref
+
+    def require_writable(self) -> None:
+        # A name with a dot is a step's own view, which the kernel alone judges.
+        if not self._ref.ref.startswith(".") and not os.access(self._ref.location, os.W_OK):
+            call(self._ref, "require_writable")
+
+
 class _AtUrl(End):
     def __init__(self, place: Place, session: Direct) -> None:
         self._shared = session.files
@@ -183,10 +225,28 @@ class _AtUrl(End):
         with OsErrors(self.show(path)):
             self._shared.remove(self._at(path), recursive=True)
 
+    def require_writable(self) -> None:
+        with OsErrors(self._shown):
+            self._place.whole_ref.stat()
+            self._shared.in_ref(self._place.whole_ref.below_top)
+
+    def state(self) -> Entry | None:
+        return self._shared.source(self._top, follow=False).entry
+
+    def remove_if_still(self, state: Entry | None) -> None:
+        def edit(draft: "TreeDraft") -> None:
+            if not same(draft.find(target.path), state):
+                raise self._changed()
+            draft.remove(target.path)
+
+        with OsErrors(self._shown):
+            target = self._shared.in_ref(self._top, follow=False, unnames=True)
+            with self._shared.writing(target) as write:
+                write.apply(edit, conditional=True)
+
     def rename(self, target: End) -> None:
         if not isinstance(target, _AtUrl) or target._place[:3] != self._place[:3]:
             raise FileError(errno.EXDEV)
-        self.stat(b"")
         with OsErrors(target._shown):
             self._shared.rename(self._top, target._top)
 
@@ -251,4 +311,4 @@ def end_of(location: Place | Path) -> End:
         return _OnDisk(location)
     if isinstance(location.session, Direct):
         return _AtUrl(location, location.session)
-    return _OnDisk(location.location)
+    return _InMount(location)

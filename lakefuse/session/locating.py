@@ -1,9 +1,10 @@
 """From a path to the mount, repo and ref that it lies in."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from lakefuse.errors import InvalidValue, MountError, NotFound
+from lakefuse.errors import FileError, InvalidValue, MountError, NotFound
 from lakefuse.names import split_path
 from lakefuse.platform.mounts import lake_at, mounts
 from lakefuse.session.mounted import Mounted
@@ -42,7 +43,12 @@ def find_mount(path: AnyPath, near: Place | None = None) -> Place | None:
     """
     if is_url(path):
         session = near.session if near and isinstance(near.session, Direct) else Direct.of(**flags)
-        return session.locate(str(path))
+        place = session.locate(str(path))
+        parent, _, name = (place.path + b"/" * str(path).endswith("/")).rpartition(b"/")
+        with suppress(NotFound, FileError):  # As in a mount, the symlinks on the way are followed.
+            if parent:
+                return Place.of(place.session, place._replace(path=parent).resolved().below_top + b"/" + name)
+        return place
     given = os.fsencode(path)
     if not given or 0 in given:
         raise InvalidValue(f"{os.fsdecode(given)!r} is not a path", hint="give one in a mounted lake")

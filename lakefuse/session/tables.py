@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from lakefuse import tables
 from lakefuse.errors import InvalidValue, MountError, NotFound
+from lakefuse.fs.os_errors import OsErrors
 from lakefuse.names import path_from_json, path_to_json, show_path
 from lakefuse.session.locating import find_mount, locate
 from lakefuse.session.mounted import Mounted
@@ -103,7 +104,7 @@ def _unmounted(place: Place, name: str, follow_links: bool) -> tables.Table:
     def blocks(*below: str) -> tables.Blocks:
         return tables.Blocks(lambda: read(os.path.join(place.path, *map(os.fsencode, below))))
 
-    with reading(printable(name)):
+    with reading(printable(name)), OsErrors():
         kind = place.stat(follow=follow_links).kind
     if kind == "file":
         return tables.Table(name, (tables.TablePart(os.fsdecode(os.path.basename(place.path)), blocks()),))

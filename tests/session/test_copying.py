@@ -5,8 +5,10 @@ import random
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
-from lakefuse.session import ends
+from lakefuse.cli.main import lakefuse
+from lakefuse.session import copying, ends
 from tests.support.urls import WORK, command, command_json, requests
 
 
@@ -90,6 +92,11 @@ def test_a_file_goes_into_a_directory_as_in_a_shell(work, exports, tmp_path):
         (["cp", f"{WORK}/f", "lakefuse://hr"], "is not in a ref"),
         (["mv", f"{WORK}/d", f"{WORK}/d/inner"], "Invalid argument"),
         (["mv", f"{WORK}/f", "lakefuse://hr/@work~0/f"], "read-only"),
+        (["mv", "lakefuse://hr/@work/d", "s3://bucket/d"], "s3:// is neither a local path"),
+        (["mv", f"{WORK}/f", "lakefuse://hr/@wrok"], "no branch, tag or commit 'wrok'"),
+        (["cp", "-", f"{WORK}/new/"], "standard input has no name"),
+        (["cp", "/dev/null", f"{WORK}/f"], "pipe it to"),
+        (["rm", "-r", "lakefuse://"], "is a whole lake"),
         (["rm", f"{WORK}/d"], "remove it with -r"),
         (["rm", "-r", WORK], "shared changes"),
         (["rm", "-r", "lakefuse://hr"], "not empty"),
@@ -104,6 +111,73 @@ def test_a_refusal_names_its_cause_and_changes_nothing(work, arguments, words):
     (work / "f").write_text("f")
     assert words in command(*arguments, status=1).stderr
     assert [change.path for change in work.status()] == ["d/a", "f"]
+
+
+def test_a_dash_is_standard_input_or_output(work):
+    data = bytes(range(256)) * 5000
+    assert CliRunner().invoke(lakefuse, ["cp", "-", f"{WORK}/d/a"], input=data).exit_code == 0
+    assert (work / "d/a").read_bytes() == command("cp", f"{WORK}/d/a", "-").stdout_bytes == data
+
+
+@pytest.mark.parametrize("name", ["a", "new"])
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_write_that_races_a_move_is_not_removed_with_the_source(
+    work, tmp_path, monkeypatch, is_local, name
+):
+    source, copy = (tmp_path if is_local else work) / "d", copying.copy
+    source.mkdir()
+    (source / "a").write_text("early")
+
+    def copy_and_write(*arguments, **options):
+        copy(*arguments, **options)
+        (source / name).write_text("late")
+
+    monkeypatch.setattr(copying, "copy", copy_and_write)
+    assert command_json("mv", source, "lakefuse://hr/@main/d", status=1)["error"] == "busy"
+    assert (source / name).read_text() == "late"
+
+
+def test_the_store_is_not_removed_with_a_directory_that_holds_it(work, tmp_path):
+    (work / "a").write_text("a")
+    for arguments in (("cp", "-r", "--delete", WORK, tmp_path), ("mv", tmp_path, f"{WORK}/all")):
+        assert "holds the lake at" in command(*arguments, status=1).stderr
+    command("cp", "-r", WORK, tmp_path)
+    assert (tmp_path / "a").read_text() == "a"
+
+
+def test_a_move_replaces_a_link_and_not_its_target(work, exports, tmp_path):
+    command("cp", "-r", exports, WORK)
+    for top in (work, exports):
+        (tmp_path / "new").write_text("new")
+        command("cp", tmp_path / "new", "lakefuse://hr/@main")
+        command("mv", "lakefuse://hr/@main/new", top / "link")
+        assert ((top / "link").read_text(), (top / "deep/big").stat().st_size) == ("new", 1 << 20)
+
+
+@pytest.mark.slow
+def test_in_a_mount_nothing_goes_but_what_was_named(work, mounts):
+    (work / "shared/a").write_text("a")
+    top = mounts() / "hr"
+    for arguments in (
+        ("mv", f"{WORK}/shared/a", top / "@work/shared/a"),
+        ("mv", top / "@work/shared", f"{WORK}/shared/inner"),
+        ("cp", "-r", "--delete", top / "@work/shared", WORK),
+    ):
+        assert "overlap" in command(*arguments, status=1).stderr
+    (top / "@work/latest").symlink_to("shared")
+    command("rm", "-r", f"{top}/@work/latest/")
+    assert (os.listdir(top / "@work"), (top / "@work/shared/a").read_text()) == (["shared"], "a")
+
+    (top / "@work/run/only").mkdir(parents=True)
+    for name in ("@work/run/kept", "@work/run/1.log", "@work/run/only/2.log"):
+        (top / name).write_text(name)
+    for branch in ("@work", "@main"):
+        (top / branch / ".lakefuseignore").write_text("*.log")
+    command("mv", top / "@work/run", top / "@main")
+    for name in ("kept", "1.log", "only/2.log"):
+        assert (top / "@main/run" / name).read_text() == f"@work/run/{name}"
+    staged = [one["path"] for one in command_json("status", top / "@main")["changes"]]
+    assert staged == [".lakefuseignore", "run/kept"]
 
 
 @pytest.mark.slow
