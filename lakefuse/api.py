@@ -116,7 +116,9 @@ def ref(
 
     The other arguments are for a URL. `store` overrides $LAKEFUSE_STORE.
     """
-    if is_url(path := _spelled(path)):
+    if isinstance(known := path.path if isinstance(path, Ref) else path, LakePath) and store is None:
+        place = known.place  # Its URL does not name its store.
+    elif is_url(path := _spelled(path)):
         settings = {"endpoint_url": endpoint_url, "allow_hooks": allow_hooks, "allow_sources": allow_sources}
         place = Direct.of(store, **settings).locate(path)
     else:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,9 +10,11 @@ from glob import has_magic
 from typing import Any, BinaryIO, cast
 
 from fsspec import AbstractFileSystem
+from fsspec.compression import compr
+from fsspec.core import get_compression
 
 from lakefuse.errors import FileError, InvalidValue
-from lakefuse.fs.draft_file import DraftFile
+from lakefuse.fs.draft_file import CompressedDraft, DraftFile, TextFile
 from lakefuse.fs.info import Info
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.fs.shared import SharedFiles
@@ -124,6 +127,20 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 files.catch_up(below)
         yield from super().walk(path, *arguments, **{"on_error": unless_absent, **options, "catch_up": False})
 
+    def open(
+        self, path: str, mode: str = "rb", block_size: Any = None, cache_options: Any = None,
+        compression: str | None = None, **options: Any,
+    ) -> Any:  # fmt: skip
+        """fsspec's own wrappers would stage half a file when a `with` fails, and hide a failed `close`."""
+        if "r" in mode:
+            return super().open(path, mode, compression=compression, **options)
+        text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
+        name = compression and get_compression(self._strip_protocol(path), compression)
+        file = super().open(path, mode.strip("bt") + "b", **options)
+        if name:
+            file = CompressedDraft(file, compr[name](file, mode=mode.strip("bt+")))
+        return file if "b" in mode else TextFile(file, **text)
+
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> BinaryIO:
         with OsErrors(path):
             if not autocommit and mode != "rb":
@@ -189,12 +206,15 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _is_pattern(self, path: str) -> bool:
         return has_magic(path) and not self.exists(path)
 
-    def cp_file(self, path1: str, path2: str, **_: Any) -> None:
-        if self.isdir(path1):
+    def cp_file(self, path1: str, path2: str, plan: list[Any] | None = None, **_: Any) -> None:
+        """With `plan`, it only adds the pair to that."""
+        if plan is not None:
+            plan.append((self._place(path1), self._place(path2)))
+        elif self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
-            return
-        with OsErrors(path1):
-            copying.copy(self._place(path1).resolved(), self._place(path2))
+        else:
+            with OsErrors(path1):
+                copying.copy(self._place(path1).resolved(), self._place(path2))
 
     def copy(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: Any = None, **options: Any
@@ -208,12 +228,28 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: Any = None, **options: Any
     ) -> None:
+        """fsspec's own would copy, and then remove whatever matches by then, even the copies."""
         target = self._whole_target(path1, path2) if maxdepth is None else None
-        if target is None or (self.isdir(path1) and (path1.endswith("/") or self.exists(str(target)))):
-            super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **options)
-            return
         with OsErrors(path1):
-            copying.move(self._place(path1), target)
+            if target and not (self.isdir(path1) and (path1.endswith("/") or self.exists(str(target)))):
+                return copying.move(self._place(path1), target)
+            plan: list[tuple[Place, Place]] = []
+            super().copy(path1, path2, recursive or bool(target), maxdepth, on_error="raise", plan=plan)
+            return self._move_each([(old, new) for old, new in plan if old != new])
+
+    def _move_each(self, pairs: list[tuple[Place, Place]]) -> None:
+        directories = {old: new for old, new in pairs if old.stat(follow=False).kind == "directory"}
+        files = [(old, new) for old, new in pairs if old not in directories]
+        for place, count in Counter(place for pair in files for place in pair).items():
+            if count > 1:
+                raise InvalidValue(f"this move names {place} twice", hint="move the files in separate calls")
+        for new in directories.values():
+            self.makedirs(str(new), exist_ok=True)
+        for old, new in files:
+            copying.move(old, new)
+        for old in reversed(directories):
+            if old.path and old not in directories.values() and not any(old.list()):
+                self.rm_file(str(old))
 
     def _whole_target(self, source: Any, dest: Any) -> Place | None:
         """Where one file or directory goes by fsspec's rules, so that it can go there in one step."""

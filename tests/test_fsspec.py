@@ -119,17 +119,60 @@ import fsspec, os
 reading, writing = fsspec.open("{WORK}/a").open(), fsspec.open("{WORK}/b", "w").open()
 writing.write("half")
 if not os.fork():
-    try:
-        reading.read()
-    except OSError as error:
-        os.write(1, error.strerror.encode())
+    for step in (reading.read, lambda: writing.buffer.write(b"the child's")):
+        try:
+            step()
+        except OSError as error:
+            os.write(1, error.strerror.encode())
     os._exit(0)
 os.wait()
 """
     done = python(program)
-    assert "opened before a fork" in done.stdout
+    assert done.stdout.count("opened before a fork") == 2
     assert "b was never closed, so it was not saved" in done.stderr
     assert [change.path for change in work.status()] == ["a"]
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "xz", "zip"])
+@pytest.mark.parametrize(("mode", "data"), [("w", "whole"), ("wb", b"whole")])
+def test_a_file_is_stored_whole_or_its_with_fails(fs, work, compression, mode, data):
+    with fs.open(f"{WORK}/a", mode, compression=compression) as file:
+        file.write(data)
+    with pytest.raises(KeyError), fs.open(f"{WORK}/a", mode, compression=compression) as file:
+        file.write(data[:2])
+        raise KeyError
+    with fs.open(f"{WORK}/a", mode.replace("w", "r"), compression=compression) as file:
+        assert file.read() == data
+    with pytest.raises(OSError, match="work"), fs.open(f"{WORK}/b", mode, compression=compression) as file:
+        file.write(data)
+        work.delete(force=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "expected"),
+    [
+        ("d/*", "d/old/", {"recursive": True}, {"d/old/a": "d/a", "d/old/b": "d/b", "d/old/e/a": "d/e/a"}),
+        ("d/*", "d/e/x/", {}, {"d/e/x/a": "d/a", "d/e/x/b": "d/b", "d/e/a": "d/e/a"}),
+        ("d/*", "d/", {"recursive": True}, {"d/a": "d/a", "d/b": "d/b", "d/e/a": "d/e/a"}),
+        ("d", "f", {"recursive": True, "maxdepth": 1}, {"f/a": "d/a", "f/b": "d/b", "d/e/a": "d/e/a"}),
+        ("d/", "f", {"recursive": True}, {"f/a": "d/a", "f/b": "d/b", "f/e/a": "d/e/a"}),
+    ],
+)
+def test_a_move_of_many_files_loses_none(fs, old, new, options, expected):
+    fs.pipe({f"{WORK}/{name}": name.encode() for name in expected.values()})
+    fs.mv(f"{WORK}/{old}", f"{WORK}/{new}", **options)
+    assert {path.removeprefix("hr/@work/"): fs.read_text(path) for path in fs.find(WORK)} == expected
+    assert all(fs.ls(path) for path in fs.find(WORK, withdirs=True))
+
+
+def test_a_move_that_could_lose_a_file_is_refused(fs, work):
+    a, b, other = paths = [f"hr/@work/{name}" for name in ("a", "b", "d/a")]
+    fs.pipe({path: path.encode() for path in paths})
+    with work.transaction("Takes nothing") as tx:
+        for old, new in (([a, b], [b, a]), ([a, other], f"{WORK}/e/"), (a, str(tx / "a"))):
+            with pytest.raises(OSError, match=r"twice|outside the transaction"):
+                fs.mv(old, new)
+    assert fs.cat(fs.find(WORK)) == {path: path.encode() for path in paths}
 
 
 def test_an_open_file_keeps_its_version(fs, work):

@@ -6,9 +6,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from lakefuse.errors import NoSpace
+from lakefuse.errors import InvalidValue, NoSpace
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.objects.chunks import PlainBytes, Readable
 from lakefuse.objects.model import Entry
@@ -27,7 +28,9 @@ class DraftFile(io.BufferedIOBase):
         self.mode = "wb"
         self.entry: Entry | None = None
         """What it became."""
-        self.appends = False
+        self.appends = self.is_abandoned = False
+        self.is_untouched = False
+        """It holds just what it was opened with, so to share it could only undo another's write."""
         self._share = share
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._failure: OSError | None = None
@@ -43,7 +46,14 @@ class DraftFile(io.BufferedIOBase):
 
     read1 = read
 
+    def _will_change(self) -> None:
+        if self._pid != os.getpid():
+            with OsErrors(self.name):
+                raise InvalidValue("this file was opened before a fork", hint="open it in the child")
+        self.is_untouched = False
+
     def write(self, data: "ReadableBuffer") -> int:
+        self._will_change()
         try:
             if self.appends:
                 self._spool.seek(0, os.SEEK_END)
@@ -60,6 +70,7 @@ class DraftFile(io.BufferedIOBase):
         return self._spool.seek(offset, whence)
 
     def truncate(self, size: int | None = None) -> int:
+        self._will_change()
         size = self.tell() if size is None else size
         self._spool.rollover()  # In memory it could not grow.
         self._spool.truncate(size)
@@ -72,7 +83,7 @@ class DraftFile(io.BufferedIOBase):
     def close(self) -> None:
         try:
             # A forked child holds a copy, which it must not share when it exits.
-            if self.closed or self._pid != os.getpid():
+            if self.closed or self.is_untouched or self.is_abandoned or self._pid != os.getpid():
                 return
             if sys.is_finalizing():
                 print(f"lakefuse: {self.name} was never closed, so it was not saved", file=sys.stderr)
@@ -90,3 +101,48 @@ class DraftFile(io.BufferedIOBase):
 
     def __exit__(self, failure: object, *_: Any) -> None:
         (self.close if failure is None else self.discard)()
+
+    def __del__(self) -> None:
+        self.close()  # Python reports a failure here, but hides one in the inherited method.
+
+
+class CompressedDraft(io.BufferedIOBase):
+    """Most compressors leave their file open, so their `close` cannot say that it was not stored."""
+
+    def __init__(self, file: Any, compressor: Any) -> None:
+        self._file = file
+        self._compressor = compressor
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: "ReadableBuffer") -> int:
+        return int(self._compressor.write(data))
+
+    def tell(self) -> int:
+        return int(self._compressor.tell())
+
+    def close(self) -> None:
+        self.__exit__(None)
+
+    __del__ = close
+
+    def __exit__(self, failure: object, *_: Any) -> None:
+        if not self.closed:
+            super().close()
+            self._file.is_abandoned = failure is not None  # Some compressors do close their file.
+            with self._file:
+                self._compressor.close()
+
+
+class TextFile(io.TextIOWrapper):
+    """It lets a `DraftFile` know that a `with` has failed."""
+
+    def __exit__(self, failure: Any, *_: object) -> None:
+        if failure is not None:
+            self.buffer.__exit__(failure, None, None)  # type: ignore[attr-defined]
+        self.close()
+
+    def __del__(self) -> None:
+        with suppress(ValueError):  # It was detached, or never whole.
+            self.close()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from lakefuse.blocking import run_locked
 from lakefuse.caller import Caller
-from lakefuse.errors import FileError, NotFound
+from lakefuse.errors import FileError, InvalidValue, NotFound
 from lakefuse.fs import copies
 from lakefuse.fs.draft_file import DraftFile
 from lakefuse.fs.files import AnyPath, Files, ResolvedPath
@@ -100,6 +100,8 @@ class SharedFiles(Files):
     ) -> None:
         super().__init__(lake, caller, controls)
         self.job = job
+        self._last_look = b"", 0.0
+        """The transaction whose parts were last listed for a read, and when."""
 
     def catch_up(self, path: AnyPath) -> None:
         """Take in what the store now has for the ref that a path is in, or for the list that it names."""
@@ -201,9 +203,19 @@ class SharedFiles(Files):
             return None
         return self._writing(repo, name, inner, way[-1]), inner, way[-1]
 
+    def _follow_transaction(self, path: bytes) -> None:
+        """Nothing polls one, so a reader would never see that another process has replaced a file."""
+        ref, now = (*path.split(b"/", 2), b"")[1], time.monotonic()
+        if ref.startswith(_TRANSACTION) and (ref != self._last_look[0] or now > self._last_look[1] + 1):
+            self.catch_up(path)
+            self._last_look = ref, now
+
     def open(self, path: AnyPath, mode: str = "rb") -> BinaryIO:
-        kind = mode[0]
-        if kind == "r" and "+" not in mode:
+        if (kind := mode.strip("bt+")) not in ("r", "w", "a", "x"):
+            raise InvalidValue(f"{mode!r} is not a mode to open a file in", hint="give r, w, a or x")
+        mode = kind + "+" * ("+" in mode)
+        if mode == "r":
+            self._follow_transaction(os.fsencode(path))
             return super().open(path, mode)
         if kind != "w":
             self.catch_up(path)
@@ -223,6 +235,7 @@ class SharedFiles(Files):
                 file.discard()
                 raise
             file.seek(0, os.SEEK_END if kind == "a" else os.SEEK_SET)
+            file.is_untouched = True
         file.appends = kind == "a"
         return cast(BinaryIO, file)
 

@@ -1,7 +1,6 @@
 """A `lakefuse://` path as an object, with the everyday methods of `pathlib.Path`."""
 
 import errno
-import io
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -16,13 +15,6 @@ from lakefuse.session.urls import Direct, is_url
 
 if TYPE_CHECKING:
     from lakefuse.fs.shared import SharedFiles
-
-
-class _Text(io.TextIOWrapper):
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is not None and hasattr(self.buffer, "discard"):
-            self.buffer.discard()
-        self.close()
 
 
 @total_ordering
@@ -142,9 +134,11 @@ class LakePath:
         self, mode: str = "r", buffering: int = -1, encoding: str | None = None, errors: str | None = None,
         newline: str | None = None,
     ) -> IO[Any]:  # fmt: skip
+        from lakefuse.fs.draft_file import TextFile  # Too slow to load for a program that uses a mount.
+
         with OsErrors(self):
             file = self._files.open(self._below, mode)
-        return file if "b" in mode else _Text(file, encoding, errors, newline)
+        return file if "b" in mode else TextFile(file, encoding, errors, newline)
 
     def read_bytes(self) -> bytes:
         with OsErrors(self):

@@ -1,12 +1,15 @@
 """Many writers, on any machines, whose files become one commit or nothing."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from lakefuse.errors import InvalidValue, LakeError
 from lakefuse.lake import transactions
+from lakefuse.lake.commits import require_message
 from lakefuse.lake.requests import CommitRequest
+from lakefuse.operations.table import table
 from lakefuse.session.locating import is_own_mount
 from lakefuse.session.path import LakePath
 from lakefuse.session.places import Place, call
@@ -33,9 +36,10 @@ class Transaction(LakePath):
     def __init__(self, branch: Place, message: str, metadata: Mapping[str, str], author: str | None) -> None:
         self.commit: str | None = None
         self._branch = branch
-        self._request = CommitRequest(
-            message=message, metadata=dict(metadata), author=author or "", if_changed=True
-        )
+        self._pid = os.getpid()
+        fields = {"message": message, "metadata": dict(metadata), "author": author or "", "if_changed": True}
+        self._request = cast(CommitRequest, table()["commit"].parse(fields))
+        require_message(self._request)  # Now, and not once the whole load has been written.
         session = _direct(branch)
         lake, caller = session.files.lake, session.files.caller
         begun = transactions.begin(lake, lake.repo(branch.repo), branch.ref, caller)
@@ -48,6 +52,8 @@ class Transaction(LakePath):
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        if self._pid != os.getpid():
+            return  # A forked child that exits leaves the block too, and is only one of the writers.
         lake, caller = self._files.lake, self._files.caller
         repo = lake.repo(self.place.repo)
         try:

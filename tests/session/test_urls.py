@@ -1,6 +1,7 @@
 """Commands and the Python API on `lakefuse://` paths."""
 
 import json
+import os
 import pickle
 import shutil
 
@@ -95,9 +96,51 @@ def test_each_command_answers_as_through_a_mount(work, mounts, tmp_path):
         )
 
 
+@pytest.mark.slow
+def test_each_refusal_is_the_same_through_a_mount(work, mounts, tmp_path):
+    (tmp_path / "local/d").mkdir(parents=True)
+    (tmp_path / "local/d/a").write_text("a")
+    (tmp_path / "local/link").symlink_to("d")
+    command("cp", "-r", tmp_path / "local", WORK)
+    work.commit("Add a")
+    work.tag("v1")
+    (work.branch("load") / "b").write_text("b")
+    (tmp_path / "settings").write_text('protected = ["main"]')
+    command("config", "lakefuse://hr", tmp_path / "settings")
+    mount = str(mounts())
+    for line, code in {
+        "ls TOP/rh": "not_found",
+        "cat TOP/hr/@wrok/d/a": "unknown_ref",
+        "cat TOP/hr/@work/d": "file_error",
+        "cp -r LOCAL TOP/rh/@main/x": "not_found",
+        "cp -r LOCAL TOP/hr/@wrok": "unknown_ref",
+        "cp LOCAL/d/a TOP/hr/@main": "protected_branch",
+        "cp -r TOP/hr/@work/d TOP/hr/@work/link": "invalid_value",
+        "mv TOP/hr/@v1/d/a TOP/hr/@work/copied": "read_only",
+        "mv TOP/hr/@work TOP/hr/@new": "invalid_value",
+        "rm -r TOP/hr/@v1/d": "read_only",
+        "rm -r TOP/hr/@load": "staged_changes",
+        "mkdir TOP/hr/@a:b": "invalid_name",
+        "mkdir -p TOP/hr/@wrok/d": "unknown_ref",
+        "compare TOP/hr/@work/t.csv TOP/hr/@v1/t.csv": "not_found",
+        "blame TOP/hr/@work/link/a": None,
+    }.items():
+        words = [*line.replace("LOCAL", str(tmp_path / "local")).split(), "--json"]
+        through_url, through_mount = (
+            command(*(one.replace("TOP", top) for one in words), status=int(bool(code))).stdout.replace(
+                top, ""
+            )
+            for top in ("lakefuse:/", mount)
+        )
+        assert (through_url, json.loads(through_url).get("error")) == (through_mount, code)
+    assert sorted(os.listdir(f"{mount}/hr")) == ["@load", "@main", "@v1", "@work", "history"]
+    assert command_json("status", f"{mount}/hr/@work")["changes"] == []
+
+
 def test_a_refs_methods_take_urls_and_its_store_overrides_the_environment(work, tmp_path, monkeypatch):
     monkeypatch.setenv("LAKEFUSE_STORE", str(tmp_path / "another"))
     work = pickle.loads(pickle.dumps(lakefuse.ref(WORK, store=tmp_path / "store")))
+    assert lakefuse.ref(work) == lakefuse.ref(work.path) == work
     for name in ("a", "b", "c"):
         (work / name).write_text(name)
     work.commit("Add a", path=f"{WORK}/a")
@@ -122,6 +165,8 @@ def test_a_path_behaves_as_pathlibs(work, tmp_path):
         moved = (top / "d/a.txt").rename(top / "d/e/b.txt")
         (top / "c.txt").write_bytes(b"")
         (top / "gone").unlink(missing_ok=True)
+        with moved.open("br") as file:
+            yield file.read()
         yield moved.read_text(), moved.stat().st_size, moved.parent.name, moved.with_suffix(".x").name
         for pattern in ("*", "**/*.txt", "d/*/b.*"):
             yield sorted(str(path.relative_to(top)) for path in top.glob(pattern))
@@ -141,6 +186,38 @@ def test_a_with_that_fails_stages_nothing(work, mode):
         file.write("half" if mode == "w" else b"half")
         raise KeyError
     assert work.status() == []
+
+
+@pytest.mark.parametrize("mode", ["r+", "a"])
+def test_a_file_that_is_opened_and_not_written_undoes_no_write(work, mode):
+    (work / "a").write_text("old")
+    with (work / "a").open(mode):
+        (work / "a").write_text("new")
+    assert (work / "a").read_text() == "new"
+
+
+def test_a_transaction_refuses_at_once_what_its_commit_would(work):
+    for message, metadata in ((" ", {}), ("Load", {"rows": 1}), ("Load", {"": "a"})):
+        with pytest.raises(lakefuse.LakeError, match=r"needs a message|bad value for commit"):
+            work.transaction(message, metadata=metadata)
+
+
+@pytest.mark.slow
+def test_a_transaction_outlives_a_forked_writer_and_shows_what_it_replaced(work):
+    (work / "a").write_text("old")
+    work.commit("Add a")
+    program = f"""
+import lakefuse, os, sys
+with lakefuse.ref("{WORK}").transaction("Replace a") as tx:
+    assert (tx / "a").is_file()
+    if not os.fork():
+        (tx / "a").write_text("new")
+        sys.exit()
+    os.wait()
+    print((tx / "a").read_text())
+"""
+    assert python(program).stdout == "new\n"
+    assert (work.pin() / "a").read_text() == "new"
 
 
 @pytest.mark.slow
