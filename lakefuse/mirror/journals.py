@@ -42,6 +42,11 @@ class JournalCopy(StoredJournal):
                     ) from None
                 raise MovedOn(self._storage, what)
 
+    def start(self, source: Sequence[bytes], what: str) -> None:
+        if not self.count:
+            self.extend(source[:1], 2, what)
+            self.count = 1
+
     def extend(self, source: Sequence[bytes], together_from: int, what: str) -> None:
         """Entries show one by one, but those from `together_from` on show at once, with their first."""
 
@@ -79,10 +84,9 @@ class RepoListCopy(StoredJournal):
         except Corrupt as error:
             raise Corrupt(f"in {storage.url}, {error.message}", hint="mirror to an empty store") from None
 
-    @property
-    def repos(self) -> set[str]:
+    def repos(self, kind: type[events.RepoCreated | events.RepoDeleted]) -> set[str]:
         happened = (event for entry in self._entries for event in entry.events)
-        return {event.repo for event in happened if isinstance(event, events.RepoCreated)}
+        return {event.repo for event in happened if isinstance(event, kind)}
 
     def require_part_of(self, source: Sequence[events.JournalEntry]) -> None:
         if not {entry.nonce for entry in self._entries} <= {entry.nonce for entry in source}:

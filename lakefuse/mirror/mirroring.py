@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import msgspec
 
 from lakefuse.errors import Corrupt, InvalidValue, UnsupportedFormat
+from lakefuse.history import events
 from lakefuse.history.following import LAKE, post_notices
 from lakefuse.history.store import FORMAT_KEY, Store, any_key, read_format, temporary_store
 from lakefuse.mirror.journals import RepoListCopy
@@ -61,7 +62,7 @@ def mirror(source: Storage, destination: Storage, names: Sequence[str], progress
         listed = RepoListCopy(destination, pool)
         store.journal.require_no_gap()
         listed.require_part_of(store.journal.entries)
-        named = listed.repos
+        named, deleted = listed.repos(events.RepoCreated), listed.repos(events.RepoDeleted)
         chosen = _chosen(store, names, named)
         done = [MirroredRepo(store.ids[one], one, one in store.deleted) for one in chosen]
         copies = _planned(store, destination, pool, done, progress)
@@ -75,12 +76,25 @@ def mirror(source: Storage, destination: Storage, names: Sequence[str], progress
             copied += size
             progress("copying bytes", copied, max(copied, total))
 
-        whole = named.intersection(chosen)
+        whole, entries, emptied = named.intersection(chosen), store.journal.stored, []
         for copy in copies:
             with _noting(copy.done):
-                copy.run(copy.repo.id in named, on_copied)
+                copy.copy_packs(on_copied)
+                if copy.may_drop_content:
+                    store.refresh()
+                    if (copy.repo.id in store.deleted) != copy.done.deleted:
+                        return mirror(source, destination, names, progress)
+                # gc takes even the heads of a deleted repo, so the copy must say first that it is deleted.
+                if copy.may_drop_content and copy.done.deleted and copy.repo.id not in deleted:
+                    copy.start()
+                    emptied.append(copy)
+                else:
+                    copy.finish(copy.repo.id in named)
                 whole.add(copy.repo.id)
-        listed.extend(store.journal.stored, whole)
+        listed.extend(entries, whole)
+        for copy in emptied:
+            with _noting(copy.done):
+                copy.finish(is_named=False)
         if moved := [one.repo_id for one in done if one.journal_entries or one.shared_batches]:
             post_notices(destination, [*moved, LAKE])
     done.sort(key=lambda one: one.repo)

@@ -54,7 +54,7 @@ class _Listing:
 
 
 class RepoCopy:
-    """Until `run`, nothing is written."""
+    """Until `copy_packs`, nothing is written."""
 
     def __init__(self, repo: Repo, destination: Storage, pool: Executor, done: MirroredRepo) -> None:
         self.repo = repo
@@ -121,23 +121,30 @@ class RepoCopy:
     def bytes_to_copy(self) -> int:
         return sum(pack.size for pack in self._wanted.values() if pack.id not in self._copied)
 
-    def run(self, is_named: bool, on_copied: Callable[[int], None]) -> None:
-        """A repo that the destination's list does not name yet has no readers there."""
-        damaged, lost = self._copy_packs(on_copied)
-        self._report(damaged, lost)
+    @property
+    def may_drop_content(self) -> bool:
+        new = self.repo.journal.entries[self._journal.count :]
+        return any(entry.removed_packs for entry in new) or bool(self._in_mirror.batches)
+
+    def start(self) -> None:
+        """Copy the first entry, which is all that it takes to name the repo."""
+        self.done.journal_entries += not self._journal.count
+        self._journal.start(self.repo.journal.stored, f"changes to {self.repo.name}")
+
+    def finish(self, is_named: bool) -> None:
+        """A repo that the destination's list does not name has no readers there."""
         stored, count = self.repo.journal.stored, self._journal.count
         # The packs of these entries have been collected since, so no reader may stop at one of them.
         new, copied = self.repo.journal.entries[count:], self._copied
         lacking = (entry.sequence for entry in new for pack in entry.added_packs if pack.id not in copied)
         together_from = next(lacking, len(stored) + 1) if is_named else count + 1
         self._journal.extend(stored, together_from, f"changes to {self.repo.name}")
-        self.done.journal_entries = len(stored) - count
+        self.done.journal_entries += len(stored) - count
         self._copy_batches()
         self._copy_others()
         self._delete()
 
-    def _copy_packs(self, on_copied: Callable[[int], None]) -> tuple[set[bytes], set[bytes]]:
-        """Returns those that the source has damaged, and those that it has lost."""
+    def copy_packs(self, on_copied: Callable[[int], None]) -> None:
         damaged, lost = set[bytes](), set[bytes]()
         while waiting := [self._wanted[one] for one in self._wanted.keys() - self._copied - damaged - lost]:
             known = len(lost)
@@ -149,7 +156,7 @@ class RepoCopy:
                     on_copied(pack.size)
             if len(lost) > known:
                 self._look()  # A collector may have moved their content.
-        return damaged & self._wanted.keys(), lost & self._wanted.keys()
+        self._report(damaged & self._wanted.keys(), lost & self._wanted.keys())
 
     def _copy_pack(self, pack: Pack) -> bool | None:
         """Whether it is sound, or None if it is gone."""

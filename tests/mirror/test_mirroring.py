@@ -117,6 +117,41 @@ def test_it_is_whole_after_a_crash_at_any_write(shared_store, backups, noise, is
     assert seen == (set() if is_first else {0, 1, 2})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_first", [True, False], ids=["first", "later"])
+def test_a_deleted_repo_never_shows_without_its_files(shared_store, backups, noise, is_first):
+    one, start = shared_store.machine(), backups()
+    one.commit("main", {"a": noise()})
+    Path(start.url).mkdir(parents=True) if is_first else start.update()
+    one.run("delete_repo")
+    one.gc("")
+    for writes in itertools.count(1):
+        backup = backups()
+        shutil.copytree(start.url, backup.url)
+        try:
+            backup.update(into=dying_after(backup.url, writes))
+            break
+        except StoreError:
+            reader = backup.machine()
+        assert "hr" not in reader.store.names or reader.fsck().ok
+        backup.update()
+        assert contents(backup) == contents(shared_store)
+    assert writes > 3 and contents(backup) == contents(shared_store)
+
+
+def test_a_repo_that_is_deleted_and_collected_during_the_copy_is_followed(shared_store, backup, noise):
+    one, data = shared_store.machine(), noise()
+    one.commit("main", {"a": data})
+    [key] = shared_store.holding(data)
+
+    def remove():
+        one.run("delete_repo")
+        one.gc("")
+
+    assert backup.update(source=before(open_storage(shared_store.url), "get", key, remove)).ok
+    assert contents(backup) == contents(shared_store)
+
+
 def test_a_mirror_that_was_cut_short_can_take_the_lakes_place(shared_store, backup, noise):
     one, a, b = shared_store.machine(), noise(), noise()
     one.commit("main", {"a": a})
