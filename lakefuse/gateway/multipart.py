@@ -33,18 +33,11 @@ from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.loose import LooseWriter
-from lakefuse.objects.model import Content, Entry, Xattrs, tree_of
-from lakefuse.sharing.transaction import REF_PREFIX, OpenTransaction, TransactionEnded
+from lakefuse.objects.model import Content, Entry, tree_of
+from lakefuse.sharing.transaction import REF_PREFIX, OpenTransaction, TransactionEnded, UploadNote
 
 MAX_PARTS = 10_000
 MIN_PART = 5 << 20
-
-
-class _Note(msgspec.Struct, frozen=True):
-    """What the transaction's record says of its upload."""
-
-    path: bytes
-    xattrs: Xattrs
 
 
 class _Part(NamedTuple):
@@ -54,10 +47,6 @@ class _Part(NamedTuple):
     """Its xattrs are the checksums that it came with."""
 
 
-def _note_of(transaction: OpenTransaction) -> _Note | None:
-    return msgspec.msgpack.decode(transaction.note, type=_Note) if transaction.note else None
-
-
 def _names(request: Request) -> dict[str, str]:
     return {"Bucket": request.bucket.name, "Key": os.fsdecode(request.key)}
 
@@ -65,7 +54,7 @@ def _names(request: Request) -> dict[str, str]:
 def create(request: Request) -> Response:
     request.body.read(0)
     target, files = destination(request), request.files
-    note = msgspec.msgpack.encode(_Note(target.path, xattrs_from(request.headers)))
+    note = msgspec.msgpack.encode(UploadNote(target.path, xattrs_from(request.headers)))
     repo, branch = target.workspace.repo, target.workspace.name
     upload = transactions.begin(files.lake, repo, branch, files.caller, note, buffered=False)
     echoed = {name: value for name, value in request.headers.items() if name.startswith("x-amz-checksum-")}
@@ -73,12 +62,12 @@ def create(request: Request) -> Response:
 
 
 @contextmanager
-def _opened(request: Request) -> Iterator[tuple[OpenTransaction, _Note, Target]]:
+def _opened(request: Request) -> Iterator[tuple[OpenTransaction, UploadNote, Target]]:
     target, identifier = destination(request), request.query["uploadId"]
     with suppress(TransactionEnded):
         if re.fullmatch("[0-9a-f]{32}", identifier):
             upload = request.files.lake.sharing.transaction(target.workspace.repo, REF_PREFIX + identifier)
-            note = _note_of(upload)
+            note = upload.as_upload
             if (
                 note
                 and (upload.branch, note.path) == (target.workspace.name, target.path)
@@ -235,7 +224,7 @@ def list_uploads(request: Request) -> Response:
     after = request.bytes_of("key-marker"), request.query.get("upload-id-marker") or "g"
     delimiter, found = request.bytes_of("delimiter"), {}
     for upload in transactions.listed(request.files.lake.repo(bucket.repo)):
-        if (note := _note_of(upload)) is None or bucket.ref not in ("", upload.branch):
+        if (note := upload.as_upload) is None or bucket.ref not in ("", upload.branch):
             continue
         key = (
             note.path

@@ -73,14 +73,18 @@ class StoredPacks:
     def chunks_in(self, packs: Iterable[Pack]) -> set[bytes]:
         return {placed.id for _, index in read_indexes(self._repo, packs) for placed in index or ()}
 
-    def uploaded_with(self, chunks: set[bytes]) -> set[bytes]:
-        """Offloads, uploads in parts, transactions and refused commits leave pieces that no file names."""
+    def uploaded_with(self, chunks: set[bytes], arrivals: set[int]) -> set[bytes]:
+        """Offloads, uploads in parts, transactions and refused commits leave pieces that no file names.
+
+        `arrivals` are the entries that brought the files. They may have added nothing but such pieces.
+        """
         repo = self._repo
         holding = {pack.id for pack in self.holding(chunks)}
         uploads = holding - {pack.id for pack in repo.state.packs.recorded}
         with_holds = (hold.entry for hold in recorded_holds(repo.state))
         for entry in repo.journal.entries[:] if repo.state.is_shared else with_holds:
-            if not holding.isdisjoint(added := [pack.id for pack in entry.added_packs]):
+            added = [pack.id for pack in entry.added_packs]
+            if entry.sequence in arrivals or not holding.isdisjoint(added):
                 uploads.update(added)
         return self.chunks_in(self.packs[pack_id] for pack_id in uploads & self.packs.keys())
 

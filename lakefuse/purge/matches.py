@@ -1,10 +1,12 @@
 """The files that have the bytes which are to be purged, and those that need some of their chunks."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from lakefuse.errors import Corrupt
 from lakefuse.objects.chunks import decode_list
 from lakefuse.objects.model import Content, Reader, is_stored
-from lakefuse.purge.survey import FoundFile, Survey
+from lakefuse.purge.survey import FoundFile, StoredTransaction, Survey
 
 
 def chunks_of(reader: Reader, content: Content, seen_lists: set[bytes]) -> Iterator[bytes]:
@@ -17,6 +19,15 @@ def chunks_of(reader: Reader, content: Content, seen_lists: set[bytes]) -> Itera
     return iter(ids)
 
 
+def chunks_in(survey: Survey, transaction: StoredTransaction) -> set[bytes]:
+    chunks = set[bytes]()
+    for file in survey.files_of(transaction):
+        if isinstance(file.entry.data, Content):
+            with suppress(Corrupt):  # gc may have taken the lists of one that is over.
+                chunks.update(chunks_of(survey.reader, file.entry.data, set()))
+    return chunks
+
+
 class Matches:
     """In one repo. It only learns more, so catching up costs what is new."""
 
@@ -24,11 +35,13 @@ class Matches:
         """`contents` are the files that are being purged."""
         self.needed: set[bytes] = set()
         """The chunks that must stay, whatever else they were part of."""
-        self.needing: dict[bytes, FoundFile] = {}
+        self.needing: dict[tuple[bytes, bool], FoundFile] = {}
         """By path, the last version that needs one of the chunks."""
         self.paths: set[bytes] = set()
         """Where one of `contents` has ever been."""
         self.copies: list[FoundFile] = []
+        self.pieces: set[bytes] = set()
+        """All the chunks of each upload or transaction that is over, and that had one of the chunks."""
         self._survey = survey
         self._contents = contents
         self._chunks = chunks
@@ -45,6 +58,13 @@ class Matches:
         self._consider(self._survey.on_mounts())
         if self._contents:
             self.copies += (one for one in self._survey.uploads(after) if one.entry.data in self._contents)
+        for ended in (one for one in self._survey.transactions if self._chunks and not one.is_open):
+            if not self._chunks.isdisjoint(chunks := chunks_in(self._survey, ended)):
+                self.pieces |= chunks
+
+    @property
+    def has_leftovers(self) -> bool:
+        return bool((self.pieces & self._chunks) - self.needed)
 
     def catch_up(self) -> None:
         """With the journal alone, as it has been read. It is quick enough for deciding an entry."""
@@ -67,7 +87,7 @@ class Matches:
                 and file.sequence > self._purged_at.get(data.id, 0)
                 and self._needs(data.id, data.height)
             ):
-                self.needing[file.path] = file
+                self.needing[file.path, file.is_part] = file
 
     def _needs(self, item: bytes, height: int) -> bool:
         if not height:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from lakefuse.errors import ContentCollected, Corrupt, UnsupportedFormat
 from lakefuse.history.repo import Repo
 from lakefuse.names import is_within
-from lakefuse.objects.model import Content, Reader
+from lakefuse.objects.model import EMPTY_CONTENT, Content, Entry, Reader
 from lakefuse.progress import Progress
 from lakefuse.provenance.queries.query_context import QueryContext
 from lakefuse.provenance.records.model import Input
 from lakefuse.provenance.records.reading import Records
 from lakefuse.purge.derived import Derived
-from lakefuse.purge.matches import Matches, chunks_of
+from lakefuse.purge.imported import ImportedCopies
+from lakefuse.purge.matches import Matches, chunks_in, chunks_of
 from lakefuse.purge.survey import FoundFile, Survey
 
 
@@ -32,32 +33,51 @@ def bytes_of(files: Iterable[FoundFile]) -> set[Content]:
     return {data for file in files if isinstance(data := file.entry.data, Content) and data.size}
 
 
+def _upload(repo: Repo, path: bytes = b"") -> FoundFile:
+    """It has no content of its own, since an innocent file may equal one of its parts."""
+    return FoundFile(repo, path, Entry(b"", 0, EMPTY_CONTENT))
+
+
 class PurgePlan:
     def __init__(
         self, subject: Repo, path: bytes, others: Sequence[Repo], own: Sequence[OwnFile],
-        context: QueryContext, progress: Progress, *, with_derived: bool,
+        unused: Callable[[Repo], Iterable[FoundFile]], context: QueryContext, progress: Progress, *,
+        with_derived: bool,
     ) -> None:  # fmt: skip
+        """`unused` gives the files that a repo has stored, but that no commit has or ever will."""
         self.subject, self.path, self.with_derived = subject, path, with_derived
-        self.surveys = {repo.id: Survey(repo, progress) for repo in (subject, *others)}
+        self.surveys = {subject.id: (asked := Survey(subject, progress, path))}
+        self.surveys |= {repo.id: Survey(repo, progress) for repo in others}
         self.unreadable: dict[str, str] = {}
         """The problem with each repo that could not be searched, by id."""
         self.matches: dict[str, Matches] = {}
         self._own = own
+        self._unused: list[FoundFile] = []
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
                 survey.refresh()
                 context.read_also(survey.repo.id, survey.reader)
-        asked = (one.found for one in own if self.is_asked_for(one.found))
-        self.versions = [*self.surveys[subject.id].files(path), *asked]
+                self._unused += unused(survey.repo)
+        uploads = [one for one in asked.transactions if one.is_purged]
+        self.versions = [
+            *asked.files(path),
+            *filter(self.is_asked_for, [*(one.found for one in own), *self._unused]),
+            *(_upload(subject, one.upload) for one in uploads),
+        ]
         self.contents = bytes_of(self.versions)
         """The bytes that are to go."""
-        derived = self._derived(context.records)
+        self.imported = ImportedCopies(subject, self.contents)
+        derived = self._considered(context.records)
+        self.chunks = self._chunks(self.versions)
+        chosen = self.imported.found(self.chunks)
+        self.contents |= bytes_of(chosen)
+        derived.follow(self.contents)
         self.derived = [one for one in derived.files if one.entry.data not in self.contents]
         self.by_scripts = [one for one in derived.by_scripts if one.entry.data not in self.contents]
         self.beside = [one for one in derived.beside if one.entry.data not in self.contents]
-        chosen = [*self.versions, *(self.derived if with_derived else ())]
-        self.contents = bytes_of(chosen)
-        self.chunks = self._chunks(chosen)
+        chosen += self.derived if with_derived else ()
+        self.contents |= bytes_of(chosen)
+        self.chunks.update(self._chunks(chosen), *(chunks_in(asked, one) for one in uploads))
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
                 self.matches[survey.repo.id] = Matches(survey, self.contents, self.chunks)
@@ -73,12 +93,14 @@ class PurgePlan:
 
     def _found(self) -> list[FoundFile]:
         files = [
-            *(file for file in self.versions if file.entry.data in self.contents),
+            *(file for file in (*self.versions, *self._unused) if file.entry.data in self.contents),
             *(file for matches in self.matches.values() for file in matches.copies),
             *(one.found for one in self.own),
         ]
         named = {(file.repo, file.entry.data) for file in files if file.path}
-        return [file for file in files if file.path or (file.repo, file.entry.data) not in named]
+        found = [file for file in files if file.path or (file.repo, file.entry.data) not in named]
+        left = {self.surveys[one].repo for one, matches in self.matches.items() if matches.has_leftovers}
+        return [*found, *map(_upload, left - {self.subject, *(file.repo for file in found)})]
 
     def look_again(self) -> list[Repo]:
         """Catch up with every repo. Returns those that a copy has reached since the last look."""
@@ -105,7 +127,7 @@ class PurgePlan:
             del self.surveys[survey.repo.id]
             self.matches.pop(survey.repo.id, None)
 
-    def _derived(self, records: Callable[[str], Records]) -> Derived:
+    def _considered(self, records: Callable[[str], Records]) -> Derived:
         def was_asked_for(read: Input) -> bool:
             has_bytes = read.content is None or read.content.size > 0
             return has_bytes and read.repo == self.subject.id and is_within(read.path, self.path)
@@ -113,9 +135,8 @@ class PurgePlan:
         derived = Derived(records, was_asked_for)
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
-                derived.consider(survey.files())
-        derived.consider(one.found for one in self._own)
-        derived.follow(self.contents)
+                derived.consider(self.imported.noting(survey.files()))
+        derived.consider(self.imported.noting([*(one.found for one in self._own), *self._unused]))
         return derived
 
     def _chunks(self, files: list[FoundFile]) -> set[bytes]:

@@ -68,10 +68,12 @@ class RepoPurge:
         plan, repo, survey = self._plan, self.repo, self._survey
         self.stored.refresh()
         # Whatever no other file turns out to need goes too, since nobody can tell whose it is.
-        chunks = plan.chunks | self.stored.uploaded_with(plan.chunks)
-        matches = plan.matches[repo.id] if chunks == plan.chunks else Matches(survey, plan.contents, chunks)
-        asked = plan.path if repo is plan.subject else b""
-        remover = FileRemover(survey, self._caller, self._reason, plan.contents, matches.paths, asked)
+        matches = plan.matches[repo.id]
+        matches.catch_up()
+        arrivals = {file.sequence for file in matches.copies}
+        chunks = plan.chunks | matches.pieces | self.stored.uploaded_with(plan.chunks, arrivals)
+        matches = matches if chunks == plan.chunks else Matches(survey, plan.contents, chunks)
+        remover = FileRemover(survey, self._caller, self._reason, plan.contents, matches.paths)
 
         def may_go(erased: set[bytes]) -> bool:
             matches.catch_up()

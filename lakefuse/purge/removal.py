@@ -14,6 +14,7 @@ from lakefuse.history.purges import PURGE
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Writer, tree_of
 from lakefuse.objects.writer import PacksCollected
+from lakefuse.purge.matches import chunks_in
 from lakefuse.purge.survey import StoredTransaction, Survey
 from lakefuse.sharing.draft import TreeDraft
 
@@ -22,17 +23,15 @@ class FileRemover:
     """Neither protection nor checks apply. `paths` are all those at which one of `contents` has been."""
 
     def __init__(
-        self, survey: Survey, caller: Caller, reason: str, contents: set[Content], paths: set[bytes],
-        asked: bytes,
-    ) -> None:  # fmt: skip
-        """`asked` is the path that was asked for, if that is in this repo."""
+        self, survey: Survey, caller: Caller, reason: str, contents: set[Content], paths: set[bytes]
+    ) -> None:
         self._survey = survey
         self._repo = survey.repo
         self._caller = caller
         self._reason = reason
         self._contents = contents
         self._paths = paths
-        self._asked = asked
+        self._asked = survey.asked
         self._clean: set[tuple[bytes, int]] = set()
         """Trees with nothing to remove, each with the number of paths that were known then."""
 
@@ -117,17 +116,26 @@ class FileRemover:
     def end_transactions(self, chunks: set[bytes]) -> bool:
         """A transaction is all or nothing, so one that holds a purged file goes as a whole."""
         records = [one.record for one in self._holders(chunks) if one.is_open]
+        # Only its record tells a second run which path an upload was for, so that goes last.
+        for upload in (one for one in self._survey.transactions if one.is_purged):
+            self._repo.storage.create(upload.record.removesuffix("open") + "end", b"")
         for key in records:
             self._repo.storage.delete(key)
         return bool(records)
 
     def delete_parts(self, chunks: set[bytes]) -> None:
-        for key in [key for one in self._holders(chunks) if not one.is_open for key in one.keys]:
-            self._repo.storage.delete(key)
+        for ended in [one for one in self._holders(chunks) if not one.is_open]:
+            for key in sorted(ended.keys, reverse=True):  # The parts, the record, and the mark of its end.
+                self._repo.storage.delete(key)
 
     def _holders(self, chunks: set[bytes]) -> Iterator[StoredTransaction]:
         for transaction in self._survey.transactions:
             riding = (one.id for part in transaction.parts for one in part.payload.objects)
+            left = () if transaction.is_open else chunks_in(self._survey, transaction)
             files = (file.entry.data for file in self._survey.files_of(transaction))
-            if not chunks.isdisjoint(riding) or not self._contents.isdisjoint(files):
+            if (
+                transaction.is_purged
+                or not chunks.isdisjoint([*riding, *left])
+                or not self._contents.isdisjoint(files)
+            ):
                 yield transaction

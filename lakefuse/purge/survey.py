@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lakefuse.errors import Corrupt, UnknownRef
+from lakefuse.errors import Corrupt, NotFound, UnknownRef
 from lakefuse.gc.holds import is_chunk_list, recorded_holds
 from lakefuse.gc.leases import read_leases
 from lakefuse.gc.shared import read_part, transaction_keys
@@ -22,6 +22,7 @@ from lakefuse.objects.packs import Kind
 from lakefuse.progress import Progress
 from lakefuse.sharing.batches import SharedBatch
 from lakefuse.sharing.log import SharedLog, written_by
+from lakefuse.sharing.transaction import OpenTransaction
 
 NOW = 2**63
 """In place of a journal entry's number, for what the journal does not record."""
@@ -38,6 +39,8 @@ class FoundFile(NamedTuple):
     commit: Recorded | None = None
     """None if it was only staged."""
     sequence: int = NOW
+    is_part: bool = False
+    """It is only one part of a multipart upload to that path."""
 
     @property
     def version(self) -> tuple[str, bytes, bytes]:
@@ -49,10 +52,14 @@ class StoredTransaction(NamedTuple):
     record: str
     keys: list[str]
     parts: list[SharedBatch]
+    upload: bytes
+    """The path that it is to write, if it is an open multipart upload."""
+    is_purged: bool
+    """That path is being purged."""
 
     @property
     def is_open(self) -> bool:
-        return self.record in self.keys
+        return self.record in self.keys and not self.is_purged
 
 
 def new_files(
@@ -66,8 +73,10 @@ def new_files(
 class Survey:
     """Of one repo. It holds on to the batches that it has read, so that their objects stay readable."""
 
-    def __init__(self, repo: Repo, progress: Progress) -> None:
+    def __init__(self, repo: Repo, progress: Progress, asked: bytes = b"") -> None:
         self.repo = repo
+        self.asked = asked
+        """The path that is to be purged, if that is in this repo."""
         self.transactions: list[StoredTransaction] = []
         self._progress = progress
         self._logs: dict[str, SharedLog] = {}
@@ -81,16 +90,20 @@ class Survey:
 
     def refresh(self) -> None:
         # Transactions come before logs, to which one may hand its content just before it ends.
-        repo, read = self.repo, partial(read_part, self.repo)
-        self.transactions = [
-            StoredTransaction(
-                record, list(keys), [*filter(None, repo.objects.local.requests.map(read, keys))]
-            )
-            for record, keys in (transaction_keys(repo) if repo.state.is_shared else {}).items()
-        ]
+        repo = self.repo
+        stored = transaction_keys(repo) if repo.state.is_shared else {}
+        self.transactions = [self._transaction(record, list(keys)) for record, keys in stored.items()]
         repo.refresh()
         for branch in list(repo.state.summaries):
             self.log(branch).refresh()
+
+    def _transaction(self, record: str, keys: list[str]) -> StoredTransaction:
+        repo, path = self.repo, b""
+        parts = [*filter(None, repo.objects.local.requests.map(partial(read_part, repo), keys))]
+        with suppress(Corrupt, NotFound):
+            found = OpenTransaction.find(repo, record.split("/")[-2]) if record in keys else None
+            path = note.path if found and (note := found.as_upload) else b""
+        return StoredTransaction(record, keys, parts, path, bool(self.asked and is_within(path, self.asked)))
 
     def files(self, under: bytes = b"", after: int = 0) -> Iterator[FoundFile]:
         """Those at or below the path `under`, but for what the first `after` journal entries recorded."""
@@ -125,7 +138,10 @@ class Survey:
 
     def files_of(self, transaction: StoredTransaction, under: bytes = b"") -> Iterator[FoundFile]:
         changes = ((one.path, one.entry) for part in transaction.parts for one in part.changes)
-        return self._changed(changes, under)
+        files = self._changed(changes, under)
+        if transaction.upload:
+            return (one._replace(path=transaction.upload, is_part=True) for one in files)
+        return files
 
     def on_mounts(self) -> Iterator[FoundFile]:
         """What is staged on mounts, and lies in the store though in no commit."""

@@ -18,7 +18,7 @@ from lakefuse.errors import Corrupt, NotFound, ReadOnly
 from lakefuse.history.events import RefName, Time
 from lakefuse.history.repo import Repo
 from lakefuse.objects.loose import LooseWriter, reachable
-from lakefuse.objects.model import Envelope, Id, decoder
+from lakefuse.objects.model import Envelope, Id, Xattrs, decoder
 from lakefuse.objects.packs import encode_object
 from lakefuse.sharing.batches import BatchContentWriter, Payload, SharedBatch
 from lakefuse.sharing.draft import SharedChange, TreeDraft
@@ -51,7 +51,15 @@ class Opening(msgspec.Struct, frozen=True, omit_defaults=True):
     note: bytes = b""
 
 
+class UploadNote(msgspec.Struct, frozen=True):
+    """The note of a transaction that holds the parts of a multipart upload."""
+
+    path: bytes
+    xattrs: Xattrs
+
+
 _decode = decoder(Opening, "the record of a transaction")
+_decode_upload = decoder(UploadNote, "the record of an upload")
 
 
 def transactions_directory(repo: Repo) -> str:
@@ -109,6 +117,10 @@ class OpenTransaction:
     @property
     def parts(self) -> tuple[SharedBatch, ...]:
         return tuple(self._parts.values())
+
+    @property
+    def as_upload(self) -> UploadNote | None:
+        return _decode_upload(self.note) if self.note else None
 
     def ended(self) -> TransactionEnded:
         self.has_ended = True

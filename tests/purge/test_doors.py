@@ -117,6 +117,20 @@ def test_a_pipeline_makes_a_purged_output_again(mounts, tmp_path):
         assert mount.call("fsck", "loud")["ok"]
 
 
+def test_what_a_failed_job_stored_is_found(mounts, tmp_path, noise):
+    mount, secret = mounts(), noise()
+    mount.repo("raw").commit_files("main", {"a": secret})
+    with Lake(mount, tmp_path / "pipelines") as pipelines:
+        script = 'cd "$LAKEFUSE_IN/raw"; cp a "$LAKEFUSE_OUT/copy" && head -c 900 a > "$LAKEFUSE_OUT/part"'
+        mount.repo("raw").commit_files("main", {"fails": "1"})
+        pipelines.apply("out", f"{script} || exit 1", {"raw": {"repo": "raw", "glob": "/*"}})
+        pipelines.run("raw/@main", check=False)
+        assert pipelines.states("out") == ["failed"]
+    done = mount.call("purge", "raw/@main/a", reason="x", derived=True)
+    assert not holding(secret, mount.store)
+    assert (paths(done["copies"]), paths(done["derived"])) == (["out/copy"], ["out/part"])
+
+
 def test_urls_and_the_gateway_give_the_code_and_an_upload_in_parts_leaves_nothing(work, tmp_path, noise):
     secret, part = noise(6 << 20), 5 << 20
     with Gateway(tmp_path / "gateway", tmp_path / "store") as gateway:

@@ -137,3 +137,37 @@ def test_a_second_run_finds_the_copies_of_a_file_that_was_only_staged(lake, lake
         purge(lake_repo, "a")
     purge(lake_repo, "a")
     assert lake_repo.files() == {}
+
+
+@pytest.fixture
+def imported(lake_repo, tmp_path, noise):
+    """The bytes of `in/a`, which `in/twin` and a stored copy have too. Two other files have their size."""
+
+    def make(size):
+        secret, source = noise(size), tmp_path / "source"
+        source.mkdir()
+        for name, data in {"a": secret, "twin": secret, "other": secret[:-48] + noise(48)}.items():
+            (source / name).write_bytes(data)
+        lake_repo.call("import", "@main/in", url=str(source))
+        lake_repo.commit_files("main", {"copy": secret, "unrelated": noise(size)})
+        return secret
+
+    return make
+
+
+@pytest.mark.parametrize("size", [5000, 1_500_000])
+@pytest.mark.parametrize("path", ["in/a", "copy"])
+def test_imported_and_stored_files_with_the_same_bytes_are_copies(lake, lake_repo, imported, path, size):
+    secret = imported(size)
+    lake.repo("sales").write("main", {"staged": secret})
+    done = purge(lake_repo, path)
+    assert paths(done["purged"] + done["copies"]) == ["hr/copy", "hr/in/a", "hr/in/twin", "sales/staged"]
+    assert not holding(secret, lake.store, lake.state)
+    assert sorted(lake_repo.files()) == ["in/other", "unrelated"]
+
+
+def test_it_warns_that_copies_of_an_import_whose_source_is_gone_stay(lake_repo, imported, tmp_path):
+    imported(5000)
+    (tmp_path / "source/a").unlink()
+    done = purge(lake_repo, "in/a")
+    assert not done["copies"] and any("cannot be recognised" in text for text in done["warnings"])

@@ -4,21 +4,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from lakefuse.errors import Busy, ContentCollected, Corrupt, InvalidValue, NotFound, UnsupportedFormat
 from lakefuse.gc.marking import Repos
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.staleness import preview
 from lakefuse.names import show_path
-from lakefuse.objects.model import Content, Reader, chunk_id
+from lakefuse.objects.model import EMPTY_ROOT, Content, Reader, chunk_id
 from lakefuse.objects.writer import ScratchWriter
 from lakefuse.operations.call import Call
 from lakefuse.operations.table import Arguments, operation
 from lakefuse.operations.upkeep.purge_answer import Purged, answer, digest_of
+from lakefuse.pipelines import records
 from lakefuse.provenance.queries.query_context import QueryContext
 from lakefuse.purge.plan import OwnFile, PurgePlan
 from lakefuse.purge.purging import carry_out
-from lakefuse.purge.survey import new_files
+from lakefuse.purge.survey import FoundFile, new_files
 from lakefuse.staging import snapshot, transitions
 from lakefuse.staging.snapshot import StagedFile
 
@@ -85,7 +88,9 @@ def _plan(call: Call, request: PurgeRequest) -> PurgePlan:
             unreadable[repo_id] = error.message
     own = list(_own_files(lake, readable, context))
     others = [repo for repo in readable.values() if repo is not subject]
-    plan = PurgePlan(subject, call.path, others, own, context, call.progress, with_derived=request.derived)
+    plan = PurgePlan(
+        subject, call.path, others, own, _of_failed_jobs, context, call.progress, with_derived=request.derived
+    )
     plan.unreadable |= unreadable
     if not plan.versions:
         raise NotFound(
@@ -118,6 +123,14 @@ def _own_files(lake: Lake, repos: dict[str, Repo], context: QueryContext) -> Ite
             staged = with_bytes.get(found.path)
             below = staged.entry.data if staged and all(layer.floor for layer in staged.layers) else None
             yield OwnFile(found, name, partial(_lists, repo, staged), below)
+
+
+def _of_failed_jobs(repo: Repo) -> Iterator[FoundFile]:
+    """A pipeline's job that fails still stores what its other runs wrote."""
+    for _, body in list(repo.state.notes.get(records.TOPIC, ())):
+        if isinstance(note := records.decode_note(body), records.Finished) and not note.commit:
+            for output in filter(None, (run.output for run in records.read_runs(repo, note))):
+                yield from new_files(repo, repo.objects, None, replace(EMPTY_ROOT, data=output))
 
 
 def _identify(files: list[StagedFile]) -> None:

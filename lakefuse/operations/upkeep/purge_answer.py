@@ -98,6 +98,8 @@ def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: boo
     ]
     sources = {data.source.url for data in plan.contents if data.source}
     warnings = [f"the imported source {show_path(url)} is left as it is" for url in sorted(sources)]
+    unread = sorted(show_path(data.source.url) for data in plan.imported.unread if data.source)
+    warnings += [f"{url} cannot be read, so its copies cannot be recognised" for url in unread]
     if plan.subject.storage.keeps_deleted:
         warnings.append("the bucket keeps old versions of objects: the bytes stay there until those expire")
     warnings += [
@@ -144,6 +146,7 @@ def _shared_chunks(plan: PurgePlan, names: "_Names") -> Iterator[Remaining]:
     for matches in plan.matches.values():
         for file in matches.needing.values():
             named, what = names.of(file), "this file" if file.path else "a file that is staged on a mount"
+            what = "an unfinished multipart upload to this path" if file.is_part else what
             yield Remaining(named.repo, named.path, named.commit, f"{what} needs a chunk of them")
 
 
