@@ -19,6 +19,8 @@ from lakefuse.session.tables import ChangeKind, table_at
 from lakefuse.text import decode
 
 _TABLE_LOG = re.compile(rb"(.*?)/?(?<![^/])(_delta_log/.*|metadata/[^/]*\.metadata\.json)", re.DOTALL)
+_CHECKSUM = re.compile(rb"(?<![^/])\.([^/]+)\.crc$")
+"""Hadoop writes one beside each piece."""
 _PARTITIONS = re.compile(rb"(.*?)/?(?<![^/])([^/]+=[^/]*/)*[^/]+", re.DOTALL)
 
 
@@ -55,7 +57,7 @@ def by_table(scope: bytes, changes: Sequence[dict[str, str]]) -> dict[bytes, lis
 
     def table_of(path: bytes) -> bytes | None:
         found = min((one for one in logged if is_within(path, one)), key=len, default=None)
-        if found is None and tables.is_piece_name(os.fsdecode(path)):
+        if found is None and tables.is_piece_name(os.fsdecode(_CHECKSUM.sub(rb"\1", path))):
             found = above[1] if (above := _PARTITIONS.fullmatch(path)) else None
         return found if found is not None and is_within(found, scope) else None
 

@@ -8,6 +8,7 @@ import pytest
 
 import lakefuse
 from lakefuse.session import line_diff
+from lakefuse.session.patches import by_table
 from tests.support.commands import lakefuse as command
 from tests.support.programs import require
 
@@ -141,3 +142,9 @@ def test_the_command_on_a_mount_and_on_urls(mount, repo):
             *("modified d/run", "  Mode: -rw-r--r-- -> -rwxr-xr-x"),
             *("modified d/t.csv", "  Key: id", "  Values: 1 changed"),
         ]
+
+
+def test_hadoops_checksums_belong_to_their_table():
+    paths = ["t/p=1/.part-0.csv.crc", "t/p=1/part-0.csv", ".notes.txt.crc"]
+    grouped = by_table(b"", [{"path": path, "change": "added"} for path in paths])
+    assert {path: len(changes) for path, changes in grouped.items()} == {b"t": 2, b".notes.txt.crc": 1}

@@ -105,6 +105,11 @@ def test_row_names_and_declared_dialects(write, text, options):
     assert tables.shape(table).rows == 2
 
 
+def test_a_doubled_backslash_within_quotes_may_be_sparks(write):
+    assert "--escape" in tables.shape(write("a.csv", 'id,v\n1,"a,\\\\b"\n')).notes[0]
+    assert not tables.shape(write("b.csv", 'id,v,w\n1,\\\\host,"a,b"\n')).notes
+
+
 def test_a_file_with_no_header_is_noted(write):
     assert "looks like data" in tables.shape(write("part-0.csv", "1,Ada\n2,Bob\n")).notes[0]
 

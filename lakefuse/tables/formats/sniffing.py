@@ -13,7 +13,9 @@ from lakefuse.tables.formats.scan import BLOCK
 from lakefuse.tables.formats.text import Text
 
 _DELIMITERS = ",;\t|"
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]*')
+EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]*')
+_ESCAPED = re.compile(rb'\\(?:"|\\[^"\r\n\\]*+")')
+"""Within quotes, Spark doubles a backslash too."""
 _SAMPLE_LENGTH = 4 << 20
 _NOT_QUOTE_OR_NEWLINE = bytes(set(range(256)) - set(b'"\r\n'))
 
@@ -32,7 +34,7 @@ def first_lines(text: Text) -> list[str]:
 def sniff_layout(text: Text, sample: list[str], format: str | None) -> tuple[Dialect, Notes] | None:
     """Takes the delimiter that gives the most rows of the header's width. None for a blank file."""
     label, declared = text.file.label, text.file.options
-    hint = _EXCEL_HINT.fullmatch(sample[0]) if sample else None
+    hint = EXCEL_HINT.fullmatch(sample[0]) if sample else None
     lines = ["\n", *sample[1:]] if hint else sample
     usual = "\t" if format == "tsv" else ","
     quote, escape = '"' if declared.quote is None else declared.quote, declared.escape or ""
@@ -112,7 +114,7 @@ class ByteSigns:
             signs.long_line |= is_cut
             if b'"' in block:
                 signs.quote = True
-                signs.escaped_quote |= b'\\"' in block
+                signs.escaped_quote |= b"\\" in block and bool(_ESCAPED.search(block))
                 signs.odd_line |= b'"' in block.translate(None, _NOT_QUOTE_OR_NEWLINE).replace(b'""', b"")
                 signs.spaced_quote |= block.startswith(b' "') or any(pattern in block for pattern in spaced)
         return signs
