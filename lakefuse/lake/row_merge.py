@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -50,6 +51,11 @@ def is_mergeable_name(path: bytes) -> bool:
     return (is_table_name(name) and not name.lower().endswith((".xlsx", ".xlsm"))) or is_piece_name(name)
 
 
+def _is_part(name: str) -> bool:
+    """Spark names JSON Lines `part-*.json`."""
+    return belongs_in_table(re.sub(r"\.json(\.gz)?$", ".jsonl", name))
+
+
 def _checksum_of(path: bytes) -> bytes:
     """Hadoop refuses a file that does not match this one."""
     directory, name = os.path.split(path)
@@ -70,6 +76,7 @@ class RowMerge:
         """The tables that were merged, each with the number of cells in which a side had to win."""
         self.reasons: dict[bytes, str] = {}
         """Why a table could not be merged by rows."""
+        self.notes: dict[bytes, tuple[str, ...]] = {}
         self.clashing: dict[bytes, MergedTable] = {}
 
     def is_wanted(self, path: bytes) -> bool:
@@ -95,11 +102,24 @@ class RowMerge:
                 return None  # The key is meant for another table.
             self.reasons[path] = str(error) if isinstance(error, UnknownColumn) else error.message
             return Edits(failed=True)
+        self.notes[path] = merged.notes
         if merged.clash_count and side is None:
             self.clashing[path] = merged
             return Edits(failed=True)
         self.merged[path] = merged.clash_count
         return Edits(False, self._stored(writer, sides, merged), self._undone(writer, sides))
+
+    def doubling(self, path: bytes) -> Edits | None:
+        """For a table whose files both sides replaced, and which `edits` did not merge."""
+        if self.is_wanted(path):
+            self.reasons[path] = (
+                "both sides replaced its files, and no given or declared key matches their rows"
+            )
+            return Edits(failed=True)
+        self.notes[path] = (
+            "both sides replaced its files, so it may now hold rows twice; --rows --key COLUMN matches them",
+        )
+        return None
 
     def _is_table(self, writer: Writer, path: bytes, sides: Sides, has_key: bool) -> bool:
         base, dest, source = sides
@@ -111,7 +131,7 @@ class RowMerge:
         is_declared = any(glob.matches(path) and glob.text[-1] != "*" for glob, _ in self._settings.tables)
         for side in (dest, source):
             names = (os.fsdecode(change.path) for change in _changed_rows(writer, base, side))
-            fits = (belongs_in_table(name) or (is_declared and "/" not in name) for name in names)
+            fits = (_is_part(name) or (is_declared and "/" not in name) for name in names)
             if not (next(fits, False) and all(fits)):
                 return False
         return True
@@ -144,7 +164,9 @@ class RowMerge:
 
     def _stored(self, writer: Writer, sides: Sides, merged: MergedTable) -> dict[bytes, Entry | None]:
         _, dest, source = sides
-        edits: dict[bytes, Entry | None] = {} if is_directory(dest) else {b"": dest}
+        edits: dict[bytes, Entry | None] = (
+            {} if is_directory(dest) else {b"": source if merged.from_source else dest}
+        )
         for name, location in merged.written.items():
             inside = os.fsencode(name) if is_directory(dest) else b""
             ours, theirs = (trees.find(writer, side, inside) for side in (dest, source))

@@ -1,9 +1,12 @@
 """A merge of trees that knows tables: one with a log is a single value, and others may merge by the row."""
 
+import os
+from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from lakefuse.history.diff import diff
 from lakefuse.history.merge import Chooser, Merge
 from lakefuse.history.splice import splice
 from lakefuse.lake.delta_appends import LOG, appended_log
@@ -11,6 +14,7 @@ from lakefuse.lake.row_merge import RowMerge
 from lakefuse.names import split_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Entry, Reader, Writer, tree_of
+from lakefuse.tables.source import holds_unreadable_rows, is_piece_name
 from lakefuse.tables.stored import log_format_of
 
 
@@ -23,17 +27,29 @@ def logged_table_around(reader: Reader, roots: Collection[Entry], path: bytes) -
     return None
 
 
+def _is_piece(path: bytes) -> bool:
+    name = os.fsdecode(path)
+    return is_piece_name(name) or (holds_unreadable_rows(name) and os.path.basename(name).startswith("part-"))
+
+
 class TableMerge(Merge):
     def __init__(self, writer: Writer, choose: Chooser, rows: RowMerge, named: Collection[bytes]) -> None:
         """`named` are the paths for which a side was chosen by name."""
         super().__init__(writer, choose)
         self._named = named
         self._rows = rows
+        self._emptied: defaultdict[bytes, set[bytes]] = defaultdict(set)
+        """For each table, the directories from which both sides removed the same piece."""
 
     def _entry(
         self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
     ) -> Entry | None:
         sides = base, dest, source
+        if base and not (dest or source) and _is_piece(path):
+            table = directory = os.path.dirname(path)
+            while b"=" in os.path.basename(table):
+                table = os.path.dirname(table)
+            self._emptied[table].add(directory)
         if len({side and side.fingerprint for side in sides}) < 3:
             return super()._entry(path, *sides)
         if formats := {log_format_of(self._writer, side) for side in sides} - {None}:
@@ -57,10 +73,24 @@ class TableMerge(Merge):
         merged = files.roots(base, dest, splice(self._writer, source, {LOG: old_log}, None))
         return None if files.conflicts else splice(self._writer, merged, {LOG: log}, None)
 
+    def _is_doubled(self, path: bytes, base: Entry | None, dest: Entry, source: Entry) -> bool:
+        """Whether each side put pieces of its own in place of the same one, as Spark does on each run."""
+        if not (emptied := self._emptied.pop(path, None)):
+            return False
+        ours, theirs = (
+            {one.path for one in diff(self._writer, base, side, path) if not one.old and _is_piece(one.path)}
+            for side in (dest, source)
+        )
+        return bool(
+            emptied.intersection(*(map(os.path.dirname, own) for own in (ours - theirs, theirs - ours)))
+        )
+
     def _by_rows(self, path: bytes, base: Entry | None, dest: Entry, source: Entry) -> Entry | None:
         edits = self._rows.edits(self._writer, path, base, dest, source, self._choose(path))
         if edits is None:
-            return super()._entry(path, base, dest, source)
+            merged = super()._entry(path, base, dest, source)
+            if not (self._is_doubled(path, base, dest, source) and (edits := self._rows.doubling(path))):
+                return merged
         if edits.failed:
             # A side that was chosen for a table's cells must not drop all of the other's rows.
             if path in self._named:

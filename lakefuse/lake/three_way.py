@@ -72,6 +72,9 @@ class ThreeWay(HistoryAction):
             if not conflicts:
                 settled = f"; {self._choose(path)} won {counted(count, 'cell')}" if count else ""
                 yield f"{show_path(path)}: merged by rows{settled}"
+        for path, notes in rows.notes.items():
+            if self.lake.guard.may_read(self.repo, self.caller, path):
+                yield from (f"{show_path(path)}: {note}" for note in notes)
         for path, reason in rows.reasons.items():
             if self.lake.guard.may_read(self.repo, self.caller, path):
                 fate = "not merged by rows" if path in conflicts else f"taken whole from {self._choose(path)}"

@@ -132,6 +132,47 @@ def test_two_rewrites_by_spark_do_not_double_the_rows(lake_repo):
 
 
 @pytest.mark.slow
+def test_two_rewrites_are_never_doubled_in_silence(lake_repo):
+    def output(run, text):
+        return {"t/p=1/part-0.json": None, f"t/p=1/part-{run}.json": text}
+
+    source, dest = output("s", '{"id":1,"v":"a"}\n{"id":2}\n'), output("d", '{"id":1,"v":"D"}\n')
+    diverge(lake_repo, {"t/p=1/part-0.json": '{"id":1,"v":"a"}\n'}, source, dest)
+    main = ref(lake_repo)
+    assert "t: both sides replaced its files" in main.merge("work", dry_run=True).message
+    for asked in ({"rows": True, "strategy": "source"}, {"key": "ID"}):
+        with pytest.raises(lakefuse.MergeConflict, match="t: not merged by rows, since both sides replaced"):
+            main.merge("work", **asked)
+    main.merge("work", key="id")
+    assert sorted(b"".join(lake_repo.files().values()).split()) == [b'{"id":1,"v":"D"}', b'{"id":2}']
+
+
+def test_sides_that_drop_one_partition_and_add_one_each_need_no_key(lake_repo):
+    source, dest = ({"t/p=1/part-0.csv": None, f"t/p={number}/part-0.csv": BASE} for number in (2, 3))
+    diverge(lake_repo, {"t/p=1/part-0.csv": BASE}, source, dest)
+    assert "replaced" not in ref(lake_repo).merge("work", rows=True).message
+    assert sorted(lake_repo.files()) == ["t/p=2/part-0.csv", "t/p=3/part-0.csv"]
+
+
+@pytest.mark.slow
+def test_an_empty_file_is_a_table_only_as_json_lines(lake_repo):
+    base = {"a.jsonl": '{"id":1}\n', "s.csv": BASE}
+    source, dest = {"a.jsonl": '{"id":2}\n', "s.csv": ""}, {"a.jsonl": "", "s.csv": BASE + "3,Cy,30\n"}
+    diverge(lake_repo, base, source, dest)
+    said = ref(lake_repo).merge("work", key="id", resolve={"s.csv": "dest"}).message
+    assert "the source's s.csv is empty" in said
+    assert lake_repo.files() == {"a.jsonl": b'{"id":2}\n', "s.csv": dest["s.csv"].encode()}
+
+
+@pytest.mark.slow
+def test_a_reading_that_was_guessed_is_named(lake_repo):
+    source = (BASE + "3,Яна,30\n").encode("cp1251")
+    diverge(lake_repo, {"s.csv": BASE}, {"s.csv": source}, {"s.csv": BASE.replace("Ada", "Zoë")})
+    said = ref(lake_repo).merge("work", key="id", dry_run=True).message
+    assert "the source's s.csv is not UTF-8, and was read as Windows-1252" in said and "[[table]]" in said
+
+
+@pytest.mark.slow
 def test_a_partition_that_neither_side_changed_is_not_read_if_the_key_names_it(lake_repo):
     base = {"t/day=1/0.csv": 'id,v\n1,"broken', "t/day=2/0.csv": "id,v\n1,a\n"}
     source = {"t/day=2/0.csv": "id,v\n1,a\n2,s\n", "t/day=3/0.csv": "id,v\n1,s\n"}

@@ -10,7 +10,7 @@ from lakefuse.tables.formats import limits
 from lakefuse.tables.formats.parquet_metadata import Selected, as_written
 from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, TableFile, unique_names
 
-_DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
+DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
 
 
 def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> FileScan:
@@ -19,7 +19,7 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> FileScan:
     try:
         types = [row[1] for row in engine.rows(f"DESCRIBE SELECT * FROM {source}")]
         schema = engine.rows(f"SELECT name, coalesce(num_children, 0) FROM parquet_schema({path})")
-        wide = engine.rows(f"SELECT name FROM parquet_schema({path}) WHERE precision > {_DECIMAL_DIGITS}")
+        wide = engine.rows(f"SELECT name FROM parquet_schema({path}) WHERE precision > {DECIMAL_DIGITS}")
         rows = engine.count(f"SELECT num_rows FROM parquet_file_metadata({path})")
         metadata = dict(engine.rows(f"SELECT key, value FROM parquet_kv_metadata({path})"))
         aliases = ", ".join(f"s{index}" for index in range(len(types)))

@@ -38,6 +38,8 @@ class MergedColumns:
     """Columns that only one side dropped, each with the side that still has it."""
     maybe_renamed: Collection[str] = ()
     """Those of them whose place a new column may have taken."""
+    numbering: str | None = None
+    """A column of row numbers. Removing one row changes all that follow, so they never clash."""
 
 
 def merged_order(base: Sequence[str], dest: Sequence[str], source: Sequence[str]) -> list[str]:
@@ -76,7 +78,7 @@ def merge_row(
     has_header = layout.columns is not None
 
     def is_edited(values: dict[str, Value], name: str) -> bool:
-        if has_header and name not in values:
+        if (has_header and name not in values) or name == layout.numbering:
             return False
         if has_header and name not in before:
             return values[name] not in (None, "")
@@ -102,6 +104,8 @@ def merge_row(
             picks[name] = dest
         elif (name in before or not has_header) and before.get(name) in (ours.get(name), theirs.get(name)):
             picks[name] = source if before.get(name) == ours.get(name) else dest
+        elif name == layout.numbering:
+            picks[name] = dest
         else:
             clashes.append(name)
             picks[name] = source if side == "source" else dest

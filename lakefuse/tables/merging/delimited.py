@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice, repeat, zip_longest
 from typing import NamedTuple, cast
 
+from lakefuse.tables.formats.scan import UNNAMED
+from lakefuse.tables.formats.sniffing import EXCEL_HINT
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 from lakefuse.tables.merging.text import LINE_END, TextFile, TextOutput
@@ -51,6 +53,11 @@ class _Syntax(NamedTuple):
         return quote + value.replace(quote, (escape or quote) + quote) + quote if quote else None
 
 
+@cache
+def _cell_pattern(syntax: _Syntax) -> re.Pattern[str]:
+    return re.compile(f"({syntax.cell}){re.escape(syntax.delimiter)}")
+
+
 class DelimitedFile(TextFile):
     @cached_property
     def syntax(self) -> _Syntax:
@@ -64,16 +71,37 @@ class DelimitedFile(TextFile):
 
     @property
     def form(self) -> Hashable:
-        return self.names, self.syntax
+        return self.names, self.syntax.delimiter, self.syntax.padded
+
+    def contradicts(self, escape: str) -> bool:
+        """Whether it quotes a cell as no program would that has this escape or, with none, never quotes."""
+        ends = re.escape(self.syntax.delimiter) + "\r\n"
+        doubled = f'""(?:(?<=[^{ends}]"")|[^{ends}])'
+        enclosing = f'"(?<![^{ends}]")[^"{ends}]*+(?!"(?![^{ends}]))'
+        with self.mapped() as data:
+            if escape:
+                return bool(data.find(b'\\"') >= 0 or re.search(doubled.encode(), data))
+            return b'"' in self.head[1] or bool(re.search(enclosing.encode(), data))
+
+    @cached_property
+    def title(self) -> tuple[list[bytes], list[bytes]]:
+        """Excel's `sep=` line, which belongs to the dialect, and the other lines above the header."""
+        lines = self.head[0].splitlines()
+        hints = int(bool(lines and EXCEL_HINT.fullmatch(lines[0].decode())))
+        return lines[:hints], [line.rstrip(self.syntax.delimiter.encode()) for line in lines[hints:]]
+
+    @cached_property
+    def numbering(self) -> str | None:
+        if self.names[0] != UNNAMED or not self.rows:
+            return None
+        ends = [self.row(number).values[UNNAMED] for number in (0, self.rows - 1)]
+        self.release()
+        return UNNAMED if ends in (["0", str(self.rows - 1)], ["1", str(self.rows)]) else None
 
     @cached_property
     def _record_pattern(self) -> bytes:
         cell, delimiter = self.syntax.cell, re.escape(self.syntax.delimiter)
         return f"{cell}(?:{delimiter}{cell})*+".encode()
-
-    @cached_property
-    def _cell_pattern(self) -> re.Pattern[str]:
-        return re.compile(f"({self.syntax.cell}){re.escape(self.syntax.delimiter)}")
 
     @cached_property
     def head(self) -> tuple[bytes, bytes, bytes]:
@@ -110,7 +138,7 @@ class DelimitedFile(TextFile):
     def cells(self, record: bytes) -> list[str]:
         text, syntax = record.decode(), self.syntax
         if (mark := syntax.quote or syntax.escape) and mark in text:
-            return self._cell_pattern.findall(text + syntax.delimiter)
+            return _cell_pattern(syntax).findall(text + syntax.delimiter)
         return text.split(syntax.delimiter)
 
     def row(self, number: int) -> Row:
@@ -134,17 +162,28 @@ class DelimitedFile(TextFile):
         return _DelimitedOutput(self, layout, versions, is_new)
 
 
+def share_quoting(files: Sequence[DelimitedFile]) -> None:
+    """Only a quote in a cell shows how a file treats quotes. A file with none is read as the others are."""
+    unusual = {file.syntax for file in files if file.syntax.escape or not file.syntax.quote}
+    if len(unusual) == 1:
+        syntax = unusual.pop()
+        for file in files:
+            if file.syntax == syntax._replace(quote='"', escape="") and not file.contradicts(syntax.escape):
+                file.syntax = syntax
+            file.release()
+
+
 class _DelimitedOutput(TextOutput):
     model: DelimitedFile
 
     def _head(self, versions: Versions) -> bytes:
         files = cast(tuple[DelimitedFile | None, ...], versions)
         title, header, line_end = self.model.head
-        base, dest, source = (file.head[0].splitlines() if file else None for file in files)
+        base, dest, source = (file.title[1] if file else None for file in files)
         if base is not None and dest is not None and source not in (None, base, dest):
             if dest != base:
                 raise Unmergeable(f"both sides changed the lines above the header of {self.model.label}")
-            title = b"".join(line + self.model.line_end for line in source or ())
+            title = b"".join(line + self.model.line_end for line in (*self.model.title[0], *(source or ())))
         if self.layout.columns != self.model.names:
             headers = [file.header() for file in (*files, self.model) if file]
             header = self._spelled({name: row for row in headers for name in row.values}).encode()
@@ -170,7 +209,7 @@ class _DelimitedOutput(TextOutput):
             elif cast(DelimitedFile, row.file).syntax == syntax:
                 cells.append(row.spellings[name])
             elif (spelling := syntax.spelling(row.values[name] or "")) is not None:
-                cells.append(spelling)
+                cells.append(" " * (syntax.padded and bool(cells)) + spelling)
             else:
                 raise Unmergeable(f"{self.model.label} has no quotes, which a value of {name!r} needs")
         return syntax.delimiter.join(cells)

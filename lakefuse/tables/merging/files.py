@@ -29,6 +29,15 @@ class MergeInput(ABC):
     def columns(self) -> tuple[str, ...] | None:
         return tuple(field.name for field in self.scan.fields)
 
+    @property
+    def numbering(self) -> str | None:
+        """The column that only numbers its rows, as pandas and R write by default."""
+        return None
+
+    def is_redescribed(self, versions: "Versions") -> bool:
+        """Whether the source changed its types or metadata, so that it is written even if no row changes."""
+        return False
+
     def shown(self, value: str | None) -> str | None:
         """A row's value as `compare` shows it."""
         return value

@@ -3,10 +3,12 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 
 from lakefuse.tables.engine import Rejected, open_engine
+from lakefuse.tables.loading import shortened
 from lakefuse.tables.merging.cells import (
     MergedColumns,
     Picks,
@@ -82,14 +84,30 @@ class _MergePass:
         if any(file and file.columns is None for file in files):
             return MergedColumns()
         base, dest, source = ((file and file.columns) or () for file in files)
-        return merge_columns(base, dest, source, self._restored)
+        numbering = next(filter(None, (file.numbering for file in files if file)), None)
+        return replace(merge_columns(base, dest, source, self._restored), numbering=numbering)
+
+    def _is_redescribed(self, name: str) -> bool:
+        is_common = all(name in version.files for version in self._versions)
+        return is_common and self._dest.files[name].is_redescribed(self._counterparts(name))
+
+    def _notes(self) -> tuple[str, ...]:
+        """The readers' doubts, which name a flag, and what they left out. Titles and the like are kept."""
+        files = [*self._dest.files.values(), *self._source.files.values()]
+        notes = [note for file in files for note in file.scan.notes if "--" in note or "left out" in note]
+        if any("--" in note for note in notes):
+            notes.append("a merge takes such options from a [[table]] in the repo's settings, not as flags")
+        if any(file.numbering for file in files):
+            notes.append("its first column numbers the rows, and those numbers may now repeat or have gaps")
+        return shortened(notes)
 
     def run(self, directory: Path) -> MergedTable:
         dest, source, merged = self._dest, self._source, self._merged
         reshaped = {name for name, file in dest.files.items() if self._layout(name).columns != file.columns}
         steps = groupby(chain.from_iterable(self._plan.steps(reshaped, self._side)), lambda step: step.file)
         deleted = self._base.names - source.names
-        for name, own in self._with_idle_files(steps, reshaped):
+        rewritten = reshaped | set(filter(self._is_redescribed, dest.files))
+        for name, own in self._with_idle_files(steps, rewritten):
             model = dest.files.get(name) or source.files[name]
             output = model.output(self._layout(name), self._counterparts(name), name not in dest.files)
             edits, copies = self._fill(output, own)
@@ -98,20 +116,21 @@ class _MergePass:
                 merged.removed.extend({name} & dest.names)
             elif name not in dest.files and edits == copies == model.rows:
                 merged.from_source.append(name)
-            elif edits or name in reshaped:
+            elif edits or name in rewritten:
                 merged.written[name] = str(shutil.move(path, directory / str(len(merged.written))))
             for file in {model, *self._read_from}:
                 file.release()
             self._read_from.clear()
         holding = {name for name, file in dest.files.items() if file.rows}
         merged.removed.extend((deleted & dest.names) - holding - {*merged.removed, *merged.written})
+        merged.notes = self._notes()
         return merged
 
     def _with_idle_files(
-        self, steps: Iterable[tuple[int, Iterator[RowStep]]], reshaped: set[str]
+        self, steps: Iterable[tuple[int, Iterator[RowStep]]], rewritten: set[str]
     ) -> Iterator[tuple[str, Iterator[RowStep]]]:
-        """A file with no rows has no steps, but may get another header."""
-        idle = set(reshaped)
+        """A file with no steps may still get another header, or other types."""
+        idle = set(rewritten)
         for number, own in steps:
             idle.discard(name := self._plan.file_names[number])
             yield name, own

@@ -1,6 +1,7 @@
 """Parquet in a row merge, through Arrow, which writes every type back as it read it."""
 
 import json
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from lakefuse.tables.formats.parquet import DECIMAL_DIGITS
+from lakefuse.tables.merging.casting import comparable, converted, texts
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
 from lakefuse.tables.merging.files import MergeInput, MergeOutput, Versions
 
 _ROW_BITS = 40
 """A row of the output is held as one integer: the number of its file, then this many bits of its own."""
 _NO_CELL = -1
+_UTC_TIME = "Time(isAdjustedToUTC=true"
 
 
 def _integers(numbers: Iterable[int]) -> Any:
@@ -29,15 +33,43 @@ def _integers(numbers: Iterable[int]) -> Any:
 class ParquetFile(MergeInput):
     @cached_property
     def footer(self) -> Any:
-        return pq.read_metadata(self.path)
+        try:
+            footer = pq.read_metadata(self.path)
+            footer.schema.to_arrow_schema()
+        except pa.ArrowException as error:
+            raise Unmergeable(f"Arrow cannot read {self.label}: {error}") from None
+        for column in footer.schema:
+            # Arrow would write the first back as bytes. DuckDB would miss a change in the second.
+            if column.converted_type == "INTERVAL" or column.precision > DECIMAL_DIGITS:
+                kind = (
+                    "an interval" if column.precision <= 0 else f"a decimal of over {DECIMAL_DIGITS} digits"
+                )
+                raise Unmergeable(
+                    f"{column.path!r} in {self.label} is {kind}, which cannot be merged exactly"
+                )
+        return footer
+
+    @cached_property
+    def schema(self) -> Any:
+        return self.footer.schema.to_arrow_schema()
+
+    def _read(self, columns: list[str] | None = None, int96: str = "us") -> Any:
+        with pq.ParquetFile(self.path, coerce_int96_timestamp_unit=int96) as file:
+            return file.read(columns)
 
     @cached_property
     def table(self) -> Any:
         """With the columns that its scan has: pandas' row numbers go, and an index that it omitted comes."""
-        with pq.ParquetFile(self.path, coerce_int96_timestamp_unit="us") as file:
-            table = file.read()
+        table = self._read()
         if len(set(table.column_names)) < table.num_columns:
             raise Unmergeable(f"{self.label} has two columns of one name")
+        # Only microseconds reach the year 9999. Nanoseconds overflow there, but on both sides of this alike.
+        for name in {one.path for one in self.footer.schema if one.physical_type == "INT96"} & {
+            *self.schema.names
+        }:
+            nanoseconds = self._read([name], "ns")[name].cast(pa.int64())
+            if not nanoseconds.equals(pc.multiply(table[name].cast(pa.int64()), *_integers([1000]))):
+                raise Unmergeable(f"{name!r} in {self.label} has INT96 times finer than a microsecond")
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict) and str(index["name"]) in set(self.names) - set(table.column_names):
                 values = range(index["start"], index["stop"], index["step"])
@@ -47,7 +79,7 @@ class ParquetFile(MergeInput):
     @cached_property
     def names(self) -> dict[str, str]:
         """Each column's name in the file, in the file's order."""
-        order = {name: at for at, name in enumerate(self.footer.schema.to_arrow_schema().names)}
+        order = {name: at for at, name in enumerate(self.schema.names)}
         fields = sorted(self.scan.fields, key=lambda field: order.get(field.stored_as, len(order)))
         return {field.name: field.stored_as or field.name for field in fields}
 
@@ -62,11 +94,85 @@ class ParquetFile(MergeInput):
         """A column's type, alike for Arrow's types that Parquet stores alike. None if it has none."""
         return next((field.declared for field in self.scan.fields if field.name == name), None)
 
+    @cached_property
+    def writer(self) -> tuple[str, bool]:
+        """Each program has its own habits of types and metadata, which are no change that anyone meant."""
+        return (self.footer.created_by or "").partition(" version")[0], bool(self.schema.pandas_metadata)
+
+    @cached_property
+    def categories(self) -> dict[str, Any]:
+        """Of each column whose type has them in order, as polars' Enum and pandas' ordered categories do."""
+        ordered = [field.name for field in self.schema if getattr(field.type, "ordered", False)]
+        table = self._read(ordered).unify_dictionaries() if ordered else {}
+        return {name: chunk.dictionary for name in ordered for chunk in table[name].chunks[:1]}
+
+    @cached_property
+    def details(self) -> dict[str, object]:
+        """What `storage` does not tell of each column's type: units, zones, categories and pandas' dtype."""
+        described = (self.schema.pandas_metadata or {}).get("columns", ())
+        dtypes = {one.get("field_name"): one.get("numpy_type") for one in described}
+        return {
+            field.name: (
+                re.sub("large_|_view", "", str(field.type)),
+                field.metadata,
+                texts(self.categories[field.name]) if field.name in self.categories else None,
+                None if dtypes.get(field.name) in ("object", "str") else dtypes.get(field.name),
+            )
+            for field in self.schema
+        }
+
+    @cached_property
+    def properties(self) -> dict[bytes | str, Any]:
+        """The metadata that does not describe columns. Keys that are text lie within pandas' own."""
+        pandas, metadata = self.schema.pandas_metadata or {}, self.schema.metadata or {}
+        indexes = (
+            str(one["name"]) if isinstance(one, dict) else one for one in pandas.get("index_columns", ())
+        )
+        return {
+            **{
+                key: value for key, value in metadata.items() if not re.match(rb"pandas$|ARROW:|.*spark", key)
+            },
+            "index_columns": [name for name in indexes if name in self.names.values()],
+            "attributes": pandas.get("attributes") or {},
+        }
+
+    def is_redescribed(self, versions: Versions) -> bool:
+        files = cast(_Versions, versions)
+        typing_files = (_typing_file(self, files, name) for name in self.names)
+        return any(file is not self for file in typing_files) or bool(_source_changes(files))
+
     def release(self) -> None:
         self.__dict__.pop("table", None)
 
     def output(self, layout: MergedColumns, versions: Versions, is_new: bool) -> MergeOutput:
         return _ParquetOutput(self, layout, versions, is_new)
+
+
+_Versions = tuple[ParquetFile | None, ParquetFile | None, ParquetFile | None]
+
+
+def _typing_file(model: ParquetFile, versions: _Versions, name: str) -> ParquetFile:
+    """The file whose type for a column the merged one gets."""
+    base, dest, source = (file.storage(name) if file else None for file in versions)
+    if dest and source and base != dest != source != base:
+        raise Unmergeable(f"{name!r} became {source} on one side, and {dest} on the other")
+    retyped = source and source != dest and (not dest or dest == base)
+    if base and base == dest == source and len({file and file.writer for file in versions}) == 1:
+        before, ours, theirs = (file and file.details.get(file.names[name]) for file in versions)
+        retyped = bool(before and theirs) and before == ours != theirs
+    order = (versions[2], model) if retyped else (model, *versions[1:])
+    return next(file for file in order if file and name in file.names)
+
+
+def _source_changes(versions: _Versions) -> dict[bytes | str, Any]:
+    """The properties that only the source changed. None stands for one that it removed."""
+    base, dest, source = versions
+    if not (base and dest and source and base.writer == dest.writer == source.writer):
+        return {}
+    before, ours, theirs = base.properties, dest.properties, source.properties
+    return {
+        key: theirs.get(key) for key in before | theirs if before.get(key) == ours.get(key) != theirs.get(key)
+    }
 
 
 class _Selection(NamedTuple):
@@ -81,21 +187,12 @@ class _ParquetOutput(MergeOutput):
 
     def __init__(self, model: ParquetFile, layout: MergedColumns, versions: Versions, is_new: bool) -> None:
         super().__init__(model, layout, is_new)
-        self._versions = cast(tuple[ParquetFile | None, ...], versions)
-        self._typed_by = {name: self._typing_file(name) for name in layout.columns or ()}
+        self._versions = cast(_Versions, versions)
+        self._typed_by = {name: _typing_file(model, self._versions, name) for name in layout.columns or ()}
         self._files: dict[MergeInput, int] = {model: 0}
         self._order = array("q")
         self._exceptions: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """For each column, the places at which its cell comes from another row than `_order` says."""
-
-    def _typing_file(self, name: str) -> ParquetFile:
-        """The file whose type for a column the merged one gets."""
-        base, dest, source = (file.storage(name) if file else None for file in self._versions)
-        if dest and source and base != dest != source != base:
-            raise Unmergeable(f"{name!r} became {source} on one side, and {dest} on the other")
-        retyped = source and source != dest and (not dest or dest == base)
-        order = (self._versions[2], self.model) if retyped else (self.model, *self._versions[1:])
-        return next(file for file in order if file and name in file.names)
 
     def _type(self, name: str) -> Any:
         return self._typed_by[name].field(name).type
@@ -107,11 +204,7 @@ class _ParquetOutput(MergeOutput):
         return [Row(file, number, values, {}) for number, values in zip(numbers, rows, strict=True)]
 
     def _as_text(self, name: str, column: Any) -> list[str | None]:
-        try:
-            column = column.cast(self._type(name)) if name in self._typed_by else column
-            return cast(list[str | None], column.cast(pa.large_string()).to_pylist())
-        except pa.ArrowException:  # It is nested or binary, or does not fit the type that the column gets.
-            return [None if value is None else str(value) for value in column.to_pylist()]
+        return comparable(column, self._type(name)) if name in self._typed_by else texts(column)
 
     def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         return file.columns == self.layout.columns
@@ -147,10 +240,11 @@ class _ParquetOutput(MergeOutput):
         return _Selection(rows, pc.inverse_permutation(pa.concat_arrays(places)))
 
     def _column(self, name: str, selection: _Selection) -> Any:
-        kind, chunks = self._type(name), []
+        kind, chunks, typing = self._type(name), [], self._typed_by[name]
+        categories = typing.categories.get(typing.names[name]) or None  # A file with no values stores none.
         for file, numbers in selection.rows.items():
             if isinstance(file, ParquetFile) and name in file.names:
-                chunks += file.table[file.names[name]].take(numbers).cast(kind).chunks
+                chunks += converted(file.table[file.names[name]].take(numbers), kind, categories).chunks
             else:
                 chunks.append(pa.nulls(len(numbers), kind))
         return pa.chunked_array(chunks, kind).take(selection.order)
@@ -181,6 +275,7 @@ class _ParquetOutput(MergeOutput):
             # Trying a dictionary where the file's own writer had none would double the time.
             use_dictionary=encoded if is_alike else True,
             use_deprecated_int96_timestamps="INT96" in stored,
+            write_time_adjusted_to_utc=any(_UTC_TIME in str(one.logical_type) for one in footer.schema),
         )  # fmt: skip
         return path
 
@@ -190,9 +285,13 @@ class _ParquetOutput(MergeOutput):
         alike = next((file for file in files if list(file.table.schema) == fields), None)
         kept = (alike or self.model).table.schema.metadata or {}
         metadata = {key: value for key, value in kept.items() if alike or b"spark.sql" not in key}
+        properties = self.model.properties | _source_changes(self._versions)
+        metadata |= {key: value for key, value in properties.items() if isinstance(key, bytes)}
+        metadata = {key: value for key, value in metadata.items() if value is not None}
         if pandas := self.model.table.schema.pandas_metadata:
-            indexes = (str(one["name"]) if isinstance(one, dict) else one for one in pandas["index_columns"])
-            pandas["index_columns"] = [name for name in indexes if name in {field.name for field in fields}]
+            stored = {field.name for field in fields}
+            pandas["index_columns"] = [name for name in properties["index_columns"] if name in stored]
+            pandas["attributes"] = properties["attributes"]
             pandas["columns"] = [
                 _pandas_column(file, file.names[name]) for name, file in self._typed_by.items()
             ]

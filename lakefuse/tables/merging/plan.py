@@ -13,12 +13,12 @@ from lakefuse.tables.equality import Pair
 from lakefuse.tables.formats.scan import Field, FileScan
 from lakefuse.tables.loading import LoadedColumn, LoadedTable, Loader
 from lakefuse.tables.merging.cells import Side, Unmergeable
-from lakefuse.tables.merging.delimited import DelimitedFile
+from lakefuse.tables.merging.delimited import DelimitedFile, share_quoting
 from lakefuse.tables.merging.files import MergeInput
 from lakefuse.tables.merging.jsonlines import JsonLinesFile
-from lakefuse.tables.merging.text import TextFile
+from lakefuse.tables.merging.text import TextFile, share_encoding
 from lakefuse.tables.results import Value, spelled_key
-from lakefuse.tables.source import Table
+from lakefuse.tables.source import Table, format_of
 
 _BATCH = 8192
 
@@ -122,6 +122,13 @@ def load_versions(engine: Engine, tables: Sequence[Table], key: Sequence[str]) -
             loading.append(threads.submit(version.load, key))
     for future in loading:
         future.result()
+    for table, version in zip(tables[1:], versions[1:], strict=True):
+        # Only JSON Lines can have no rows and no header. Any other such file was left by a job that failed.
+        if not (table.directory or version.files or format_of(table.parts[0].name) == "jsonl"):
+            raise Unmergeable(f"{table.label(table.parts[0])} is empty, without even a header")
+    files = [[file for file in one.files.values() if isinstance(file, TextFile)] for one in versions]
+    share_encoding(*files[1:])
+    share_quoting([file for file in chain(*files) if isinstance(file, DelimitedFile)])
     return versions
 
 

@@ -30,3 +30,5 @@ class MergedTable(Struct):
     clashes: list[CellClash] = []
     """The first few."""
     clash_count: int = 0
+    notes: tuple[str, ...] = ()
+    """What had to be assumed."""

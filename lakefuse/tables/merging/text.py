@@ -136,6 +136,23 @@ class TextFile(MergeInput):
     def row(self, number: int) -> Row: ...
 
 
+def share_encoding(dest: Iterable[TextFile], source: Iterable[TextFile]) -> None:
+    """A file that is all ASCII shows no encoding, so it takes that of the rows that come to it."""
+    ascii = b"a,\n"
+    others = {file.encoding for file in source} - {"utf-8"}
+    if len(others) == 1 and ascii.decode().encode(encoding := others.pop()) == ascii:
+        for file in dest:
+            blocks = (file.slice(at, at + _BLOCK) for at in range(0, file.size, _BLOCK))
+            if file.encoding == "utf-8" and all(map(bytes.isascii, blocks)):
+                file.encoding = encoding
+            file.release()
+
+
+def _end_length(data: bytes) -> int:
+    """Of its last line end. A file may mix them."""
+    return 2 if data.endswith(b"\r\n") else int(data.endswith((b"\n", b"\r")))
+
+
 class TextOutput(MergeOutput):
     model: TextFile
 
@@ -144,7 +161,9 @@ class TextOutput(MergeOutput):
         self._path = model.engine.new_file()
         self._file = self._path.open("wb")
         self._copied = model.size if is_new else model.body
-        self._line_is_open = False
+        self._tail = b""
+        self._freed_end = b""
+        """The line end of the row just skipped, which a row in its place takes over."""
         self._file.write(model.mark)
         self._put(self._head(versions))
 
@@ -161,10 +180,12 @@ class TextOutput(MergeOutput):
     def _put(self, data: bytes) -> None:
         if data:
             self._file.write(data)
-            self._line_is_open = not data.endswith((b"\n", b"\r"))
+            self._tail = (self._tail + data[-2:])[-2:]
 
     def _put_record(self, record: bytes) -> None:
-        self._put(self.model.line_end * self._line_is_open + record + self.model.line_end)
+        is_open = bool(self._tail) and not _end_length(self._tail)
+        self._put(self.model.line_end * is_open + record + (self._freed_end or self.model.line_end))
+        self._freed_end = b""
 
     def _copy_until(self, stop: int) -> None:
         for start in range(self._copied, stop, _BLOCK):
@@ -173,10 +194,13 @@ class TextOutput(MergeOutput):
 
     def _keep(self, start: int, stop: int) -> None:
         self._copy_until(self.model.records.ends[stop - 1])
+        self._freed_end = b""
 
     def skip(self) -> None:
         self._copy_until(self.model.records.starts[self._next])
         self._copied = self.model.records.ends[self._next]
+        last = self.model.slice(self._copied - 2, self._copied)
+        self._freed_end = last[len(last) - _end_length(last) :]
         super().skip()
 
     def _copy(self, file: MergeInput, number: int) -> None:
@@ -191,8 +215,8 @@ class TextOutput(MergeOutput):
         with self._file:
             self._copy_until(model.size)
             was_open = model.slice(model.size - 1, model.size) not in b"\r\n"
-            if was_open and not self._line_is_open:
-                self._file.truncate(max(self._file.tell() - len(model.line_end), 0))
+            if was_open:
+                self._file.truncate(self._file.tell() - _end_length(self._tail))
         try:
             return model.recoded(self._path, "utf-8", model.encoding)
         except UnicodeEncodeError as error:

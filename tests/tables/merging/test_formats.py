@@ -4,8 +4,11 @@ import datetime
 import gzip
 import io
 from decimal import Decimal
+from functools import partial
 
+import duckdb
 import pandas
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -85,6 +88,60 @@ TEXTS = {
         '"id","a","s"\n"r1",1,"x",NA\n"r2",2,"x",5\n',
         '"id","a","s"\n"r1",1,"D",NA\n"r2",2,"x",5\n',
     ),
+    "mixed line ends, and no last one": (
+        "id,a\r\n1,x\n2,x\r\n3,abc\n4,x",
+        "id,a\r\n1,x\n2,D\r\n3,abc\n4,x",
+        "id,a\r\n1,S\n2,x\r\n3,abc\n",
+        "id,a\r\n1,S\n2,D\r\n3,abc",
+    ),
+    "Spark's first escaped quote": (
+        "id,a\n1,x\n",
+        "id,a\n1,D\n",
+        'id,a\n1,x\n2,"12\\" disc"\n',
+        'id,a\n1,D\n2,"12\\" disc"\n',
+    ),
+    "Spark's last escaped quote goes": (
+        'id,a,b\n1,"a,\\\\b",y\n2,"\\"",y\n',
+        'id,a,b\n1,"a,\\\\b",D\n2,"\\"",y\n',
+        'id,a,b\n1,"a,\\\\b",y\n3,x,y\n',
+        'id,a,b\n1,"a,\\\\b",D\n3,x,y\n',
+    ),
+    "Spark's quote comes to a file that doubles them": (
+        'id,a\n1,"a""b"\n',
+        'id,a\n0,D\n1,"a""b"\n',
+        'id,a\n1,"a\\"b"\n2,"c\\"d"\n',
+        'id,a\n0,D\n1,"a""b"\n2,"c""d"\n',
+    ),
+    "the last stray quote goes from a file that never quotes": (
+        'id\ta\tb\n1\t"x"\ty\n2\t"Open\ty\n',
+        'id\ta\tb\n1\t"x"\tD\n2\t"Open\ty\n',
+        'id\ta\tb\n1\t"x"\ty\n3\tx\ty\n',
+        'id\ta\tb\n1\t"x"\tD\n3\tx\ty\n',
+    ),
+    "a stray quote comes to a file that quotes": (
+        'id\ta\n1\t"x\ty"\n',
+        'id\ta\n0\tD\n1\t"x\ty"\n',
+        'id\ta\n2\t"Open\n',
+        'id\ta\n0\tD\n2\t"""Open"\n',
+    ),
+    "the source's sep= line and padded title are its dialect": (
+        "Staff\nid,a,b\n1,x,y\n",
+        "Staff\nid,a,b\n1,D,y\n",
+        "sep=;\nStaff;;\nid;a;b\n1;x;S\n",
+        "Staff\nid,a,b\n1,D,S\n",
+    ),
+    "dest's sep= line stays": (
+        "sep=;\nid;a;b\n1;x;y\n",
+        "sep=;\nid;a;b\n1;D;y\n",
+        "Staff\nid;a;b\n1;x;S\n",
+        "sep=;\nStaff\nid;a;b\n1;D;S\n",
+    ),
+    "pandas' row numbers do not clash": (
+        ",id,a\n0,11,x\n1,12,x\n2,13,x\n",
+        ",id,a\n0,11,x\n1,12,D\n",
+        ",id,a\n0,12,x\n1,13,x\n",
+        ",id,a\n0,12,D\n",
+    ),
     "old Mac line ends": ("id,a\r1,x\r2,x\r", "id,a\r1,D\r2,x\r", "id,a\r1,x\r2,S\r", "id,a\r1,D\r2,S\r"),
 }
 
@@ -105,6 +162,12 @@ def test_it_keeps_the_encoding_of_dest(merge, encoding, mark):
 
     merged = merge(saved("id,a\n1,é\n2,x\n"), saved("id,a\n1,éé\n2,x\n"), "id,a\n1,é\n2,€\n")
     assert merged == saved("id,a\n1,éé\n2,€\n")
+
+
+@pytest.mark.parametrize(("encoding", "wanted"), [("cp1251", "cp1251"), ("utf-16", "utf-8")])
+def test_a_file_that_is_all_ascii_takes_the_encoding_of_its_new_rows(merge, encoding, wanted):
+    merged = merge("id,a\n1,x\n", "id,a\n1,D\n", "id,a\n1,x\n2,Москва\n".encode(encoding))
+    assert merged == "id,a\n1,D\n2,Москва\n".encode(wanted)
 
 
 def test_a_declared_encoding_and_escape_are_kept(merge):
@@ -261,3 +324,108 @@ def test_an_index_that_pandas_stored_as_a_range_is_a_key(merge):
     pandas.testing.assert_frame_equal(
         pandas.read_parquet(io.BytesIO(merged)), frame([2021, 2022, 2023], [1, 5, 3])
     )
+
+
+def column(values, kind=None, other="x", **options):
+    rows = len(values)
+    return parquet(pa.table({"id": range(rows), "v": pa.array(values, kind), "w": [other] * rows}), **options)
+
+
+def ordered(values, categories):
+    return pa.array(pandas.Categorical(values, categories, ordered=True))
+
+
+DAY = datetime.datetime(2026, 1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("base", "edited", "retyped"),
+    [
+        ([1.5], [1234567.891], pa.array([1.5], pa.float32())),
+        ([1], [1, 5], [True]),
+        ([DAY], [DAY, DAY.replace(hour=5)], [DAY.date()]),
+        ([{"a": 1, "b": 1}], [{"a": 1, "b": 2}], [{"a": 1}]),
+        (ordered(["a"], ["a", "b"]), ordered(["a", "b"], ["a", "b"]), ordered(["a"], ["a", "c"])),
+    ],
+    ids=["float", "boolean", "date", "struct", "category"],
+)
+def test_a_value_that_a_new_type_would_change_is_refused(merge, base, edited, retyped):
+    for dest, source, side in ((edited, retyped, "dest"), (retyped, edited, "source")):
+        with pytest.raises(TableError, match="'v' does not fit its type"):
+            merge(column(base), column(dest), column(source), name="t.parquet", side=side)
+
+
+@pytest.mark.slow
+def test_a_value_that_reads_the_same_in_a_new_type_is_converted(merge):
+    versions = column([0.1, 1 / 3]), column([0.7, 1 / 3], other="D"), column([0.1, 1 / 3], pa.float32())
+    merged, wanted = merge(*versions, name="t.parquet"), column([0.7, 1 / 3], pa.float32(), other="D")
+    assert pq.read_table(io.BytesIO(merged)) == pq.read_table(io.BytesIO(wanted))
+
+
+def with_attributes(frame):
+    frame.attrs = {"unit": "kg"}
+    return frame
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.assign(n=pandas.array([2**60 + 1, None], "Int64")),
+        lambda frame: frame.assign(at=frame["at"].dt.tz_convert("Europe/Oslo")),
+        lambda frame: frame.assign(size=pandas.Categorical(["S", "M"], ["S", "M", "L"], ordered=True)),
+        lambda frame: frame.set_index("id"),
+        lambda frame: with_attributes(frame.copy()),
+    ],
+    ids=["dtype", "zone", "order", "index", "attributes"],
+)
+def test_what_only_the_source_changed_of_a_frames_description_is_kept(merge, change):
+    sizes = pandas.Categorical(["S", "L"], ["S", "L"], ordered=True)
+    base = pandas.DataFrame({"id": [1, 5], "n": [2**60 + 1, 2], "at": DAY, "size": sizes, "w": "x"})
+    base["at"] = base["at"].dt.tz_localize("UTC")
+    dest = base.assign(w=["D", "x"])
+    merged = merge(*map(parquet, (base, dest, change(base))), name="t.parquet")
+    got, wanted = pandas.read_parquet(io.BytesIO(merged)), change(dest)
+    pandas.testing.assert_frame_equal(got, wanted, check_exact=True)
+    assert got.attrs == wanted.attrs
+
+
+def test_polars_reads_a_value_that_the_source_added_to_an_enum(merge):
+    def version(values, other):
+        frame = polars.DataFrame({"id": [1, 2], "v": values, "w": other}).cast({"v": polars.Enum(values)})
+        frame.write_parquet(data := io.BytesIO())
+        return data.getvalue()
+
+    merged = merge(
+        version(["a", "b"], "x"), version(["a", "b"], "D"), version(["a", "c"], "x"), name="t.parquet"
+    )
+    assert polars.read_parquet(merged).rows() == [(1, "a", "D"), (2, "c", "D")]
+
+
+@pytest.mark.slow
+def test_parquet_that_would_not_be_written_back_exactly_is_refused(merge, tmp_path):
+    def interval(other):
+        path = tmp_path / "interval.parquet"
+        duckdb.connect().sql(f"SELECT 1 AS id, INTERVAL 1 MONTH AS v, '{other}' AS w").write_parquet(
+            str(path)
+        )
+        return path.read_bytes()
+
+    def int96(nanoseconds, unit="ns"):
+        return partial(column, [nanoseconds], pa.timestamp(unit), use_deprecated_int96_timestamps=True)
+
+    wide = partial(column, [10**45], pa.decimal256(50, 0))
+    for version, words in ((interval, "an interval"), (wide, "38 digits"), (int96(1001), "a microsecond")):
+        with pytest.raises(TableError, match=words):
+            merge(*map(version, "xxS"), name="t.parquet")
+    last = datetime.datetime(9999, 12, 31)
+    merged = merge(*map(int96(last, "us"), "xxS"), name="t.parquet")
+    table = pq.read_table(io.BytesIO(merged), coerce_int96_timestamp_unit="us")
+    assert table.to_pylist() == [{"id": 0, "v": last, "w": "S"}]
+
+
+def test_a_time_of_day_stays_in_utc(merge):
+    versions = (column([datetime.time(1)], other=other, write_time_adjusted_to_utc=True) for other in "xxS")
+    footer = pq.read_metadata(io.BytesIO(merge(*versions, name="t.parquet")))
+    assert "isAdjustedToUTC=true" in str(footer.schema.column(1).logical_type)
