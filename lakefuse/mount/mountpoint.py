@@ -13,13 +13,13 @@ from pathlib import Path
 from lakefuse import session
 from lakefuse.errors import MountError
 from lakefuse.mount.liveness import ANSWER_SECONDS, Health, probe
+from lakefuse.names import MAX_LINKS
 from lakefuse.platform import linux
 from lakefuse.platform.mounts import DEVICE, lake_at, may_serve
 from lakefuse.platform.processes import is_dying
 
 _BUSY_PATIENCE = 1.0
 _EXIT_PATIENCE = 90
-_MAX_SYMLINKS = 40
 
 
 def require_fuse() -> None:
@@ -58,7 +58,7 @@ def _is_lake(path: Path) -> bool:
 def resolve(given: str) -> Path:
     """Like `realpath`, but it does not look into a lake that is mounted there, which may hang."""
     path = Path(given).absolute()
-    for _ in range(_MAX_SYMLINKS):
+    for _ in range(MAX_LINKS):
         path = Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
         if _is_lake(path) or not os.path.islink(path):
             break

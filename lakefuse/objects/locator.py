@@ -95,15 +95,14 @@ class Locator:
 
     def was_purged(self, chunk: bytes) -> bool:
         """Whether a purge has ever erased it."""
-        lists = [pack for one in list(self.packs.purged) if (pack := self.packs.live.get(one))]
-        list(self._pool.map(self._try_index, [pack for pack in lists if not self._is_indexed(pack)]))
+        self._learn([pack for one in list(self.packs.purged) if (pack := self.packs.live.get(one))])
         return any(place.pack.id in self.packs.purged for place in self.known(chunk, Kind.COLLECTED))
 
     def learn_copies(self, object_id: bytes, kind: Kind) -> None:
         """`find` stops at the first copy, and a writer may since have stored a damaged object again."""
         self.segments.chain(reload=True)
         for group in self._likely(object_id, kind):
-            list(self._pool.map(self._try_index, [pack for pack in group if not self._is_indexed(pack)]))
+            self._learn(group)
 
     def _live(self, kind: Kind, first: int = 0) -> list[Pack]:
         newest_first = reversed(self.packs.recorded[first:])
@@ -128,7 +127,7 @@ class Locator:
         for group in groups:
             waiting = [pack for pack in group if not self._is_indexed(pack)]
             for start in range(0, len(waiting), _BATCH):
-                list(self._pool.map(self._try_index, waiting[start : start + _BATCH]))
+                self._learn(waiting[start : start + _BATCH])
                 if found := self.known(object_id, kind):
                     return found
         # Another thread may have indexed the pack meanwhile.
@@ -138,6 +137,9 @@ class Locator:
         if pack.id not in self._indexed and self._index.has_pack(pack.id):
             self._indexed.add(pack.id)
         return pack.id in self._indexed
+
+    def _learn(self, packs: list[Pack]) -> None:
+        list(self._pool.map(self._try_index, [pack for pack in packs if not self._is_indexed(pack)]))
 
     def _try_index(self, pack: Pack) -> None:
         # One damaged pack must not hide the others. If it held the object, `find` says so.
@@ -171,20 +173,18 @@ class Locator:
             budget -= 0 if self._is_indexed(pack) else max(pack.size - pack.index_start, 4096)
             if budget < 0:
                 break
-            if not self._is_indexed(pack):
-                chosen.append(pack)
-        list(self._pool.map(self._try_index, chosen))
+            chosen.append(pack)
+        self._learn(chosen)
 
     def learn_removed(self) -> None:
         """Read every list of the chunks that were removed on purpose."""
-        waiting = [pack for pack in self._live(Kind.COLLECTED) if not self._is_indexed(pack)]
-        list(self._pool.map(self._try_index, waiting))
+        self._learn(self._live(Kind.COLLECTED))
 
     def learn_all(self) -> None:
         """Read every pack's index. Afterwards `known` lacks only what the store does."""
         with self._staging:
             packs = [*self.packs.live.values(), *self._staged.values()]
-        list(self._pool.map(self._try_index, [pack for pack in packs if not self._is_indexed(pack)]))
+        self._learn(packs)
 
     def extend_segments(self) -> None:
         def contents(pack: Pack) -> list[Placed]:

@@ -8,7 +8,7 @@ import weakref
 from typing import IO
 
 from lakefuse.objects.id_table import IdTable
-from lakefuse.platform.disk import memory_file
+from lakefuse.platform.disk import memory_file, write_all
 
 _LENGTH = struct.Struct(">I")
 _BUFFER = 1 << 20
@@ -66,6 +66,4 @@ class Spool:
         return file
 
     def _write(self, file: IO[bytes]) -> None:
-        done = 0
-        while done < len(self._buffer):
-            done += os.pwrite(file.fileno(), self._buffer[done:], self._written + done)
+        write_all(file.fileno(), bytes(self._buffer), self._written)

@@ -38,6 +38,12 @@ def sync_path(path: str | Path) -> None:
         os.close(descriptor)
 
 
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    done = os.pwrite(fd, data, offset)
+    while done < len(data):
+        done += os.pwrite(fd, memoryview(data)[done:], offset + done)
+
+
 def write_behind(path: str, start: int, end: int) -> None:
     """Send a file to disk while it grows, so that `sync` has little left to do. That reports any error."""
     _writer.submit(_start_writing, path, start, end)

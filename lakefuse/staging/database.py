@@ -89,7 +89,7 @@ class Database:
 
     def _erase(self, generation: int, start: int) -> None:
         """Frames beyond a gap that power loss left must not count once the gap is filled."""
-        write_all(self._logs[generation % 2], bytes(self._log_size(generation) - start), start)
+        disk.write_all(self._logs[generation % 2], bytes(self._log_size(generation) - start), start)
 
     def _replay(self) -> tuple[int, bool]:
         """Read this generation's log. Returns where its changes end, and whether it was closed there."""
@@ -157,7 +157,7 @@ class Database:
         end = self._position + len(frame)
         if payload and end + _FRAME.size > self._allocated:
             self._resize_log(self._generation, end + _LOG_SIZE)
-        write_all(self._logs[self._generation % 2], frame, self._position)
+        disk.write_all(self._logs[self._generation % 2], frame, self._position)
         self._position = end
 
     def sync(self) -> None:
@@ -218,9 +218,3 @@ class Database:
         self._map.env.close()
         for log in self._logs:
             os.close(log)
-
-
-def write_all(fd: int, data: bytes, offset: int) -> None:
-    done = os.pwrite(fd, data, offset)
-    while done < len(data):
-        done += os.pwrite(fd, memoryview(data)[done:], offset + done)

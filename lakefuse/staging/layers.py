@@ -17,9 +17,8 @@ from lakefuse.objects.chunks import LOOKAHEAD, end_of_zeros, parts_at
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content
 from lakefuse.objects.store import Objects
-from lakefuse.platform.disk import sync_path, write_behind
+from lakefuse.platform.disk import sync_path, write_all, write_behind
 from lakefuse.staging.cuts import Cuts
-from lakefuse.staging.database import write_all
 
 ExtentChanges = list[tuple[int, int | None]]
 """Starts of extents, each with its new end, or None if it is gone."""
