@@ -93,12 +93,6 @@ class Files:
     def _toward(self, path: AnyPath, step: Callable[[ResolvedPath], T], *, follow: bool = True) -> T:
         return self._holding(lambda held: partial(step, self._walk(os.fsencode(path), follow, held)))
 
-    def _between(
-        self, old: AnyPath, new: AnyPath, step: Callable[[ResolvedPath, ResolvedPath], object]
-    ) -> None:
-        paths = os.fsencode(old), os.fsencode(new)
-        self._holding(lambda held: partial(step, *(self._walk(path, False, held).near() for path in paths)))
-
     def _holding(self, prepare: Callable[[list[Node]], Callable[[], T]]) -> T:
         """Run the step that `prepare` gives. If a branch moves under it, its paths are looked up again."""
         while True:
@@ -301,12 +295,11 @@ class Files:
         self._at(path, lambda at: remove(at.parent, at.name), follow=False)
 
     def rename(self, old: AnyPath, new: AnyPath, flags: int = 0) -> None:
-        rename = partial(self._fs.rename, flags=flags, caller=self.caller)
-        self._between(old, new, lambda one, other: rename(one.parent, one.name, other.parent, other.name))
+        def prepare(held: list[Node]) -> Callable[[], None]:
+            one, other = (self._walk(os.fsencode(path), False, held).near() for path in (old, new))
+            return lambda: self._fs.rename(one.parent, one.name, other.parent, other.name, flags, self.caller)
 
-    def link(self, old: AnyPath, new: AnyPath) -> None:
-        link = partial(self._fs.link, caller=self.caller, enter=id)
-        self._between(old, new, lambda one, other: link(one.existing, other.parent, other.name))
+        self._holding(prepare)
 
     def set_attributes(self, path: AnyPath, **attributes: Any) -> None:
         """Any of `mode`, `uid`, `gid`, `atime_ns`, `mtime_ns` and `size`."""

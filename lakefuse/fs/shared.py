@@ -20,23 +20,22 @@ from lakefuse.fs.draft_file import DraftFile
 from lakefuse.fs.files import AnyPath, Files, ResolvedPath
 from lakefuse.fs.info import Info
 from lakefuse.fs.locking import Reading
-from lakefuse.fs.virtual import XATTR_PREFIX, Controls, Inode, Virtual
+from lakefuse.fs.virtual import Controls, Inode, Virtual
 from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.shared_writes import SharedWrite
 from lakefuse.names import CONTROL_DIRECTORY, split_path
 from lakefuse.objects.chunks import Readable
-from lakefuse.objects.model import Entry, Xattrs, is_directory, tree_of
+from lakefuse.objects.model import Entry, is_directory, tree_of
 from lakefuse.provenance.recording.direct import DirectJob
 from lakefuse.sharing.batches import Payload
 from lakefuse.sharing.draft import TreeDraft
 from lakefuse.sharing.transaction import REF_PREFIX
 from lakefuse.staging.nodes import Directory, Node
-from lakefuse.staging.posix import RenameMode, with_xattr
+from lakefuse.staging.posix import RenameMode
 from lakefuse.staging.workspace import Workspace
 
 T = TypeVar("T")
-Expectation = Callable[[Entry | None], None]
 
 _TRANSACTION = f"@{REF_PREFIX}".encode()
 
@@ -64,22 +63,20 @@ def _existing(draft: TreeDraft, path: bytes) -> Entry:
     return entry
 
 
-def _drafted(
-    write: SharedWrite, path: bytes, old: Entry | None, mode: int, xattrs: Xattrs, mtime_ns: int | None,
-    expect: Expectation | None,
-) -> DraftFile:  # fmt: skip
+def _drafted(write: SharedWrite, path: bytes, old: Entry | None, *, is_exclusive: bool) -> DraftFile:
     if is_directory(old):
         raise FileError(errno.EISDIR)
+    mode, xattrs = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
 
     def share(content: Readable) -> Entry:
         def edit(draft: TreeDraft) -> None:
-            if expect is not None:
-                expect(draft.find(path))
+            if is_exclusive:
+                require_absent(draft.find(path))
             draft.put(path, entry)
 
         with write:
-            entry = write.file(content, mode=mode, mtime_ns=mtime_ns, xattrs=xattrs)
-            write.apply(edit, conditional=expect is not None)
+            entry = write.file(content, mode=mode, xattrs=xattrs)
+            write.apply(edit, conditional=is_exclusive)
         return entry
 
     return DraftFile(os.fsdecode(path), share)
@@ -146,8 +143,8 @@ class SharedFiles(Files):
                     raise at.absence
                 return None
             with Reading(holder.workspace) as workspace:
-                if workspace.refusal is not None and not workspace.name.startswith(REF_PREFIX):
-                    raise workspace.refusal.with_traceback(None)
+                if not workspace.name.startswith(REF_PREFIX):
+                    workspace.require_writable()
                 if unnames and at.missing <= 1:
                     self._permissions.change_name(cast(Directory, parent), at.name, self.caller)
                 else:
@@ -181,14 +178,6 @@ class SharedFiles(Files):
     def _apply(self, target: Target, edit: Callable[[TreeDraft], None]) -> None:
         with self.writing(target) as write:
             write.apply(edit, conditional=True)
-
-    def create(
-        self, path: AnyPath, *, mode: int = 0o644, xattrs: Xattrs = (), mtime_ns: int | None = None,
-        expect: Expectation | None = None,
-    ) -> DraftFile:  # fmt: skip
-        """A new file, or a new version of one. `expect` gets what it is to replace, and raises to refuse."""
-        target = self.in_ref(path)
-        return _drafted(self.writing(target), target.path, target.entry, mode, xattrs, mtime_ns, expect)
 
     def _in_transaction(self, path: AnyPath) -> tuple[SharedWrite, bytes, Entry | None] | None:
         """A short cut for an owner: to show a transaction's tree after each file is most of the cost."""
@@ -225,8 +214,7 @@ class SharedFiles(Files):
             found = self.writing(target), target.path, target.entry
         if (old := found[2]) is not None and kind == "x":
             raise FileError(errno.EEXIST)
-        kept = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
-        file = _drafted(*found, *kept, None, require_absent if kind == "x" else None)
+        file = _drafted(*found, is_exclusive=kind == "x")
         if kind == "r" or (kind == "a" and old is not None):
             try:
                 with super().open(path) as earlier:
@@ -291,9 +279,6 @@ class SharedFiles(Files):
 
         self._apply(source, edit)
 
-    def link(self, old: AnyPath, new: AnyPath) -> None:
-        raise FileError(errno.EPERM)
-
     def copy(self, old: AnyPath, new: AnyPath, *, delete: bool = False) -> None:
         """Make `new` a copy of a file, a link or a directory in any ref of its repo. No content moves."""
         self.catch_up(old)
@@ -326,28 +311,8 @@ class SharedFiles(Files):
 
         return self._at(path, judge, follow=follow)
 
-    def _alter(self, target: Target, change: Callable[[Entry], Entry]) -> None:
-        self._apply(target, lambda draft: draft.put(target.path, change(_existing(draft, target.path))))
-
     def set_attributes(self, path: AnyPath, **attributes: Any) -> None:
-        """Any of `mode`, `uid`, `gid`, `mtime_ns` and `size`."""
-        if (size := attributes.pop("size", None)) is not None:
-            with self.open(path, "r+b") as file:
-                file.truncate(size)
-        owners = attributes.get("uid"), attributes.get("gid")
-        self._at(path, lambda at: self._permissions.require_ownership(at.existing, self.caller, *owners))
-        if (target := self.target(path, unnames=True)) is None:
-            super().set_attributes(path, **attributes)
-        elif attributes:
-            if "mode" in attributes:
-                attributes["mode"] |= stat.S_IFMT(self.stat(path).mode)
-            self._alter(target, lambda entry: replace(entry, **attributes))
+        raise FileError(errno.EOPNOTSUPP)  # The base class would stage it on this machine alone.
 
     def set_xattr(self, path: AnyPath, name: AnyPath, value: bytes | None) -> None:
-        key = os.fsencode(name)
-        if key.startswith(XATTR_PREFIX) and value is not None:
-            super().set_xattr(path, name, value)
-        elif key.startswith(b"user.") and (target := self.in_ref(path)).path:
-            self._alter(target, lambda entry: with_xattr(entry, key, value))
-        else:
-            raise FileError(errno.EOPNOTSUPP)
+        raise FileError(errno.EOPNOTSUPP)

@@ -300,17 +300,13 @@ def _storable(time_ns: int) -> int:
 
 def set_xattr(node: Node, name: bytes, value: bytes | None) -> None:
     workspace = _writable(node)
-    node.entry = with_xattr(node.entry, name, value)
-    node.ctime_ns = time.time_ns()
-    workspace.stage(node)
-
-
-def with_xattr(entry: Entry, name: bytes, value: bytes | None) -> Entry:
-    xattrs = dict(entry.xattrs)
+    xattrs = dict(node.entry.xattrs)
     if value is not None:
         xattrs[name] = value
     elif xattrs.pop(name, None) is None:
         raise FileError(errno.ENODATA)
     if sum(len(key) + len(held) for key, held in xattrs.items()) > MAX_XATTRS:
         raise FileError(errno.ENOSPC)
-    return replace(entry, xattrs=tuple(sorted(xattrs.items())))
+    node.entry = replace(node.entry, xattrs=tuple(sorted(xattrs.items())))
+    node.ctime_ns = time.time_ns()
+    workspace.stage(node)

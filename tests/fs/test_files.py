@@ -77,8 +77,6 @@ def test_a_listing_is_in_order_from_a_name_and_leaves_nothing_in_memory(session)
         ("rename", os.rename, ["f", "d"]),
         ("rename", os.rename, ["d", "f"]),
         ("rename", os.rename, ["f", "d/g"]),
-        ("link", os.link, ["d", "e"]),
-        ("link", os.link, ["f", "loop"]),
     ],
 )
 def test_a_call_ends_as_it_does_on_a_disk(session, tmp_path, ours, theirs, paths):

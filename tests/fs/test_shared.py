@@ -3,6 +3,7 @@
 import errno
 
 import pytest
+from msgspec.structs import replace
 
 from lakefuse.caller import Caller
 from lakefuse.errors import LakeError
@@ -22,18 +23,22 @@ def refusal(step, *arguments):
     return raised.value.errno
 
 
+def alter(files, path, **fields):
+    with files.changing(path) as (write, inner):
+        write.apply(lambda draft: draft.put(inner, replace(draft.find(inner), **fields)))
+
+
 def test_a_file_is_shared_whole_when_it_is_closed(machines):
     one, other = machines
-    with one.create("hr/@main/new/a", mode=0o600, xattrs=((b"user.k", b"v"),)) as file:
+    with one.open("hr/@main/new/a", "wb") as file:
         file.write(b"half")
         assert not other.exists("hr/@main/new")
+    alter(one, "hr/@main/new/a", mode=0o100600, xattrs=((b"user.k", b"v"),))
     one.symlink("new/a", "hr/@main/link")
     one.write_bytes("hr/@main/link", b"whole")
-    one.set_xattr("hr/@main/link", "user.l", b"w")
-    one.set_attributes("hr/@main/new", mode=0o700)
     found = other.stat("hr/@main/new/a")
-    assert (found.mode, found.xattrs) == (0o100600, ((b"user.k", b"v"), (b"user.l", b"w")))
-    assert (other.read_bytes("hr/@main/new/a"), other.stat("hr/@main/new").mode) == (b"whole", 0o40700)
+    assert (found.mode, found.xattrs) == (0o100600, ((b"user.k", b"v"),))
+    assert other.read_bytes("hr/@main/new/a") == b"whole"
 
 
 def test_of_two_exclusive_writers_only_the_first_to_close_wins(machines):
@@ -51,8 +56,8 @@ def test_a_named_user_copies_only_what_they_may_read_to_where_they_may_write(mac
     etl = SharedFiles(owner.lake, Caller.named("etl"))
     for name in ("open", "shut", "theirs/a"):
         owner.write_bytes(f"hr/@main/{name}", b"1")
-    owner.set_attributes("hr/@main/shut", mode=0o600)
-    owner.set_attributes("hr/@main/theirs", mode=0o700)
+    alter(owner, "hr/@main/shut", mode=0o100600)
+    alter(owner, "hr/@main/theirs", mode=0o40700)
     etl.copy("hr/@main/open", "hr/@main/mine/copy")
     etl.rename("hr/@main/mine/copy", "hr/@main/mine/moved")
     assert owner.read_bytes("hr/@main/mine/moved") == b"1"
