@@ -65,7 +65,9 @@ class TableMerge(Merge):
         if not (base and dest and source and self._rows.is_wanted(path)):
             return None
         if (log := appended_log(self._writer, self._rows.objects, base, dest, source)) is None:
-            self._rows.reasons[path] = "it is a Delta table, and one side did more than append"
+            self._rows.reasons[path] = (
+                "it is a Delta table, and one side did more than append, or lacks a commit of the base's log"
+            )
             return None
         # The source's checkpoints describe versions that now have other numbers.
         old_log = trees.lookup(self._writer, tree_of(base), LOG)
