@@ -105,9 +105,16 @@ def _decode(key: str, stored: bytes) -> Lease:
 def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[str, Needs]:
     """This machine's needs, by repo id. What main reaches is left out, unless it can expire."""
     found: defaultdict[str, Needs] = defaultdict(Needs)
-    for workspace in list(staging.branches.values()):
-        if workspace.root.staged and workspace.repo_id not in store.deleted:
-            _add_workspace(store, workspace, found[workspace.repo_id])
+    seen: set[Workspace] = set()
+    # `branch --with-staged` may move files meanwhile, but only to a workspace that comes later.
+    while unseen := [one for one in list(staging.branches.values()) if one not in seen]:
+        seen.update(unseen)
+        for workspace in unseen:
+            if workspace.root.staged and workspace.repo_id not in store.deleted:
+                _add_workspace(store, workspace, found[workspace.repo_id])
+    for node in list(staging.shared.nameless):
+        if node.handles and is_stored(node.content) and node.workspace.repo_id not in store.deleted:
+            found[node.workspace.repo_id].data.add(node.content)
     for repo_id, commit in watcher.needed_commits():
         found[repo_id].inputs.add(commit)
     for repo_id, needs in found.items():

@@ -162,10 +162,10 @@ def _describe(lake: Lake, workspace: Workspace, rescue: Rescue) -> Iterator[str]
     for path in rescue.partial:
         yield (
             f"renamed {branch}/{show_path(path)} to end in {PARTIAL.decode()}: "
-            "it has zeros where the store has lost its committed bytes"
+            "it has zeros where the store has lost its bytes"
         )
     for path in rescue.lost:
-        yield f"dropped {branch}/{show_path(path)}: it had no staged bytes, and the store has lost the rest"
+        yield f"dropped {branch}/{show_path(path)}: none of its bytes are here, and the store has lost them"
 
 
 def _keep_branch(lake: Lake, caller: Caller, repo: Repo, workspace: Workspace) -> None:

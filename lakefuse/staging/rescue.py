@@ -104,7 +104,7 @@ class Rescue:
                 data = EMPTY_CONTENT
             elif (found := self._copy(data))[1] == data.size:
                 data, beneath = EMPTY_CONTENT, found[0]
-            elif self._is_final and not node.layers and not found[1]:
+            elif self._is_final and not found[1] and not any(layer.held for layer in node.layers):
                 self.lost.append(node.path())
                 return False
             elif self._is_final:

@@ -150,7 +150,7 @@ def rest_on_store(workspace: Workspace, files: list[StagedFile]) -> None:
     def step(file: StagedFile) -> None:
         node, top = file.node, file.layers[-1]
         settled = records.Settled(node.id, top.backing.id, file.content, node.entry.origin)
-        # No lease covers a file that has lost its last name, and it may still be open.
+        # A file that has lost its last name may still be open, and keeps its local bytes.
         if node.staged and _settle(node, settled):
             node.layers = node.layers or (top.emptied(),)
 

@@ -51,6 +51,8 @@ class StagingContext:
     kernel: Kernel = field(default_factory=Kernel)
     replacing: deque[Node] = field(default_factory=deque)
     """Files that took the place of staged bytes, by rename or truncation. As ext4 does, sync them unasked."""
+    nameless: set[Node] = field(default_factory=set)
+    """Files whose layers lie on stored content, and which lost their last name while they were open."""
     on_filled: Callable[[Node], None] = lambda node: None
     """A file that is written in order has more to upload. It is called under the lock, and must not wait."""
     await_room: Callable[[], None] = lambda: None
@@ -188,6 +190,7 @@ class Workspace:
             if self.shared.inodes.get(node.id) is node:
                 del self.shared.inodes[node.id]
             node.layers = ()
+            self.shared.nameless.discard(node)
             if parent is None or parent.children.get(node.entry.name) is not node:
                 return
             del parent.children[node.entry.name]
@@ -271,6 +274,8 @@ class Workspace:
         if isinstance(node, Directory):
             for name in list(node.overlay):
                 self.clear_overlay(node, name)
+        elif node.handles and node.layers and node.layers[0].floor:
+            self.shared.nameless.add(node)
         self.unstage(node)
         self.release(node)
 

@@ -198,3 +198,18 @@ def test_slots_come_back_from_bundles_and_other_damage_is_left_alone(lake, lake_
     damaged = contents(lake.store)
     assert not lakes().call("fsck", "hr", repair=True)["ok"]
     assert contents(lake.store) == damaged
+
+
+def test_an_offloaded_file_of_which_nothing_is_left_is_not_kept_as_zeros(lakes, back_up):
+    lake = lakes(running=True)
+    repo = lake.repo()
+    restore = back_up()
+    repo.write("main", {"gone": BIG, "log": BIG[::-1]})
+    assert lake.opened.room.offload(1)
+    append(repo / "@main/log", b"more")
+    lake.close()
+    restore()
+    repo = lake.start().repo()
+    assert repo.attempt("main", "commit", "m")["error"] == "store_went_back"
+    assert "dropped hr/@main/gone" in "\n".join(repo.call("fsck", repair=True)["repaired"])
+    assert repo.files() == {"log.partial": bytes(len(BIG)) + b"more"}

@@ -5,6 +5,7 @@ one safe: a journal entry adds the packs and holds the content for an hour, a le
 the staging log names it, and only once that log is synced are the local files deleted.
 """
 
+import gc
 import logging
 import os
 import stat
@@ -13,7 +14,7 @@ import time
 from contextlib import suppress
 
 from lakefuse.caller import Caller
-from lakefuse.errors import Busy, LakeError
+from lakefuse.errors import Busy, ContentCollected, Corrupt, LakeError
 from lakefuse.gc.holds import hold
 from lakefuse.gc.leases import LeaseKeeper
 from lakefuse.history.publish import append_with_packs
@@ -22,7 +23,7 @@ from lakefuse.lake.landing import with_writer
 from lakefuse.objects import trees
 from lakefuse.objects.model import EMPTY_TREE, Entry, Tree
 from lakefuse.objects.writer import PackWriter
-from lakefuse.staging import settling, snapshot
+from lakefuse.staging import ignoring, settling, snapshot
 from lakefuse.staging.snapshot import StagedFile
 from lakefuse.staging.workspace import Workspace
 
@@ -34,10 +35,20 @@ _ACTION_PATIENCE = 60.0
 """A commit under way is about to free room. But the writer may be one of its checks."""
 _READER_PATIENCE = 10.0
 """A query, such as `status`, may still be reading the local files."""
+_READER_PAUSE = 0.02
+_TURNS_BEFORE_COLLECTING = 5
+"""By then it is likelier that a failed request's traceback holds them, in a reference cycle."""
 
 
 def _local_bytes(file: StagedFile) -> int:
-    return sum(layer.held for layer in file.layers)
+    """The patterns stay here, since `status` and `reset` read them while the store is down."""
+    return 0 if file.path == ignoring.FILE_NAME else sum(layer.held for layer in file.layers)
+
+
+def _tree_of(files: list[StagedFile], writer: PackWriter) -> Tree:
+    """Of all their contents, since every mount would read a list in the journal."""
+    entries = (Entry(file.content.id.hex().encode(), stat.S_IFREG, file.content) for file in files)
+    return trees.update(writer, EMPTY_TREE, {entry.name: entry for entry in entries})
 
 
 class Offloading:
@@ -80,39 +91,46 @@ class Offloading:
         # Counted before sealing, which gives each file that is being written one more layer.
         if sum(map(_local_bytes, snapshot.take(workspace).files)) < least:
             return []
-        files, size = [], 0
-        for file in filter(_local_bytes, snapshot.take(workspace, seal=True).files):
-            if size < _BATCH_BYTES:
-                files.append(file)
-                size += _local_bytes(file)
-        stored = with_writer(repo, lambda writer: self._store(workspace, files, writer))
-        with self._leases.covering(lake.watcher, repo.id, stored):
-            settling.rest_on_store(workspace, files)
-        return [layer.backing.path for file in files for layer in file.layers]
+        files = [*filter(_local_bytes, snapshot.take(workspace, seal=True).files)]
+        moved = with_writer(repo, lambda writer: self._move(workspace, files, least, writer))
+        return [layer.backing.path for file in moved for layer in file.layers]
 
-    def _store(self, workspace: Workspace, files: list[StagedFile], writer: PackWriter) -> Tree:
-        """Returns a tree of all their contents, since every mount would read a list in the journal."""
+    def _move(
+        self, workspace: Workspace, files: list[StagedFile], least: int, writer: PackWriter
+    ) -> list[StagedFile]:
+        """Returns those that now rest on the store."""
+        repo, stored, size = workspace.repo, list[StagedFile](), 0
         writer.fills_cache, writer.on_progress = False, self._check_stopping
-        self._lake.uploads.lend(workspace.repo, files, writer)
-        entries = {}
+        self._lake.uploads.lend(repo, files, writer)
         for file in files:
-            file.content = file.write(writer, writer.has_chunk)
-            name = file.content.id.hex().encode()
-            entries[name] = Entry(name, stat.S_IFREG, file.content)
-        tree = trees.update(writer, EMPTY_TREE, entries)
-        append_with_packs(workspace.repo, Caller.current().committer, writer, lambda _: [hold(tree)])
-        return tree
+            # An edit of content that is gone stays here, and must not keep the other files here too.
+            with suppress(ContentCollected, Corrupt):
+                file.content = file.write(writer, writer.has_chunk)
+                stored.append(file)
+                size += _local_bytes(file)
+            if size >= _BATCH_BYTES:
+                break
+        if size < least:
+            return []
+        tree = _tree_of(stored, writer)
+        append_with_packs(repo, Caller.current().committer, writer, lambda _: [hold(tree)])
+        with self._leases.covering(self._lake.watcher, repo.id, tree):
+            # This machine may have slept through the hold. Only a collection from here on sees the lease.
+            repo.refresh()
+            writer.require_packs()
+            settling.rest_on_store(workspace, stored)
+        return stored
 
     def _check_stopping(self, _: int) -> None:
         if self._stopping.is_set():
             raise Busy("the lake is being closed")
 
     def _await_deletion(self, paths: list[str]) -> None:
-        deadline = time.monotonic() + _READER_PATIENCE
-        while True:
+        for turn in range(1 + int(_READER_PATIENCE / _READER_PAUSE)):
             with suppress(LakeError):
                 self._lake.staging.sweep()
             paths = [path for path in paths if os.path.exists(path)]
-            if not paths or self._stopping.is_set() or time.monotonic() > deadline:
+            if not paths or self._stopping.wait(_READER_PAUSE):
                 return
-            time.sleep(0.02)
+            if turn == _TURNS_BEFORE_COLLECTING:
+                gc.collect()

@@ -1,6 +1,7 @@
 """Finding room on the state directory's disk: first what is unused, then the cache, then staged bytes."""
 
 import errno
+import gc
 import os
 import shutil
 import threading
@@ -37,6 +38,7 @@ class Room:
 
     def retry(self, attempt: Callable[[], object]) -> None:
         """For a step that found the disk full. It waits, so hold no lock."""
+        is_last = False
         while True:
             self._staging.sweep()  # What was deleted or committed a moment ago still takes room.
             successes = self._successes
@@ -46,11 +48,12 @@ class Room:
             except (OSError, NoSpace) as error:
                 # Its frames hold the backing file, which would outlast the file's removal in a cycle.
                 error.__traceback__ = None
-                if not is_full_disk(error):
+                if is_last or not is_full_disk(error):
                     raise
-                with self._lock:
-                    if successes == self._successes and not self._free_some(_LEAST_OFFLOAD):
-                        raise
+            with self._lock:
+                is_last = successes == self._successes and not self._free_some(_LEAST_OFFLOAD)
+            if is_last:
+                gc.collect()  # A failed action's traceback may hold files that were deleted since.
 
     def keep_free(self) -> None:
         """Call it often. It acts before the disk is full, so that neither writers nor others find it so."""
