@@ -51,15 +51,19 @@ def publish(
     new: NewCommit,
     writer: PackWriter,
     confirm: Callable[[bytes], Sequence[events.Event] | None] = lambda commit_id: (),
+    is_ready: Callable[[], bool] = lambda: True,
 ) -> Recorded | None:
     """Record the commit, or return None if the branch has moved on from its first parent.
 
     `confirm` gets the commit's id before each attempt, and sees the state on which it would land. It
     returns more events for the same entry, or None to give up. `PacksCollected` means that a collector
     removed something that the writer counted on: write it all again, with a new writer.
+    `is_ready` may give up too. It is asked once, after the slow work, and may wait for the store.
     """
     head = new.parents[0]
     touched, opaque = filters.summarise(writer, head.root, new.root)
+    if not is_ready():
+        return None
     identifier = b""
 
     def decide(time_ns: int) -> list[events.Event] | None:

@@ -172,7 +172,9 @@ def share(
                 require_unprotected(repo, workspace.name)
                 return () if collected == len(repo.state.packs.removed) else None
 
-            if log.record(caller.committer, view, writer, summary, confirm):
+            if log.bar_for(view, writer, root) and log.record(
+                caller.committer, view, writer, summary, confirm
+            ):
                 return len(paths)
             log.refresh()
 

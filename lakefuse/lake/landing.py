@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
@@ -245,7 +245,8 @@ class Landing(ABC):
 
         writer.flush()
         self.progress("landing", 0, None)  # The last moment at which an interrupted client stops it.
-        return publish(self.repo, self.workspace.name, new, writer, confirm)
+        bar = partial(self.log.bar_for, shared, writer, self.remaining)
+        return publish(self.repo, self.workspace.name, new, writer, confirm, bar)
 
     @cached_property
     def _expected(self) -> Recorded | None:

@@ -21,8 +21,10 @@ from lakefuse.history.publish import append_with_packs
 from lakefuse.history.repo import Repo
 from lakefuse.history.state import Recorded
 from lakefuse.history.summary import SHARING, SharedSummary
+from lakefuse.names import split_path
+from lakefuse.objects import trees
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
-from lakefuse.objects.model import Content, Entry, Reader, decoder, same
+from lakefuse.objects.model import Content, Entry, Reader, decoder, is_directory, same, tree_of
 from lakefuse.objects.writer import PackWriter
 from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, NewProvenance, Payload, SharedBatch
 from lakefuse.sharing.draft import TreeDraft
@@ -294,8 +296,39 @@ class SharedLog:
             allow(view)
             if view.summary is None or view.is_barred:
                 return view
-            key = log_key(self.repo, view.summary.log, view.position + 1)
-            self.repo.storage.create(key, SharedBatch(b"", view.position + 1, (), Payload()).encode(key))
+            self._bar(view.summary.log, view.position + 1)
+
+    def bar_for(self, view: SharedView, reader: Reader, root: Entry) -> bool:
+        """End the log with a bar, just ahead of a journal entry that makes `view` show `root`.
+
+        Batches after `view` will lie over `root`, which their writers never saw, so one that moved a
+        directory would remove what `root` adds to it. False if there is such a batch: start again.
+        """
+        if view.summary is None or same(view.root, root):
+            return True
+        checked = len(view.batches)
+        while True:
+            with self._lock:
+                summary, batches = self._align(), self._batches[:]
+            paths = (change.path for batch in batches[checked:] for change in batch.changes)
+            if summary is not view.summary or any(_differ_at(reader, view.root, root, one) for one in paths):
+                return False
+            checked, is_barred = len(batches), batches and not batches[-1].changes
+            if is_barred or self._bar(view.summary.log, view.summary.position + checked + 1):
+                return True
+            self.read_new(2)
+
+    def _bar(self, log_id: bytes, number: int) -> bool:
+        key = log_key(self.repo, log_id, number)
+        return self.repo.storage.create(key, SharedBatch(b"", number, (), Payload()).encode(key))
+
+
+def _differ_at(reader: Reader, old: Entry | None, new: Entry | None, path: bytes) -> bool:
+    """At the path, below it, or in a file that `new` has on the way to it."""
+    for name in split_path(path):
+        if new is None or is_directory(new):
+            old, new = (trees.lookup(reader, tree_of(one), name) for one in (old, new))
+    return not same(old, new)
 
 
 def require_sharing(repo: Repo) -> list[events.Event]:
