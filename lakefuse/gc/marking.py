@@ -48,7 +48,7 @@ class Repos:
             if loss := repo.journal.loss:
                 raise loss  # The store that comes back may need what looks like garbage here.
             repo.state.requirements.check("collect")
-            repo.state.is_closed = False  # Removing a repo bars writers, but not its collection.
+            repo.is_for_collector = True
             self._loaded[repo_id] = repo
         return self._loaded[repo_id]
 

@@ -34,6 +34,8 @@ class Repo:
         self.storage = storage
         self.prefix = repo_prefix(repo_id)
         self.deleted = False
+        self.is_for_collector = False
+        """Removing a repo bars writers, but not its collection."""
         self.state = RepoState()
         self.journal = Journal(storage, self.prefix, local.requests, self.state.apply, seen)
         self.objects = Objects(storage, self.prefix, self.state.packs, local, self.refresh)
@@ -68,7 +70,7 @@ class Repo:
         self.state.requirements.check("write")
         if self.deleted:
             raise NotFound(f"the repo {self.name} has been deleted")
-        if self.state.is_closed:
+        if self.state.is_closed and not self.is_for_collector:
             raise NotFound(f"the repo {self.name} is being removed", hint="rmdir finishes that")
 
     def append(self, who: str, decide: Callable[[int], Sequence[Event]]) -> JournalEntry | None:

@@ -162,6 +162,8 @@ class Appender:
                 raise _unconfirmed(error) from None
         if shared.receipt(log_id, batch.number) != receipt:
             return False
+        if shared.repo.state.is_closed:
+            shared.repo.require_writable()
         shared.refreshed = started
         return True
 

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import msgspec
 
-from lakefuse.errors import Busy, Corrupt, UnsupportedFormat
+from lakefuse.errors import Busy, Corrupt, LakeError, UnsupportedFormat
 from lakefuse.gc.collection import Collector
 from lakefuse.gc.grace import parse_grace
 from lakefuse.gc.leases import Needs, staged_needs
 from lakefuse.gc.sweeping import Collected
+from lakefuse.history.events import Event, RepoDeleted
+from lakefuse.history.repo import Repo
 from lakefuse.lake.lake import Lake
 from lakefuse.names import show_text
 from lakefuse.operations.call import Call
@@ -154,11 +157,24 @@ def delete_repo(call: Call, request: DeleteRepoRequest) -> RepoDeletion:
     warnings = list(_pipeline_warnings(call, repo_id))
     if not request.dry_run:
         store.delete_repo(repo_id, call.caller.committer)
+        with suppress(LakeError):
+            _close(store.repo_by_id(repo_id), call.caller.committer)
         for workspace in list(lake.staging.branches.values()):
             if workspace.repo_id == repo_id:
                 with workspace.acting:
                     lake.drop(workspace)
     return RepoDeletion(True, call.repo_name, repo_id, warnings)
+
+
+def _close(repo: Repo, who: str) -> None:
+    """Its writers read its own journal at each write, and the list of repos only now and then."""
+
+    def decide(_: int) -> list[Event]:
+        repo.state.requirements.check("write")
+        return [] if repo.state.is_closed else [RepoDeleted(repo.id)]
+
+    repo.journal.require_no_gap()
+    repo.journal.append(who, decide)
 
 
 def _pipeline_warnings(call: Call, repo_id: str) -> Iterator[str]:
