@@ -23,9 +23,17 @@ from lakefuse.gateway.bodies import new_hash, spelled
 from lakefuse.gateway.contents import Joined, Stretch
 from lakefuse.gateway.documents import elements, reply, timestamp
 from lakefuse.gateway.errors import S3Error
-from lakefuse.gateway.reads import find, open_content
+from lakefuse.gateway.reads import open_content
 from lakefuse.gateway.request import Request
-from lakefuse.gateway.writes import destination, require_source, stage, store_body, stored, with_etag
+from lakefuse.gateway.writes import (
+    destination,
+    find_source,
+    require_source,
+    stage,
+    store_body,
+    stored,
+    with_etag,
+)
 from lakefuse.history.repo import Repo
 from lakefuse.lake import transactions
 from lakefuse.lake.shared_writes import SharedWrite
@@ -101,8 +109,7 @@ def put_part(request: Request) -> Response:
 
 
 def _copy_part(request: Request, write: SharedWrite, repo: Repo) -> Entry:
-    request.body.read(0)
-    found, entry = find(request.copy_source())
+    found, entry = find_source(request)
     is_at_hand = found.workspace.repo is repo
     entry = require_source(request, write.borrow(found.workspace, found.path) if is_at_hand else entry)
     reader = open_content(request, found, entry)
@@ -165,7 +172,7 @@ def complete(request: Request) -> Response:
                 _require_checksum(upload.repo, parts, algorithm, value)
             write.include(upload.ref)
             joined = Joined(upload.repo.objects, [Stretch(one.content, 0, one.content.size) for one in parts])
-            stage(request, write, target, with_etag(write.file(joined, xattrs=note.xattrs), etag))
+            stage(request, write, target, with_etag(write.file(joined, xattrs=note.xattrs), etag), upload)
             transactions.abort(request.files.lake, upload.repo, upload.ref)
     except S3Error as error:
         # A client that lost the reply asks again.

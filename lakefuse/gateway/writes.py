@@ -29,6 +29,7 @@ from lakefuse.objects.chunks import PlainBytes
 from lakefuse.objects.model import Content, Entry, is_directory, tree_of
 from lakefuse.operations.table import MAX_VALUE
 from lakefuse.sharing.draft import TreeDraft
+from lakefuse.sharing.transaction import OpenTransaction
 
 _CONDITIONS = ("if-match", "if-none-match")
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -61,14 +62,21 @@ def destination(request: Request) -> Target:
             "InvalidArgument", f"the key {show_path(request.key)} names a directory, which holds no bytes"
         )
     target = files.in_ref(address.location)
+    if target.path != address.path and not is_directory(target.entry):
+        target = files.in_ref(address.location, follow=False)  # What a link leads to has a key of its own.
     files.lake.guard.require_writes(target.workspace.repo, files.caller, [target.path])
     return target
 
 
-def stage(request: Request, write: SharedWrite, target: Target, entry: Entry | bytes) -> Entry:
+def stage(
+    request: Request, write: SharedWrite, target: Target, entry: Entry | bytes,
+    upload: OpenTransaction | None = None,
+) -> Entry:  # fmt: skip
     """Name a file, if the request's conditions hold. `entry` may be the path of another on that branch."""
 
     def edit(draft: TreeDraft) -> Entry:
+        if upload and not upload.is_open():
+            raise upload.ended()  # A retry has overtaken this request, and its client has moved on.
         old = draft.peek(target.path)
         _require_conditions(request.headers, None if is_directory(old) else old)
         new = entry if isinstance(entry, Entry) else _copy_of(request, draft.find(entry))
@@ -132,9 +140,19 @@ def _make_directory(request: Request) -> None:
         request.files.stat(address.location)
 
 
-def _copy_object(request: Request) -> Response:
+def find_source(request: Request) -> tuple[Target, Entry]:
+    """A move is a copy and a delete, and its client cannot know that two keys are one file."""
     request.body.read(0)
-    found, entry = find(request.copy_source())
+    source = request.copy_source()
+    found, entry = find(source)
+    is_other_key = (source.bucket, source.key) != (request.bucket, request.key)
+    if is_other_key and not is_directory(entry) and found[:2] == destination(request)[:2]:
+        raise S3Error("InvalidRequest", "the source and the destination are two keys of one file")
+    return found, entry
+
+
+def _copy_object(request: Request) -> Response:
+    found, entry = find_source(request)
     if is_directory(entry) and request.address.is_directory:
         _make_directory(request)
     else:

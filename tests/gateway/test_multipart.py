@@ -2,11 +2,20 @@ import base64
 import hashlib
 import random
 import zlib
+from types import SimpleNamespace
 
 import pytest
 
+from lakefuse.fs.shared import SharedFiles
+from lakefuse.gateway import multipart
+from lakefuse.gateway.bodies import Body
+from lakefuse.gateway.buckets import Bucket, Buckets
+from lakefuse.gateway.errors import S3Error
+from lakefuse.gateway.request import Request
+from lakefuse.gateway.signatures import UNSIGNED
 from tests.support.disks import size_of
 from tests.support.gateway import refusal
+from tests.support.sharing import interrupted
 
 pytestmark = pytest.mark.slow
 
@@ -112,3 +121,22 @@ def test_uploads_are_listed_until_aborted_and_then_collected(s3, bucket, owned, 
     s3.abort_multipart_upload(**uploads[2])
     assert refusal(part, s3=s3, upload=uploads[2], number=2, data=b"")[0] == "NoSuchUpload"
     assert owned.call("gc", grace="0")["bytes_freed"] >= 5 * MIB
+
+
+def test_a_slow_completion_does_not_land_after_its_retry(s3, bucket, owned):
+    upload = begin(s3, bucket)
+    parts = [part(s3, upload, 1, b"1")]
+    s3.put_object(Bucket=bucket, Key="main/other")
+    text = f"<Done><Part><PartNumber>1</PartNumber><ETag>{parts[0]['ETag']}</ETag></Part></Done>"
+    body = Body({}, SimpleNamespace(payload=UNSIGNED), iter([text.encode(), b""]).__next__)
+    files, query = SharedFiles(owned.path.lake.opened), {"uploadId": upload["UploadId"]}
+    files.catch_up(f"{bucket}/@main")
+    slow = Request("POST", query, {}, body, files, Buckets({}), Bucket(bucket, bucket), b"main/big")
+
+    def retry_and_replace():
+        complete(s3, upload, parts)
+        s3.put_object(Bucket=bucket, Key="main/big", Body=b"later")
+
+    with interrupted(owned, "create", "/shared/", before=retry_and_replace), pytest.raises(S3Error):
+        multipart.complete(slow)
+    assert s3.get_object(Bucket=bucket, Key="main/big")["Body"].read() == b"later"

@@ -255,3 +255,24 @@ def test_a_bucket_can_be_one_ref_and_a_gateway_read_only(s3, bucket, gateways, s
     assert "prod" in [one["Name"] for one in other.list_buckets()["Buckets"]]
     assert refusal(other.put_object, Bucket="prod", Key="b")[0] == "AccessDenied"
     assert refusal(other.create_bucket, Bucket="new")[0] == "AccessDenied"
+
+
+def test_a_write_to_a_link_changes_no_other_key(s3, bucket, owned):
+    owned.write("main", {"a": "1", "b": "2"})
+    for name in "ab":
+        (owned / f"@main/to-{name}").symlink_to(name)
+    owned.act("main", "share", ".")
+    assert len(keys(s3, bucket)) == 4
+    s3.put_object(Bucket=bucket, Key="main/to-a", Body=b"3")
+    s3.copy_object(Bucket=bucket, Key="main/to-b", CopySource=f"{bucket}/main/b", MetadataDirective="REPLACE")
+    s3.delete_object(Bucket=bucket, Key="main/b")
+    assert [read(s3, bucket, f"main/{name}") for name in ("a", "to-a", "to-b")] == [b"1", b"3", b"2"]
+
+
+def test_a_copy_to_another_key_of_the_same_file_fails_since_a_move_would_then_delete_it(s3, bucket):
+    s3.put_object(Bucket=bucket, Key="main/a", Body=b"1")
+    at = {"Bucket": bucket, "Key": "@main/a"}
+    upload = {"UploadId": s3.create_multipart_upload(**at)["UploadId"], "PartNumber": 1}
+    for copy, more in ((s3.copy_object, {"MetadataDirective": "REPLACE"}), (s3.upload_part_copy, upload)):
+        assert "two keys of one file" in refusal(copy, **at, **more, CopySource=f"{bucket}/main/a")[1]
+        copy(**at, **more, CopySource=f"{bucket}/@main/a")
