@@ -31,6 +31,12 @@ def _details(name: str, info: Info) -> dict[str, Any]:
     }  # fmt: skip
 
 
+def _no_transactions() -> InvalidValue:
+    return InvalidValue(
+        "fsspec's transactions are not supported", hint="use lakefuse.ref(...).transaction(...)"
+    )
+
+
 class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """Paths are `REPO/@REF/PATH`. A write is a shared staged change, and is durable once it is closed."""
 
@@ -66,6 +72,8 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _place(self, path: str) -> Place:
         with OsErrors(path):
+            if self._intrans:
+                raise _no_transactions()  # For every call, since none of them could be undone.
             return self._session.locate(SCHEME + self._strip_protocol(path))
 
     def _at(self, path: str) -> tuple[SharedFiles, bytes]:
@@ -132,7 +140,7 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
         compression: str | None = None, **options: Any,
     ) -> Any:  # fmt: skip
         """fsspec's own wrappers would stage half a file when a `with` fails, and hide a failed `close`."""
-        if "r" in mode:
+        if "r" in mode and "+" not in mode:
             return super().open(path, mode, compression=compression, **options)
         text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
         name = compression and get_compression(self._strip_protocol(path), compression)
@@ -144,9 +152,7 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> BinaryIO:
         with OsErrors(path):
             if not autocommit and mode != "rb":
-                raise InvalidValue(
-                    "fsspec's transactions are not supported", hint="use lakefuse.ref(...).transaction(...)"
-                )
+                raise _no_transactions()
             files, below = self._at(path)
             file = files.open(below, mode)
         size = None if isinstance(file, DraftFile) else cast(Any, file).raw.size
@@ -223,7 +229,8 @@ class LakeFileSystem(AbstractFileSystem):  # type: ignore[misc]
             with OsErrors(path1):
                 copying.copy(self._place(path1), target, recursive=True)
         else:
-            super().copy(path1, path2, recursive=recursive, maxdepth=maxdepth, **options)
+            # By default fsspec would pass over a missing source, and so over a misspelt branch too.
+            super().copy(path1, path2, recursive, maxdepth, **{"on_error": "raise", **options})
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: Any = None, **options: Any

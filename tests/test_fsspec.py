@@ -175,6 +175,24 @@ def test_a_move_that_could_lose_a_file_is_refused(fs, work):
     assert fs.cat(fs.find(WORK)) == {path: path.encode() for path in paths}
 
 
+def test_a_recursive_copy_says_what_it_could_not_copy(fs, work):
+    fs.pipe_file("hr/@work/a.csv", b"1")
+    for old, new in (("hr/@work/*.csv", "hr/@wrok/d/"), (["hr/@work/absent"], ["hr/@work/b"])):
+        with pytest.raises(FileNotFoundError):
+            fs.cp(old, new, recursive=True)
+
+
+def test_a_block_that_fails_or_cannot_be_undone_changes_nothing(fs, work):
+    fs.pipe_file(path := "hr/@work/a", b"1")
+    with pytest.raises(KeyError), fs.open(path, "r+") as file:
+        file.truncate(0)
+        raise KeyError
+    for change in (fs.rm, fs.touch, lambda _: fs.pipe(path, b"2"), lambda _: fs.mv(path, f"{path}2")):
+        with pytest.raises(OSError, match="transactions are not supported"), fs.transaction:
+            change(path)
+    assert fs.cat(fs.find(WORK)) == {path: b"1"}
+
+
 def test_an_open_file_keeps_its_version(fs, work):
     fs.pipe_file("hr/@work/a", b"old" * 100_000)
     with fs.open("hr/@work/a") as file:

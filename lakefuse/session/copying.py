@@ -3,11 +3,12 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lakefuse.errors import ContentCollected, ContentPurged, FileError, InvalidValue, LakeError
+from lakefuse.errors import ContentCollected, ContentPurged, FileError, InvalidValue, LakeError, NotFound
 from lakefuse.folding import fold
 from lakefuse.fs import copies
 from lakefuse.fs.info import Info
@@ -210,12 +211,16 @@ def _match(origin: End, target: End, path: bytes, new: Info, old: Info) -> bool:
 def move(source: Location, dest: Location, progress: Progress = no_progress) -> None:
     """As `rename`, where that can do it. Elsewhere the source goes only once its copy is durable."""
     origin, target = end_of(source), end_of(dest)
-    origin.stat(b"")
+    is_link = origin.stat(b"").kind == "symlink"
     if isinstance(source, Place) and not source.path:
         raise InvalidValue(f"{source} is a whole repo or ref", hint="use `cp -r`, or `lakefuse branch`")
     _require_refs(dest)
     origin.require_writable()
     target.require_writable()
+    with suppress(OSError, FileError, NotFound):  # One of them is missing, or leads nowhere.
+        is_onto_file = is_link and target.stat(b"").kind == "file"
+        if is_onto_file and (origin.holder, origin.real_path()) == (target.holder, target.real_path()):
+            raise InvalidValue(f"{source} is a link to {dest}", hint="to keep the file, just remove the link")
     try:
         origin.rename(target)
         return

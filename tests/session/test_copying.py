@@ -154,6 +154,13 @@ def test_a_move_replaces_a_link_and_not_its_target(work, exports, tmp_path):
         assert ((top / "link").read_text(), (top / "deep/big").stat().st_size) == ("new", 1 << 20)
 
 
+def test_a_link_is_not_moved_onto_its_own_target(work, exports):
+    command("cp", "-r", exports, WORK)
+    for top in (work, exports):
+        assert "is a link to" in command("mv", top / "link", top / "deep/big", status=1).stderr
+        assert (top / "deep/big").stat().st_size == 1 << 20
+
+
 @pytest.mark.slow
 def test_in_a_mount_nothing_goes_but_what_was_named(work, mounts):
     (work / "shared/a").write_text("a")
