@@ -11,17 +11,18 @@ from tests.support.mounts import Repo, eventually
 
 pytestmark = pytest.mark.slow
 
+IGNORING = {".lakefuseignore": b"big\n.lakefuseignore\n"}
+"""Or the daemon would make room at a moment of its own choosing, by moving that file to the store."""
 
-def fill_through(path, noise):
-    """Append until the mount refuses. Returns the bytes that it accepted."""
+
+def fill_through(repo, noise):
+    """Append to the ignored file `big` until the mount refuses. Returns the bytes that it accepted."""
     accepted = b""
-    # Or they would move to the store as the disk fills.
-    (patterns := path.with_name(".lakefuseignore")).write_text("*")
-    with open(path, "wb", buffering=0) as file, fails_with(errno.ENOSPC):
+    repo.write("main", IGNORING)
+    with open(repo / "@main/big", "wb", buffering=0) as file, fails_with(errno.ENOSPC):
         while True:
             block = noise(1 << 17)
             accepted += block[: file.write(block)]
-    patterns.unlink()
     return accepted
 
 
@@ -29,9 +30,9 @@ def test_writes_get_enospc_and_go_on_as_soon_as_a_file_is_deleted(disk, faulty_m
     mount = faulty_mounts(state=disk / "state")
     repo = mount.repo()
     repo.commit_files("main", committed := {"committed": noise(3 << 20)})
-    accepted = fill_through(repo / "@main/big", noise)
+    accepted = fill_through(repo, noise)
     assert len(accepted) > 10 << 20
-    assert repo.files() == committed | {"big": accepted}
+    assert repo.files() == committed | IGNORING | {"big": accepted}
     # The cache makes way for the only copy. What was just read counts until the disk has refused it.
     eventually(lambda: mount.call("stats")["cache"]["bytes"] < 1 << 20)
 
@@ -56,8 +57,9 @@ def test_fsck_needs_no_room(disk, tmp_path, noise, room):
 
 def test_a_commit_is_a_way_out_of_a_full_disk(disk, faulty_mounts, noise):
     repo = faulty_mounts(state=disk / "state").repo()
-    accepted = fill_through(repo / "@main/big", noise)
+    accepted = fill_through(repo, noise)
     disk.fill()
+    repo.write("main", dict.fromkeys(IGNORING))
     repo.commit("main")
     repo.write("main", later := {"later": noise(5 << 20)})
     assert repo.files() == {"big": accepted} | later
@@ -91,7 +93,7 @@ def test_a_lake_mounts_on_a_full_disk_so_that_files_can_be_deleted(disk, faulty_
     mount = faulty_mounts(state=disk / "state")
     repo = mount.repo()
     repo.write("main", files := {f"small-{number}": noise(100) for number in range(300)})
-    files["big"] = fill_through(repo / "@main/big", noise)
+    files |= IGNORING | {"big": fill_through(repo, noise)}
     disk.fill()
     for number in range(3):
         getattr(mount, ending)()
