@@ -206,7 +206,8 @@ class Layer:
             try:
                 return file.seek(start, os.SEEK_DATA)
             except OSError as error:
-                return self.size if error.errno == errno.ENXIO else start
+                # Not the layer's size: what is missing from a file that was cut short is no hole.
+                return max(file.seek(0, os.SEEK_END), start) if error.errno == errno.ENXIO else start
 
     def sync(self) -> None:
         with suppress(FileNotFoundError):  # A layer that was never written has no file.

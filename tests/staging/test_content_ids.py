@@ -119,3 +119,10 @@ def test_staged_bytes_that_were_cut_short_are_not_committed(lake, workspace):
     os.truncate(node.layers[0].backing.path, 3)
     with pytest.raises(Corrupt, match="cut short"):
         commit(lake, workspace)
+
+
+def test_staged_bytes_that_were_cut_short_are_not_taken_for_a_hole(lake, workspace):
+    node = new_file(workspace, b"x" * 2 * MAX_CHUNK)
+    os.truncate(node.layers[0].backing.path, 0)
+    with pytest.raises(Corrupt, match="cut short"):
+        commit(lake, workspace)
