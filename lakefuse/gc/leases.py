@@ -31,6 +31,7 @@ from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
 from lakefuse.storage.base import MissingKey, Storage
+from lakefuse.storage.remote import Unreachable
 
 LEASE_VERSION = 1
 LIFETIME_NS = 90 * 86400 * 10**9
@@ -253,10 +254,13 @@ class LeaseKeeper:
             if also is not None:
                 wanted.setdefault(also[0], Needs()).data.add(also[1])
             try:
-                self._renew(wanted)
+                refusals = self._renew(wanted)
             except _SharedIdentity:
                 self._holder, self._standing = self._new_holder(), {}
-                self._renew(wanted)
+                refusals = self._renew(wanted)
+            for repo_id, refusal in refusals.items():
+                if also is None or repo_id == also[0]:
+                    raise refusal
 
     @contextmanager
     def covering(self, watcher: Watcher, repo_id: str, tree: Tree) -> Iterator[None]:
@@ -265,13 +269,21 @@ class LeaseKeeper:
             self.renew(watcher, (repo_id, tree))
             yield
 
-    def _renew(self, wanted: dict[str, Needs]) -> None:
-        for repo_id, needs in wanted.items():
+    def _renew(self, wanted: dict[str, Needs]) -> dict[str, StoreError]:
+        """Returns the refusals by repo, since one that is read-only here must not cost others their lease."""
+        refusals = {}
+        for repo_id in [*wanted, *(self._standing.keys() - wanted.keys())]:
             before, written = self._standing.get(repo_id, (None, 0))
-            if needs != before or abs(self._store.storage.now_ns() - written) > _RENEWAL_NS:
-                self._take(repo_id, needs)
-        for repo_id in self._standing.keys() - wanted.keys():
-            self._release(repo_id)
+            try:
+                if repo_id not in wanted:
+                    self._release(repo_id)
+                elif wanted[repo_id] != before or abs(self._store.storage.now_ns() - written) > _RENEWAL_NS:
+                    self._take(repo_id, wanted[repo_id])
+            except Unreachable:
+                raise
+            except StoreError as error:
+                refusals[repo_id] = error
+        return refusals
 
     def _stored_token(self, repo_id: str) -> str | None:
         """Of this machine's lease, if one stands."""

@@ -99,6 +99,22 @@ def test_the_bytes_stay_here_if_the_lease_cannot_be_written(ours, collect, noise
     assert ours.commit() == {"a": data}
 
 
+def test_a_repo_that_refuses_its_lease_costs_no_other_repo_its_own(ours, collect, noise, monkeypatch):
+    put, needs = ours.leases._put, leases.staged_needs
+    monkeypatch.setattr(
+        leases, "staged_needs", lambda *at: {"other": leases.Needs({bytes(32)}), **needs(*at)}
+    )
+    monkeypatch.setattr(
+        ours.leases, "_put", lambda repo, lease: (refuse if repo == "other" else put)(repo, lease)
+    )
+    ours.write("a", data := noise(SIZE))
+    assert ours.offload() and not ours.local_bytes()
+    with pytest.raises(StoreError):
+        ours.renew()
+    collect()
+    assert ours.commit() == {"a": data}
+
+
 def test_the_lease_follows_files_that_move_to_a_new_branch_while_it_is_renewed(
     ours, collect, noise, monkeypatch
 ):
