@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -28,6 +28,9 @@ def appended_log(writer: Writer, objects: Objects, base: Entry, dest: Entry, sou
     before, ours, theirs = (_commits(writer, log) for log in logs)
     if logs[1] is None or not before or not before.keys() <= ours.keys() & theirs.keys():
         return None
+    # To revert a cleanup of the log would bring old commits back as new ones.
+    if min(entry.name for entry in theirs.values()) < min(entry.name for entry in before.values()):
+        return None
     if not all(_only_appends(objects, entry) for key, entry in (ours | theirs).items() if key not in before):
         return None
     first, now = max(int(entry.name[:20]) for entry in ours.values()) + 1, time.time_ns()
@@ -50,15 +53,18 @@ def _only_appends(objects: Objects, commit: Entry) -> bool:
         return False
     lines = b"".join(FileReader(objects, commit.data)).splitlines()
     try:
-        return all(_is_append(json.loads(line).items()) for line in lines if line.strip())
+        return all(_is_append(*one) for line in lines if line.strip() for one in json.loads(line).items())
     except (ValueError, AttributeError, RecursionError):
         return False
 
 
-def _is_append(actions: Iterable[tuple[str, dict[str, object]]]) -> bool:
-    return all(
+def _is_append(kind: str, fields: dict[str, Any]) -> bool:
+    """An upsert or an overwrite that met no row only adds files, but it would have met the other side's."""
+    return (
         kind in ("add", "commitInfo")
         and fields.get("dataChange", True)
         and all(fields.get(name) is None for name in _POSITIONAL)
-        for kind, fields in actions
+        and fields.get("isBlindAppend") is not False
+        and fields.get("operation") not in ("MERGE", "RESTORE")
+        and (fields.get("operationParameters") or {}).get("mode") != "Overwrite"
     )

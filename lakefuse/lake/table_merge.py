@@ -52,22 +52,30 @@ class TableMerge(Merge):
             self._emptied[table].add(directory)
         if len({side and side.fingerprint for side in sides}) < 3:
             return super()._entry(path, *sides)
-        if formats := {log_format_of(self._writer, side) for side in sides} - {None}:
-            merged = self._appended(path, *sides) if formats == {"delta"} else None
-            return merged or self._settle(path, dest, source)
+        if formats := set(filter(None, (log_format_of(self._writer, side) for side in sides))):
+            if not (dest and source and self._rows.is_wanted(path)):
+                return self._settle(path, dest, source)
+            if merged := base and formats == {"delta"} and self._appended(base, dest, source):
+                return merged
+            self._rows.reasons[path] = (
+                "it is a Delta table, and one side did more than append, or lacks a commit of the base's log"
+                if formats == {"delta"}
+                else f"{max(formats).title()} tables merge only as a whole"
+            )
+            return self._not_by_rows(path, dest, source)
         if dest is None or source is None:
             return super()._entry(path, *sides)
         return self._by_rows(path, base, dest, source)
 
-    def _appended(
-        self, path: bytes, base: Entry | None, dest: Entry | None, source: Entry | None
-    ) -> Entry | None:
-        if not (base and dest and source and self._rows.is_wanted(path)):
-            return None
+    def _not_by_rows(self, path: bytes, dest: Entry, source: Entry) -> Entry | None:
+        """A side that was chosen for a table's cells must not drop all of the other's rows."""
+        if path in self._named:
+            return self._settle(path, dest, source)
+        self.conflicts.append(path)
+        return dest
+
+    def _appended(self, base: Entry, dest: Entry, source: Entry) -> Entry | None:
         if (log := appended_log(self._writer, self._rows.objects, base, dest, source)) is None:
-            self._rows.reasons[path] = (
-                "it is a Delta table, and one side did more than append, or lacks a commit of the base's log"
-            )
             return None
         # The source's checkpoints describe versions that now have other numbers.
         old_log = trees.lookup(self._writer, tree_of(base), LOG)
@@ -94,11 +102,7 @@ class TableMerge(Merge):
             if not (self._is_doubled(path, base, dest, source) and (edits := self._rows.doubling(path))):
                 return merged
         if edits.failed:
-            # A side that was chosen for a table's cells must not drop all of the other's rows.
-            if path in self._named:
-                return self._settle(path, dest, source)
-            self.conflicts.append(path)
-            return dest
+            return self._not_by_rows(path, dest, source)
         if file := edits.merged.get(b""):
             dest, source = (
                 replace(file, mode=one.mode, xattrs=one.xattrs, uid=one.uid, gid=one.gid)

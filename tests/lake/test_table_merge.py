@@ -1,5 +1,7 @@
 """A table with a log merges as one value, unless both sides only appended to a Delta table."""
 
+import json
+
 import pyarrow as pa
 import pytest
 
@@ -17,7 +19,8 @@ def test_files_of_two_sides_are_never_mixed(lake_repo, log, top):
     lake_repo.commit_files("work", {top + log.format(1): "1", top + "b.parquet": "b"})
     lake_repo.commit_files("main", {top + log.format(2): "2", top + "c.parquet": "c"})
     table = top.rstrip("/") or "."
-    for more in ({}, {"rows": True}, {"resolve": {top + "b.parquet": "source"}}):
+    for_cells = {"rows": True, "strategy": "source"}
+    for more in ({}, {"rows": True}, for_cells, {"resolve": {top + "b.parquet": "source"}}):
         assert lake_repo.attempt("main", "merge", {"source": "work", **more})["conflicts"] == [table]
     with pytest.raises(lakefuse.LakeError, match="revert the whole table"):
         ref(lake_repo).revert("main", paths=top + "c.parquet")
@@ -111,3 +114,40 @@ def test_appends_of_both_sides_follow_each_other_in_the_log(lake_repo, delta):
     delta.change("dev", [13])
     lake_repo.merge("main", "dev", rows=True)
     assert (delta.ids(), delta.ids("dev")) == ([1, 2, 3, 4, 10, 11, 12], [1, 2, 3, 4, 10, 11, 12, 13])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["upsert", "overwrite"])
+def test_a_write_that_would_have_met_the_other_sides_rows_is_no_append(lake_repo, delta, way):
+    """Done in turn, the two writes leave id 5 once."""
+
+    def write(table):
+        rows = pa.table({"id": [5]})
+        if way == "upsert":
+            table.merge(rows, "s.id = t.id", "s", "t").when_not_matched_insert_all().execute()
+        else:
+            delta.library.write_deltalake(table, rows, mode="overwrite", predicate="id = 5")
+
+    delta.change("dev", write)
+    delta.change("main", write)
+    assert lake_repo.attempt("main", "merge", {"source": "dev", "rows": True})["conflicts"] == ["t"]
+
+
+def version(number, path, **info):
+    actions = {"commitInfo": info}, {"add": {"path": path}}
+    return {f"t/_delta_log/{number:020}.json": "\n".join(map(json.dumps, actions))}
+
+
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_spark_says_whether_an_append_read_the_table(lake_repo, is_blind):
+    lake_repo.commit_files("main", version(0, "a"))
+    lake_repo.commit_files("dev", version(1, "b", operation="WRITE", isBlindAppend=is_blind))
+    lake_repo.commit_files("main", version(1, "c"))
+    assert lake_repo.attempt("main", "merge", {"source": "dev", "rows": True})["ok"] == is_blind
+
+
+def test_reverting_a_cleanup_of_the_log_does_not_append_its_commits_again(lake_repo):
+    lake_repo.commit_files("main", version(5, "deleted since") | version(6, "b"))
+    cleanup = lake_repo.commit_files("main", dict.fromkeys(version(5, "")))
+    lake_repo.commit_files("main", version(7, "c"))
+    assert lake_repo.attempt("main", "revert", {"commit": cleanup, "rows": True})["conflicts"] == ["t"]
