@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -167,10 +168,12 @@ class RowMerge:
         edits: dict[bytes, Entry | None] = (
             {} if is_directory(dest) else {b"": source if merged.from_source else dest}
         )
-        for name, location in merged.written.items():
-            inside = os.fsencode(name) if is_directory(dest) else b""
-            ours, theirs = (trees.find(writer, side, inside) for side in (dest, source))
-            edits[inside] = self._file(writer, Path(location), ours, theirs)
+        written = {
+            os.fsencode(name) if is_directory(dest) else b"": at for name, at in merged.written.items()
+        }
+        for inside, model in _with_origins(writer, sides, written):
+            content = self._content(writer, Path(written[inside]))
+            edits[inside] = replace(model, data=content, mtime_ns=time.time_ns())
         edits |= dict.fromkeys(map(os.fsencode, merged.removed))
         if not is_directory(dest):
             return edits
@@ -179,7 +182,7 @@ class RowMerge:
             edits |= {one: trees.find(writer, source, one) for one in (inside, _checksum_of(inside))}
         return edits | dict.fromkeys(_SUMMARIES if edits else ())
 
-    def _file(self, writer: Writer, location: Path, ours: Entry | None, theirs: Entry | None) -> Entry:
+    def _content(self, writer: Writer, location: Path) -> Content:
         # The child chose the name, and may have been taken over by a file that it parsed.
         name = self._process.scratch / location.name
         with open(name, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW)) as file:
@@ -189,10 +192,7 @@ class RowMerge:
                 writer, PlainBytes(size, lambda at, length: os.pread(descriptor, length, at))
             )
         name.unlink()
-        model = ours or theirs
-        assert model is not None
-        origin = joined_origin(writer, ours.origin, theirs.origin) if ours and theirs else model.origin
-        return replace(model, data=content, origin=origin, mtime_ns=time.time_ns())
+        return content
 
     def _undone(self, writer: Writer, sides: Sides) -> dict[bytes, Entry | None]:
         base, _, source = sides
@@ -203,6 +203,21 @@ class RowMerge:
             for one in changes
             if _is_rewritten(one) and (is_mergeable_name(one.path) or one.path.endswith(own))
         }
+
+
+def _with_origins(writer: Writer, sides: Sides, written: Collection[bytes]) -> Iterator[tuple[bytes, Entry]]:
+    """An entry for each merged file. Unless both sides changed that very file, any piece may have fed it."""
+    base, *ends = sides
+    found = {path: [one for end in ends if (one := trees.find(writer, end, path))] for path in written}
+    ours, theirs = (
+        {one.path: one.new for one in _changed_rows(writer, base, end) if one.new} for end in ends
+    )
+    crossed = {path: found[path] for path in written if path and not (path in ours and path in theirs)}
+    pieces = chain(*crossed.values(), ours.values(), theirs.values()) if crossed else ()
+    of_table = joined_origin(writer, [one.origin for one in pieces])
+    for path, entries in found.items():
+        origin = of_table if path in crossed else joined_origin(writer, [one.origin for one in entries])
+        yield path, replace(entries[0], origin=origin)
 
 
 def _is_rewritten(change: Change) -> bool:

@@ -198,3 +198,17 @@ def test_the_command_merges_rows_and_provenance_keeps_both_sides_inputs(mount, r
     inputs = lakefuse_json("provenance", repo / "@main/s.csv")["inputs"]
     assert {one["path"] for one in inputs} >= {"hired", "moved"}
     assert lakefuse_json("fsck", repo, "--read-data")["ok"]
+
+
+@pytest.mark.slow
+def test_provenance_keeps_both_sides_inputs_when_the_pieces_have_new_names(mount, repo):
+    inputs = {"left": "/Bob/d", "renamed": "s/Ada/Ada L/"}
+    repo.commit_files("main", {"t/part-0.csv": BASE, **inputs})
+    for branch, name in (("work", "left"), ("main", "renamed")):
+        repo.write(branch, {})
+        sh(f"sed -f {name} t/part-0.csv > t/part-{branch}.csv && rm t/part-0.csv", cwd=repo / f"@{branch}")
+        repo.commit(branch)
+    repo.merge("work", rows=True, key=["id"])
+    assert repo.files()["t/part-main.csv"] == b"id,name,pay\n1,Ada L,10\n"
+    found = lakefuse_json("provenance", repo / "@main/t/part-main.csv")["inputs"]
+    assert {one["path"] for one in found} >= set(inputs)
