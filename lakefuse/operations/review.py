@@ -1,9 +1,11 @@
 """How refs stand to each other, for someone who is deciding what to merge."""
 
 import os
+from contextlib import suppress
 
 import msgspec
 
+from lakefuse.errors import UnknownRef
 from lakefuse.history import graph
 from lakefuse.history.state import RefState
 from lakefuse.operations.call import Call
@@ -49,6 +51,9 @@ def standings(call: Call, arguments: StandingsArguments) -> Standings:
     def standing(ref: RefState) -> RefStanding:
         may_look = not ref.is_tag and guard.admits(ref.access, call.caller, os.R_OK | os.X_OK)
         workspace = call.lake.branch(repo, ref.name) if may_look else None
+        if workspace:
+            with suppress(UnknownRef):  # It has just been deleted.
+                (call.lake.refresh if ref.name in repo.state.summaries else call.lake.show_latest)(workspace)
         staged = bool(workspace and workspace.has_staged and snapshot.take(workspace).has_changes())
         kind = "tag" if ref.is_tag else "branch"
         return RefStanding(ref.name, kind, ref.head.hex, *graph.ahead_and_behind(ref.head, main), staged)

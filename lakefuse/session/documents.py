@@ -15,12 +15,21 @@ MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000
 MAX_NESTING = 500
 _PLAIN_KEY = re.compile(r'[^.\[\]"]+')
+_TEXT = re.compile(r"yes|no|on|off|[-+]?0[0-9_]+|.*:.*", re.IGNORECASE)
+"""YAML 1.1 reads `NO` as false, `012` as 10 and `1:30` as 90."""
 
 
 class _Loader(yaml.SafeLoader):
-    """Dates stay the text that they were, and `1e-3` is a number, as in YAML 1.2."""
+    """Dates and `_TEXT` stay the text that they were, and `1e-3` is a number, as in YAML 1.2."""
 
 
+def _scalar(loader: _Loader, node: Any) -> object:
+    text = loader.construct_scalar(node)
+    return text if _TEXT.fullmatch(text) else yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+
+
+for _kind in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _scalar)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")

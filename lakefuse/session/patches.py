@@ -19,6 +19,8 @@ from lakefuse.session.tables import ChangeKind, table_at
 from lakefuse.text import decode
 
 _TABLE_LOG = re.compile(rb"(.*?)/?(?<![^/])(_delta_log/.*|metadata/[^/]*\.metadata\.json)", re.DOTALL)
+_LOGGED_FILE = re.compile(rb"(?<![^/])(_delta_log|metadata)(/|$)|\.(parquet|orc|avro|puffin|bin|crc)$")
+"""What a table's summary can stand for, unlike a README beside it."""
 _CHECKSUM = re.compile(rb"(?<![^/])\.([^/]+)\.crc$")
 """Hadoop writes one beside each piece."""
 _PARTITIONS = re.compile(rb"(.*?)/?(?<![^/])([^/]+=[^/]*/)*[^/]+", re.DOTALL)
@@ -56,7 +58,8 @@ def by_table(scope: bytes, changes: Sequence[dict[str, str]]) -> dict[bytes, lis
     logged = {found[1] for path in paths if (found := _TABLE_LOG.fullmatch(path))}
 
     def table_of(path: bytes) -> bytes | None:
-        found = min((one for one in logged if is_within(path, one)), key=len, default=None)
+        around = (one for one in logged if is_within(path, one) and _LOGGED_FILE.search(path, len(one)))
+        found = min(around, key=len, default=None)
         if found is None and tables.is_piece_name(os.fsdecode(_CHECKSUM.sub(rb"\1", path))):
             found = above[1] if (above := _PARTITIONS.fullmatch(path)) else None
         return found if found is not None and is_within(found, scope) else None

@@ -130,3 +130,13 @@ def test_refs_and_changes_since_the_base(hr):
     ]
     assert ref(hr).diff("work", since_base=True) == [*WORK, Change("staged", "added")]
     assert ref(hr).diff("work", "d", since_base=True) == [Change("d/b", "removed")]
+
+
+def test_refs_sees_what_another_machine_shares_and_commits(lakes, hr):
+    there = ref(lakes().repo())
+    assert [one.staged for one in there.refs()] == [False, False]
+    hr.write("work", {"shared": "1"})
+    hr.act("work", "share", {"path": "."})
+    assert [one.staged for one in there.refs()] == [False, True]
+    hr.commit("work")
+    assert [one.staged for one in there.refs()] == [False, False]

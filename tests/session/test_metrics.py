@@ -66,3 +66,10 @@ def test_the_command_and_the_function(mount, repo):
         == lakefuse.metrics(repo / "@*/m.json")
         == lakefuse.metrics("lakefuse://hr/@*/m.json", store=mount.store)
     )
+
+
+def test_yaml_that_readers_take_in_different_ways_stays_text(lake_repo):
+    lake_repo.write("main", {"p.yaml": "on: [NO, 012, 1:30, 1:30.5, true, 0, 0.5, -10]"})
+    (row,) = side_by_side([(lake_repo / "@main/p.yaml").place])["rows"]
+    wanted = ["NO", "012", "1:30", "1:30.5", True, 0, 0.5, -10]
+    assert row["values"] == {f"on[{at}]": value for at, value in enumerate(wanted)}

@@ -148,3 +148,13 @@ def test_hadoops_checksums_belong_to_their_table():
     paths = ["t/p=1/.part-0.csv.crc", "t/p=1/part-0.csv", ".notes.txt.crc"]
     grouped = by_table(b"", [{"path": path, "change": "added"} for path in paths])
     assert {path: len(changes) for path, changes in grouped.items()} == {b"t": 2, b".notes.txt.crc": 1}
+
+
+@pytest.mark.parametrize("top", ["", "t/", "metadata/t/"])
+@pytest.mark.parametrize("log", ["_delta_log/1.json", "metadata/1-a.metadata.json"])
+def test_a_tables_summary_hides_no_other_file_in_its_directory(top, log):
+    paths = [log, "data/0-a.parquet", "README.md", "load.py"]
+    grouped = by_table(b"", [{"path": top + path, "change": "added"} for path in paths])
+    assert {path.decode(): len(changes) for path, changes in grouped.items()} == {
+        top.rstrip("/"): 2, f"{top}README.md": 1, f"{top}load.py": 1,
+    }  # fmt: skip
