@@ -155,6 +155,11 @@ class MergePlan:
                 raise Unmergeable(f"its key {name!r} changed between {one.declared} and {two.declared}")
         shown = ", ".join(f"min({table.column(name).shown('n')})" for name in self.key)
         groups = ", ".join(self._key_of(table, "n"))
+        # A key that only rises is unique, which is far quicker to see. The first row follows nothing.
+        first = self._key_of(table, "n")[0]
+        rises = f"FROM {table.sql} AS n QUALIFY ({first} > lag({first}) OVER ()) IS NOT TRUE"
+        if len(self._engine.rows(f"SELECT 1 {rises} LIMIT 2")) < 2:
+            return
         repeats = f"FROM {table.sql} AS n GROUP BY {groups} HAVING count(*) > 1"
         if self._engine.exists(repeats):
             values = self._engine.rows(f"SELECT {shown} {repeats} ORDER BY ALL LIMIT 1")[0]
