@@ -39,7 +39,7 @@ class Iceberg:
         self.path = directory / "t"
         from pyiceberg.catalog.sql import SqlCatalog  # It takes a second, which most runs need not pay.
 
-        catalog = SqlCatalog("c", uri="sqlite:///:memory:", warehouse=f"file://{directory}")
+        self.catalog = catalog = SqlCatalog("c", uri="sqlite:///:memory:", warehouse=f"file://{directory}")
         catalog.create_namespace("n")
         self.table = catalog.create_table("n.t", rows({1: 1}).schema, location=f"file://{self.path}")
 
@@ -185,3 +185,11 @@ def test_an_iceberg_column_keeps_its_values_under_a_new_name(tmp_path):
     table.table.update_schema().rename_column("pay", "salary").add_column("n", LongType()).commit()
     page = tables.preview(table.path)
     assert (page.columns, page.rows) == (("id", "salary", "team", "n"), (("1", "10", TEAM, None),))
+
+
+@pytest.mark.slow
+def test_an_iceberg_table_is_not_emptied_by_an_attempt_to_create_it_again(tmp_path):
+    table = Iceberg(tmp_path)
+    table.append({1: 10})
+    again = table.catalog.create_table_if_not_exists("n.t", rows({1: 1}).schema, f"file://{table.path}")
+    assert tables.shape(table.path).rows == len(again.scan().to_arrow()) == 1

@@ -140,7 +140,9 @@ def _current_metadata(files: _LocalFiles) -> str:
         return numbers[max(numbers)]
 
     def updated(name: str) -> Any:
+        """`create_table_if_not_exists` leaves an empty first version beside a table that does exist."""
         data = files.get(name).read_bytes()
-        return json.loads(gzip.decompress(data) if ".gz" in name else data)["last-updated-ms"]
+        metadata = json.loads(gzip.decompress(data) if ".gz" in name else data)
+        return bool(metadata.get("snapshots") or metadata.get("metadata-log")), metadata["last-updated-ms"]
 
     return max(names, key=lambda name: (updated(name), name))
