@@ -1,4 +1,4 @@
-"""Warning of an Iceberg table whose files name one branch, and so are shared by all."""
+"""Warnings about Iceberg: a table whose files name one branch, and a catalog that a merge takes whole."""
 
 import re
 from collections.abc import Iterable
@@ -13,15 +13,29 @@ from lakefuse.history.state import Recorded
 from lakefuse.names import join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.files import FileReader
-from lakefuse.objects.model import Content
+from lakefuse.objects.model import Content, Entry
+from lakefuse.objects.store import Objects
 
 _METADATA = re.compile(rb"(?:(.*)/)?metadata/[^/]*\.metadata\.json", re.DOTALL)
 _LARGEST = 16 << 20
+_SQLITE_PAGE = 4096
+CATALOG_NOTE = (
+    "it is an Iceberg catalog, so the side that wins hides what only the other wrote to any table,"
+    " until you register that table's newest metadata file again"
+)
 
 
 class _Metadata(msgspec.Struct, rename="kebab"):
     format_version: int
     location: str
+
+
+def is_catalog(objects: Objects, entry: Entry | None) -> bool:
+    """Whether it is the SQLite file of a SQL catalog, whose first page names its tables."""
+    if entry and isinstance(entry.data, Content) and entry.name.endswith((b".db", b".sqlite", b".sqlite3")):
+        with suppress(LakeError):
+            return b"CREATE TABLE iceberg_tables" in FileReader(objects, entry.data).read(0, _SQLITE_PAGE)
+    return False
 
 
 def warnings(repo: Repo, commit: Recorded, written: Iterable[bytes] | None = None) -> tuple[str, ...]:

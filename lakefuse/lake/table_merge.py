@@ -10,6 +10,7 @@ from lakefuse.history.diff import diff
 from lakefuse.history.merge import Chooser, Merge
 from lakefuse.history.splice import splice
 from lakefuse.lake.delta_appends import LOG, appended_log
+from lakefuse.lake.iceberg_paths import CATALOG_NOTE, is_catalog
 from lakefuse.lake.row_merge import RowMerge
 from lakefuse.names import split_path
 from lakefuse.objects import trees
@@ -66,6 +67,11 @@ class TableMerge(Merge):
         if dest is None or source is None:
             return super()._entry(path, *sides)
         return self._by_rows(path, base, dest, source)
+
+    def _settle(self, path: bytes, dest: Entry | None, source: Entry | None) -> Entry | None:
+        if is_catalog(self._rows.objects, dest):
+            self._rows.notes[path] = (CATALOG_NOTE,)
+        return super()._settle(path, dest, source)
 
     def _not_by_rows(self, path: bytes, dest: Entry, source: Entry) -> Entry | None:
         """A side that was chosen for a table's cells must not drop all of the other's rows."""

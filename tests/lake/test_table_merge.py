@@ -151,3 +151,19 @@ def test_reverting_a_cleanup_of_the_log_does_not_append_its_commits_again(lake_r
     cleanup = lake_repo.commit_files("main", dict.fromkeys(version(5, "")))
     lake_repo.commit_files("main", version(7, "c"))
     assert lake_repo.attempt("main", "revert", {"commit": cleanup, "rows": True})["conflicts"] == ["t"]
+
+
+@pytest.mark.slow
+def test_taking_one_sides_iceberg_catalog_warns(lake_repo, tmp_path):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    catalog = SqlCatalog("c", uri=f"sqlite:///{tmp_path}/c.db")
+    for name, branch in zip("abc", ("main", "dev", "main"), strict=True):
+        catalog.create_namespace(name)
+        lake_repo.commit_files(branch, {"c.db": (tmp_path / "c.db").read_bytes(), "other.db": name})
+    catalog.engine.dispose()
+    for more in ({}, {"strategy": "source"}):
+        said = lake_repo.attempt("main", "merge", {"source": "dev", **more})["message"]
+        assert [line.partition(",")[0] for line in said.splitlines()[1:]] == [
+            "c.db: it is an Iceberg catalog"
+        ]
