@@ -86,5 +86,5 @@ def gateway(
     sys.stdout.flush()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
-    tune_process(12 << 20)  # Packs among a body's smaller buffers would fragment the heap.
+    tune_process()
     server.run(Gateway(lake, known, buckets))

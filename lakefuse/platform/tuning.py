@@ -10,10 +10,11 @@ from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _HUGE_PAGE = 2 << 20
+_LARGEST_REUSED = 12 << 20
+"""Less than a pack: among smaller buffers, packs would fragment the heap."""
 
 
-def tune_process(largest_reused: int = 32 << 20) -> None:
-    """A buffer over `largest_reused` goes back to the system when it is freed."""
+def tune_process() -> None:
     # The loop gives up the interpreter at each system call, and must get it back from a commit quickly.
     sys.setswitchinterval(0.0005)
     # No thread runs during a collection, so young generations stay small, and the oldest is left alone.
@@ -25,7 +26,7 @@ def tune_process(largest_reused: int = 32 << 20) -> None:
     # Reuse large buffers, across threads. Faulting in a new one costs as much as filling it.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, largest_reused)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
