@@ -33,7 +33,7 @@ def run(bench: Bench) -> list[Row]:
         many = _commit_job(repo, store, _JOB, reads, writes, "many")
         listed = mount.call("provenance", f"hr/@main/many/{reads - 1}")["inputs"]
         assert len(listed) == reads, len(listed)
-    work = f"stored for a job that reads {reads:,} files and writes {writes:,}"
+    work = f"Provenance stored for a job that reads {reads:,} files and writes {writes:,}"
     return [Row(work, many, "the same job with one output", one, 1.5, "B")]
 
 
