@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -25,7 +26,7 @@ from lakefuse.names import split_path
 from lakefuse.objects import trees
 from lakefuse.objects.loose import LooseWriter, Nodes, reachable
 from lakefuse.objects.model import Content, Entry, Reader, decoder, is_directory, same, tree_of
-from lakefuse.objects.writer import PackWriter
+from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.sharing.batches import CURE, RECEIPT_BYTES, NewProvenance, Payload, SharedBatch
 from lakefuse.sharing.draft import TreeDraft
 
@@ -270,11 +271,15 @@ class SharedLog:
         return append_with_packs(self.repo, who, writer, decide)
 
     def summarise(self, who: str, view: SharedView, more: _More = tuple) -> bool:
-        """Put all that `view` shows in packs that the journal names. The first summary starts the log."""
-        with self.repo.writer() as writer:
+        """Put all that `view` shows in packs that the journal names. The first summary starts the log.
+
+        False if the branch has changed, or if a collector took a pack that it counted on: start again.
+        """
+        with suppress(PacksCollected), self.repo.writer() as writer:
             view.store(writer)
             summary = self.summary_of(view, writer, None if view.root == view.head.root else view.root)
             return self.record(who, view, writer, summary, more)
+        return False
 
     def summarised(self, who: str) -> SharedView:
         """The present view, once the journal holds all of it."""

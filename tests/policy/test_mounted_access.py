@@ -196,7 +196,7 @@ def test_no_operation_in_the_table_tells_of_a_hidden_path(repo, alice, bob):
     assert [one for one in answers if re.search("hush|covert|unexpected", json.dumps(one[3]))] == []
     # These are about the mount, the repo or the ref, whichever path in it is given.
     pathless = {"audit", "config", "daemon", "fsck", "head", "pipeline_list", "refs", "stats"}
-    pathless |= {"standings", "table_settings", "usage", "watch"}
+    pathless |= {"require_writable", "standings", "table_settings", "usage", "watch"}
     assert {name for name, path, succeeded, _ in answers if succeeded and path in hidden} <= pathless
     assert {"status", "provenance", "impact", "lineage"} <= {one[0] for one in answers if one[2]}
     assert (repo.files(), repo.head()) == before

@@ -8,6 +8,7 @@ import pytest
 
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, FileError, LakeError, ProtectedBranch, ReadOnly, UnknownRef
+from lakefuse.objects.writer import PacksCollected, PackWriter
 from lakefuse.sharing import appending
 from tests.support.mounts import eventually
 from tests.support.sharing import edit, interrupted, keys, put, status, storage_of, writing
@@ -27,6 +28,18 @@ def test_a_write_shows_at_once_to_its_writer_to_a_newcomer_and_to_whoever_asks(h
         "old": ("removed", True),
     }
     assert there.files("work") == expected and there.files("work~0") == there.files("main") == BASE
+
+
+def test_a_write_goes_on_if_a_collector_spoils_the_summary_that_it_needed(here, machine, monkeypatch):
+    def refuse_once(_):
+        monkeypatch.setattr(PackWriter, "require_packs", require_packs)
+        raise PacksCollected("a pack has gone")
+
+    require_packs = PackWriter.require_packs
+    monkeypatch.setattr(PackWriter, "require_packs", refuse_once)
+    put(here, "work", {"new": "3"})
+    assert PackWriter.require_packs is require_packs
+    assert machine().files("work") == BASE | {"new": b"3"}
 
 
 @pytest.mark.slow
