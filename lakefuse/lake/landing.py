@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PATIENCE = 300.0
-_REWRITES = 5
+_LEAST_REWRITES, _MOST_REWRITES = 5, 50
 
 
 @dataclass(frozen=True)
@@ -111,13 +111,18 @@ def outcome_stands(step: str) -> Iterator[None]:
 
 
 def with_writer(repo: Repo, write: Callable[[PackWriter], T]) -> T:
-    """Write again from the start if a collector removed what the writer counted on."""
-    for _ in range(_REWRITES):
+    """Write again from the start if a collector removed what the writer counted on.
+
+    A quick write gets more tries, since on a busy branch it can lose many in a row.
+    """
+    deadline = time.monotonic() + _PATIENCE
+    for tries in range(1, _MOST_REWRITES + 1):
         try:
             with repo.writer() as writer:
                 return write(writer)
         except PacksCollected:
-            continue
+            if tries >= _LEAST_REWRITES and time.monotonic() > deadline:
+                break
     raise PacksCollected("garbage collection kept removing content that this commit was about to use")
 
 
