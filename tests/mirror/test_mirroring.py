@@ -89,6 +89,22 @@ def test_a_collection_during_the_copy_is_followed(shared_store, backup, noise):
     assert backup.files("main") == {"a": data} and not backup.holding(junk)
 
 
+def interrupted_copies(source, backups, start):
+    """Yields what a crash at each write leaves of an update of `start`, with a reader. Then finishes it."""
+    for writes in itertools.count(1):
+        backup = backups()
+        shutil.copytree(start.url, backup.url)
+        try:
+            backup.update(into=dying_after(backup.url, writes))
+            break
+        except StoreError:
+            reader = backup.machine()
+        yield backup, reader
+        backup.update()
+        assert contents(backup) == contents(source)
+    assert contents(backup) == contents(source)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_first", [True, False], ids=["first", "later"])
 def test_it_is_whole_after_a_crash_at_any_write(shared_store, backups, noise, is_first):
@@ -101,19 +117,10 @@ def test_it_is_whole_after_a_crash_at_any_write(shared_store, backups, noise, is
     one.commit("main", {"c": c})
     one.gc()
     states, seen = [{"a": a}, {"a": a, "b": b}, {"a": a, "b": b, "c": c}], set()
-    for writes in itertools.count(1):
-        backup = backups()
-        shutil.copytree(start.url, backup.url)
-        try:
-            backup.update(into=dying_after(backup.url, writes))
-            break
-        except StoreError:
-            reader = backup.machine()
+    for backup, reader in interrupted_copies(shared_store, backups, start):
         if "hr" in reader.store.names:
             seen.add(states.index(backup.files("main")))
             assert reader.fsck().ok
-        backup.update()
-        assert contents(backup) == contents(shared_store)
     assert seen == (set() if is_first else {0, 1, 2})
 
 
@@ -125,18 +132,11 @@ def test_a_deleted_repo_never_shows_without_its_files(shared_store, backups, noi
     Path(start.url).mkdir(parents=True) if is_first else start.update()
     one.run("delete_repo")
     one.gc("")
-    for writes in itertools.count(1):
-        backup = backups()
-        shutil.copytree(start.url, backup.url)
-        try:
-            backup.update(into=dying_after(backup.url, writes))
-            break
-        except StoreError:
-            reader = backup.machine()
+    crashes = 0
+    for _, reader in interrupted_copies(shared_store, backups, start):
         assert "hr" not in reader.store.names or reader.fsck().ok
-        backup.update()
-        assert contents(backup) == contents(shared_store)
-    assert writes > 3 and contents(backup) == contents(shared_store)
+        crashes += 1
+    assert crashes > 2
 
 
 def test_a_repo_that_is_deleted_and_collected_during_the_copy_is_followed(shared_store, backup, noise):

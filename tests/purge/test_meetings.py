@@ -1,9 +1,5 @@
 """Where purges, shared changes, uploads, mirrors, crashes and collection meet."""
 
-import itertools
-import shutil
-from contextlib import suppress
-
 import pytest
 
 from lakefuse.gc import collection, holds
@@ -11,7 +7,7 @@ from lakefuse.mirror.mirroring import mirror
 from lakefuse.objects.writer import PacksCollected
 from lakefuse.storage import open_storage
 from tests.support import sharing
-from tests.support.erasing import Crash, at_each_change, holding
+from tests.support.erasing import Crash, holding, purge_after_each_crash
 
 
 @pytest.fixture(autouse=True)
@@ -132,23 +128,8 @@ def test_a_second_run_finishes_the_purge_of_a_file_that_only_a_transaction_has(
     sharing.put(lake_repo, sharing.begin(lake_repo, buffered=False).ref, {"a": secret})
     if has_copy:
         lake.repo("sales").commit_files("main", {"copy": secret})
-    for last in itertools.count():
-        store = shutil.copytree(lake.store, tmp_path / f"store-{last}")
-        dying = lakes(store=store)
-        dying.opened.store.require_writable()
-
-        def die(number, last=last):
-            if number >= last:
-                raise Crash("the machine died")
-
-        with suppress(Crash), at_each_change(dying, die):
-            purge(dying.repo(), "a")
-            break
-        dying.close()
-        if holding(secret, store):
-            purge(lakes(store=store).repo(), "a")
-        assert not holding(secret, store)
-    assert last > (4 if has_copy else 2) and not holding(secret, store)
+    last = purge_after_each_crash(lakes, lake.store, tmp_path, lambda repo: purge(repo, "a"), secret)
+    assert last > (4 if has_copy else 2)
 
 
 def test_a_part_that_counts_on_a_chunk_which_is_purged_meanwhile_is_refused(lakes, lake_repo, noise):

@@ -1,15 +1,13 @@
 """Purges beside the gateway's multipart uploads, whose parts are no files."""
 
 import itertools
-import shutil
-from contextlib import suppress
 
 import pytest
 
 from lakefuse.gc import collection
 from lakefuse.objects.chunks import cut
 from lakefuse.sharing.batches import SMALL
-from tests.support.erasing import Crash, at_each_change, holding, paths
+from tests.support.erasing import holding, paths, purge_after_each_crash
 from tests.support.gateway import Gateway, refusal
 
 pytestmark = pytest.mark.slow
@@ -62,23 +60,8 @@ def test_an_unfinished_upload_to_the_path_ends_and_harms_no_file_that_equals_a_p
 def test_a_second_run_finishes_the_purge_of_an_unfinished_upload(lakes, lake, s3, noise, tmp_path):
     parts = noise(300_000), noise()
     Upload(s3, "hr", "ann", *parts)
-    for last in itertools.count():
-        store = shutil.copytree(lake.store, tmp_path / f"store-{last}")
-        dying = lakes(store=store)
-        dying.opened.store.require_writable()
-
-        def die(number, last=last):
-            if number >= last:
-                raise Crash("the machine died")
-
-        with suppress(Crash), at_each_change(dying, die):
-            purge(dying.repo(), "ann")
-            break
-        dying.close()
-        if any(holding(part, store) for part in parts):
-            purge(lakes(store=store).repo(), "ann")
-        assert not any(holding(part, store) for part in parts)
-    assert last > 4 and not any(holding(part, store) for part in parts)
+    last = purge_after_each_crash(lakes, lake.store, tmp_path, lambda repo: purge(repo, "ann"), *parts)
+    assert last > 4
 
 
 def test_another_file_s_upload_is_named_and_goes_on_unless_it_is_aborted(lakes, lake, lake_repo, s3, noise):

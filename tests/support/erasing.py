@@ -1,7 +1,9 @@
 """Looking for bytes on disk, and stepping in at each change that a lake makes to its store."""
 
+import itertools
 import os
-from contextlib import contextmanager
+import shutil
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lakefuse.errors import ContentCollected, StoreError
@@ -58,3 +60,25 @@ def at_each_change(lake, step):
     finally:
         for method in ("put", "create", "delete"):
             delattr(storage, method)
+
+
+def purge_after_each_crash(lakes, original, directory, purge, *secrets):
+    """In copies of a store, kill `purge(repo)` at each change and run it again. Returns how often it died."""
+    for last in itertools.count():
+        store = shutil.copytree(original, directory / f"store-{last}")
+        dying = lakes(store=store)
+        dying.opened.store.require_writable()
+
+        def die(number, last=last):
+            if number >= last:
+                raise Crash("the machine died")
+
+        with suppress(Crash), at_each_change(dying, die):
+            purge(dying.repo())
+            break
+        dying.close()
+        if any(holding(secret, store) for secret in secrets):
+            purge(lakes(store=store).repo())
+        assert not any(holding(secret, store) for secret in secrets)
+    assert not any(holding(secret, store) for secret in secrets)
+    return last
