@@ -92,7 +92,7 @@ class Loader:
         if scan is not None:
             self.add_columns(part, scan)
             self._scans.append((part, scan))
-            self._notes += scan.notes
+            self._notes += [note.text for note in scan.notes]
         return scan
 
     def add_columns(self, part: TablePart, scan: FileScan) -> None:
@@ -159,7 +159,7 @@ class Loader:
                 if scan.fallback is None:
                     raise
                 second = scan.fallback()
-                self._notes += [note for note in second.notes if note not in scan.notes]
+                self._notes += [note.text for note in second.notes if note not in scan.notes]
                 return insert(second.query)
         except Rejected as error:
             raise MalformedTable(f"{label} cannot be read: {error.message}", file=label) from error

@@ -17,6 +17,13 @@ class Column(Struct, frozen=True):
     inferred: bool = False  # The format has no types, so this is the narrowest that fits every value.
 
 
+class Note(Struct, frozen=True):
+    """What a reader has to say of a file. An option would settle a guess."""
+
+    text: str
+    kind: Literal["remark", "guess", "omission"] = "remark"
+
+
 class UnreadSheets(Struct, frozen=True):
     """Of a workbook that has more sheets than the one that was read."""
 

@@ -227,7 +227,7 @@ class Tracer:
         if (scan := loader.add(part)) is None:
             return [], {}
         if not self._by_commit and not self.notes:  # How the head was read. Other files mostly repeat it.
-            self.notes += scan.notes
+            self.notes += [note.text for note in scan.notes]
         loaded = loader.load()
         # A column that was dropped gives way to one that took its name later.
         order = sorted(loaded.names, key=lambda own: own not in renamed)

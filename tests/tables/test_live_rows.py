@@ -193,3 +193,21 @@ def test_an_iceberg_table_is_not_emptied_by_an_attempt_to_create_it_again(tmp_pa
     table.append({1: 10})
     again = table.catalog.create_table_if_not_exists("n.t", rows({1: 1}).schema, f"file://{table.path}")
     assert tables.shape(table.path).rows == len(again.scan().to_arrow()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_pruned", [False, True], ids=["all versions kept", "old versions deleted"])
+def test_an_iceberg_table_that_was_dropped_and_made_again_has_only_its_new_rows(tmp_path, is_pruned):
+    table = Iceberg(tmp_path)
+    for number in range(3):
+        table.append({number: 10})
+    for path in sorted(table.path.glob("metadata/*.metadata.json"))[: 2 * is_pruned]:
+        path.unlink()  # As with write.metadata.delete-after-commit.enabled.
+    table.catalog.drop_table("n.t")
+    table.table = table.catalog.create_table("n.t", rows({1: 1}).schema, f"file://{table.path}")
+    # So far these are the very files that `create_table_if_not_exists` would leave.
+    [note] = tables.preview(table.path).notes
+    assert "dropped and created again" in note
+    table.append({7: 70})
+    page = tables.preview(table.path)
+    assert (page.rows, page.notes) == ((("7", "70", TEAM),), ())

@@ -26,8 +26,9 @@ def scan_part(
     """None for a file with nothing in it. With `head`, rows after that many may be left out."""
     with reading(label):
         if isinstance(part.content, LoggedFiles):
-            rows = TableFile(write_live_rows(engine, part.content, label, head), label, options)
-            return scan_parquet(engine, rows, head)
+            rows, notes = write_live_rows(engine, part.content, label, head)
+            scan = scan_parquet(engine, TableFile(rows, label, options), head)
+            return replace(scan, notes=(*notes, *scan.notes))
         path = part.content if isinstance(part.content, Path) else engine.copy(part.content.read())
         try:
             return _scan(engine, TableFile(path, label, options), format_of(part.name), head)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from lakefuse.tables.results import Note
+
 SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 30
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,:/-]*\s*")
@@ -64,7 +66,7 @@ def _may_be_header(row: Cells) -> bool:
     return bool(row[-1].strip())
 
 
-def header_notes(label: str, unit: str, rows: Sequence[Cells], header_line: int) -> tuple[str, ...]:
+def header_notes(label: str, unit: str, rows: Sequence[Cells], header_line: int) -> tuple[Note, ...]:
     """`rows` end with the header."""
     *above, header = rows
     notes = []
@@ -77,4 +79,4 @@ def header_notes(label: str, unit: str, rows: Sequence[Cells], header_line: int)
         notes.append(
             f"{unit} {header_line} looks like data, but was taken for the header, which a table needs"
         )
-    return tuple(f"{label}: {note}" for note in notes)
+    return tuple(Note(f"{label}: {note}") for note in notes)

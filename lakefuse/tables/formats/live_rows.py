@@ -9,15 +9,17 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from lakefuse.errors import LakeError, MissingExtra
 from lakefuse.tables.engine import Engine, Rejected
 from lakefuse.tables.errors import MalformedTable, printable
 from lakefuse.tables.formats.parquet import require_page_sizes
+from lakefuse.tables.results import Note
 from lakefuse.tables.source import LoggedFiles, log_format
 
 if TYPE_CHECKING:
@@ -27,11 +29,19 @@ _LIBRARIES = {"delta": "deltalake", "iceberg": "pyiceberg"}
 _ICEBERG_VERSION = re.compile(r"metadata/v?(\d+)[-.]")
 
 
+class _Version(NamedTuple):
+    table: str | None
+    updated_ms: int
+    is_blank: bool
+
+
 def installed_extras() -> list[str]:
     return [extra for extra, library in _LIBRARIES.items() if find_spec(library)]
 
 
-def write_live_rows(engine: Engine, logged: LoggedFiles, label: str, head: int | None) -> Path:
+def write_live_rows(
+    engine: Engine, logged: LoggedFiles, label: str, head: int | None
+) -> tuple[Path, list[Note]]:
     """A Parquet file of the table's current version. With `head`, it may end after that many rows."""
     if logged.format not in installed_extras():
         raise MissingExtra(logged.format, f"reading the {logged.format.title()} table {label}")
@@ -56,7 +66,7 @@ def write_live_rows(engine: Engine, logged: LoggedFiles, label: str, head: int |
             cause = str(error).replace(f"{files.root}/", "").partition("\n")[0]
             message = f"{label} cannot be read as {logged.format.title()}: {cause}"
             raise MalformedTable(message, file=label) from error
-    return path
+    return path, files.notes
 
 
 class _LocalFiles:
@@ -65,14 +75,15 @@ class _LocalFiles:
     def __init__(self, engine: Engine, logged: LoggedFiles, root: Path, label: str) -> None:
         self.root = root
         self.parts = {part.name: part for part in logged.parts}
+        self.notes: list[Note] = []
         self._engine = engine
-        self._label = label
+        self.label = label
         self._lock = threading.Lock()
 
     def get(self, name: str) -> Path:
         if name not in self.parts:
             raise MalformedTable(
-                f"{self._label} needs the file {printable(name)}, which is not in its directory",
+                f"{self.label} needs the file {printable(name)}, which is not in its directory",
                 hint="it may be hidden from you, or lie on another branch",
             )
         path, content = self.root / name, self.parts[name].content
@@ -85,7 +96,7 @@ class _LocalFiles:
                     with path.open("wb") as file:
                         file.writelines(content.read())
                 if path.suffix == ".parquet":
-                    require_page_sizes(self._engine, path, f"{self._label}/{printable(name)}")
+                    require_page_sizes(self._engine, path, f"{self.label}/{printable(name)}")
         return path
 
 
@@ -134,15 +145,28 @@ def _iceberg(files: _LocalFiles) -> "pyarrow.RecordBatchReader":
 
 def _current_metadata(files: _LocalFiles) -> str:
     """Only a catalog knows for certain. Versions are numbered, and start again if a table is made anew."""
-    names = [name for name in files.parts if log_format(name) == "iceberg"]
-    numbers = {int(found[1]): name for name in names if (found := _ICEBERG_VERSION.match(name))}
-    if len(numbers) == len(names):
-        return numbers[max(numbers)]
 
-    def updated(name: str) -> Any:
-        """`create_table_if_not_exists` leaves an empty first version beside a table that does exist."""
+    @cache
+    def about(name: str) -> _Version:
         data = files.get(name).read_bytes()
         metadata = json.loads(gzip.decompress(data) if ".gz" in name else data)
-        return bool(metadata.get("snapshots") or metadata.get("metadata-log")), metadata["last-updated-ms"]
+        is_blank = not (metadata.get("snapshots") or metadata.get("metadata-log"))
+        return _Version(metadata.get("table-uuid"), metadata["last-updated-ms"], is_blank)
 
-    return max(names, key=lambda name: (updated(name), name))
+    names = [name for name in files.parts if log_format(name) == "iceberg"]
+    numbers = {int(found[1]): name for name in names if (found := _ICEBERG_VERSION.match(name))}
+    # Writers may delete old versions, so the numbers of two tables need not repeat.
+    if len(numbers) == len(names):
+        first, last = numbers[min(numbers)], numbers[max(numbers)]
+        if about(first).table == about(last).table:
+            return last
+    names.sort(key=lambda name: (about(name).updated_ms, name), reverse=True)
+    # `create_table_if_not_exists` leaves an empty first version beside a table that does exist.
+    current = next((name for name in names if not about(name).is_blank), names[0])
+    if current != names[0]:
+        said = (
+            f"{files.label} was read without its newest version, the empty {printable(names[0])}, which a "
+            "refused attempt to create it leaves; if it was dropped and created again, it has no rows"
+        )
+        files.notes.append(Note(said))
+    return current

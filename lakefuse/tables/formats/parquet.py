@@ -9,6 +9,7 @@ from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats import limits
 from lakefuse.tables.formats.parquet_metadata import Selected, as_written
 from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, TableFile, unique_names
+from lakefuse.tables.results import Note
 
 DECIMAL_DIGITS = 38  # DuckDB reads a wider decimal as a double.
 
@@ -36,7 +37,7 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> FileScan:
     names = unique_names(column.field.name for column in columns)
     fields = tuple(replace(column.field, name=name) for column, name in zip(columns, names, strict=True))
     notes += tuple(
-        f"{file.label}: the decimal {name!r} is too wide to read exactly, so only about 15 digits count"
+        Note(f"{file.label}: the decimal {name!r} is too wide to read exactly, so only about 15 digits count")
         for (name,) in wide
     )
 
@@ -48,7 +49,7 @@ def scan_parquet(engine: Engine, file: TableFile, head: int | None) -> FileScan:
         """Spark can write INT96 times that overflow, and DuckDB accepts those only in this mode."""
         note = f"{file.label} has a time out of range, so all before 1678 or after 2261 were read as infinite"
         clamped = f"read_parquet({path}, hive_partitioning = false, int96_as = 'timestamp_ns')"
-        return FileScan(fields, query(clamped), (note,))
+        return FileScan(fields, query(clamped), (Note(note),))
 
     return FileScan(fields, query(source), notes, rows=rows, file=file, fallback=clamping_times)
 

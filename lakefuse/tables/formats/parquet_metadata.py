@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from lakefuse.tables.formats.scan import Field
+from lakefuse.tables.results import Note
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _UNNAMED_LEVEL = re.compile(r"__index_level_\d+__")
@@ -50,12 +51,13 @@ class _Pandas(msgspec.Struct):
 
 def as_written(
     columns: list[Selected], metadata: Mapping[bytes, bytes], rows: int, label: str
-) -> tuple[list[Selected], tuple[str, ...]]:
+) -> tuple[list[Selected], tuple[Note, ...]]:
     """The columns as their writer would read them, with the index first, and notes."""
     try:
         pandas = msgspec.json.decode(metadata.get(b"pandas", b"{}"), type=_Pandas)
     except (msgspec.DecodeError, UnicodeError):
-        return columns, (f"{label}: the metadata that pandas wrote is damaged, so its index may be missing",)
+        damaged = f"{label}: the metadata that pandas wrote is damaged, so its index may be missing"
+        return columns, (Note(damaged),)
     described = {column.field_name: column for column in pandas.columns}
     units = _duration_units(metadata[b"ARROW:schema"]) if b"ARROW:schema" in metadata else {}
     columns = [
@@ -85,7 +87,7 @@ def as_written(
             index.append(Selected(field, f"({level.start:d} + {level.step:d} * file_row_number)::BIGINT"))
         else:
             notes.append(f"{label}: its pandas index {level.name!r} does not fit its rows, and was left out")
-    return index + columns, tuple(notes)
+    return index + columns, tuple(Note(text, "omission") for text in notes)
 
 
 def _duration_units(encoded: bytes) -> dict[str, str]:

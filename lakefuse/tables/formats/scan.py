@@ -12,7 +12,7 @@ from lakefuse.tables.engine import Engine
 from lakefuse.tables.formats.dialect import Dialect
 from lakefuse.tables.formats.limits import require_expansion
 from lakefuse.tables.options import ReadOptions
-from lakefuse.tables.results import UnreadSheets
+from lakefuse.tables.results import Note, UnreadSheets
 
 ColumnKind = Literal["text", "number", "float", "boolean", "time", "nested", "other"]
 UNNAMED = "(unnamed)"
@@ -77,7 +77,7 @@ class FileScan:
 
     fields: tuple[Field, ...]
     query: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     rows: int | None = None  # Without blank ones. Always known for a scan of the head.
     grid: bool = False  # As in a spreadsheet, blank rows and blank unnamed columns are only layout.
     crlf: bool = False

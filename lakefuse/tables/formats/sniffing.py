@@ -11,6 +11,7 @@ from lakefuse.tables.formats.dialect import Dialect
 from lakefuse.tables.formats.header import SAMPLE_ROWS, filled, find_header, header_notes
 from lakefuse.tables.formats.scan import BLOCK
 from lakefuse.tables.formats.text import Text
+from lakefuse.tables.results import Note
 
 _DELIMITERS = ",;\t|"
 EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]*')
@@ -19,7 +20,11 @@ _ESCAPED = re.compile(rb'\\(?:"|\\[^"\r\n\\]*+")')
 _SAMPLE_LENGTH = 4 << 20
 _NOT_QUOTE_OR_NEWLINE = bytes(set(range(256)) - set(b'"\r\n'))
 
-Notes = tuple[str, ...]
+Notes = tuple[Note, ...]
+
+
+def _guess(text: str) -> Notes:
+    return (Note(text, "guess"),)
 
 
 def first_lines(text: Text) -> list[str]:
@@ -66,9 +71,9 @@ def sniff_layout(text: Text, sample: list[str], format: str | None) -> tuple[Dia
     (rank, dialect, notes), *others = sorted(candidates, key=lambda candidate: candidate[0], reverse=True)
     if others and rank[0] and others[0][0][0] == rank[0] and not dialect.delimiter == usual == "\t":
         both = f"{dialect.delimiter!r} and {others[0][1].delimiter!r}"
-        notes += (
+        notes += _guess(
             f"{label}, line {dialect.skip + 1}: {both} both fit as the delimiter;"
-            " the first was used, and --delimiter chooses",
+            " the first was used, and --delimiter chooses"
         )
     return dialect, notes
 
@@ -154,8 +159,8 @@ def sniff_quoting(text: Text, usual: Dialect, signs: ByteSigns, head: int | None
             return spark, ()
         if rows != other:
             doubt = "a backslash within quotes may be text or an escape"
-            return usual, (
-                f"{label}: {doubt}; it was read as text, and --escape '\\' reads it as Spark does",
+            return usual, _guess(
+                f"{label}: {doubt}; it was read as text, and --escape '\\' reads it as Spark does"
             )
     is_tsv = usual.delimiter == "\t"
     if declared.quote or not (signs.odd_line or (signs.quote and is_tsv and read(usual) is None)):
@@ -172,5 +177,7 @@ def sniff_quoting(text: Text, usual: Dialect, signs: ByteSigns, head: int | None
     )
     # Many programs write TSV with no quoting. Every line of a real cell would not have as many tabs as a row.
     if is_tsv and (rows is None or len(usual.names(text)) > 1):
-        return plain, (f"{label}: {doubt}; they were read as text, and --quote '\"' or --quote '' chooses",)
-    return usual, (f"{label}: {doubt}; the lines were joined, and --quote '' reads each as a row",)
+        return plain, _guess(
+            f"{label}: {doubt}; they were read as text, and --quote '\"' or --quote '' chooses"
+        )
+    return usual, _guess(f"{label}: {doubt}; the lines were joined, and --quote '' reads each as a row")

@@ -9,6 +9,7 @@ from functools import partial
 from lakefuse.tables.errors import MalformedTable, NotATable
 from lakefuse.tables.formats.limits import MAX_ROW_BYTES, row_too_long, utf8_length
 from lakefuse.tables.formats.scan import BLOCK, TableFile
+from lakefuse.tables.results import Note
 from lakefuse.text import LEGACY, encoding_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
@@ -20,10 +21,11 @@ class Text:
     encoding: str
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         if self.encoding != LEGACY or self.file.options.encoding:
             return ()
-        return (f"{self.file.label} is not UTF-8, and was read as Windows-1252; --encoding names another",)
+        said = f"{self.file.label} is not UTF-8, and was read as Windows-1252; --encoding names another"
+        return (Note(said, "guess"),)
 
     def open(self, errors: str = "strict") -> io.TextIOWrapper:
         return io.TextIOWrapper(self.file.open(), self.encoding, errors, newline="")

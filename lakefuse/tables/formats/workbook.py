@@ -14,7 +14,7 @@ from lakefuse.tables.errors import MalformedTable
 from lakefuse.tables.formats.header import SAMPLE_ROWS, find_header, header_notes
 from lakefuse.tables.formats.scan import ColumnKind, Field, FileScan, RowFile, TableFile, unique_names
 from lakefuse.tables.formats.workbook_xml import MissingValues, WorkbookXml
-from lakefuse.tables.results import UnreadSheets
+from lakefuse.tables.results import Note, UnreadSheets
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -45,7 +45,7 @@ def scan_workbook(engine: Engine, file: TableFile, head: int | None) -> FileScan
     sheet, missing = found
     others = tuple(name for name in names if name != sheet.name)
     unread = (UnreadSheets(file.label, sheet.name, others),) if others else ()
-    notes = tuple(f"{file.label}: {each}" for each in unread)
+    notes = tuple(Note(f"{file.label}: {each}") for each in unread)
 
     rows = _rows(sheet, missing)
     sample = list(islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0]))

@@ -92,10 +92,11 @@ class _MergePass:
         return is_common and self._dest.files[name].is_redescribed(self._counterparts(name))
 
     def _notes(self) -> tuple[str, ...]:
-        """The readers' doubts, which name a flag, and what they left out. Titles and the like are kept."""
+        """What the readers guessed or left out. Titles and the like are kept."""
         files = [*self._dest.files.values(), *self._source.files.values()]
-        notes = [note for file in files for note in file.scan.notes if "--" in note or "left out" in note]
-        if any("--" in note for note in notes):
+        found = [note for file in files for note in file.scan.notes if note.kind != "remark"]
+        notes = [note.text for note in found]
+        if any(note.kind == "guess" for note in found):
             notes.append("a merge takes such options from a [[table]] in the repo's settings, not as flags")
         if any(file.numbering for file in files):
             notes.append("its first column numbers the rows, and those numbers may now repeat or have gaps")
