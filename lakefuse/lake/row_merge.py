@@ -28,6 +28,7 @@ from lakefuse.tables import Table, TableError, UnknownColumn, belongs_in_table, 
 from lakefuse.tables.child_process import TableProcess
 from lakefuse.tables.merging.merge import merge_rows
 from lakefuse.tables.merging.results import MergedTable
+from lakefuse.tables.source import holds_unreadable_rows
 from lakefuse.tables.stored import stored_table
 
 _SUMMARIES = (b"_metadata", b"_common_metadata")
@@ -77,6 +78,8 @@ class RowMerge:
         """The tables that were merged, each with the number of cells in which a side had to win."""
         self.reasons: dict[bytes, str] = {}
         """Why a table could not be merged by rows."""
+        self.taken_whole: list[bytes] = []
+        """The other paths at which rows were wanted, but a side won outright."""
         self.notes: dict[bytes, tuple[str, ...]] = {}
         self.clashing: dict[bytes, MergedTable] = {}
 
@@ -92,6 +95,8 @@ class RowMerge:
         if not (self.is_wanted(path) and self._is_table(writer, path, sides, bool(key))):
             return None
         try:
+            if not (is_directory(dest) or is_mergeable_name(path)):
+                raise TableError("only CSV, TSV, JSON Lines and Parquet can be merged by rows")
             if not key:
                 raise TableError("it has no key: give one with --key, or declare it in a [[table]]")
             if not self._may_read(path):
@@ -125,7 +130,8 @@ class RowMerge:
     def _is_table(self, writer: Writer, path: bytes, sides: Sides, has_key: bool) -> bool:
         base, dest, source = sides
         if isinstance(dest.data, Content) and isinstance(source.data, Content):
-            return is_mergeable_name(path)
+            name = os.fsdecode(path)
+            return is_table_name(name) or is_piece_name(name) or holds_unreadable_rows(name)
         if not (has_key and is_directory(dest) and is_directory(source)):
             return False
         # `reference/*` sweeps up directories too, whose plain files are more likely a table each.

@@ -71,6 +71,9 @@ class TableMerge(Merge):
     def _settle(self, path: bytes, dest: Entry | None, source: Entry | None) -> Entry | None:
         if is_catalog(self._rows.objects, dest):
             self._rows.notes[path] = (CATALOG_NOTE,)
+        is_explained = path in self._rows.reasons or path in self._rows.merged
+        if self._choose(path) and self._rows.is_wanted(path) and not is_explained:
+            self._rows.taken_whole.append(path)
         return super()._settle(path, dest, source)
 
     def _not_by_rows(self, path: bytes, dest: Entry, source: Entry) -> Entry | None:

@@ -23,6 +23,7 @@ from lakefuse.objects.model import Entry, Reader, Writer, is_directory, tree_of
 from lakefuse.objects.writer import PackWriter
 from lakefuse.policy.access import mode_admits
 from lakefuse.tables.child_process import TableProcess
+from lakefuse.tables.loading import shortened
 from lakefuse.tables.merging.results import CLASHES_SHOWN
 from lakefuse.tables.results import spelled, spelled_key
 from lakefuse.units import counted
@@ -79,6 +80,11 @@ class ThreeWay(HistoryAction):
             if self.lake.guard.may_read(self.repo, self.caller, path):
                 fate = "not merged by rows" if path in conflicts else f"taken whole from {self._choose(path)}"
                 yield f"{show_path(path)}: {fate}, since {reason}"
+        yield from shortened([
+            f"{show_path(path)}: taken whole from {self._choose(path)}, without the other side's changes"
+            for path in rows.taken_whole
+            if not conflicts and self.lake.guard.may_read(self.repo, self.caller, path)
+        ])  # fmt: skip
 
     def _refusal(self, rows: RowMerge, conflicts: list[bytes], text: str, hint: str) -> LakeError:
         hint = MergeConflict.hint + hint

@@ -81,6 +81,27 @@ def test_a_table_with_a_repeated_key_is_taken_whole_only_by_name(lake_repo):
     assert lake_repo.files() == lake_repo.files("work")
 
 
+@pytest.mark.parametrize("name", ["s.xlsx", "s.csv.zst", "t/part-0.orc"])
+def test_a_table_in_a_format_that_does_not_merge_is_taken_whole_only_by_name(lake_repo, name):
+    diverge(lake_repo, {name: "base"}, {name: "source"}, {name: "dest"})
+    main = ref(lake_repo)
+    with pytest.raises(lakefuse.MergeConflict, match=f"{name}: not merged by rows, since only CSV"):
+        main.merge("work", rows=True, strategy="source")
+    said = main.merge("work", rows=True, resolve={name: "source"}).message
+    assert said.count(f"{name}: taken whole from source") == 1
+    assert lake_repo.files() == {name: b"source"}
+
+
+def test_a_merge_by_rows_names_all_else_that_a_strategy_took_whole(lake_repo):
+    source, dest = {"a.txt": "source", "s.csv": None}, {"a.txt": "dest", "s.csv": BASE + "3,Cy,30\n"}
+    diverge(lake_repo, {"a.txt": "base", "s.csv": BASE}, source, dest)
+    main = ref(lake_repo)
+    assert "whole" not in main.merge("work", strategy="source", dry_run=True).message
+    assert main.merge("work", rows=True, strategy="source").message.splitlines()[1:] == [
+        f"{name}: taken whole from source, without the other side's changes" for name in source
+    ]
+
+
 @pytest.mark.slow
 def test_checks_judge_the_merged_rows(lake_repo):
     diverge(lake_repo, {"s.csv": BASE}, {"s.csv": BASE + "3,Cy,30\n"}, {"s.csv": BASE + "4,Cy,40\n"})
@@ -170,6 +191,13 @@ def test_a_reading_that_was_guessed_is_named(lake_repo):
     diverge(lake_repo, {"s.csv": BASE}, {"s.csv": source}, {"s.csv": BASE.replace("Ada", "Zoë")})
     said = ref(lake_repo).merge("work", key="id", dry_run=True).message
     assert "the source's s.csv is not UTF-8, and was read as Windows-1252" in said and "[[table]]" in said
+
+
+@pytest.mark.slow
+def test_a_title_is_kept_without_a_note_whatever_it_says(lake_repo):
+    sides = BASE, BASE + "3,Cy,30\n", BASE.replace("Ada", "Al")
+    diverge(lake_repo, *({"s.csv": "Pay -- interns left out\n\n" + text} for text in sides))
+    assert ref(lake_repo).merge("work", key="id").message.splitlines()[1:] == ["s.csv: merged by rows"]
 
 
 @pytest.mark.slow
