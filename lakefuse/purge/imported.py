@@ -19,6 +19,7 @@ class ImportedCopies:
     def __init__(self, repo: Repo, contents: set[Content]) -> None:
         self.unread: list[Content] = []
         """Those of `contents` that had to be compared, but whose source cannot be read."""
+        self.has_seen_imports = False
         self._objects = repo.objects
         self._contents = frozenset(contents)
         self._sizes = {one.size for one in contents}
@@ -28,7 +29,8 @@ class ImportedCopies:
     def noting(self, files: Iterable[FoundFile]) -> Iterator[FoundFile]:
         for file in files:
             data = file.entry.data
-            if isinstance(data, Content) and data not in self._contents:  # noqa: SIM102
+            if isinstance(data, Content) and data not in self._contents:
+                self.has_seen_imports |= data.source is not None
                 if data.size in (self._sizes if data.source else self._imported_sizes):
                     self._alike.setdefault(data, file)
             yield file

@@ -1,5 +1,6 @@
 """Finding all that a purge is about, in every repo of the lake. It changes nothing."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -69,15 +70,20 @@ class PurgePlan:
         self.imported = ImportedCopies(subject, self.contents)
         derived = self._considered(context.records)
         self.chunks = self._chunks(self.versions)
-        chosen = self.imported.found(self.chunks)
-        self.contents |= bytes_of(chosen)
+        self._take(self.imported.found(self.chunks))
+        originals = frozenset(self.contents)
         derived.follow(self.contents)
-        self.derived = [one for one in derived.files if one.entry.data not in self.contents]
-        self.by_scripts = [one for one in derived.by_scripts if one.entry.data not in self.contents]
-        self.beside = [one for one in derived.beside if one.entry.data not in self.contents]
-        chosen += self.derived if with_derived else ()
-        self.contents |= bytes_of(chosen)
-        self.chunks.update(self._chunks(chosen), *(chunks_in(asked, one) for one in uploads))
+        while with_derived and (
+            made := [one for one in derived.files if one.entry.data not in self.contents]
+        ):
+            self._take(made)
+            if self.imported.has_seen_imports:
+                self._take(self._imported_copies(made))
+                derived.follow(self.contents)
+        self.derived = [one for one in derived.files if one.entry.data not in originals]
+        self.by_scripts = [one for one in derived.by_scripts if one.entry.data not in originals]
+        self.beside = [one for one in derived.beside if one.entry.data not in originals]
+        self.chunks.update(*(chunks_in(asked, one) for one in uploads))
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
                 self.matches[survey.repo.id] = Matches(survey, self.contents, self.chunks)
@@ -133,11 +139,23 @@ class PurgePlan:
             return has_bytes and read.repo == self.subject.id and is_within(read.path, self.path)
 
         derived = Derived(records, was_asked_for)
+        self._show_all(lambda files: derived.consider(self.imported.noting(files)))
+        return derived
+
+    def _imported_copies(self, originals: list[FoundFile]) -> list[FoundFile]:
+        imported = ImportedCopies(self.subject, bytes_of(originals))
+        self._show_all(lambda files: deque(imported.noting(files), 0))
+        return imported.found(self.chunks)
+
+    def _show_all(self, look: Callable[[Iterable[FoundFile]], object]) -> None:
         for survey in list(self.surveys.values()):
             with self._tolerating(survey):
-                derived.consider(self.imported.noting(survey.files()))
-        derived.consider(self.imported.noting([*(one.found for one in self._own), *self._unused]))
-        return derived
+                look(survey.files())
+        look([*(one.found for one in self._own), *self._unused])
+
+    def _take(self, files: list[FoundFile]) -> None:
+        self.contents |= bytes_of(files)
+        self.chunks |= self._chunks(files)
 
     def _chunks(self, files: list[FoundFile]) -> set[bytes]:
         own = {id(one.found): one.lists for one in self._own}

@@ -61,6 +61,13 @@ class StoredTransaction(NamedTuple):
     def is_open(self) -> bool:
         return self.record in self.keys and not self.is_purged
 
+    @property
+    def is_past_upload(self) -> bool:
+        """A multipart upload that was completed or aborted. Which, and its path, went with its record."""
+        directory = self.record.split("/")[-2].encode()
+        paths = (change.path for part in self.parts for change in part.changes)
+        return self.record not in self.keys and any(is_within(path, directory) for path in paths)
+
 
 def new_files(
     repo: Repo, reader: Reader, old: Entry | None, new: Entry | None, path: bytes = b""

@@ -100,6 +100,21 @@ def test_it_says_why_a_file_that_a_script_wrote_itself_is_derived(repo):
     assert warning.startswith("hr/note ") and "the script that wrote it" in warning
 
 
+def test_an_imported_copy_of_a_derived_file_goes_with_what_was_made_from_it(repo, tmp_path):
+    repo.commit_files("main", {"ann": "2\n1\n"})
+    (source := tmp_path / "source").mkdir()
+    for name, text in {"sorted": "1\n2\n", "joined": "1,2\n\n", "other": "3\n4\n"}.items():
+        (source / name).write_text(text)
+    lakefuse("import", source, repo / "@main/in")
+    for line in ("sort ann > sorted", "paste -sd, in/sorted /dev/null > joined"):
+        sh(line, cwd=repo / "@main")
+    repo.commit("main")
+    found = lakefuse_json("purge", repo / "@main/ann", "--reason=x", "--derived", "--yes")
+    assert paths(found["derived"]) == ["hr/joined", "hr/sorted"]
+    assert paths(found["copies"]) == ["hr/in/joined", "hr/in/sorted"]
+    assert repo.files() == {"in/other": b"3\n4\n"}
+
+
 def test_a_pipeline_makes_a_purged_output_again(mounts, tmp_path):
     mount = mounts()
     raw = mount.repo("raw")

@@ -57,6 +57,18 @@ def test_an_unfinished_upload_to_the_path_ends_and_harms_no_file_that_equals_a_p
     assert lakes().repo().files() == {"footer": footer}
 
 
+def test_it_warns_of_an_aborted_upload_that_it_cannot_recognise(lake, lake_repo, s3, noise, monkeypatch):
+    monkeypatch.setattr(collection, "SETTLE_SECONDS", 0)
+    lake_repo.commit_files("main", {"ann": (old := noise(300_000)), "bob": noise()})
+    Upload(s3, "hr", "ann", old).abort()
+    assert not lake_repo.call("purge", "@main/ann", reason="Request 7", dry_run=True)["warnings"]
+    Upload(s3, "hr", "ann", new := noise(300_000)).abort()
+    [warning] = purge(lake_repo, "ann")["warnings"]
+    assert "aborted" in warning and "gc" in warning and holding(new, lake.store)
+    lake_repo.call("gc", grace="0")
+    assert not holding(new, lake.store) and not purge(lake_repo, "bob")["warnings"]
+
+
 def test_a_second_run_finishes_the_purge_of_an_unfinished_upload(lakes, lake, s3, noise, tmp_path):
     parts = noise(300_000), noise()
     Upload(s3, "hr", "ann", *parts)

@@ -12,6 +12,7 @@ from lakefuse.names import is_within, path_to_json, show_path, show_text
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content
 from lakefuse.operations.call import Call
+from lakefuse.purge.matches import chunks_in
 from lakefuse.purge.plan import PurgePlan
 from lakefuse.purge.purging import RepoPurge
 from lakefuse.purge.survey import FoundFile
@@ -102,6 +103,14 @@ def answer(call: Call, plan: PurgePlan, purges: list[RepoPurge], *, dry_run: boo
     warnings += [f"{url} cannot be read, so its copies cannot be recognised" for url in unread]
     if plan.subject.storage.keeps_deleted:
         warnings.append("the bucket keeps old versions of objects: the bytes stay there until those expire")
+    asked = plan.surveys[plan.subject.id]
+    if any(
+        one.is_past_upload and plan.chunks.isdisjoint(chunks_in(asked, one)) for one in asked.transactions
+    ):
+        warnings.append(
+            f"{names.repo(plan.subject.id)} has parts of past multipart uploads, whose paths are not kept: "
+            "if an upload to this path was aborted, its bytes stay until `lakefuse gc` frees them"
+        )
     warnings += [
         f"{one.found.repo.name}/@{one.branch}/{show_path(one.found.path)} is a staged edit of purged bytes: "
         "it stays staged, but only what was written to it can be read"
