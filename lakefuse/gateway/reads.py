@@ -17,6 +17,7 @@ from lakefuse.gateway.attributes import KEPT_HEADERS, fits_a_header, has_changed
 from lakefuse.gateway.documents import Xml, elements, reply
 from lakefuse.gateway.errors import S3Error
 from lakefuse.gateway.request import Request
+from lakefuse.gateway.self_moves import note_head
 from lakefuse.gateway.walk import ABSENT
 from lakefuse.names import show_path
 from lakefuse.objects.files import FileReader
@@ -61,6 +62,8 @@ def get_object(request: Request) -> Response:
         answer = Entry(b"", stat.S_IFREG, content, time.time_ns())
         return _respond(request, answer, lambda: lambda offset, length: data[offset : offset + length])
     found, entry = find(request)
+    if request.method == "HEAD":
+        note_head(request, found)
     return _respond(request, entry, lambda: open_content(request, found, entry).read)
 
 

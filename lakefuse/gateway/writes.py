@@ -22,6 +22,7 @@ from lakefuse.gateway.documents import elements, reply, timestamp
 from lakefuse.gateway.errors import S3Error, as_s3_error, not_implemented
 from lakefuse.gateway.reads import find, open_content
 from lakefuse.gateway.request import MAX_PAGE, Request
+from lakefuse.gateway.self_moves import require_no_self_move
 from lakefuse.gateway.walk import ABSENT
 from lakefuse.lake.shared_writes import SharedWrite
 from lakefuse.names import show_path
@@ -78,13 +79,33 @@ def stage(
         if upload and not upload.is_open():
             raise upload.ended()  # A retry has overtaken this request, and its client has moved on.
         old = draft.peek(target.path)
-        _require_conditions(request.headers, None if is_directory(old) else old)
+        _require_conditions(request.headers, _object_at(draft, target, followed))
         new = entry if isinstance(entry, Entry) else _copy_of(request, draft.find(entry))
         draft.put(target.path, replace(new, mode=old.mode) if old and isinstance(old.data, Content) else new)
         return new
 
     is_tested = any(name in request.headers for name in _CONDITIONS)
+    followed = _followed(request, request.address, target) if is_tested else None
     return write.apply(edit, conditional=is_tested or isinstance(entry, bytes))
+
+
+def _followed(request: Request, address: Address, target: Target) -> bytes | None:
+    """If the key is a symlink's, the path of what a GET of it would give."""
+    try:
+        if target.entry and isinstance(target.entry.data, bytes):
+            return request.files.source(address.location, follow=True).path
+    except LakeError as error:
+        if error.errno not in ABSENT:
+            raise
+    return None
+
+
+def _object_at(draft: TreeDraft, target: Target, followed: bytes | None) -> Entry | None:
+    """What a condition is about. A link that has changed since it was followed stands for itself."""
+    entry = draft.peek(target.path)
+    if entry and target.entry and isinstance(entry.data, bytes) and entry.data == target.entry.data:
+        entry = draft.peek(followed) if followed else None
+    return None if is_directory(entry) else entry
 
 
 def _require_conditions(headers: Mapping[str, str], old: Entry | None) -> None:
@@ -229,6 +250,7 @@ def _delete(request: Request, keys: Sequence[tuple[bytes, str | None]]) -> dict[
             if address.path:
                 target = files.in_ref(address.location, follow=False, unnames=True)
                 files.lake.guard.require_writes(target.workspace.repo, files.caller, [target.path])
+                require_no_self_move(request, target)
                 by_ref[address.ref].append((key, etag, address, target))
         except S3Error as error:
             errors[key] = error
@@ -245,6 +267,7 @@ def _delete_in_ref(
 ) -> dict[bytes, S3Error]:
     files, first = request.files, wanted[0][3]
     rules = files.lake.guard.rules(first.workspace.repo, files.caller.uid)
+    followed: dict[bytes, bytes | None] = {}
 
     def edit(draft: TreeDraft) -> dict[bytes, S3Error]:
         errors, emptied = {}, set()
@@ -252,7 +275,8 @@ def _delete_in_ref(
             entry = draft.peek(target.path)
             if entry is None or is_directory(entry) != address.is_directory:
                 continue
-            if etag is not None and etag.strip('"') not in ("*", etag_of(entry.data).strip('"')):
+            shown = _object_at(draft, target, followed.get(key)) or entry
+            if etag is not None and etag.strip('"') not in ("*", etag_of(shown.data).strip('"')):
                 errors[key] = S3Error(
                     "PreconditionFailed", "the object is not the version that the request names"
                 )
@@ -270,6 +294,7 @@ def _delete_in_ref(
         return errors
 
     try:
+        followed |= {key: _followed(request, address, at) for key, etag, address, at in wanted if etag}
         with files.writing(first) as write:
             return write.apply(edit, conditional=True)
     except LakeError as error:

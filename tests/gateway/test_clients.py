@@ -98,10 +98,14 @@ def test_delta_writers_race_through_two_gateways(bucket, options, gateways, stor
     assert sorted(found.to_pyarrow_table(engine="datafusion")["id"].to_pylist()) == list(range(-1, 10))
 
 
-def test_rclone(gateway, bucket, owned, tree, tmp_path):
+@pytest.fixture
+def rclone(gateway, tmp_path):
     remote = {"TYPE": "s3", "PROVIDER": "Other", "ENDPOINT": gateway.url, "UPLOAD_CUTOFF": "10M"}
     remote |= {"ACCESS_KEY_ID": gateway.key, "SECRET_ACCESS_KEY": gateway.secret}
-    rclone = program("rclone", tmp_path, {f"RCLONE_CONFIG_LAKE_{name}": one for name, one in remote.items()})
+    return program("rclone", tmp_path, {f"RCLONE_CONFIG_LAKE_{name}": one for name, one in remote.items()})
+
+
+def test_rclone(rclone, bucket, owned, tree):
     rclone("sync", "up", f"lake:{bucket}/main/raw")
     said = rclone("check", "up", f"lake:{bucket}/main/raw")
     assert "4 matching files" in said and "could not be checked" not in said
@@ -109,6 +113,22 @@ def test_rclone(gateway, bucket, owned, tree, tmp_path):
     rclone("sync", "up", f"lake:{bucket}/main/raw")
     assert owned.status() == {}
     assert owned.files() == {f"raw/{name}": data for name, data in tree.items()}
+
+
+def test_rclone_loses_no_file_by_a_move_to_another_of_its_keys(rclone, s3, bucket, owned):
+    files = {f"d/{number}": b"%d" % number for number in range(20)}
+    owned.write("main", files)
+    (owned / "@main/link").symlink_to("d/1")
+    owned.act("main", "share", ".")
+    for line in ("moveto main/d/1 @main/d/1", "moveto main/d/1 main/link", "move @main/d main/d"):
+        verb, *places = line.split()
+        with pytest.raises(AssertionError, match="two keys of one file"):
+            rclone(verb, *(f"lake:{bucket}/{place}" for place in places))
+    assert s3.list_objects_v2(Bucket=bucket, Prefix="main/d/")["KeyCount"] == len(files)
+    for ref in ("main", "@main"):
+        rclone("lsl", f"lake:{bucket}/{ref}/d")
+    rclone("delete", f"lake:{bucket}/main/d")
+    assert s3.list_objects_v2(Bucket=bucket, Prefix="main/d/")["KeyCount"] == 0
 
 
 def test_the_aws_command_line(gateway, bucket, owned, tree, tmp_path):

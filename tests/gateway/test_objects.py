@@ -269,6 +269,24 @@ def test_a_write_to_a_link_changes_no_other_key(s3, bucket, owned):
     assert [read(s3, bucket, f"main/{name}") for name in ("a", "to-a", "to-b")] == [b"1", b"3", b"2"]
 
 
+def test_a_condition_on_a_link_is_about_the_object_that_its_key_shows(s3, bucket, owned):
+    owned.write("main", {"a": "1"})
+    for name, target in {"put": "a", "delete": "a", "dangling": "nothing"}.items():
+        (owned / f"@main/{name}").symlink_to(target)
+    owned.act("main", "share", ".")
+    put, delete, dangling = (
+        {"Bucket": bucket, "Key": f"main/{one}"} for one in ("put", "delete", "dangling")
+    )
+    etag, of_nothing = s3.head_object(**put)["ETag"], '"d41d8cd98f00b204e9800998ecf8427e"'
+    for call, at in ((s3.put_object, put), (s3.delete_object, delete)):
+        assert refusal(call, **at, IfMatch=of_nothing)[0] == "PreconditionFailed"
+        call(**at, IfMatch=etag)
+    assert refusal(s3.put_object, **dangling, IfMatch=etag)[0] == "NoSuchKey"
+    s3.put_object(**dangling, IfNoneMatch="*", Body=b"2")
+    found = {key: read(s3, bucket, key) for key in keys(s3, bucket)}
+    assert found == {"main/a": b"1", "main/dangling": b"2", "main/put": b""}
+
+
 def test_a_copy_to_another_key_of_the_same_file_fails_since_a_move_would_then_delete_it(s3, bucket):
     s3.put_object(Bucket=bucket, Key="main/a", Body=b"1")
     at = {"Bucket": bucket, "Key": "@main/a"}
