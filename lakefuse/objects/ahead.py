@@ -4,6 +4,8 @@ import threading
 import time
 from dataclasses import dataclass
 
+from lakefuse.platform.buffers import free_spare_buffers
+
 _MEMORY = 160 << 20
 _WINDOWS = 64 << 20
 """Of all readers together. The rest of the memory is for the packs in which a window starts and ends."""
@@ -68,6 +70,7 @@ class ReadAhead:
     def clear(self) -> None:
         with self._lock:
             self._batches, self._batch_of, self._size = {}, {}, 0
+        free_spare_buffers()
 
     def clear_if_idle(self) -> None:
         """If nothing has come since the last call."""

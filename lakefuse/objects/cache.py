@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from lakefuse.platform.disk import write_all, write_uncached
+
 Range = tuple[bytes, int, int]
 """The id of a pack or an imported file, a start and an end."""
 
@@ -93,8 +95,19 @@ class Cache:
         self.discard(owner, start, length)
         return None
 
-    def put(self, owner: bytes, start: int, data: bytes | memoryview, *, needed: bool = True) -> None:
-        """Keep a range. One that is `needed` for a read under way is kept even if the disk cannot take it."""
+    def put(
+        self,
+        owner: bytes,
+        start: int,
+        data: bytes | memoryview,
+        *,
+        needed: bool = True,
+        is_copy: bool = False,
+    ) -> None:
+        """Keep a range. One that is `needed` for a read under way is kept even if the disk cannot take it.
+
+        One that `is_copy` of what its readers have in memory already need not take memory again.
+        """
         held = owner, start, start + len(data)
         if self.holds(owner, start, len(data)):
             return
@@ -102,7 +115,7 @@ class Cache:
         if self._is_shared and self._since_scan > self.limit // 32:
             with suppress(OSError):
                 self._scan()  # What the others have added counts towards the limit too.
-        written = self._write(held, data)
+        written = self._write(held, data, is_copy)
         with self._lock:
             if held in self._on_disk or held in self._in_memory:
                 self.size -= _cost(held) if written else 0
@@ -112,7 +125,7 @@ class Cache:
             elif needed:
                 self._keep_in_memory(held, bytes(data))
 
-    def _write(self, held: Range, data: bytes | memoryview) -> bool:
+    def _write(self, held: Range, data: bytes | memoryview, is_copy: bool) -> bool:
         with self._lock:
             if _cost(held) > self.limit // 4:
                 return False
@@ -123,8 +136,9 @@ class Cache:
         if not reserved:
             return False
         try:
-            with open(self._path(held), "wb") as file:
-                file.write(data)
+            with open(self._path(held), "wb", buffering=0) as file:
+                done = write_uncached(file.fileno(), data) if is_copy else 0
+                write_all(file.fileno(), memoryview(data)[done:], done)
         except OSError:
             self._remove_files([held])
             with self._lock:

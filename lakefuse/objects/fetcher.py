@@ -113,7 +113,7 @@ class Fetcher:
             if receive is not None:
                 receive({one: read.part(view, location) for one, location in read.objects.items()})
             read.data.set_result(view)
-            self._cache.put(pack.id, start, data)
+            self._cache.put(pack.id, start, data, is_copy=receive is not None)
         except Exception as error:
             if not read.data.done():
                 read.data.set_exception(error)

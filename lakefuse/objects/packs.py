@@ -11,6 +11,7 @@ import zstandard
 
 from lakefuse.errors import Corrupt, InvalidValue
 from lakefuse.objects.model import Size, chunk_id, hasher, meta_id
+from lakefuse.platform.buffers import joined
 
 MAX_OBJECT = 64 << 20
 PACK_SIZE = 16 << 20
@@ -80,12 +81,12 @@ def decode_object(stored: bytes | memoryview, object_id: bytes, kind: Kind) -> b
     return data
 
 
-def build_pack(kind: Kind, objects: dict[bytes, bytes]) -> tuple[Pack, bytes]:
+def build_pack(kind: Kind, objects: dict[bytes, bytes]) -> tuple[Pack, bytes | memoryview]:
     """A pack of objects, given by id in their encoded form."""
     pack_id = os.urandom(16)
     index = b"".join([_RECORD.pack(object_id, len(stored)) for object_id, stored in objects.items()])
     trailer = _TRAILER.pack(len(objects), kind, _MAGIC)
-    data = b"".join([*objects.values(), index, _checksum(pack_id + index + trailer), trailer])
+    data = joined([*objects.values(), index, _checksum(pack_id + index + trailer), trailer])
     return Pack(pack_id, kind, len(data), len(objects)), data
 
 

@@ -157,8 +157,8 @@ class PackWriter:
         locator, local = self.objects.locator, self.objects.local
         self.objects.storage.put(locator.key(pack.id), data)
         if self.fills_cache:
-            local.cache.put(pack.id, 0, data, needed=False)
-        local.index.add_pack(pack.id, decode_index(pack, data[pack.index_start :]))
+            local.cache.put(pack.id, 0, data, needed=False, is_copy=isinstance(self, EarlyWriter))
+        local.index.add_pack(pack.id, decode_index(pack, bytes(data[pack.index_start :])))
         self.packs.append(pack)
         locator.unpublished[pack.id] = pack
 

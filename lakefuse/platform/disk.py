@@ -2,8 +2,10 @@
 
 import errno
 import fcntl
+import mmap
 import os
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,6 +17,7 @@ from lakefuse.platform import linux
 _START_WRITING = 2
 _STEP = 8 << 20
 _writer = ThreadPoolExecutor(1, "write-behind")
+_uncached = threading.Semaphore(2)
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:
@@ -38,10 +41,28 @@ def sync_path(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def write_all(fd: int, data: bytes, offset: int) -> None:
+def write_all(fd: int, data: bytes | memoryview, offset: int) -> None:
     done = os.pwrite(fd, data, offset)
     while done < len(data):
         done += os.pwrite(fd, memoryview(data)[done:], offset + done)
+
+
+def write_uncached(fd: int, data: bytes | memoryview) -> int:
+    """Start a new file with the whole pages of a large buffer, past the page cache. Returns how many bytes.
+
+    That spares a copy, and the memory for it. But it waits for the disk, so with a slow one few may do it.
+    """
+    if not isinstance(data, memoryview) or not hasattr(os, "O_DIRECT") or not _uncached.acquire(False):
+        return 0
+    flags = fcntl.fcntl(fd, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return os.pwrite(fd, data[: len(data) - len(data) % mmap.PAGESIZE], 0)
+    except OSError:
+        return 0  # Not every file system can. A plain write then meets any other fault.
+    finally:
+        _uncached.release()
+        fcntl.fcntl(fd, fcntl.F_SETFL, flags)
 
 
 def write_behind(path: str, start: int, end: int) -> None:

@@ -1,15 +1,13 @@
-"""Settings of the interpreter and the C library that suit a daemon, and memory for large transfers."""
+"""Settings of the interpreter and the C library that suit a daemon."""
 
 import ctypes
 import faulthandler
 import gc
-import mmap
 import resource
 import sys
 from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_HUGE_PAGE = 2 << 20
 _LARGEST_REUSED = 12 << 20
 """Less than a pack: among smaller buffers, packs would fragment the heap."""
 
@@ -28,11 +26,3 @@ def tune_process() -> None:
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-
-
-def large_buffer(size: int) -> memoryview:
-    """On huge pages, where the system has them: faulting in small ones costs more than filling them."""
-    pages = mmap.mmap(-1, -(-size // _HUGE_PAGE) * _HUGE_PAGE, mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(pages)[:size]

@@ -48,9 +48,9 @@ class AzureStorage(remote.RemoteStorage):
         data: bytes = download.readall()
         return data
 
-    def _write(self, name: str, data: bytes, if_absent: bool) -> None:
+    def _write(self, name: str, data: bytes | memoryview, if_absent: bool) -> None:
         timeout = remote.write_timeout(len(data))
-        self._container.upload_blob(name, data, overwrite=not if_absent, read_timeout=timeout)
+        self._container.upload_blob(name, bytes(data), overwrite=not if_absent, read_timeout=timeout)
 
     def _page(self, prefix: str, token: str | None) -> ListingPage:
         pages: Any = self._container.list_blobs(prefix or None, include=["metadata"]).by_page(token)

@@ -76,7 +76,7 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         """Write atomically and durably, replacing what was there."""
 
     @abstractmethod

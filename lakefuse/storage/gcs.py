@@ -71,9 +71,9 @@ class GoogleStorage(remote.RemoteStorage):
         )
         return data
 
-    def _write(self, name: str, data: bytes, if_absent: bool) -> None:
+    def _write(self, name: str, data: bytes | memoryview, if_absent: bool) -> None:
         self._objects.blob(name).upload_from_string(
-            data,
+            bytes(data),
             "application/octet-stream",
             if_generation_match=0 if if_absent else None,
             retry=None,

@@ -66,7 +66,7 @@ class LocalStorage(Storage):
         finally:
             self._count("get", read=len(data))
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         with self._timed("put"), self._writing(key, data) as (directory, source, name):
             if not _TEMPORARY.fullmatch(source):
                 # Only a name can be renamed.
@@ -88,7 +88,7 @@ class LocalStorage(Storage):
         return True
 
     @contextmanager
-    def _writing(self, key: str, data: bytes) -> Iterator[tuple[int, str, str]]:
+    def _writing(self, key: str, data: bytes | memoryview) -> Iterator[tuple[int, str, str]]:
         """The key's directory, a path to a synced file that holds `data`, and the name to give that."""
         *parents, name = _parts(key)
         try:
@@ -274,7 +274,7 @@ def _clock_setting() -> int:
 
 
 @contextmanager
-def _written(directory: int, data: bytes) -> Iterator[str]:
+def _written(directory: int, data: bytes | memoryview) -> Iterator[str]:
     """A path to a synced file that holds `data`, valid inside the block."""
     with _new_file(directory) as (file, source):
         remaining = memoryview(data)

@@ -92,7 +92,7 @@ class RemoteStorage(Storage):
     def _read(self, name: str, start: int, length: int | None, version: str | None) -> bytes | memoryview: ...
 
     @abstractmethod
-    def _write(self, name: str, data: bytes, if_absent: bool) -> None: ...
+    def _write(self, name: str, data: bytes | memoryview, if_absent: bool) -> None: ...
 
     @abstractmethod
     def _page(self, prefix: str, token: str | None) -> ListingPage:
@@ -137,7 +137,7 @@ class RemoteStorage(Storage):
             self._count("get", read=len(data))
         return data
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         name = self._name(key)
         self._request("put", key, lambda: self._write(name, data, False))
         self._count("put", written=len(data))

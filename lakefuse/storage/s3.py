@@ -114,7 +114,7 @@ class S3Storage(remote.RemoteStorage):
             raise
         return data if "ContentRange" in reply else data[start:]
 
-    def _write(self, name: str, data: bytes, if_absent: bool) -> None:
+    def _write(self, name: str, data: bytes | memoryview, if_absent: bool) -> None:
         options = {**self._encryption, "IfNoneMatch": "*"} if if_absent else {**self._encryption}
         if not self._needs_md5 and self._direct.write(
             name, data, {"If-None-Match": "*"} if if_absent else {}
@@ -124,7 +124,7 @@ class S3Storage(remote.RemoteStorage):
             options["ContentMD5"] = base64.b64encode(
                 hashlib.md5(data, usedforsecurity=False).digest()
             ).decode()
-        reply = self._client.put_object(**self._target, Key=name, Body=data, **options)
+        reply = self._client.put_object(**self._target, Key=name, Body=bytes(data), **options)
         if "ETag" not in reply:
             raise Transient("it did not confirm the write")
 

@@ -17,12 +17,11 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 from urllib3.util.ssl_match_hostname import CertificateError
 
-from lakefuse.platform.tuning import large_buffer
+from lakefuse.platform.buffers import LARGE, large_buffer
 from lakefuse.storage import remote
 
 _KEPT_HEADERS = ("user-agent", "x-amz-request-payer", "x-amz-server-side-encryption")
 _SIGNATURE_SECONDS = 10
-_LARGE_BODY = 4 << 20
 
 Headers = dict[str, str]
 
@@ -41,14 +40,16 @@ class _Model:
         # A signature need not cover the range, so one serves all reads of an object in a short period.
         self.signed_read = lru_cache(maxsize=256)(lambda name, period: self.signed(name, {}, b""))
 
-    def signed(self, name: str, headers: Headers, body: bytes) -> tuple[str, Headers]:
+    def signed(self, name: str, headers: Headers, body: bytes | memoryview) -> tuple[str, Headers]:
         url, auth_path = (prefix and prefix + _quote(name) for prefix in self._prefixes)
         request = AWSRequest(self._method, url, self._headers | headers, body, auth_path=auth_path)
         request.context = dict(self._context)
         self._signer.sign(self._operation, request)
         return urlsplit(url).path, dict(request.headers.raw_items())
 
-    def send(self, path: str, headers: Headers, body: bytes) -> tuple[HTTPResponse, bytes | memoryview]:
+    def send(
+        self, path: str, headers: Headers, body: bytes | memoryview
+    ) -> tuple[HTTPResponse, bytes | memoryview]:
         connection = self._pool._get_conn()
         try:
             # After an early answer to its Expect, botocore leaves it mute, and set to repeat that status.
@@ -112,7 +113,7 @@ class DirectRequests:
         self._models.pop("GET", None)
         return None
 
-    def write(self, name: str, data: bytes, headers: Headers) -> bool:
+    def write(self, name: str, data: bytes | memoryview, headers: Headers) -> bool:
         if (model := self._models.get("PUT")) is None:
             return False
         path, headers = model.signed(name, headers, data)
@@ -133,7 +134,7 @@ class DirectRequests:
         return reply.status == 204
 
     def _send(
-        self, model: _Model, path: str, headers: Headers, body: bytes
+        self, model: _Model, path: str, headers: Headers, body: bytes | memoryview
     ) -> tuple[HTTPResponse, bytes | memoryview]:
         try:
             reply, data = model.send(path, headers, body)
@@ -146,7 +147,7 @@ class DirectRequests:
 
 
 def _body_of(reply: HTTPResponse) -> bytes | memoryview:
-    if reply.length is None or reply.length < _LARGE_BODY:
+    if reply.length is None or reply.length < LARGE:
         return reply.read()
     body = large_buffer(reply.length)
     if (count := reply.readinto(body)) < len(body):

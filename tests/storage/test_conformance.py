@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from lakefuse.platform.buffers import LARGE, joined
 from lakefuse.storage import conformance, open_storage
 from lakefuse.storage.probe import require_conditional_writes
 from tests.support.commands import lakefuse, lakefuse_json
@@ -40,6 +41,13 @@ def keys(storage, prefix=""):
 @pytest.mark.slow
 def test_the_contract(storage, check):
     check(storage)
+
+
+@pytest.mark.slow
+def test_a_large_buffer_is_stored_as_its_bytes_are(storage, noise):
+    for key in "first", "next":  # On S3 the first request of each kind goes another way.
+        storage.put(key, joined([data := noise(LARGE + 1)]))
+        assert storage.get(key) == data
 
 
 def test_a_listing_has_times_and_keys_below_the_address(storage):
