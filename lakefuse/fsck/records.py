@@ -30,4 +30,7 @@ class RecordChecks:
             for span in self._records.whole_lists(run_table):
                 for _ in self._records.inputs(run_table, span):
                     pass
+            for span in self._records.whole_lists(run_table, of_lookups=True):
+                for _ in self._records.lookups(run_table, span):
+                    pass
             self._sound.add([run_table])

@@ -10,7 +10,18 @@ from lakefuse.objects.chunks import write_bytes
 from lakefuse.objects.model import Entry
 from lakefuse.objects.packs import Kind
 from lakefuse.provenance.records.declared import write_run
-from lakefuse.provenance.records.model import Input, Run
+from lakefuse.provenance.records.model import (
+    FORMAT,
+    Derivation,
+    Input,
+    Lookup,
+    Part,
+    Record,
+    Run,
+    RunTable,
+    Span,
+    encode,
+)
 
 
 def named(checked):
@@ -87,6 +98,21 @@ def test_a_damaged_provenance_record_names_its_file(shared_store, noise):
     checked = one.fsck(read_data=False)
     assert named(checked) == [("out", commit)]
     assert "provenance" in checked.damaged[0].problem
+
+
+def test_a_damaged_record_of_a_listing_or_a_link_names_its_file(shared_store, noise):
+    one, marker = shared_store.machine(), noise(200)
+
+    def entry(writer):
+        block = writer.put_meta(encode([Lookup(one.repo().id, "main", b"latest", target=marker)]))
+        table = writer.put_meta(encode(RunTable(FORMAT, (Run(b"run"),), (), lookups=((block,),))))
+        made = Derivation((Part(0, (), lookups=(Span(0, 0, 1),)),))
+        origin = writer.put_meta(encode(Record(FORMAT, table, made)))
+        return Entry(b"out", stat.S_IFREG | 0o644, write_bytes(writer, b"1"), origin=origin)
+
+    commit = one.commit("main", {"out": entry, "plain": b"2"})
+    shared_store.flip(newest_pack(one, Kind.META), marker)
+    assert named(one.fsck(read_data=False)) == [("out", commit)]
 
 
 def test_an_old_collection_does_not_excuse_a_new_loss(shared_store, noise):
