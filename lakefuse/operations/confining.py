@@ -9,8 +9,9 @@ from lakefuse.provenance.records.instructions import STEP_VARIABLE
 from lakefuse.staging.scratch import Scratch
 
 _ONLY_ASKING = {
-    "daemon", "diff", "file_ids", "impact", "merge_base", "prefetch", "refs", "require_writable",
-    "table_settings", "versions",
+    "audit", "browse", "canonical", "daemon", "diff", "evidence", "file_ids", "impact", "input_evidence",
+    "merge_base", "path_graph", "prefetch", "refs", "require_writable", "standings", "statement",
+    "table_settings", "usage", "versions", "watch",
 }  # fmt: skip
 
 

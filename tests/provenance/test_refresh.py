@@ -175,6 +175,21 @@ def test_it_writes_only_to_the_branch_that_it_was_given(job_repo, tmp_path):
     assert refresh(job_repo / "@main~0", status=1)["error"] == "read_only"
 
 
+def test_a_step_may_ask_questions(job_repo):
+    other = JobRepo(job_repo.mount)
+    other.sh("printf 'id,n\\n1,2\\n' > t.csv")
+    other.commit("main")
+    questions = [
+        "refs .", "audit .", "lineage a --canonical", f"usage {other.path}",
+        f"blame {other.main}/t.csv --row id=1",
+    ]  # fmt: skip
+    script = " && ".join(f"lakefuse {one} > /dev/null" for one in questions)
+    job_repo.sh(f"{script} && cat a > out")
+    job_repo.sh("echo new > a")
+    assert len(refresh(job_repo.main)["ran"]) == 1
+    assert job_repo.text("out") == "new\n"
+
+
 def test_edits_are_never_replayed_or_overwritten(job_repo):
     type_each(
         job_repo.main, "cp a first; cp a second", "cp a sedded", "sed -i s/a/A/ sedded", "cat a >> b",
