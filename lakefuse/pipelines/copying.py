@@ -5,11 +5,12 @@ import stat
 
 from lakefuse.errors import ContentCollected, Corrupt, SourceChanged
 from lakefuse.history.diff import walk
+from lakefuse.history.links import resolve
 from lakefuse.imports.sources import SourceNotAllowed
 from lakefuse.lake.lake import Lake
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Content, Tree
-from lakefuse.pipelines.matching import JobCannotRun, resolve
+from lakefuse.pipelines.matching import JobCannotRun
 from lakefuse.pipelines.messages import CopyOrder
 
 

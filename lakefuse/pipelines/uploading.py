@@ -11,13 +11,14 @@ from lakefuse.caller import Caller
 from lakefuse.errors import StoreError
 from lakefuse.history.diff import walk
 from lakefuse.history.events import Access
+from lakefuse.history.links import resolve
 from lakefuse.lake.lake import Lake
 from lakefuse.names import CONTROL_DIRECTORY, is_within, join_path, show_path
 from lakefuse.objects import trees
 from lakefuse.objects.chunks import PlainBytes, write_content
 from lakefuse.objects.model import EMPTY_TREE, Content, Entry, Tree, Writer, Xattrs
 from lakefuse.pipelines import failed_reads
-from lakefuse.pipelines.matching import JobCannotRun, resolve
+from lakefuse.pipelines.matching import JobCannotRun
 from lakefuse.pipelines.messages import FinishedRun, JobSpec, Upload, Uploaded
 from lakefuse.pipelines.records import Failure, Match, OtherRead, RunRecord
 from lakefuse.platform import disk

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lakefuse.errors import ContentCollected, Corrupt, NotFound
-from lakefuse.names import MAX_LINKS, join_path
+from lakefuse.history.links import LeadsOut, resolve
+from lakefuse.names import join_path
 from lakefuse.objects import trees
 from lakefuse.objects.model import Content, Entry, Reader, Tree, meta_id, tree_of
 from lakefuse.provenance.records.model import Input, Listing, Lookup, Output
@@ -58,30 +59,23 @@ class View:
     def is_ignored(self, path: bytes) -> bool:
         return self.ignores(path, False) or self.ignores(path, True)
 
-    def find(self, path: bytes, *, follow: bool = True, links: int = 0) -> tuple[bytes, Entry | None]:
+    def find(self, path: bytes, *, follow: bool = True) -> tuple[bytes, Entry | None]:
         """What a program would find at a path, and where that lies. Links that leave the ref lead nowhere."""
         if not path:
             return b"", self.root
         parent, _, name = path.rpartition(b"/")
         names = self._directories.get(parent)
         if names is None:
-            real, above = self.find(parent, links=links)
+            real, above = self.find(parent)
             names = self._directories[parent] = _Names(self.reader, real, tree_of(above))
         if names.path != parent:
             path = join_path(names.path, name)
         entry = names[name]
         if entry is None or not follow or type(entry.data) is not bytes:
             return path, entry
-        path, found = self.find(names.path)
-        if entry.data.startswith(b"/") or links >= MAX_LINKS:
-            return path, None
-        for step in entry.data.split(b"/"):
-            if found is None or (step == b".." and not path):
-                return path, None
-            if step not in (b"", b"."):
-                onward = path.rpartition(b"/")[0] if step == b".." else join_path(path, step)
-                path, found = self.find(onward, links=links + 1)
-        return path, found
+        with suppress(LeadsOut):
+            return resolve(self.reader, self.root, path, follow=True) or (path, None)
+        return path, None
 
     def holds(self, entry: Entry, read: Input) -> bool:
         """Whether an entry has the bytes that were read."""
