@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lakefuse.anchors.base import Anchor
 from lakefuse.anchors.file import FileAnchor
 from lakefuse.errors import InvalidValue, MissingExtra
+from lakefuse.platform.homes import data_home
 
 if TYPE_CHECKING:
     from lakefuse.anchors.ethereum import EthereumAnchor
@@ -20,10 +21,7 @@ def open_anchor(address: str | None = None) -> Anchor:
     if address is None:
         address = os.environ.get("LAKEFUSE_ANCHOR") or None
     if address is None:
-        data = Path(os.environ.get("XDG_DATA_HOME", ""))
-        if not data.is_absolute():
-            data = Path.home() / ".local/share"
-        return FileAnchor(data / "lakefuse/anchors.jsonl", make_directory=True)
+        return FileAnchor(data_home(only_absolute=True) / "anchors.jsonl", make_directory=True)
     kind, _, place = address.partition(":")
     if kind == "file" and place and "\0" not in place:
         # The shell leaves a tilde alone when it follows "file:".

@@ -8,10 +8,10 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from lakefuse.errors import AccessDenied, InvalidValue, LakeError, SourceChanged
+from lakefuse.platform.homes import data_home
 from lakefuse.storage import Storage, canonical_url, open_storage
 
 
@@ -48,8 +48,7 @@ class Sources:
         self._remembered: frozenset[str] = frozenset()
         self._storages: dict[str, Storage] = {}
         self._lock = threading.Lock()
-        data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-        self._directory = Path(data, "lakefuse", "allowed-sources", _digest(self._store))
+        self._directory = data_home() / "allowed-sources" / _digest(self._store)
 
     def place_for(self, url: str, *, is_owner: bool) -> SourceLocation:
         """Where an import of `url` may read.

@@ -6,19 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lakefuse.history.store import DEFAULT_CACHE_SIZE
+from lakefuse.platform.homes import data_home, home
 from lakefuse.storage import canonical_url
 
 
-def _home(variable: str, fallback: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / fallback, "lakefuse")
-
-
-def cache_home() -> Path:
-    return _home("XDG_CACHE_HOME", ".cache")
-
-
 def default_store() -> str:
-    return str(_home("XDG_DATA_HOME", ".local/share") / "store")
+    return str(data_home() / "store")
 
 
 @dataclass(frozen=True)
@@ -47,4 +40,4 @@ class Options:
         url = canonical_url(self.store)
         endpoint = self.endpoint_url or os.environ.get("AWS_ENDPOINT_URL", "")
         address = url if url.startswith("/") else f"{url} {endpoint}"
-        return _home("XDG_STATE_HOME", ".local/state") / hashlib.sha256(os.fsencode(address)).hexdigest()[:16]
+        return home("XDG_STATE_HOME", ".local/state") / hashlib.sha256(os.fsencode(address)).hexdigest()[:16]

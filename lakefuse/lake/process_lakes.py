@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lakefuse.lake.opening import RunningLake, open_lake
-from lakefuse.lake.options import Options, cache_home
+from lakefuse.lake.options import Options
+from lakefuse.platform import homes
 from lakefuse.platform.disk import lock
 
 _SETTLED_SECONDS = 60
@@ -34,7 +35,7 @@ def process_lake(options: Options) -> RunningLake:
 def _open(options: Options) -> RunningLake:
     with ExitStack() as on_failure:
         try:
-            home = cache_home()
+            home = homes.home("XDG_CACHE_HOME", ".cache")
             (home / "processes").mkdir(0o700, parents=True, exist_ok=True)
             _remove_abandoned(home / "processes")
             state, cache = Path(tempfile.mkdtemp(dir=home / "processes")), home / "cache"
