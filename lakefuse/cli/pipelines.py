@@ -112,13 +112,6 @@ def worker(mountpoint: str, scheduler: str | None, processes: int | None, as_jso
     serving.serve()
 
 
-def _ref(path: str) -> Place:
-    place = locate(path)
-    if not place.ref or place.path:
-        raise InvalidValue(f"{place} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
-    return place
-
-
 @contextmanager
 def _own_worker(mount: Place, target: object) -> Iterator[Callable[[], None]]:
     """Gives a function that raises whatever has ended the worker."""
@@ -148,13 +141,14 @@ def flush(paths: tuple[str, ...], run: bool, timeout: float | None, as_json: boo
     """Wait for everything downstream of commits, and give one consistent commit per repo."""
     if timeout is not None and not math.isfinite(timeout):
         raise click.BadParameter("give a number of seconds", param_hint="--timeout")
-    places = [_ref(path) for path in paths]
+    places = list(map(locate, paths))
+    refs = [(place.repo, place.ref_within(place)) for place in places]
     mount = Place(places[0].session)
     if any(place.session != mount.session for place in places):
         raise InvalidValue("the refs lie in different mounts", hint="name them all through one mount point")
     if run:
         mount.require_mount()
-    target = call(mount, "flush_target", {"refs": [(place.repo, place.ref) for place in places]})
+    target = call(mount, "flush_target", {"refs": refs})
     told = ""
     with _own_worker(mount, target) if run else nullcontext(lambda: None) as check, progress_bar() as bar:
 

@@ -19,7 +19,7 @@ from lakefuse.history.diff import diff
 from lakefuse.history.events import Event
 from lakefuse.history.publish import append_with_packs
 from lakefuse.history.repo import Repo
-from lakefuse.lake.guard import write_refusal
+from lakefuse.lake.guard import require_unprotected
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import outcome_stands
 from lakefuse.names import show_path
@@ -44,8 +44,7 @@ def require_writable_branch(lake: Lake, repo: Repo, branch: str, caller: Caller)
     ref = repo.state.refs.get(branch)
     if ref is None or ref.is_tag:
         raise ReadOnly(f"@{branch} is read-only", hint="make a branch from it with `lakefuse branch`")
-    if refusal := write_refusal(repo, branch):
-        raise refusal
+    require_unprotected(repo, branch)
     lake.guard.require_mode(ref.access, caller, os.W_OK, f"@{branch}")
 
 

@@ -19,9 +19,8 @@ from lakefuse.history.store import Store
 from lakefuse.lake.guard import settings_of
 from lakefuse.lake.lake import Lake
 from lakefuse.lake.landing import with_writer
-from lakefuse.objects import trees
 from lakefuse.objects.chunks import write_bytes
-from lakefuse.objects.model import EMPTY_ROOT, EMPTY_TREE, Entry, Tree, Writer
+from lakefuse.objects.model import EMPTY_ROOT, Entry, Tree, Writer, tree_of
 from lakefuse.objects.writer import PackWriter
 from lakefuse.pipelines import records
 from lakefuse.pipelines.planner import listed_repos, planner_of
@@ -37,6 +36,7 @@ from lakefuse.pipelines.records import (
 from lakefuse.pipelines.schedule import Schedule
 from lakefuse.pipelines.spec import CodeFile, Spec, code_path, mistake
 from lakefuse.pipelines.timeline import Timeline
+from lakefuse.sharing.draft import TreeDraft
 
 
 def apply(lake: Lake, caller: Caller, spec: Spec, code: Sequence[CodeFile]) -> tuple[str, Defined]:
@@ -179,21 +179,12 @@ def _require_unused(lake: Lake, repo: Repo) -> None:
             raise mistake("name", problem, "choose another name")
 
 
-def _code_tree(writer: Writer, files: Sequence[tuple[list[bytes], CodeFile]], owner: Access) -> Tree:
-    below: dict[bytes, list[tuple[list[bytes], CodeFile]]] = {}
-    entries: dict[bytes, Entry | None] = {}
-    for (name, *rest), file in files:
-        if rest:
-            below.setdefault(name, []).append((rest, file))
-        else:
-            mode = stat.S_IFREG | (0o755 if file.executable else 0o644)
-            entries[name] = Entry(
-                name, mode, write_bytes(writer, file.data), time.time_ns(), owner.uid, owner.gid
-            )
-    for name, held in below.items():
-        tree = _code_tree(writer, held, owner)
-        entries[name] = Entry(name, stat.S_IFDIR | 0o755, tree, time.time_ns(), owner.uid, owner.gid)
-    return trees.update(writer, EMPTY_TREE, entries)
+def _code_tree(writer: Writer, files: Sequence[tuple[bytes, CodeFile]], owner: Access) -> Tree:
+    draft = TreeDraft(writer, EMPTY_ROOT, EMPTY_ROOT)
+    for path, file in files:
+        mode, content = stat.S_IFREG | (0o755 if file.executable else 0o644), write_bytes(writer, file.data)
+        draft.put(path, Entry(b"", mode, content, time.time_ns(), owner.uid, owner.gid))
+    return tree_of(draft.root)
 
 
 def _describe(limits: Limited) -> str:

@@ -148,8 +148,8 @@ def _files(base: Path, path: Path) -> Iterator[Path]:
         raise mistake("code", f"{path} is neither a file nor a directory")
 
 
-def code_path(file: CodeFile) -> list[bytes]:
+def code_path(file: CodeFile) -> bytes:
     names = split_path(file.path)
     if not names or names[0] == CONTROL_DIRECTORY:
         raise mistake("code", f"no file can be named {file.path!r}")
-    return names
+    return b"/".join(names)

@@ -1,7 +1,5 @@
 """How much a repo stores, and what holds it."""
 
-import os
-
 import msgspec
 
 from lakefuse.gc.usage import Held
@@ -36,7 +34,7 @@ class Usage(msgspec.Struct):
 
 @operation("usage", "command", Arguments, Usage.plain)
 def usage(call: Call, _: Arguments) -> Usage:
-    call.lake.guard.require_mode(call.repo.state.access, call.caller, os.R_OK, call.repo.name)
+    call.require_repo_readable()
     call.lake.store.refresh()
     stored, held, readers = collector_for(call, 0, dry_run=True).measure(call.repo.id)
     return Usage(call.repo.name, stored, held, stored - sum(msgspec.structs.astuple(held)), readers)
