@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from lakefuse.objects.model import EMPTY_ROOT, Content, Entry, Envelope, Id, Tre
 from lakefuse.platform.disk import sync_path
 from lakefuse.staging.area import StagingArea
 from lakefuse.staging.nodes import Directory, Node
+from lakefuse.staging.scratch import Scratch
 from lakefuse.staging.turns import visit_staged
 from lakefuse.staging.watcher import Watcher
 from lakefuse.staging.workspace import Workspace
@@ -40,6 +41,7 @@ LIFETIME_NS = 90 * 86400 * 10**9
 _RENEWAL_NS = 86400 * 10**9
 _PAUSE = 2.0
 _PAUSE_PER_SECOND_SPENT = 200
+_FEW_NODES = 1000
 _envelope = Envelope("lease")
 
 
@@ -108,7 +110,7 @@ def staged_needs(store: Store, staging: StagingArea, watcher: Watcher) -> dict[s
     found: defaultdict[str, Needs] = defaultdict(Needs)
     seen: set[Workspace] = set()
     # `branch --with-staged` may move files meanwhile, but only to a workspace that comes later.
-    while unseen := [one for one in list(staging.branches.values()) if one not in seen]:
+    while unseen := [one for one in staging.workspaces() if one not in seen]:
         seen.update(unseen)
         for workspace in unseen:
             if workspace.root.staged and workspace.repo_id not in store.deleted:
@@ -166,9 +168,11 @@ def _add_workspace(store: Store, workspace: Workspace, needs: Needs) -> None:
             return found is not None and found.data == entry.data
         return False
 
+    follows = not isinstance(workspace, Scratch)
     for path, entry, directory in stored.values():
         # A directory that stays in its place follows the shared changes, and so needs none of them.
-        if not holds(None, path, entry) and (directory is None or not holds(shown, directory, entry)):
+        is_following = follows and directory is not None and holds(shown, directory, entry)
+        if not (is_following or holds(None, path, entry)):
             needs.data.update(_in_the_store(entry.data, loose))
 
 
@@ -216,7 +220,9 @@ class LeaseKeeper:
         # A file of tokens for each repo in which a lease may stand, so that a later mount can release it.
         self._standing: dict[str, tuple[Needs, int]] = dict.fromkeys(os.listdir(directory), (Needs(), 0))
         self._due = 0.0
-        self._deletions = self._replacements = 0
+        self._deletions = self._summaries = 0
+        self._commits: dict[str, int] = {}
+        """How many each repo with a retention rule had at the last look."""
         self._tokens: dict[str, tuple[str | None, str]] = {}
         """As in those files, which a full disk may not take."""
         self._lock = threading.RLock()
@@ -225,28 +231,50 @@ class LeaseKeeper:
         """Call it often. Renewing reads all of staging, so it is rationed unless content may have gone."""
         repos = list(self._store.opened.values())
         deletions = len(self._store.deleted) + sum(repo.state.refs_deleted for repo in repos)
-        replacements = sum(map(self._replacements_in, repos))
-        is_due = time.monotonic() >= self._due
-        if is_due or (deletions, replacements) != (self._deletions, self._replacements):
+        summaries = sum(map(self._summaries_under_staged, repos))
+        commits = {repo.id: len(repo.state.order) for repo in repos if repo.state.has_retention}
+        moved = [repo for repo in repos if commits.get(repo.id) != self._commits.get(repo.id)]
+        is_due = time.monotonic() >= self._due or (deletions, summaries) != (self._deletions, self._summaries)
+        is_due = is_due or not all(map(self._lease_replaced, moved))
+        self._commits = commits
+        if is_due:
             if deletions != self._deletions:
                 # Now the leases matter, so write each again: a clone of this machine may have ended it.
                 with self._lock:
                     self._standing = dict.fromkeys(self._standing, (Needs(), 0))
-            self._deletions, self._replacements, started = deletions, replacements, time.thread_time()
+            self._deletions, self._summaries, started = deletions, summaries, time.thread_time()
             try:
                 self.renew(watcher)
             finally:
                 spent = time.thread_time() - started
                 self._due = time.monotonic() + max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT)
 
-    def _replacements_in(self, repo: Repo) -> int:
-        """Counts the entries that may have left a version which staged changes rest on to the collector."""
+    def _staged_in(self, repo: Repo) -> list[Workspace]:
+        return [one for one in self._staging.workspaces() if one.repo_id == repo.id and one.root.staged]
+
+    def _summaries_under_staged(self, repo: Repo) -> int:
+        """Each may have left a shared change which staged changes rest on to the collector."""
         state = repo.state
-        count = len(state.order) if state.has_retention else 0
-        for branch, summary in list(state.summaries.items()):
-            if (workspace := self._staging.branches.get((repo.id, branch))) and workspace.root.staged:
-                count += len(state.logs[summary.log])
-        return count
+        summaries = (state.summaries.get(one.name) for one in self._staged_in(repo))
+        return sum(len(state.logs[summary.log]) for summary in summaries if summary)
+
+    def _lease_replaced(self, repo: Repo) -> bool:
+        """Add to the lease the commits that new ones have replaced. False where renewing is the way.
+
+        Whatever has been staged since the last renewal rests on those, or on a head, so nothing is read.
+        """
+        with self._lock:
+            needs, staged = self._standing.get(repo.id, (None, 0))[0], self._staged_in(repo)
+            is_large = len(self._staging.shared.inodes) > _FEW_NODES
+            if not (needs and staged and is_large and repo.id in self._commits):
+                return False
+            bases = {base for one in staged for base in (one.base, one.made_on) if base}
+            replaced = {one.id for new in repo.state.order[self._commits[repo.id] :] for one in new.parents}
+            try:
+                self._take(repo.id, replace(needs, bases=needs.bases | bases, inputs=needs.inputs | replaced))
+            except _SharedIdentity:
+                return False
+        return True
 
     def renew(self, watcher: Watcher, also: tuple[str, Tree] | None = None) -> None:
         with self._lock:

@@ -70,8 +70,7 @@ class BackgroundTasks:
         self._threads[-1].start()
 
     def _poll(self) -> None:
-        branches = list(self._lake.staging.branches.values())
-        self._follower.poll({one.repo_id for one in branches if one.root.staged})
+        self._follower.poll({one.repo_id for one in self._lake.staging.workspaces() if one.root.staged})
 
     def _steps(self, repo: Repo) -> list[Callable[[], object]]:
         branches = (self._lake.staging.branches.get((repo.id, name)) for name in list(repo.state.summaries))

@@ -51,6 +51,10 @@ class StagingArea:
             sync_path(self.shared.files.directory)
         self.shared.database.sync()
 
+    def workspaces(self) -> list[Workspace]:
+        """Private copies first, since a step's files move from its copy to the branch."""
+        return [*list(self.scratches.values()), *list(self.branches.values())]
+
     def add_scratch(self, scratch: Scratch) -> str:
         name = SCRATCH_PREFIX + os.urandom(16).hex()
         self.scratches[name] = scratch

@@ -13,6 +13,7 @@ from lakefuse import session
 from tests.support.commands import lakefuse, lakefuse_json, sh
 from tests.support.mounts import Repo, eventually
 from tests.support.pipelines import Lake
+from tests.support.provenance import require_namespaces
 
 
 def lease_files(mount):
@@ -127,6 +128,30 @@ def test_a_running_machine_leases_in_time(mounts, noise):
     (repo / "@work/a").rename(repo / "@work/b")
     force_delete(here / "hr/@work")
     assert here.call("gc", "hr", grace="0")["bytes_freed"] == 0
+
+
+@pytest.mark.slow
+def test_a_step_of_refresh_can_read_a_version_that_expires_while_it_runs(mounts, tmp_path, noise):
+    require_namespaces()
+    repo, other, busy, data = mounts().repo(), mounts(), tmp_path / "busy", noise(300_000)
+    other.call("config", "hr", settings='[[retain]]\npaths = "big"\nversions = 1')
+    repo.commit_files("main", {"a": "a", "big": "old"})
+    wait = f"touch {busy}; timeout 60 sh -c 'while [ -e {busy} ]; do sleep 0.01; done'"
+    sh(f"grep -q a a || {{ {wait}; }}; cat a big > x", cwd=repo / "@main")
+    repo.commit_files("main", {"a": "z"})
+    eventually(lambda: Repo(other / "hr").head() == repo.head() and not lease_files(other), seconds=30)
+    other.repo().commit_files("main", {"big": data})
+    with ThreadPoolExecutor() as threads:
+        refresh = threads.submit(lakefuse, "refresh", repo / "@main", "--yes", check=False, process_group=0)
+        try:
+            eventually(busy.exists, seconds=30)
+            other.repo().commit_files("main", {"big": "new"})
+            eventually(lambda: lease_files(other), seconds=20)
+            other.call("gc", "hr", grace="0")
+        finally:
+            busy.unlink(missing_ok=True)
+    assert "ran 1 step" in refresh.result().stdout
+    assert (repo / "@main/x").read_bytes() == b"z" + data
 
 
 @pytest.mark.slow

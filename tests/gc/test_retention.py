@@ -1,5 +1,6 @@
 """Retention rules, and what `usage` and `gc` say of the bytes that stay."""
 
+import os
 import random
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from lakefuse.errors import Busy
 from lakefuse.gc import collection, leases
 from lakefuse.history import events
 from lakefuse.policy.settings import InvalidSettings, parse_settings
+from lakefuse.staging.scratch import Scratch
 from tests.support import sharing
 from tests.support.erasing import at_each_change, holding, outcome
 from tests.support.mounts import eventually
@@ -184,6 +186,20 @@ def test_what_a_staged_change_rests_on_stays_while_its_machine_is_away(lakes, la
     assert (away.start() / "hr/@main/daily/t").read_bytes() == data + b"more"
 
 
+def follower(lake):
+    """Gives a function that does once what a mount's background tasks do for its leases."""
+    opened, state = lake.opened, lake.opened.state
+    keeper = leases.LeaseKeeper(
+        opened.store, opened.staging, state.marker.id, state.leases, state.new_identity
+    )
+
+    def follow(*_):
+        lake.repo().head()
+        keeper.renew_if_due(opened.watcher)
+
+    return follow
+
+
 @pytest.mark.parametrize("is_shared", [False, True], ids=["committed", "shared"])
 def test_a_mount_with_much_staged_leases_a_version_as_soon_as_it_is_replaced(
     lakes, lake_repo, noise, monkeypatch, is_shared
@@ -191,14 +207,7 @@ def test_a_mount_with_much_staged_leases_a_version_as_soon_as_it_is_replaced(
     monkeypatch.setattr(leases, "_PAUSE", 3600)  # As after reading very many staged files.
     lake_repo.configure(rule("versions = 1"))
     busy, data = lakes(), noise()
-    opened, state = busy.opened, busy.opened.state
-    keeper = leases.LeaseKeeper(
-        opened.store, opened.staging, state.marker.id, state.leases, state.new_identity
-    )
-
-    def follow(*_):
-        busy.repo().head()
-        keeper.renew_if_due(opened.watcher)
+    follow = follower(busy)
 
     def write(data):
         (sharing.put if is_shared else type(lake_repo).commit_files)(lake_repo, "main", {"daily/t": data})
@@ -213,6 +222,51 @@ def test_a_mount_with_much_staged_leases_a_version_as_soon_as_it_is_replaced(
     monkeypatch.setattr(collection.Collector, "_wait_for_leases", follow)
     gc(lake_repo)
     assert holding(data, busy.store)
+
+
+def test_a_commit_does_not_make_a_mount_read_all_that_it_has_staged(lakes, lake_repo, noise, monkeypatch):
+    monkeypatch.setattr(leases, "_PAUSE", 3600)
+    lake_repo.configure(rule("versions = 1"))
+    busy, walks, walk = lakes(), [], leases.visit_staged
+    busy.repo().write("main", {f"own/{number}": "" for number in range(1100)})
+    (follow := follower(busy))()
+    monkeypatch.setattr(leases, "visit_staged", lambda one, *rest: (walks.append(one), walk(one, *rest)))
+    # The second edit rests on neither the present base nor the one on which the first clashed.
+    versions = {path: noise() for path in ("daily/a", "daily/b")}
+    for path, data in versions.items():
+        lake_repo.commit_files("main", {path: data})
+        busy.repo().head()
+        with (busy / "hr/@main" / path).open("ab") as file:
+            file.write(b"more")
+        lake_repo.commit_files("main", {path: noise()})
+        busy.repo().head()
+    follow()
+    assert walks == []
+    gc(lake_repo)
+    assert all(holding(data, busy.store) for data in versions.values())
+    busy.repo().act("main", "reset", ".")
+    rewrite(lake_repo, noise, 1)
+    follow()
+    assert not sharing.keys(lake_repo, "/leases/")
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["committed", "shared"])
+def test_the_copy_that_a_refresh_runs_in_keeps_what_it_shows(lakes, lake_repo, noise, monkeypatch, is_shared):
+    monkeypatch.setattr(leases, "_PAUSE", 3600)
+    lake_repo.configure(rule("versions = 1"))
+    write, data = sharing.put if is_shared else type(lake_repo).commit_files, noise(300_000)
+    write(lake_repo, "main", {"daily/t": data})
+    opened = (busy := lakes()).opened
+    (follow := follower(busy))()
+    name = opened.staging.add_scratch(Scratch(opened.branch(opened.repo("hr"), "main"), os.getpid()))
+    write(lake_repo, "main", {"daily/t": noise()})
+    monkeypatch.setattr(collection.Collector, "_wait_for_leases", follow)
+    gc(lake_repo)
+    assert outcome(busy / f"hr/@{name}/daily/t") == data
+    opened.staging.drop_scratch(name)
+    rewrite(lake_repo, noise, 1)
+    gc(lake_repo)
+    assert not holding(data, busy.store)
 
 
 def test_a_rule_bars_old_writers_and_the_first_expiry_old_readers(lake, lake_repo, noise):

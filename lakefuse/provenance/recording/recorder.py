@@ -225,7 +225,7 @@ class Recorder(Watcher):
             for handle in tracker.open_handles():
                 roots.notes.update([handle.before, handle.notes])
                 roots.runs.update([handle.writer.run] if handle.writer else [])
-        for workspace in list(self._area.branches.values()):
+        for workspace in self._area.workspaces():
             visit_staged(workspace, lambda node: roots.notes.add(node.extra.notes if node.layers else b""))
         return roots
 
