@@ -53,8 +53,8 @@ def is_mergeable_name(path: bytes) -> bool:
     return (is_table_name(name) and not name.lower().endswith((".xlsx", ".xlsm"))) or is_piece_name(name)
 
 
-def _is_part(name: str) -> bool:
-    """Spark names JSON Lines `part-*.json`."""
+def _leaves_one_table(name: str) -> bool:
+    """Of the directory that holds this path. Spark names JSON Lines `part-*.json`."""
     return belongs_in_table(re.sub(r"\.json(\.gz)?$", ".jsonl", name))
 
 
@@ -138,7 +138,7 @@ class RowMerge:
         is_declared = any(glob.matches(path) and glob.text[-1] != "*" for glob, _ in self._settings.tables)
         for side in (dest, source):
             names = (os.fsdecode(change.path) for change in _changed_rows(writer, base, side))
-            fits = (_is_part(name) or (is_declared and "/" not in name) for name in names)
+            fits = (_leaves_one_table(name) or (is_declared and "/" not in name) for name in names)
             if not (next(fits, False) and all(fits)):
                 return False
         return True

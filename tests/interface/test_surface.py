@@ -66,6 +66,7 @@ PREPARE_ML = f"""
     echo ann > ann; echo ann > copy; echo Start > .lakefuse/commit
     for step in 'sort labels.csv > model' 'grep cat labels.csv > cats' 'wc labels.csv > edited'
     do setsid -w sh -c "$step"; done; setsid -w sh -c 'wc ann > size'
+    setsid -w sh -c 'sort labels.csv > /dev/null; echo done > note'
     echo Train > .lakefuse/commit; mkdir ../@fix ../@clash
     for side in fix clash; do
         cd ../@$side; printf 'id,label\\n1,%s\\n' $side > labels.csv; echo $side > notes.txt
