@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lakefuse.errors import Corrupt
 from lakefuse.objects.cache import Cache
 from lakefuse.objects.locator import Location, Locator
 from lakefuse.objects.neighbours import Neighbours
-from lakefuse.objects.packs import PACK_SIZE, Pack
+from lakefuse.objects.packs import PACK_SIZE, Pack, decode_index
 from lakefuse.storage.base import Storage
 
 _LARGEST_RANGE = PACK_SIZE + (1 << 20)
@@ -39,6 +41,15 @@ class _RangedRead:
     def part(self, data: memoryview, location: Location) -> memoryview:
         return data[location.offset - self.start :][: location.length]
 
+    def parts(self, data: memoryview) -> dict[bytes, memoryview]:
+        """Of the objects that it is for, or else of all in its pack."""
+        if self.objects:
+            return {one: self.part(data, location) for one, location in self.objects.items()}
+        with suppress(Corrupt):  # The objects may still be sound.
+            index = decode_index(self.pack, bytes(data[self.pack.index_start :]))
+            return {one: data[offset : offset + length] for one, offset, length in index}
+        return {}
+
 
 class Fetcher:
     def __init__(self, storage: Storage, locator: Locator, cache: Cache, pool: Executor) -> None:
@@ -58,8 +69,8 @@ class Fetcher:
             return read.part(read.data.result(), location)
         return self._cache.get(location.pack.id, location.offset, location.length)
 
-    def get(self, location: Location, *, neighbours: bool) -> bytes | memoryview:
-        """One object's stored bytes."""
+    def get(self, location: Location, receive: Receiver | None, *, neighbours: bool) -> bytes | memoryview:
+        """One object's stored bytes. If its whole pack comes with it, `receive` gets all that is there."""
         with self._lock:
             running = self._covering(location)
         if running is None and (cached := self._cache.get(location.pack.id, *location[1:])) is not None:
@@ -69,7 +80,8 @@ class Fetcher:
             if read is None:
                 read = _RangedRead(location.pack, *self._neighbours.missed(location, widen=neighbours))
                 if read.end - read.start > _QUICKLY_CACHED:
-                    self._pool.submit(self._fetch, running := read)
+                    is_whole = read.end - read.start == read.pack.size
+                    self._pool.submit(self._fetch, running := read, receive if is_whole else None)
                 self._running.append(read)
         if running is None:
             self._fetch(read)
@@ -111,7 +123,7 @@ class Fetcher:
             data = self._storage.get_range(self._locator.key(pack.id), start, read.end - start)
             view = memoryview(data)
             if receive is not None:
-                receive({one: read.part(view, location) for one, location in read.objects.items()})
+                receive(read.parts(view))
             read.data.set_result(view)
             self._cache.put(pack.id, start, data, is_copy=receive is not None)
         except Exception as error:

@@ -65,6 +65,11 @@ class FileReader:
         for offset in range(0, self.content.size, 4 << 20):
             yield self.read(offset, 4 << 20)
 
+    @property
+    def _comes_back(self) -> bool:
+        """Then it keeps its chunks, or each small read would take one from the cache, and check it again."""
+        return self._jumps_back >= _SCATTERED and self.content.size <= self._objects.local.ahead.largest_whole
+
     def _chunks(self, offset: int, end: int) -> tuple[int, list[memoryview]]:
         """Those that overlap a range, and where the first starts."""
         starts, listed = self._listed
@@ -73,8 +78,7 @@ class FileReader:
             starts, _ = self._listed = [piece.start for piece in listed], listed
         wanted = listed[bisect_right(starts, offset) - 1 : bisect_left(starts, end)]
         kept, parts, ahead = self._kept, list[memoryview](), self._objects.local.ahead
-        # Or each small read would take a whole chunk from the cache, and check it again.
-        comes_back = self._jumps_back >= _SCATTERED and self.content.size <= ahead.largest_whole
+        comes_back = self._comes_back
         for chunk_id, start, stop in wanted:
             data = kept.get(chunk_id) or (ahead.peek(chunk_id) if comes_back else None)
             if data is None:
@@ -101,7 +105,7 @@ class FileReader:
         neighbours = self.content.size <= _SMALL_FILE or self._jumps_back >= _SCATTERED
         if len(wanted) > 1 and not neighbours:
             self._objects.prefetch(piece.id for piece in wanted)
-        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=neighbours)
+        return self._objects.read(wanted[0].id, Kind.DATA, neighbours=neighbours, keep=self._comes_back)
 
     def _follow(self, offset: int, end: int) -> None:
         if offset < self._run_start or not -_SLACK <= offset - self._run_end <= _KERNEL_READ:

@@ -95,18 +95,21 @@ class Objects:
         self.local.decoded.put((object_id, decode), value, len(data))
         return value
 
-    def read(self, object_id: bytes, kind: Kind, *, neighbours: bool = True) -> bytes | memoryview:
+    def read(
+        self, object_id: bytes, kind: Kind, *, neighbours: bool = True, keep: bool = False
+    ) -> bytes | memoryview:
+        """With `keep`, the chunks of a pack that comes whole are kept in memory, as if read ahead."""
         if (data := self.cached(object_id, kind)) is not None:
             return data
-        before_waiting(lambda: self.read(object_id, kind, neighbours=neighbours))
+        before_waiting(lambda: self.read(object_id, kind, neighbours=neighbours, keep=keep))
         try:
-            return self._fetch(object_id, kind, neighbours)
+            return self._fetch(object_id, kind, neighbours, keep)
         except Corrupt:
             # A collector may have moved the object, or the damage may have happened on the way here.
             self._refresh()
             self.locator.learn_copies(object_id, kind)
         try:
-            return self._fetch(object_id, kind, neighbours=False)
+            return self._fetch(object_id, kind, neighbours=False, keep=False)
         except Corrupt:
             self.local.index.is_suspect = True
             for location in self.locator.known(object_id, kind):
@@ -130,11 +133,11 @@ class Objects:
                     self._fetcher.discard(location)
         return None
 
-    def _fetch(self, object_id: bytes, kind: Kind, neighbours: bool) -> bytes | memoryview:
+    def _fetch(self, object_id: bytes, kind: Kind, neighbours: bool, keep: bool) -> bytes | memoryview:
         problem = ""
         for location in self.locator.find(object_id, kind):
             try:
-                stored = self._fetcher.get(location, neighbours=neighbours)
+                stored = self._fetcher.get(location, self._receive if keep else None, neighbours=neighbours)
                 # It may have come with a range that was being read ahead, which is kept until all is taken.
                 checked = self.local.ahead.take(object_id) if kind is Kind.DATA else None
                 return checked or decode_object(stored, object_id, kind)

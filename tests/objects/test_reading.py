@@ -222,3 +222,22 @@ def test_a_reader_that_jumps_about_checks_each_chunk_about_once(open_repo, monke
     assert ahead.peek(first.id) == data[: first.end]
     ahead.clear_if_idle()
     assert ahead.peek(first.id) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damaged_at", [None, -100], ids=["sound", "with a damaged index"])
+def test_a_reader_that_jumps_about_keeps_the_packs_that_come_whole(open_repo, damaged_at):
+    data = random.Random(0).randbytes(32 * MIB)
+    [content] = store(open_repo(), data)
+    cold = open_repo()
+    cold.objects.locator.learn_all()
+    for pack in cold.state.packs.recorded if damaged_at else ():
+        if pack.size > MIB:
+            stored = bytearray(cold.storage.get(key := cold.objects.locator.key(pack.id)))
+            stored[damaged_at] ^= 1
+            cold.storage.put(key, bytes(stored))
+    reader = FileReader(cold.objects, content)
+    for at in random.Random(0).choices(range(0, len(data), 4096), k=1000):
+        assert reader.read(at, 4096) == data[at : at + 4096]
+    # There are about 220 chunks.
+    assert damaged_at or cold.objects.local.cache.hits < 30
