@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from itertools import islice, repeat, zip_longest
 from typing import NamedTuple, cast
 
+from lakefuse.tables.formats.header import find_header
 from lakefuse.tables.formats.scan import UNNAMED
 from lakefuse.tables.formats.sniffing import EXCEL_HINT
 from lakefuse.tables.merging.cells import MergedColumns, Picks, Row, Unmergeable
@@ -89,6 +90,13 @@ class DelimitedFile(TextFile):
         lines = self.head[0].splitlines()
         hints = int(bool(lines and EXCEL_HINT.fullmatch(lines[0].decode())))
         return lines[:hints], [line.rstrip(self.syntax.delimiter.encode()) for line in lines[hints:]]
+
+    def title_rows(self, width: int) -> Iterator[list[str]]:
+        """The cells of those other lines. A row that is as wide as the header gets this width, if it can."""
+        records = re.findall(rb"(%s)(?:\r\n|\r|\n)" % self._record_pattern, self.head[0])
+        for cells in map(self.cells, records[len(self.title[0]) :]):
+            fits = len(cells) == len(self.names) > 1 and not any(cells[width:])
+            yield (cells + [""] * width)[:width] if fits else cells
 
     @cached_property
     def numbering(self) -> str | None:
@@ -180,15 +188,31 @@ class _DelimitedOutput(TextOutput):
         files = cast(tuple[DelimitedFile | None, ...], versions)
         title, header, line_end = self.model.head
         base, dest, source = (file.title[1] if file else None for file in files)
-        if base is not None and dest is not None and source not in (None, base, dest):
+        titled = self.model
+        if base is not None and dest is not None and files[2] and source not in (base, dest):
             if dest != base:
                 raise Unmergeable(f"both sides changed the lines above the header of {self.model.label}")
-            title = b"".join(line + self.model.line_end for line in (*self.model.title[0], *(source or ())))
+            titled = files[2]
         if self.layout.columns != self.model.names:
             headers = [file.header() for file in (*files, self.model) if file]
             header = self._spelled({name: row for row in headers for name in row.values}).encode()
             header = header.removeprefix(self.model.syntax.delimiter.encode() * self.model.has_row_names)
+        if titled is not self.model or header != self.model.head[1]:
+            lines = *self.model.title[0], *self._title(titled, header)
+            title = b"".join(line + self.model.line_end for line in lines)
         return title + header + line_end
+
+    def _title(self, file: DelimitedFile, header: bytes) -> Iterator[bytes]:
+        """A title is told from a header by its shape, so that must fit the merged file."""
+        model, syntax, columns = self.model, self.model.syntax, self.layout.columns or ()
+        rows = list(file.title_rows(len(columns)))
+        values = [list(map(file.syntax.value, cells)) for cells in rows]
+        body = [[model.row(0).values.get(name) or "" for name in columns]] if model.rows else []
+        if rows and find_header([*values, list(map(syntax.value, model.cells(header))), *body]) != len(rows):
+            raise Unmergeable(f"a line above the header of {model.label} would be taken for the header")
+        if file.syntax != syntax:
+            rows = [[syntax.spelling(value) or value for value in row] for row in values]
+        return (syntax.delimiter.join(cells).encode() for cells in rows)
 
     def can_copy(self, file: MergeInput, number: int, replaced: int | None) -> bool:
         model = self.model

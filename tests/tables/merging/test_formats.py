@@ -130,6 +130,18 @@ TEXTS = {
         "sep=;\nStaff;;\nid;a;b\n1;x;S\n",
         "Staff\nid,a,b\n1,D,S\n",
     ),
+    "a row of groups from the source takes dest's dialect and width": (
+        "id,a,b\n1,x,y\n",
+        "id,a,b,d\n1,x,y,D\n",
+        "Who;Pay, gross;\nid;a;b\n1;x;S\n",
+        'Who,"Pay, gross",,\nid,a,b,d\n1,x,S,D\n',
+    ),
+    "a row of groups widens with the header": (
+        "Who,Pay,\nid,a,b\n1,x,y\n",
+        "Who,Pay,\nid,a,b\n1,D,y\n",
+        "Who,Pay,,\nid,a,b,s\n1,x,y,S\n",
+        "Who,Pay,,\nid,a,b,s\n1,D,y,S\n",
+    ),
     "dest's sep= line stays": (
         "sep=;\nid;a;b\n1;x;y\n",
         "sep=;\nid;a;b\n1;D;y\n",
@@ -429,3 +441,8 @@ def test_a_time_of_day_stays_in_utc(merge):
     versions = (column([datetime.time(1)], other=other, write_time_adjusted_to_utc=True) for other in "xxS")
     footer = pq.read_metadata(io.BytesIO(merge(*versions, name="t.parquet")))
     assert "isAdjustedToUTC=true" in str(footer.schema.column(1).logical_type)
+
+
+def test_a_merge_is_refused_if_its_title_would_be_read_as_the_header(merge):
+    with pytest.raises(TableError, match="would be taken for the header"):
+        merge("id,a,b\n1,x,y\n", "id,a\n1,x\n", "Who,Pay,\nid,a,b\n1,S,y\n")
