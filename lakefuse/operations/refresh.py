@@ -158,7 +158,9 @@ def _keep(call: Call, attempt: _Attempt) -> Ended:
     with branch.acting:
         run_locked(branch.lock, apply)
     written = (path for path, new in made.items() if _is_file(new) and not _is_by_product(path, is_ignored))
-    return Ended(tuple(map(path_to_json, sorted(written))))
+    gone = (one.path for one in changes if _is_file(one.old) and not one.new)
+    removed = (path for path in gone if not _is_by_product(path, is_ignored))
+    return Ended(tuple(map(path_to_json, sorted(written))), tuple(map(path_to_json, sorted(removed))))
 
 
 def _await_closing(attempt: _Attempt) -> None:

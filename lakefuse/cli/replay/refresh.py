@@ -68,6 +68,7 @@ class Refresh:
         self._place, self._mountpoint = place, os.fsencode(place.mountpoint)
         self._plan = RefreshPlan((), ())
         self._labels: dict[int, str] = {}
+        self._removed: list[str] = []
         self._running: dict[int, _Running] = {}
         self._finished_before: dict[Key, int] = {}
         """For each step that has been started, how many others had finished by then."""
@@ -189,6 +190,7 @@ class Refresh:
             self._skip(running.number, ended.refusal)
         else:
             self.result.ran.append(Ran(_command(step), ended.outputs))
+            self._removed += ended.removed
             self._tell(running.number, f"done in {time.monotonic() - running.started:.1f} s")
 
     def _stop(self) -> None:
@@ -240,6 +242,8 @@ class Refresh:
         result, place = self.result, self._place
         lines = [f"failed   {_brief(one.command)} (status {one.exit_code})" for one in result.failed]
         lines += _skips(result.skipped)
+        if self._removed:
+            lines.append(f"removed  {', '.join(fold(self._removed, _LISTED))}: no longer written")
         if outputs := {path for step in result.ran for path in step.outputs}:
             done = f"ran {counted(len(result.ran), 'step')}, and staged {counted(len(outputs), 'file')}"
             lines.append(show_text(f"{done} on {place.repo}/@{place.ref}"))

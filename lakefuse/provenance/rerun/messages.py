@@ -41,5 +41,6 @@ class Begun(msgspec.Struct, frozen=True):
 
 class Ended(msgspec.Struct, frozen=True):
     outputs: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
     refusal: str = ""
     """Why what it wrote was not put on the branch."""

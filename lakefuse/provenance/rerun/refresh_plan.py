@@ -16,6 +16,7 @@ from lakefuse.provenance.rerun.commands import Key, ReplayCommand, Reread, comma
 from lakefuse.provenance.rerun.executions import Execution, Executions, passed_on_by
 from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.provenance.staleness.graph import Cause, File
+from lakefuse.provenance.staleness.logged_tables import table_versions
 from lakefuse.provenance.staleness.rules import Staleness
 from lakefuse.provenance.staleness.views import View
 from lakefuse.units import counted
@@ -42,6 +43,7 @@ class RefreshPlanner:
         self._commands: dict[tuple[bytes, bytes, str, bool], ReplayCommand] = {}
         self._skipped: dict[bytes, str] = {}
         self._is_hidden = cache(self._find_hidden)
+        self._edited_table = cache(self._find_edited_table)
         self.due: dict[Key, DueCommand] = {}
 
     def plan(self, files: Iterable[File], *, with_upstream: bool = True) -> RefreshPlan:
@@ -52,6 +54,7 @@ class RefreshPlanner:
                 upstream = self._add(file)
                 waiting += upstream if with_upstream else []
         self._absorb_steps()
+        self._skip_accumulating()
         places: dict[DueCommand, int] = {}
         steps = []
         for due, needs in self._in_order():
@@ -105,9 +108,19 @@ class RefreshPlanner:
             files.add((read.repo, view.ref if execution.is_on_branch(read) else read.ref, read.path))
         return not all(self._context.may_read_path(repo, None, path, ref) for repo, ref, path in files)
 
+    def _find_edited_table(self, execution: Execution) -> bytes:
+        """One that it wrote to, as did other runs. Taking its files out would break the table."""
+        staleness, view, paths = self.staleness, self.view, execution.paths
+        for table in sorted({staleness.table_around(view, os.path.dirname(path)) for path in paths}):
+            if table and not paths.issuperset(table_versions(view, table)):
+                return table
+        return b""
+
     def _obstacle(self, file: File, execution: Execution, command: ReplayCommand, causes: list[Cause]) -> str:
         if file.path not in execution.paths and self.staleness.edits(file):
             return "it was added to or edited in place, which is never replayed"
+        if table := self._edited_table(execution):
+            return f"its command is one of several writes to the table {show_path(table)}: run it yourself"
         if execution.was_renamed(file):
             return "it has been renamed, and its command would write it under the old name"
         for other in execution.replaced:
@@ -166,6 +179,19 @@ class RefreshPlanner:
                 job.executions |= due.executions
                 job.files |= due.files
                 job.causes = due.causes | job.causes
+                del self.due[key]
+
+    def _skip_accumulating(self) -> None:
+        """A daily load may rewrite one marker and add a partition. A rebuild would remove earlier days."""
+        for key, due in list(self.due.items()):
+            last = max(due.executions, key=lambda one: one.run.started)
+            earlier = [one for one in due.executions if one.run.job != last.run.job]
+            renewed = set[bytes]().union(*(one.paths for one in due.executions if one not in earlier))
+            left = (one.paths - renewed for one in earlier if not renewed.isdisjoint(one.paths))
+            if kept := due.files.keys() & set[bytes]().union(*left):
+                name = show_path(min(kept))
+                reason = f"an earlier run of its command left {name}, which a rebuild would remove"
+                self._skipped.update(dict.fromkeys(due.files, reason))
                 del self.due[key]
 
     def _in_order(self) -> Iterator[tuple[DueCommand, list[DueCommand]]]:

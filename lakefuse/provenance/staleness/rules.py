@@ -16,6 +16,7 @@ from lakefuse.provenance.records.outside import OutsideChanges
 from lakefuse.provenance.records.reading import Coverage
 from lakefuse.provenance.staleness.comparing import FindBranch, ReadChecker
 from lakefuse.provenance.staleness.graph import Cause, File, Finding, Scan, Write
+from lakefuse.provenance.staleness.logged_tables import table_around, table_versions
 from lakefuse.provenance.staleness.reach import Nearness, is_by_script, nearness, scopes_of
 from lakefuse.provenance.staleness.views import View, is_private
 
@@ -45,6 +46,9 @@ class Staleness:
         self._rewrites = cache(self._find_rewrites)
         self._names = cache(self._find_names)
         self._upstream = cache(self._find_upstream)
+        self.table_around = cache(table_around)
+        self._table_versions = cache(self._find_table_versions)
+        self._last_current_read = cache(self._find_last_current_read)
 
     def view(self, repo: str, ref: str) -> View:
         """Of a branch that exists."""
@@ -117,9 +121,21 @@ class Staleness:
         self._settle()
         return file.is_edit
 
+    def _table_of(self, file: File) -> bytes:
+        """The directory of the Delta or Iceberg table that it belongs to, or nothing."""
+        return self.table_around(file.view, file.path.rpartition(b"/")[0])
+
+    def _find_table_versions(self, view: View, table: bytes) -> list[File]:
+        return [file for path in table_versions(view, table) if (file := self.file(view, path))]
+
     def _settle(self) -> None:
         """Staleness flows downstream, around any cycle, until there is no more of it."""
-        due = self._checker.explore()
+        due: list[File] = []
+        while found := self._checker.explore():
+            due += found
+            for file in found:
+                if table := self._table_of(file):
+                    self._table_versions(file.view, table)  # They are explored next.
         while due:
             reached: set[tuple[Scan, int]] = set()
             for file in due:
@@ -156,7 +172,7 @@ class Staleness:
         write, read = file.writes[age], finding.read
         if finding.view is file.view and finding.path == file.path and not file.is_gone:
             return
-        if _is_empty_destination(finding, file):
+        if _is_empty_destination(finding, file) or self._is_settled_in_table(finding, file, write):
             return
         is_temporary = finding.upstream is not None and finding.upstream.is_gone
         if not is_temporary and (
@@ -200,14 +216,40 @@ class Staleness:
             for read, again in write.reads_of(finding.read.repo, finding.path):
                 if type(read) is not type(finding.read) or again is finding:
                     continue
-                is_current = again is None or (again.upstream is not None and not again.upstream.is_gone)
-                if again is not None and again.names:
-                    is_current = not self._names(again, write.made, write.run.job, write.reach.job)
                 is_near = nearness(write.reach, scopes_of(read)) >= (near if other == age else Nearness.ABOVE)
                 is_same_branch = other != age or read.ref == finding.read.ref
-                if is_current and is_near and is_same_branch:
+                if is_near and is_same_branch and self._is_current(again, write):
                     return True
         return False
+
+    def _is_current(self, finding: Finding | None, write: Write) -> bool:
+        """Whether a read saw what is there now."""
+        if finding is not None and finding.names:
+            return not self._names(finding, write.made, write.run.job, write.reach.job)
+        return finding is None or (finding.upstream is not None and not finding.upstream.is_gone)
+
+    def _is_settled_in_table(self, finding: Finding, file: File, write: Write) -> bool:
+        """As for one file that is added to: it is not its own input, and a later write's read counts."""
+        if not (table := self._table_of(file)):
+            return False
+        if finding.view is file.view and is_within(finding.path, table):
+            return True
+        read = finding.read
+        last = self._last_current_read(file.view, table, read.repo, finding.path, isinstance(read, Input))
+        return finding.upstream is None and last > write.run.started
+
+    def _find_last_current_read(self, view: View, table: bytes, repo: str, path: bytes, is_file: bool) -> int:
+        """When the last write to a table began that read the path as it is now."""
+        times = (
+            write.run.started
+            for version in self._table_versions(view, table)
+            for write in version.writes
+            for read, finding in write.reads_of(repo, path)
+            if isinstance(read, Input) == is_file
+            and nearness(write.reach, scopes_of(read))
+            and self._is_current(finding, write)
+        )
+        return max(times, default=0)
 
     def _find_names(self, finding: Finding, made: Made, job: bytes, scope: int) -> list[tuple[bytes, bool]]:
         """The names that came or went, but for the job's own doing."""
