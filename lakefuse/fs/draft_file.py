@@ -1,6 +1,7 @@
 """A file that is being written on local disk, and becomes a shared change when it is closed."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from lakefuse.errors import InvalidValue, NoSpace
 from lakefuse.fs.os_errors import OsErrors
@@ -19,11 +21,27 @@ if TYPE_CHECKING:
 
 _IN_MEMORY = 16 << 20
 
+_refs: "WeakKeyDictionary[DraftFile, str]" = WeakKeyDictionary()
+"""The ref that each of this process's files is for."""
+os.register_at_fork(after_in_child=_refs.clear)
+
+
+def open_drafts(ref: str) -> list[str]:
+    """The paths that this process has open for writing."""
+
+    def find() -> list[str]:
+        files = (held() for held in _refs.keyrefs())  # A copy, since other threads may be opening more.
+        return sorted({file.name for file in files if file and not file.closed and _refs[file] == ref})
+
+    if find():
+        gc.collect()  # Closes any that the program has dropped.
+    return find()
+
 
 class DraftFile(io.BufferedIOBase):
     """Nobody sees any of it before `close`. A write that fails, or a `with` that does, discards it all."""
 
-    def __init__(self, name: str, share: Callable[[Readable], Entry]) -> None:
+    def __init__(self, ref: str, name: str, share: Callable[[Readable], Entry]) -> None:
         self.name = name
         self.mode = "wb"
         self.entry: Entry | None = None
@@ -35,6 +53,7 @@ class DraftFile(io.BufferedIOBase):
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._failure: OSError | None = None
         self._pid = os.getpid()
+        _refs[self] = ref
 
     def readable(self) -> bool:
         return True

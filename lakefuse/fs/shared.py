@@ -63,7 +63,9 @@ def _existing(draft: TreeDraft, path: bytes) -> Entry:
     return entry
 
 
-def _drafted(write: SharedWrite, path: bytes, old: Entry | None, *, is_exclusive: bool) -> DraftFile:
+def _drafted(
+    ref: str, write: SharedWrite, path: bytes, old: Entry | None, *, is_exclusive: bool
+) -> DraftFile:
     if is_directory(old):
         raise FileError(errno.EISDIR)
     mode, xattrs = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
@@ -79,7 +81,7 @@ def _drafted(write: SharedWrite, path: bytes, old: Entry | None, *, is_exclusive
             write.apply(edit, conditional=is_exclusive)
         return entry
 
-    return DraftFile(os.fsdecode(path), share)
+    return DraftFile(ref, os.fsdecode(path), share)
 
 
 class SharedFiles(Files):
@@ -214,7 +216,8 @@ class SharedFiles(Files):
             found = self.writing(target), target.path, target.entry
         if (old := found[2]) is not None and kind == "x":
             raise FileError(errno.EEXIST)
-        file = _drafted(*found, is_exclusive=kind == "x")
+        ref = os.fsdecode(path).partition("@")[2].partition("/")[0]
+        file = _drafted(ref, *found, is_exclusive=kind == "x")
         if kind == "r" or (kind == "a" and old is not None):
             try:
                 with super().open(path) as earlier:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self, cast
 
-from lakefuse.errors import InvalidValue, LakeError
+from lakefuse.errors import Busy, InvalidValue, LakeError
+from lakefuse.fs.draft_file import open_drafts
 from lakefuse.lake import transactions
 from lakefuse.lake.commits import require_message
 from lakefuse.lake.requests import CommitRequest
+from lakefuse.names import path_to_json
 from lakefuse.operations.table import table
 from lakefuse.session.locating import is_own_mount
 from lakefuse.session.path import LakePath
@@ -51,6 +53,15 @@ class Transaction(LakePath):
     def __enter__(self) -> Self:
         return self
 
+    def _require_closed_files(self) -> None:
+        """The commit would lack them. To close them here could store half of one, such as a Parquet file."""
+        if names := [path_to_json(os.fsencode(name)) for name in open_drafts(self.place.ref)]:
+            raise Busy(
+                f"{names[0]} is still open, so the transaction committed nothing",
+                hint="close every file before the transaction's block ends",
+                open_files=names,
+            )
+
     def __exit__(self, failure: object, *_: object) -> None:
         if self._pid != os.getpid():
             return  # A forked child that exits leaves the block too, and is only one of the writers.
@@ -58,6 +69,7 @@ class Transaction(LakePath):
         repo = lake.repo(self.place.repo)
         try:
             if failure is None:
+                self._require_closed_files()
                 landed = transactions.commit(lake, repo, self.place.ref, caller, self._request).commit
                 self.commit = landed.hex if landed else None
                 with suppress(LakeError):

@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 
+import fsspec
 import pytest
 
 import lakefuse
@@ -200,6 +201,33 @@ def test_a_transaction_refuses_at_once_what_its_commit_would(work):
     for message, metadata in ((" ", {}), ("Load", {"rows": 1}), ("Load", {"": "a"})):
         with pytest.raises(lakefuse.LakeError, match=r"needs a message|bad value for commit"):
             work.transaction(message, metadata=metadata)
+
+
+@pytest.mark.parametrize(("through_fsspec", "mode"), [(False, "w"), (False, "a"), (True, "w"), (True, "a")])
+def test_a_transaction_commits_nothing_if_a_file_in_it_is_still_open(work, through_fsspec, mode):
+    before = work.head
+    with pytest.raises(lakefuse.LakeError, match="d/late is still open") as refusal:  # noqa: SIM117
+        with work.transaction("Load") as tx:
+            (tx / "whole").write_text("1")
+            (path := tx / "d/late").write_text("1")
+            file = fsspec.filesystem("lakefuse").open(str(path), mode) if through_fsspec else path.open(mode)
+            file.write("2")
+    assert (refusal.value.code, refusal.value.details["open_files"]) == ("busy", ["d/late"])
+    assert (work.head, tx.commit) == (before, None)
+    with pytest.raises(OSError, match="has ended"):
+        file.close()
+
+
+def test_files_that_a_transaction_would_not_lose_do_not_stop_it(work):
+    with (work / "outside").open("w"), work.transaction("Load") as tx:
+        (tx / "a").write_text("1")
+        read = (tx / "a").open("rb")
+        cycle = [(tx / "forgotten").open("wb")]
+        cycle[0].write(b"2")
+        cycle.append(cycle)
+        del cycle
+    read.close()
+    assert {path.name: path.read_text() for path in work.pin().path.iterdir()} == {"a": "1", "forgotten": "2"}
 
 
 @pytest.mark.slow
