@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
+from lakefuse.gc.presence import Removal, Removals
 from lakefuse.history import graph
 from lakefuse.history.log import PathHistory
 from lakefuse.history.state import Recorded
@@ -61,6 +62,7 @@ class PathCommit(msgspec.Struct):
     """Equal for equal content, and None where the path does not exist. It tells no more than `log` does."""
     path: str
     """Which is another before a rename."""
+    removed: Removal | None
 
 
 class PathGraph(msgspec.Struct):
@@ -76,6 +78,7 @@ def path_graph(call: Call, _: Arguments) -> PathGraph:
     commits = list(graph.walk([head]))[::-1]
     paths = _paths(call, commits)
     histories = {path: PathHistory(call.repo.objects, path) for path in set(paths.values())}
+    removals = {path: Removals(call.repo, path) for path in histories}
     steps: dict[str, PathCommit] = {}
     stands_for: dict[Recorded, str] = {}
     states: dict[str, int] = {}
@@ -87,7 +90,8 @@ def path_graph(call: Call, _: Arguments) -> PathGraph:
             continue
         entry = history.entry(commit)
         state = None if entry is None else states.setdefault(entry.content_id, len(states))
-        steps[commit.hex] = PathCommit(CommitInfo.of(commit), parents, state, path_to_json(paths[commit]))
+        path, removed = path_to_json(paths[commit]), removals[paths[commit]].of(commit)
+        steps[commit.hex] = PathCommit(CommitInfo.of(commit), parents, state, path, removed)
         stands_for[commit] = commit.hex
     return PathGraph(stands_for[head], steps)
 

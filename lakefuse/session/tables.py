@@ -64,6 +64,7 @@ class _PathCommit(msgspec.Struct):
     parents: list[str]
     state: int | None
     path: str
+    removed: str | None = None
 
 
 def table_at(source: Place | AnyPath, *, name: str | None = None, follow_links: bool = True) -> tables.Table:
@@ -209,6 +210,10 @@ class _TableCommits:
         name = show_path(place.path) + ("" if commit == self._head else f" ({commit[:8]})")
         if self._state(commit) is None:
             return tables.Table(name, ())
+        if (removed := self._steps[commit].removed) and commit != self._head:
+            # The same words for each version, so that a year of them makes one note.
+            cause = "has expired" if removed == "expired" else f"was {removed}"
+            raise tables.TableError(f"an older version of {show_path(place.path)} {cause}")
         table = _committed(place, commit, name)
         # The settings may name only the path that it has now.
         return table if table.options != tables.ReadOptions() else _declared(self.place, table)

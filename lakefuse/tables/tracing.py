@@ -15,6 +15,9 @@ from lakefuse.tables.results import Value
 from lakefuse.tables.rows import has_key
 from lakefuse.tables.source import Table, TablePart
 
+_Cells = tuple[str, frozenset[str] | None]
+"""A commit, and the columns that are followed there. None is for all that were asked about."""
+
 
 class AmbiguousRow(TableError):
     code = "ambiguous_row"
@@ -79,10 +82,10 @@ class Tracer:
             raise head
 
     def blame(self) -> Edit:
-        """The last change. A merge is named only where it differs from every parent, as in git."""
-        commit = self._history.head
-        while parent := self._unchanged_from(commit):
-            commit = parent
+        """The last change. A merge is named only for a value that no parent has, as in git."""
+        commit, columns = self._history.head, None
+        while sources := self._sources(commit, columns):
+            commit, columns = sources[-1]  # What a merge brought in is what arrived last.
         if self._same(self._row(commit), None) and not self._parents(commit):
             raise self._absent()
         return self._edit(commit)
@@ -107,19 +110,21 @@ class Tracer:
 
     def _arrivals(self, merge: str) -> list[Edit]:
         """The changes that explain why this commit differs from its first parent."""
-        edits, waiting, seen = [], [merge], set()
+        edits: dict[str, Edit] = {}
+        waiting: list[_Cells] = [(merge, None)]
+        seen = set()
         while waiting:
-            commit = waiting.pop()
-            if commit in seen or self._brought_by[commit] != self._brought_by[merge]:
+            commit, columns = cells = waiting.pop()
+            if cells in seen or self._brought_by[commit] != self._brought_by[merge]:
                 continue
-            seen.add(commit)
-            if parent := self._unchanged_from(commit):
-                waiting.append(parent)
+            seen.add(cells)
+            if sources := self._sources(commit, columns):
+                waiting += sources
             else:
-                edits.append(self._edit(commit))
-                waiting += self._parents(commit)
+                edits[commit] = self._edit(commit)
+                waiting += [(parent, columns) for parent in self._parents(commit)]
         # A merge that settles a conflict can bring back an old value which no new commit wrote.
-        return edits or [self._edit(merge)]
+        return list(edits.values()) or [self._edit(merge)]
 
     def _edit(self, commit: str) -> Edit:
         parents = self._parents(commit)
@@ -128,9 +133,21 @@ class Tracer:
         merged_by = None if merge == commit else merge
         return Edit(commit, old.values if old else None, new.values if new else None, merged_by)
 
-    def _unchanged_from(self, commit: str) -> str | None:
-        row = self._row(commit)
-        return next((parent for parent in self._parents(commit) if self._same(row, self._row(parent))), None)
+    def _sources(self, commit: str, columns: frozenset[str] | None) -> list[_Cells]:
+        """The parents from which a commit has these cells. It is empty if the commit wrote one of them."""
+        row, sources = self._row(commit), list[_Cells]()
+        unexplained = columns
+        for parent in self._parents(commit):
+            if (changed := self._changed(self._row(parent), row)) is None:
+                continue
+            if not (changed if columns is None else changed & columns):
+                return [(parent, columns)]
+            if unexplained is None:
+                unexplained = changed.union(row.values if row else ())
+            if kept := unexplained - changed:
+                sources.append((parent, kept))
+            unexplained &= changed
+        return [] if unexplained else sources
 
     def _parents(self, commit: str) -> list[str]:
         """Its parents, each replaced by its nearest first-parent ancestor in which the table can be read."""
@@ -142,24 +159,31 @@ class Tracer:
         return readable
 
     def _same(self, old: _TracedRow | None, new: _TracedRow | None) -> bool:
+        return self._changed(old, new) == frozenset()
+
+    def _changed(self, old: _TracedRow | None, new: _TracedRow | None) -> frozenset[str] | None:
+        """The columns that differ. None if only one side has the row or the cell."""
         if old is new:
-            return True
+            return frozenset()
         if self._column is not None:
             old, new = (row if row and self._column in row.values else None for row in (old, new))
         if old is None or new is None:
-            return old is new
-        conditions = []
+            return frozenset() if old is new else None
+        conditions = {}
         for name in [self._column] if self._column is not None else old.values | new.values:
             is_asked_for = name == self._column or name in self._key
             if name == UNNAMED and not is_asked_for and old.is_numbered and new.is_numbered:
                 continue
             if name in old.values and name in new.values:
                 pair = Pair(old.table.column(name), new.table.column(name), old.table.crlf != new.table.crlf)
-                conditions.append(f"NOT ({pair.differs()})")
+                conditions[name] = pair.differs()
             elif old.values.get(name) or new.values.get(name):
-                return False
+                conditions[name] = "true"
         both = f"{old.table.sql} AS o, {new.table.sql} AS n"
-        return self._engine.exists(f"FROM {both} WHERE {' AND '.join(conditions)}")
+        (found,) = self._engine.rows(f"SELECT {', '.join(conditions.values())} FROM {both}")
+        return frozenset(
+            name for name, differs in zip(conditions, found, strict=True) if differs is not False
+        )
 
     def _row(self, commit: str) -> _TracedRow | None:
         version = self._read(commit)
@@ -174,9 +198,8 @@ class Tracer:
                     self._by_content[content] = self._version(self._history.table(commit), child)
                 except TableError as error:
                     self._by_content[content] = error
-                    self.notes.append(
-                        f"{error.message}; what that version changed is attributed to the next one"
-                    )
+                    note = f"{error.message}; what that version changed is attributed to the next one"
+                    self.notes += [note] * (note not in self.notes)
             self._by_commit[commit] = self._by_content[content]
         return self._by_commit[commit]
 

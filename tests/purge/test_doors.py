@@ -78,6 +78,18 @@ def test_a_customer_is_erased_from_two_mounts_and_the_anchor_holds(mounts, noise
     assert not json.loads(lakefuse("fsck", hr, "--json", check=False).stdout)["ok"]
 
 
+def test_a_row_is_followed_as_far_as_its_purged_versions(repo):
+    table = repo / "@main/pay.csv"
+    for number, rows in enumerate(["1,10 2,20", "1,11 2,20", "1,11", "1,12"]):
+        if number == 2:
+            lakefuse("purge", table, "--reason", "Row 2", "--yes")
+        sh(f"printf '%s\\n' id,pay {rows} > {table}")
+        lakefuse("commit", repo / "@main", "-m", rows)
+    answer = lakefuse_json("log", table, "--row", "id=1")
+    assert [one["message"] for one in answer["commits"]] == ["1,12", "1,11"]
+    assert [note for note in answer["notes"] if "purged" in note] == answer["notes"][:1] != []
+
+
 def test_another_target_of_one_make_is_listed_and_left(mounts):
     require("make")
     repo = mounts().repo()

@@ -75,6 +75,20 @@ def test_a_merge_that_brings_back_an_old_value_is_listed(graph):
     assert graph.log("merge") == [("merge", None), ("here", None), ("first", None)]
 
 
+def test_a_merge_that_only_joins_cells_is_no_change_to_the_row(graph):
+    graph.commit("here", "first", "1,10,Ann")
+    graph.commit("rise", "first", "1,11,Ada")
+    graph.commit("lost", "rise", "1,11,Amy")
+    graph.commit("joined", "here lost", "1,11,Ann")
+    graph.commit("invented", "here lost", "1,12,Ann")
+    graph.commit("promoted", "first joined", "1,11,Ann")
+    assert graph.log("joined", None) == [("rise", "joined"), ("here", None), ("first", None)]
+    assert graph.log("promoted", None) == [("rise", "promoted"), ("here", "promoted"), ("first", None)]
+    for head, blamed in {"joined": "rise", "promoted": "rise", "invented": "invented"}.items():
+        with graph.trace(head, None) as tracer:
+            assert tracer.blame().commit == blamed
+
+
 def test_a_new_column_changes_only_the_rows_that_it_fills(graph):
     graph.commit("bonus", "first", "1,10,Ada,5 2,20,Bob,", header="id,pay,name,bonus")
     assert graph.log("bonus", None, "1") == [("bonus", None), ("first", None)]
