@@ -67,7 +67,7 @@ class ProtectedBranch(ReadOnly):
 class NothingToCommit(LakeError):
     code = "nothing_to_commit"
     errno = codes.ENODATA
-    hint = "use if_changed to make this a success, or allow_empty to record a commit anyway"
+    hint = "--if-changed makes this a success, and --allow-empty records a commit anyway"
 
 
 class Busy(LakeError):

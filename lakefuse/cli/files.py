@@ -81,6 +81,16 @@ def _location(path: str) -> Place | Path:
     return place or Path(path)
 
 
+def _require_real_destination(source: str, dest: str) -> None:
+    """Otherwise a mistyped URL, or a mount that has stopped, would pass for a load into the lake."""
+    parent = os.path.dirname(os.path.abspath(dest))
+    if all(isinstance(_location(path), Path) for path in (source, dest)) and not os.path.isdir(parent):
+        raise InvalidValue(
+            f"{dest} is not in a lake, nor in a directory that exists",
+            hint="check that `lakefuse mount` is running, or write lakefuse://REPO/@REF/PATH",
+        )
+
+
 def _itself(path: str) -> str:
     """A shell's completion adds a slash to a link to a directory. It is still the link that is to go."""
     return re.sub(r"(?<=[^/:])/+$", "", path)
@@ -129,6 +139,7 @@ def cp(source: str, dest: str, recursive: bool, delete: bool, as_json: bool) -> 
     if source == "-":
         copied = CopyTotals(files=1, bytes=_copy_input(dest))
         return print_answer(asdict(copied), copied.plain(), as_json)
+    _require_real_destination(source, dest)
     origin = _location(source)
     if not (info := end_of(origin).stat(b"", follow=True)).is_storable:
         raise InvalidValue(f"{source} is no file or directory", hint="to copy a stream, pipe it to `cp - TO`")
@@ -149,6 +160,7 @@ def mv(source: str, dest: str, as_json: bool) -> None:
     """Move or rename a file or a directory. Within one repo, no content is moved."""
     from lakefuse.session.copying import move
 
+    _require_real_destination(_itself(source), dest)
     origin = _location(_itself(source))
     with progress_bar() as progress:
         move(origin, _into(origin, dest), progress)

@@ -192,7 +192,7 @@ class Store:
         if name not in self.names:
             self.refresh()
         if (found := self.names.get(name)) is None:
-            raise NotFound(f"there is no repo {name!r}", hint="mkdir in the mount point creates one")
+            raise NotFound(f"there is no repo {name!r}", hint="check the name; `lakefuse mkdir` makes a repo")
         return found
 
     def repo(self, name: str) -> Repo:

@@ -261,11 +261,13 @@ def remove_empty_repo(lake: Lake, repo: Repo, caller: Caller) -> None:
         lake.guard.require_admin(repo, caller, "remove this repo")
 
     def require_empty(view: SharedView | None = None) -> None:
+        refusal = FileError(errno.ENOTEMPTY)
+        refusal.hint = "`lakefuse repo delete` deletes a repo with all that it holds"
         if view is not None and _has_shared_content(repo, view):
-            raise FileError(errno.ENOTEMPTY)
+            raise refusal
         workspaces = (lake.branch(repo, name) for name in lake.branch_names(repo))
         if len(repo.state.order) > 1 or any(one and lake.has_staged_content(one) for one in workspaces):
-            raise FileError(errno.ENOTEMPTY)
+            raise refusal
         require_unprotected(repo, "main")
 
     def decide(_: int) -> list[events.Event]:

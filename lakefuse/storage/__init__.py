@@ -10,6 +10,7 @@ from lakefuse.storage.base import Listed, MissingKey, Storage
 __all__ = ["Listed", "MissingKey", "Storage", "canonical_url", "is_web_address", "open_storage"]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
+_MISTYPED = re.compile(r"(s3|az|gs|file|lakefuse)(:|//)", re.IGNORECASE)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
 _FORMS = "give a directory, or s3://, az:// or gs://BUCKET/PREFIX"
 
@@ -21,6 +22,12 @@ def canonical_url(url: str | os.PathLike[str]) -> str:
         raise InvalidValue(f"{text!r} is not the address of a store", hint=_FORMS)
     match = _SCHEME.fullmatch(text)
     if match is None:
+        # Otherwise a backup that was meant for a bucket would go to this disk. `pathlib` drops a slash too.
+        if meant := _MISTYPED.match(text):
+            raise InvalidValue(
+                f"this address lacks the :// after {meant[1]}",
+                hint="for a directory of that name, start with ./",
+            )
         return os.path.realpath(text)
     scheme = match[1].lower()
     bucket, _, prefix = match[2].partition("/")

@@ -100,6 +100,9 @@ def test_a_file_goes_into_a_directory_as_in_a_shell(work, exports, tmp_path):
         (["rm", f"{WORK}/d"], "remove it with -r"),
         (["rm", "-r", WORK], "shared changes"),
         (["rm", "-r", "lakefuse://hr"], "not empty"),
+        (["rm", "-r", "lakefuse://hr"], "lakefuse repo delete"),
+        (["ls", "lakefuse://rh/@work"], "lakefuse mkdir"),
+        (["commit", "lakefuse://hr/@main", "-m", "Again"], "--if-changed"),
         (["mkdir", f"{WORK}/f"], "File exists"),
         (["ls", "lakefuse:/hr"], "write lakefuse://REPO/@REF/PATH"),
         (["rerun", f"{WORK}/f"], "needs a mount"),
@@ -135,6 +138,15 @@ def test_a_write_that_races_a_move_is_not_removed_with_the_source(
     monkeypatch.setattr(copying, "copy", copy_and_write)
     assert command_json("mv", source, "lakefuse://hr/@main/d", status=1)["error"] == "busy"
     assert (source / name).read_text() == "late"
+
+
+@pytest.mark.parametrize("dest", ["lakefuse//hr/@work/raw", "not-mounted/hr/@work/raw"])
+def test_a_copy_that_would_miss_the_lake_is_refused(exports, tmp_path, monkeypatch, dest):
+    monkeypatch.chdir(tmp_path)
+    for arguments in (("cp", "-r"), ("mv",)):
+        assert "is not in a lake" in command(*arguments, exports, dest, status=1).stderr
+    assert exports.exists()
+    assert not os.path.exists(dest)
 
 
 def test_the_store_is_not_removed_with_a_directory_that_holds_it(work, tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,3 +45,11 @@ def test_a_local_store_loads_no_cloud_library(tmp_path):
     script = "import sys, lakefuse.storage as s; s.open_storage(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
     assert {"botocore", "azure.core", "google.auth", "urllib3"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("url", ["s3:/b/c", "S3:b/c", "gs//b/c", "az:/b", "file:/b", Path("s3://b/c")])
+def test_a_mistyped_scheme_does_not_name_a_directory(url):
+    with pytest.raises(InvalidValue, match="://"):
+        canonical_url(url)
+    assert canonical_url(f"./{url}").startswith("/")
+    assert canonical_url("s3/lake").endswith("/s3/lake")
