@@ -19,7 +19,8 @@ def large_buffer(size: int) -> memoryview:
     """It starts on a page and may hold old bytes. It is lent again once no view of it is left."""
     pages = _pages(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
     lent = (ctypes.c_char * len(pages)).from_buffer(pages)
-    weakref.finalize(lent, _spare.append, pages)
+    # Or it would come back as the program starts to exit, even if it is in use.
+    weakref.finalize(lent, _spare.append, pages).atexit = False
     return memoryview(lent).cast("B")[:size]
 
 

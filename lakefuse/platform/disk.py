@@ -16,8 +16,18 @@ from lakefuse.platform import linux
 
 _START_WRITING = 2
 _STEP = 8 << 20
-_writer = ThreadPoolExecutor(1, "write-behind")
-_uncached = threading.Semaphore(2)
+_writer: ThreadPoolExecutor
+_uncached: threading.Semaphore
+
+
+def _start_afresh() -> None:
+    """A forked child lacks its parent's threads, which may hold the locks in these."""
+    global _writer, _uncached
+    _writer, _uncached = ThreadPoolExecutor(1, "write-behind"), threading.Semaphore(2)
+
+
+_start_afresh()
+os.register_at_fork(after_in_child=_start_afresh)
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:

@@ -4,6 +4,8 @@ import ctypes
 import errno
 import fcntl
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -58,3 +60,39 @@ def test_a_range_is_cached_where_the_disk_has_no_direct_writes(tmp_path, noise, 
     monkeypatch.setattr(fcntl, "fcntl", control)
     Cache(tmp_path, 64 << 20).put(OWNER, 0, joined([data]), is_copy=True)
     assert refused and [file.read_bytes() for file in tmp_path.iterdir()] == [data]
+
+
+def printed_by(script, *arguments):
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def test_a_buffer_in_use_is_not_lent_again_while_the_program_exits():
+    script = """
+import atexit
+@atexit.register
+def last():
+    large_buffer(LARGE)[:4] = b"lost"
+    print(bytes(held[:4]).decode())
+from lakefuse.platform.buffers import LARGE, large_buffer
+held = large_buffer(LARGE)
+held[:4] = b"mine"
+"""
+    assert printed_by(script) == "mine\n"
+
+
+def test_a_child_that_is_forked_while_other_threads_write_can_write_too(tmp_path):
+    script = """
+import os, signal, sys
+from lakefuse.platform import buffers, disk
+disk._uncached._cond.acquire()  # As other threads do for a moment.
+disk._writer._shutdown_lock.acquire()
+if not os.fork():
+    signal.alarm(30)
+    with open(sys.argv[1], "wb") as file:
+        disk.write_uncached(file.fileno(), buffers.large_buffer(buffers.LARGE))
+    disk.write_behind(sys.argv[1], 0, 1)
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert printed_by(script, tmp_path / "file") == "0\n"
