@@ -3,14 +3,18 @@
 import threading
 import time
 from dataclasses import dataclass
+from typing import cast
+from weakref import WeakKeyDictionary
 
-from lakefuse.platform.buffers import free_spare_buffers
+from lakefuse.platform.buffers import LARGE, free_spare_buffers
 
 _MEMORY = 160 << 20
 _WINDOWS = 64 << 20
 """Of all readers together. The rest of the memory is for the packs in which a window starts and ends."""
 _LARGEST_WINDOW = 48 << 20
 _IDLE_SECONDS = 5.0
+_VIEWERS = 8
+"""How many readers may each keep a chunk that is a view of a large range, and so all of that range."""
 
 Chunks = dict[bytes, bytes | memoryview]
 
@@ -29,6 +33,7 @@ class ReadAhead:
         self._batches: dict[_Batch, None] = {}
         self._batch_of: dict[bytes, _Batch] = {}
         self._size = 0
+        self._viewers = WeakKeyDictionary[object, Chunks]()
         self._is_idle = True
         self._room = min(_WINDOWS, cache_size // 2)
         self.largest_whole = min(_MEMORY * 7 // 8, cache_size // 4)
@@ -67,9 +72,26 @@ class ReadAhead:
                 for chunk_id in list(next(iter(self._batches)).chunks):
                     self._take(chunk_id)
 
+    def kept_by(self, reader: object, chunk_id: bytes, data: bytes | memoryview) -> Chunks:
+        """To hold until its next read, which may never come. So a view in it may be replaced by a copy."""
+        kept = {chunk_id: data}
+        with self._lock:
+            self._viewers.pop(reader, None)
+            if len(cast(bytes, memoryview(data).obj)) >= LARGE:
+                self._viewers[reader] = kept
+                if len(self._viewers) > _VIEWERS:
+                    self._copy_views(_VIEWERS)
+        return kept
+
+    def _copy_views(self, leave: int) -> None:
+        for reader in list(self._viewers)[::-1][leave:]:
+            kept = self._viewers.pop(reader)
+            kept.update({chunk_id: bytes(data) for chunk_id, data in kept.copy().items()})
+
     def clear(self) -> None:
         with self._lock:
             self._batches, self._batch_of, self._size = {}, {}, 0
+            self._copy_views(0)
         free_spare_buffers()
 
     def clear_if_idle(self) -> None:

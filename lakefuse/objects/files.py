@@ -89,7 +89,7 @@ class FileReader:
             if len(data) != stop - start:
                 raise Corrupt(f"chunk {chunk_id.hex()[:16]} is not of the size recorded for it")
             parts.append(memoryview(data))
-        self._kept = {chunk_id: kept[chunk_id]}
+        self._kept = ahead.kept_by(self, chunk_id, kept[chunk_id])
         return wanted[0].start, parts
 
     def _fetch(self, wanted: list[Piece]) -> bytes | memoryview:

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 _DECODED_LIMIT = 12 << 20
 """In encoded bytes. Decoded, they take about five times as much."""
+_RECEIVED_LIMIT = 64 << 20
+"""Of the chunks from one range, which may unpack to gigabytes. The rest are read from the cache."""
 
 
 class DecodedCache:
@@ -156,10 +158,13 @@ class Objects:
             log.debug("reading ahead failed: %s", error)
 
     def _receive(self, stored: dict[bytes, memoryview]) -> None:
-        chunks = {}
+        chunks, size = {}, 0
         for chunk_id, data in stored.items():
             with suppress(Corrupt):
                 chunks[chunk_id] = decode_object(data, chunk_id, Kind.DATA)
+                size += len(chunks[chunk_id])
+            if size >= _RECEIVED_LIMIT:
+                break
         self.local.ahead.put(chunks)
 
 

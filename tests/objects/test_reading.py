@@ -2,6 +2,7 @@
 
 import random
 import threading
+import tracemalloc
 
 import pytest
 
@@ -241,3 +242,51 @@ def test_a_reader_that_jumps_about_keeps_the_packs_that_come_whole(open_repo, da
         assert reader.read(at, 4096) == data[at : at + 4096]
     # There are about 220 chunks.
     assert damaged_at or cold.objects.local.cache.hits < 30
+
+
+def jump_about(reader, data):
+    for at in random.Random(0).choices(range(0, len(data), 4096), k=100):
+        assert reader.read(at, 4096) == data[at : at + 4096]
+
+
+def stop_near_the_end(reader, data):
+    for at in range(0, len(data) - MIB, MIB):
+        assert reader.read(at, MIB) == data[at : at + MIB]
+
+
+@pytest.fixture
+def traced():
+    yield tracemalloc
+    tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_a_pack_that_comes_whole_is_not_all_unpacked_if_it_swells(open_repo, traced):
+    data = random.Random(0).randbytes(14 * MIB)
+    with (repo := open_repo()).writer() as writer:
+        content = write_bytes(writer, data)
+        for number in range(1024):
+            writer.put_chunk(b"%d" % number + bytes(256 << 10))
+        added = tuple(writer.flush())
+        repo.append("a@b", lambda _: [PacksAdded(added)])
+    reader = FileReader(open_repo().objects, content)
+    traced.start()
+    jump_about(reader, data)
+    assert traced.get_traced_memory()[1] < 128 * MIB
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("use", [jump_about, stop_near_the_end])
+def test_files_that_stay_open_do_not_each_keep_a_pack_in_memory(open_repo, traced, monkeypatch, use):
+    monkeypatch.setattr("lakefuse.objects.ahead._MEMORY", 20 * MIB)
+    monkeypatch.setattr("lakefuse.objects.ahead._VIEWERS", 1)
+    files = [random.Random(number).randbytes(15 * MIB) for number in range(8)]
+    repo = open_repo()
+    contents = [store(repo, data)[0] for data in files]
+    cold = open_repo()
+    readers = [FileReader(cold.objects, content) for content in contents]
+    traced.start()
+    spent(cold, lambda: list(map(use, readers, files)))
+    assert traced.get_traced_memory()[0] < 45 * MIB
+    cold.objects.local.ahead.clear()
+    assert traced.get_traced_memory()[0] < 5 * MIB
