@@ -212,7 +212,8 @@ class RemoteStorage(Storage):
             try:
                 return attempt()
             except Transient as error:
-                cause = error
+                # The error itself would form a cycle with this frame, and keep a pack in memory.
+                cause = str(error)
             except (LakeError, ConditionFailed, PastEnd):
                 raise
             except Exception as error:
@@ -221,7 +222,7 @@ class RemoteStorage(Storage):
                     raise
                 if not isinstance(meaning, Transient):
                     raise meaning from error
-                cause = meaning
+                cause = str(meaning)
             failures += 1
             sleep = random.uniform(pause / 2, pause)
             spent += time.monotonic() - started + sleep

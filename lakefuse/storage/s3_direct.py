@@ -32,6 +32,7 @@ class _Model:
     def __init__(self, operation: str, request: Any, signer: Any, quoted_name: str, pool: Any) -> None:
         self._operation, self._signer, self._pool = operation, signer, pool
         self._method, self._context = request.method, request.context
+        self._context.get("s3_redirect", {}).get("params", {}).pop("Body", None)  # It may be a whole pack.
         self._prefixes = [
             path and path.removesuffix(quoted_name) for path in (request.url, request.auth_path)
         ]

@@ -1,7 +1,9 @@
 """Requests that pass botocore's builder by."""
 
+import gc
 import random
 import ssl
+import sys
 from dataclasses import replace
 
 import pytest
@@ -55,6 +57,20 @@ def test_a_passing_fault_is_not_seen(minio_store, proxy, fault):
     proxy.inject(fault, 2)
     assert storage.get("plain", 5, 90_000) == DATA[5:90_005]
     assert proxy.counts[fault] == 2
+
+
+@pytest.mark.parametrize("fault", [Fault.UNAVAILABLE, Fault.DROP])
+def test_a_write_that_was_sent_again_keeps_none_of_its_bytes(minio_store, proxy, fault):
+    storage, data = minio_store.through(proxy.endpoint).open(), DATA[1:]
+    storage.put("first", b"")
+    proxy.inject(fault, 1)
+    holders = sys.getrefcount(data)
+    gc.disable()  # The daemon seldom looks for cycles.
+    try:
+        storage.put("next", data)
+        assert (sys.getrefcount(data), proxy.counts[fault]) == (holders, 1)
+    finally:
+        gc.enable()
 
 
 def test_a_whole_object_and_an_absent_one_take_one_request_each(minio_store, proxy):
