@@ -58,6 +58,7 @@ class _Attempt(Scratch):
         self.step = due.command.key
         self.old_outputs = [execution.paths for execution in due.executions]
         self.own = set[bytes]().union(*self.old_outputs)
+        self.lists_its_outputs = due.lists_its_outputs
         self.forked = Outline(self, self.writer)
         # From nothing, as it first ran: make then rebuilds, and what is no longer written goes.
         directories = {path for execution in due.executions for path in execution.directories}
@@ -146,6 +147,12 @@ def _keep(call: Call, attempt: _Attempt) -> Ended:
     is_ignored = run_locked(branch.lock, lambda: ignored(branch))
     may_replace = _replaceable(call, attempt, result, is_ignored)
     changes = [change for change in changes if (change.old or change.new) and may_replace(change)]
+    gone = (one.path for one in changes if _is_file(one.old) and not one.new)
+    removed = [path for path in gone if not _is_by_product(path, is_ignored)]
+    # A build makes again what its earlier runs left. A daily load does not, and that is the only copy.
+    may_lose = removed or (attempt.lists_its_outputs and renewed != attempt.old_outputs)
+    if may_lose and (left := _planner(call).left_by_earlier_run(attempt.step)):
+        raise _Refused(f"an earlier run of its command left {show_path(left)}, so a rebuild may lose a load")
 
     def apply() -> None:
         for change in changes:
@@ -158,8 +165,6 @@ def _keep(call: Call, attempt: _Attempt) -> Ended:
     with branch.acting:
         run_locked(branch.lock, apply)
     written = (path for path, new in made.items() if _is_file(new) and not _is_by_product(path, is_ignored))
-    gone = (one.path for one in changes if _is_file(one.old) and not one.new)
-    removed = (path for path in gone if not _is_by_product(path, is_ignored))
     return Ended(tuple(map(path_to_json, sorted(written))), tuple(map(path_to_json, sorted(removed))))
 
 
@@ -198,7 +203,7 @@ def _replaceable(
         if not _is_file(change.old) or _is_by_product(path, is_ignored) or path in attempt.own:
             return True
         file = planner().staleness.file(planner().view, path)
-        if file is None or attempt.step in planner().keys(file.made):
+        if file is None or planner().may_overwrite(attempt.step, file):
             return True
         if _is_file(change.new) and result.content(path) == attempt.forked.content(path):
             return False

@@ -1,5 +1,7 @@
 """`stale` and `refresh` on tables that grow with each load."""
 
+import shlex
+
 import pytest
 
 from tests.provenance.test_refresh import reasons, refresh
@@ -89,3 +91,79 @@ def test_the_partitions_of_earlier_loads_are_not_removed(job_repo):
     assert job_repo.sh("cat t/day=*").stdout == "monday\ntuesday\n"
     job_repo.sh("rm t/day=monday")
     assert "removed  t/day=tuesday" in lakefuse("refresh", job_repo.main, "--yes", process_group=0).stdout
+
+
+def in_python(program):
+    return f"python -c {shlex.quote(program)}"
+
+
+INSERT = """
+import {0}
+db = {0}.connect("t.db")
+db.execute("create table if not exists t (day text)")
+db.execute("insert into t values (?)", [open("a").read()])
+db.commit()
+db.close()
+"""
+ZARR = """
+import zarr
+zarr.open_array("t", mode="a", shape=(0,), chunks=(1,), dtype="i4").append([len(open("a").read())])
+"""
+HUDI = "mkdir -p t/.hoodie/timeline; cp a t/data; cp a t/.hoodie/timeline/$(date +%s%N).commit"
+LOADS = {
+    "delta at the top": in_python(LOAD.replace('"t"', '"."')),
+    "hudi": HUDI,
+    "sqlite": in_python(INSERT.format("sqlite3")),
+    "duckdb": in_python(INSERT.format("duckdb")),
+    "zarr": in_python(ZARR),
+    "log": "cat a >> t.csv; cp a last",
+    "log replaced whole": "cat t.csv a > new || true; mv new t.csv; test -e first || cp a first",
+    "empty marker": "mkdir -p t; cp a t/$(date +%s%N); : > t/_SUCCESS",
+    "numbered parts": "mkdir -p t; cp a t/part-$(ls t | wc -l)",
+}
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+@pytest.mark.parametrize("kind", LOADS)
+def test_no_load_is_lost_or_doubled(job_repo, kind, is_committed):
+    require_namespaces()
+    if module := {"delta at the top": "deltalake", "zarr": "zarr", "duckdb": "duckdb"}.get(kind):
+        pytest.importorskip(module)
+    for day in ("monday", "tuesday"):
+        job_repo.sh(f"echo {day} > a")
+        job_repo.sh(LOADS[kind])
+        if is_committed:
+            job_repo.commit("main")
+    for change in ("true", "echo wednesday > a"):
+        job_repo.sh(change)
+        before = contents(job_repo)
+        lakefuse("refresh", job_repo.main, "--yes", check=False, process_group=0)
+        assert contents(job_repo) == before
+    assert job_repo.stale()
+
+
+def contents(repo):
+    return repo.sh("find . -type f | sort | xargs md5sum").stdout
+
+
+def test_the_last_load_is_kept_when_only_it_is_asked_for(job_repo):
+    require_namespaces()
+    for day in ("monday", "tuesday"):
+        job_repo.sh(f"echo {day} > a")
+        job_repo.sh("mkdir -p t; cp a t/$(cat a); cp a marker")
+        job_repo.commit("main")
+    job_repo.sh("echo wednesday > a")
+    assert "left t/monday" in reasons(refresh(job_repo.main / "marker", status=1))["marker"]
+    assert job_repo.sh("cat t/*").stdout == "monday\ntuesday\n"
+
+
+def test_a_build_that_ran_again_in_part_is_not_taken_for_a_load(job_repo):
+    require_namespaces()
+    build = "read word < a; test -e x || echo $word > x; echo $word > y"
+    for day in ("monday", "tuesday"):
+        job_repo.sh(f"echo {day} > a")
+        job_repo.sh(build)
+        job_repo.commit("main")
+    job_repo.sh("echo wednesday > a")
+    refresh(job_repo.main)
+    assert job_repo.sh("cat x y").stdout == "wednesday\nwednesday\n"

@@ -8,6 +8,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from lakefuse.history.diff import walk
 from lakefuse.names import join_path, path_to_json, show_path
 from lakefuse.objects.model import Entry
 from lakefuse.provenance.queries.query_context import Made
@@ -16,9 +17,9 @@ from lakefuse.provenance.rerun.commands import Key, ReplayCommand, Reread, comma
 from lakefuse.provenance.rerun.executions import Execution, Executions, passed_on_by
 from lakefuse.provenance.rerun.messages import PlannedStep, RefreshPlan, SkippedPath
 from lakefuse.provenance.staleness.graph import Cause, File
-from lakefuse.provenance.staleness.logged_tables import table_versions
+from lakefuse.provenance.staleness.logged_tables import is_version_at_top, table_versions
 from lakefuse.provenance.staleness.rules import Staleness
-from lakefuse.provenance.staleness.views import View
+from lakefuse.provenance.staleness.views import View, is_private
 from lakefuse.units import counted
 
 
@@ -30,6 +31,13 @@ class DueCommand:
     executions: dict[Execution, None] = field(default_factory=dict)
     files: dict[bytes, File] = field(default_factory=dict)
     causes: dict[tuple[str | None, bytes], Cause] = field(default_factory=dict)
+
+    @property
+    def lists_its_outputs(self) -> bool:
+        """If so it may number them by those that are there, and would give a new load an old one's name."""
+        directories = {os.path.dirname(path) for one in self.executions for path in one.paths}
+        reads = (read for one in self.executions for read, _ in one.reads if one.is_on_branch(read))
+        return any(isinstance(read, Lookup) and read.path in directories for read in reads)
 
 
 class RefreshPlanner:
@@ -54,7 +62,6 @@ class RefreshPlanner:
                 upstream = self._add(file)
                 waiting += upstream if with_upstream else []
         self._absorb_steps()
-        self._skip_accumulating()
         places: dict[DueCommand, int] = {}
         steps = []
         for due, needs in self._in_order():
@@ -75,6 +82,23 @@ class RefreshPlanner:
         runs = zip(self._context.runs(made), made.derivation.parts, strict=True)
         each = [{self._command(run, {part.ref}, whole).key for whole in (False, True)} for run, part in runs]
         return set.intersection(*each) if each else set()
+
+    def may_overwrite(self, key: Key, file: File) -> bool:
+        """Only what the same command made from nothing. A run that added to earlier files is a load."""
+        return key in self.keys(file.made) and not self._executions.of(file).obstacle
+
+    def left_by_earlier_run(self, key: Key) -> bytes:
+        """The oldest of a command's files on the branch, if they are from more than one run of it."""
+        view, keys = self.view, cache(self.keys)
+        files = (
+            (run.started, path, run.job)
+            for path, entry in walk(view.reader, view.root)
+            if entry.origin and key in keys(made := self._context.made(view.repo, entry.origin))
+            if not (is_private(path) or view.ignores(path, False))
+            for run in self._context.runs(made)
+        )
+        found = sorted(files)
+        return found[0][1] if len({job for _, _, job in found}) > 1 else b""
 
     def _add(self, file: File) -> list[File]:
         """Returns the outdated files of this branch that it was made from."""
@@ -112,8 +136,9 @@ class RefreshPlanner:
         """One that it wrote to, as did other runs. Taking its files out would break the table."""
         staleness, view, paths = self.staleness, self.view, execution.paths
         for table in sorted({staleness.table_around(view, os.path.dirname(path)) for path in paths}):
-            if table and not paths.issuperset(table_versions(view, table)):
-                return table
+            is_table = table or any(map(is_version_at_top, paths))
+            if is_table and not paths.issuperset(table_versions(view, table)):
+                return table or b"."
         return b""
 
     def _obstacle(self, file: File, execution: Execution, command: ReplayCommand, causes: list[Cause]) -> str:
@@ -124,7 +149,7 @@ class RefreshPlanner:
         if execution.was_renamed(file):
             return "it has been renamed, and its command would write it under the old name"
         for other in execution.replaced:
-            if command.key not in self.keys(other.made):
+            if not self.may_overwrite(command.key, other):
                 return f"its command would overwrite {show_path(other.path)}, which has been edited since"
         step = execution.run.step
         above_job = step.above_job if step else ()
@@ -179,19 +204,6 @@ class RefreshPlanner:
                 job.executions |= due.executions
                 job.files |= due.files
                 job.causes = due.causes | job.causes
-                del self.due[key]
-
-    def _skip_accumulating(self) -> None:
-        """A daily load may rewrite one marker and add a partition. A rebuild would remove earlier days."""
-        for key, due in list(self.due.items()):
-            last = max(due.executions, key=lambda one: one.run.started)
-            earlier = [one for one in due.executions if one.run.job != last.run.job]
-            renewed = set[bytes]().union(*(one.paths for one in due.executions if one not in earlier))
-            left = (one.paths - renewed for one in earlier if not renewed.isdisjoint(one.paths))
-            if kept := due.files.keys() & set[bytes]().union(*left):
-                name = show_path(min(kept))
-                reason = f"an earlier run of its command left {name}, which a rebuild would remove"
-                self._skipped.update(dict.fromkeys(due.files, reason))
                 del self.due[key]
 
     def _in_order(self) -> Iterator[tuple[DueCommand, list[DueCommand]]]:

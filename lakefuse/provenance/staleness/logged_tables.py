@@ -1,4 +1,4 @@
-"""A write to a Delta or Iceberg table only adds files, but it is an edit: it extends the log."""
+"""A write to a Delta, Iceberg or Hudi table only adds files, but is an edit: it extends the log."""
 
 import re
 from collections.abc import Iterator
@@ -8,10 +8,18 @@ from lakefuse.objects import trees
 from lakefuse.objects.model import tree_of
 from lakefuse.provenance.staleness.views import View
 
+_HUDI_COMMIT = re.compile(rb"[\d_]+\.(delta|replace)?commit")
 _VERSIONS = {
     b"_delta_log": re.compile(rb"\d{20}\.json"),
     b"metadata": re.compile(rb"(v\d+|\d{5,}-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?"),
+    b".hoodie": _HUDI_COMMIT,
+    b".hoodie/timeline": _HUDI_COMMIT,
 }
+
+
+def is_version_at_top(path: bytes) -> bool:
+    log, _, name = path.rpartition(b"/")
+    return log in _VERSIONS and bool(_VERSIONS[log].fullmatch(name))
 
 
 def table_around(view: View, directory: bytes) -> bytes:

@@ -122,7 +122,7 @@ class Staleness:
         return file.is_edit
 
     def _table_of(self, file: File) -> bytes:
-        """The directory of the Delta or Iceberg table that it belongs to, or nothing."""
+        """The directory of the table with a log that it belongs to, or nothing."""
         return self.table_around(file.view, file.path.rpartition(b"/")[0])
 
     def _find_table_versions(self, view: View, table: bytes) -> list[File]:
