@@ -3,9 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from lakefuse.errors import ContentCollected
 from lakefuse.history.diff import diff
 from lakefuse.history.merge import Chooser, Merge
 from lakefuse.history.splice import splice
@@ -55,8 +57,11 @@ class TableMerge(Merge):
             return super()._entry(path, *sides)
         if formats := set(filter(None, (log_format_of(self._writer, side) for side in sides))):
             if not (dest and source and self._rows.is_wanted(path)):
+                if base and dest and source and formats == {"delta"} and not self._choose(path):
+                    self._suggest_rows(path, base, dest, source)
                 return self._settle(path, dest, source)
             if merged := base and formats == {"delta"} and self._appended(base, dest, source):
+                self._rows.merged[path] = 0
                 return merged
             self._rows.reasons[path] = (
                 "it is a Delta table, and one side did more than append, or lacks a commit of the base's log"
@@ -82,6 +87,11 @@ class TableMerge(Merge):
             return self._settle(path, dest, source)
         self.conflicts.append(path)
         return dest
+
+    def _suggest_rows(self, path: bytes, base: Entry, dest: Entry, source: Entry) -> None:
+        with suppress(ContentCollected):  # It is a conflict, whether or not its log can be read.
+            if self._appended(base, dest, source):
+                self._rows.notes[path] = ("both sides only appended to it, so --rows keeps the rows of both",)
 
     def _appended(self, base: Entry, dest: Entry, source: Entry) -> Entry | None:
         if (log := appended_log(self._writer, self._rows.objects, base, dest, source)) is None:

@@ -72,14 +72,14 @@ class ThreeWay(HistoryAction):
         for path, count in rows.merged.items():
             if not conflicts:
                 settled = f"; {self._choose(path)} won {counted(count, 'cell')}" if count else ""
-                yield f"{show_path(path)}: merged by rows{settled}"
+                yield f"{show_path(path or b'.')}: merged by rows{settled}"
         for path, notes in rows.notes.items():
             if self.lake.guard.may_read(self.repo, self.caller, path):
-                yield from (f"{show_path(path)}: {note}" for note in notes)
+                yield from (f"{show_path(path or b'.')}: {note}" for note in notes)
         for path, reason in rows.reasons.items():
             if self.lake.guard.may_read(self.repo, self.caller, path):
                 fate = "not merged by rows" if path in conflicts else f"taken whole from {self._choose(path)}"
-                yield f"{show_path(path)}: {fate}, since {reason}"
+                yield f"{show_path(path or b'.')}: {fate}, since {reason}"
         yield from shortened([
             f"{show_path(path)}: taken whole from {self._choose(path)}, without the other side's changes"
             for path in rows.taken_whole

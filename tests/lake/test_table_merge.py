@@ -92,6 +92,7 @@ def test_choosing_a_side_gives_that_sides_rows(lake_repo, delta, rows):
     delta.change("dev", [10], lambda table: table.optimize.compact())
     delta.change("main", lambda table: table.delete("id = 1"))
     assert lake_repo.attempt("main", "merge", {"source": "dev", "rows": rows})["conflicts"] == ["t"]
+    assert "--rows" not in lake_repo.attempt("main", "merge", "dev")["message"]
     lake_repo.merge("dev", rows=rows, resolve={"t": "dest"})
     assert delta.ids() == [2]
 
@@ -104,7 +105,11 @@ def test_appends_of_both_sides_follow_each_other_in_the_log(lake_repo, delta):
     delta.change("dev", [10], [11], checkpoint)
     delta.change("main", [3], checkpoint)
     assert lake_repo.attempt("main", "merge", "dev")["conflicts"] == ["t"]
-    lake_repo.merge("dev", rows=True)
+    with pytest.raises(lakefuse.LakeError, match="t: both sides only appended to it, so --rows"):
+        ref(lake_repo).merge("dev")
+    assert (
+        "t: merged by rows" in lake_repo.attempt("main", "merge", {"source": "dev", "rows": True})["message"]
+    )
     assert [delta.ids(version=number)[2:] for number in (1, 2, 3)] == [[3], [3, 10], [3, 10, 11]]
 
     # The commits that have been renumbered do not arrive twice, in either direction.
