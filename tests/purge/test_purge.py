@@ -1,11 +1,13 @@
 """What a purge finds, what it removes, and what it leaves."""
 
+import msgspec
 import pytest
 
 from lakefuse import integrity
 from lakefuse.caller import Caller
 from lakefuse.errors import AccessDenied, Busy, CheckRefused, ContentPurged, InvalidValue, LakeError, NotFound
 from lakefuse.objects.writer import PacksCollected
+from lakefuse.operations.upkeep.purge_answer import Purged
 from tests.support import sharing
 from tests.support.erasing import holding, outcome, paths
 from tests.support.mounts import eventually
@@ -44,6 +46,13 @@ def test_every_version_and_copy_goes_and_nothing_else(lakes, lake, noise):
         said = [one for one in repo.call("audit")["entries"] if one["action"] == "purge"]
         assert "Request 7" in said[0]["summary"] and said[0]["who"] == Caller.current().committer
         assert "gc" not in [one["action"] for one in repo.call("audit")["entries"]]
+
+
+def test_a_second_run_says_that_nothing_was_left(lake_repo, noise):
+    lake_repo.commit_files("main", {"a": noise()})
+    first, second = (msgspec.convert(purge(lake_repo, "a"), Purged).plain() for _ in range(2))
+    assert first.startswith("purged 1 file version") and "nothing was left" not in first
+    assert second.startswith("found 1 file version") and "nothing was left to erase" in second
 
 
 def test_a_directory_goes_whole_with_files_that_it_once_had(lake, lake_repo, noise):

@@ -53,7 +53,11 @@ class Purged(msgspec.Struct):
     plan: str
 
     def plain(self) -> str:
-        done = "would purge" if self.dry_run else "purged"
+        done, outcome = "purged", f"erased {format_size(self.bytes_erased)} from the store"
+        if self.dry_run:
+            done = "would purge"
+        elif not (self.bytes_erased or self.remaining):
+            done, outcome = "found", "nothing was left to erase from the store: all of these are purged"
         groups: list[tuple[str, str, Sequence[PurgedFile]]] = [
             (done, "", self.purged),
             (done, " with the same bytes", self.copies),
@@ -71,7 +75,7 @@ class Purged(msgspec.Struct):
             lines += [f"  {file.line()}" for file in files]
         lines += ["some of the bytes remain:"] if self.remaining else []
         lines += [f"  {one.line()}" for one in self.remaining]
-        lines += [] if self.dry_run else [f"erased {format_size(self.bytes_erased)} from the store"]
+        lines += [] if self.dry_run else [outcome]
         return "\n".join(map(show_text, [*lines, *(f"warning: {text}" for text in self.warnings)]))
 
 
