@@ -119,7 +119,7 @@ class EvidenceSource:
 
     def __init__(self, dataset: Place | Unmounted, progress: Progress, *, read_content: bool) -> None:
         if not dataset.repo:
-            raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
+            raise InvalidValue("this needs a path in a repo", hint="add the repo's name to the path")
         self.read_by: str | None = None
         self._dataset = dataset
         self._progress = progress

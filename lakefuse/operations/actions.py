@@ -114,7 +114,7 @@ def tag(call: Call, request: requests.TagRequest) -> Outcome:
 
 def _delete(call: Call, *, is_tag: bool, force: bool) -> Outcome:
     if call.path or not call.ref:
-        raise InvalidValue("this needs the directory of a branch or tag", hint="give MOUNTPOINT/REPO/@NAME")
+        raise InvalidValue("this needs the directory of a branch or tag", hint="end the path with REPO/@NAME")
     return branches.delete_ref(call.lake, call.repo, call.caller, call.ref, is_tag=is_tag, force=force)
 
 

@@ -35,7 +35,7 @@ class Call:
     @cached_property
     def repo(self) -> Repo:
         if not self.repo_name:
-            raise InvalidValue("this needs a path in a repo", hint="give MOUNTPOINT/REPO or a path below it")
+            raise InvalidValue("this needs a path in a repo", hint="add the repo's name to the path")
         self.lake.use(self.view.repo if self.view else self._opened_repo())
         repo = self.view.repo if self.view else self.lake.repo(self.repo_name)
         self.lake.guard.require_mode(repo.state.access, self.caller, os.X_OK, repo.name)

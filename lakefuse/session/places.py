@@ -102,7 +102,7 @@ class Place(NamedTuple):
     def ref_within(self, other: "Place") -> str:
         """This ref's name, for an action on `other`."""
         if not self.ref or self.path:
-            raise InvalidValue(f"{self} is not a ref", hint="give MOUNTPOINT/REPO/@REF")
+            raise InvalidValue(f"{self} is not a ref", hint="end the path with REPO/@REF")
         if self[:2] != other[:2]:
             raise InvalidValue(
                 f"{self} and {other} are not in the same repo of one lake",

@@ -105,6 +105,9 @@ def test_a_file_goes_into_a_directory_as_in_a_shell(work, exports, tmp_path):
         (["commit", "lakefuse://hr/@main", "-m", "Again"], "--if-changed"),
         (["mkdir", f"{WORK}/f"], "File exists"),
         (["ls", "lakefuse:/hr"], "write lakefuse://REPO/@REF/PATH"),
+        (["merge", f"{WORK}/d", "lakefuse://hr/@main"], "end the path with REPO/@REF"),
+        (["purge", WORK, "--reason", "Asked", "--yes"], "end the path with REPO/@REF/PATH"),
+        (["log", "lakefuse://"], "add the repo's name to the path"),
         (["rerun", f"{WORK}/f"], "needs a mount"),
     ],
 )

@@ -113,7 +113,7 @@ def _fsck(call: Call, request: FsckRequest, backup: Store | None) -> Checked | C
     if call.repo_name:
         return _check_repo(call, request, backup, repaired)
     if not request.repair:
-        raise InvalidValue("fsck needs a repo", hint="give MOUNTPOINT/REPO")
+        raise InvalidValue("fsck needs a repo", hint="add the repo's name to the path")
     calls = (Call(lake, call.caller, name, progress=call.progress) for name in sorted(lake.store.names))
     repos = [_check_repo(one, request, backup, []) for one in calls]
     return CheckedLake(all(one.ok for one in repos), repaired, repos)

@@ -51,7 +51,7 @@ def _purge(call: Call, request: PurgeRequest) -> Purged:
             hint="name the request or the ticket; it stays in the audit trail, so leave personal data out",
         )
     if not call.path:
-        raise InvalidValue("a purge needs a file or a directory", hint="give MOUNTPOINT/REPO/@REF/PATH")
+        raise InvalidValue("a purge needs a file or a directory", hint="end the path with REPO/@REF/PATH")
     plan = _plan(call, request)
     if request.expect not in (None, digest_of(plan)):
         raise Busy("what would be purged has changed since it was shown", hint="run the purge again")
