@@ -166,11 +166,15 @@ class FileError(LakeError):
         self.errno = number
 
 
+def is_full_disk(error: OSError | NoSpace) -> bool:
+    return error.errno in (codes.ENOSPC, codes.EDQUOT)
+
+
 def as_lake_error(error: Exception) -> LakeError:
     """What to tell a user of any exception. One that nobody foresaw is logged with its traceback."""
     if isinstance(error, LakeError):
         return error
-    if isinstance(error, OSError) and error.errno in (codes.ENOSPC, codes.EDQUOT):
+    if isinstance(error, OSError) and is_full_disk(error):
         return NoSpace("the disk that holds the state directory is full")
     import logging  # Too slow to load for every command that only reports errors.
 

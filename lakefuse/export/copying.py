@@ -1,6 +1,5 @@
 """Copying a committed file or directory out of a store, with no mount."""
 
-import errno
 import os
 import tempfile
 import threading
@@ -13,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from lakefuse.errors import InvalidValue, LakeError, NoSpace, NotFound, StoreError
+from lakefuse.errors import InvalidValue, LakeError, NoSpace, NotFound, StoreError, is_full_disk
 from lakefuse.export import destination
 from lakefuse.history import refs
 from lakefuse.history.store import temporary_store
@@ -227,6 +226,6 @@ class _Copy:
             message = str(error).replace("mount with --allow-source", "give --allow-source")
             self._copied.failed.append(PathWarning(path_to_json(path), message))
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 raise NoSpace(f"the disk filled up while {show_path(path)} was written") from None
             self._copied.failed.append(PathWarning(path_to_json(path), error.strerror or str(error)))

@@ -1,6 +1,5 @@
 """A file that is being written on local disk, and becomes a shared change when it is closed."""
 
-import errno
 import gc
 import io
 import os
@@ -11,10 +10,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from lakefuse.errors import InvalidValue, NoSpace
+from lakefuse.errors import InvalidValue, NoSpace, is_full_disk
 from lakefuse.fs.os_errors import OsErrors
 from lakefuse.objects.chunks import PlainBytes, Readable
-from lakefuse.objects.model import Entry
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -41,11 +39,9 @@ def open_drafts(ref: str) -> list[str]:
 class DraftFile(io.BufferedIOBase):
     """Nobody sees any of it before `close`. A write that fails, or a `with` that does, discards it all."""
 
-    def __init__(self, ref: str, name: str, share: Callable[[Readable], Entry]) -> None:
+    def __init__(self, ref: str, name: str, share: Callable[[Readable], None]) -> None:
         self.name = name
         self.mode = "wb"
-        self.entry: Entry | None = None
-        """What it became."""
         self.appends = self.is_abandoned = False
         self.is_untouched = False
         """It holds just what it was opened with, so to share it could only undo another's write."""
@@ -79,7 +75,7 @@ class DraftFile(io.BufferedIOBase):
             return self._spool.write(data)
         except OSError as error:
             self._failure = error
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_full_disk(error):
                 raise
             with OsErrors(self.name):
                 hint = "a file waits there until it is closed: make room, or set TMPDIR"
@@ -110,7 +106,7 @@ class DraftFile(io.BufferedIOBase):
                 raise self._failure
             else:
                 with OsErrors(self.name):
-                    self.entry = self._share(PlainBytes(self._spool.seek(0, os.SEEK_END), self._read_at))
+                    self._share(PlainBytes(self._spool.seek(0, os.SEEK_END), self._read_at))
         finally:
             self.discard()
 

@@ -8,11 +8,10 @@ from contextlib import suppress
 
 from lakefuse.blocking import on_a_thread
 from lakefuse.caller import Caller
-from lakefuse.errors import NoSpace
+from lakefuse.errors import NoSpace, is_full_disk
 from lakefuse.fs.locking import Changing, Reading
 from lakefuse.fs.virtual import OpenFile
 from lakefuse.lake.lake import Lake
-from lakefuse.lake.uploads.room import is_full_disk
 from lakefuse.objects.files import FileReader
 from lakefuse.objects.model import Tree
 from lakefuse.staging import posix

@@ -70,7 +70,7 @@ def _drafted(
         raise FileError(errno.EISDIR)
     mode, xattrs = (stat.S_IMODE(old.mode), old.xattrs) if old else (0o644, ())
 
-    def share(content: Readable) -> Entry:
+    def share(content: Readable) -> None:
         def edit(draft: TreeDraft) -> None:
             if is_exclusive:
                 require_absent(draft.find(path))
@@ -79,7 +79,6 @@ def _drafted(
         with write:
             entry = write.file(content, mode=mode, xattrs=xattrs)
             write.apply(edit, conditional=is_exclusive)
-        return entry
 
     return DraftFile(ref, os.fsdecode(path), share)
 

@@ -4,7 +4,6 @@ A batch survives the daemon's death once `write` returns, and power loss once `s
 files take turns. Each frame's checksum starts from the log's generation, so old frames never count.
 """
 
-import errno
 import os
 import struct
 import threading
@@ -18,7 +17,7 @@ from pathlib import Path
 import lmdb
 import msgspec
 
-from lakefuse.errors import NoSpace
+from lakefuse.errors import NoSpace, is_full_disk
 from lakefuse.platform import disk
 from lakefuse.platform.growing_map import GrowingMap
 
@@ -140,7 +139,7 @@ class Database:
             else:
                 os.ftruncate(log, size)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 raise NoSpace("the disk that holds the state directory is full") from None
             raise
         if generation == self._generation:

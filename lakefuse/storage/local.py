@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError
+from lakefuse.errors import InvalidName, LakeError, NoSpace, SourceChanged, StoreError, is_full_disk
 from lakefuse.platform import disk
 from lakefuse.platform.mounts import renumbering_devices
 from lakefuse.storage.base import Listed, MissingKey, Storage
@@ -199,7 +199,7 @@ class LocalStorage(Storage):
     def _failure(self, verb: str, key: str, error: OSError) -> LakeError:
         if self._vanished(error):
             return StoreError(f"the directory {self.url} has gone", hint="check that its disk is mounted")
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_full_disk(error):
             return NoSpace(f"the disk that holds {self.url} is full")
         return StoreError(
             f"cannot {verb} {self.url}/{key}: {error.strerror}", hint=_HINTS.get(error.errno or 0)

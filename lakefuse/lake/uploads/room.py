@@ -1,6 +1,5 @@
 """Finding room on the state directory's disk: first what is unused, then the cache, then staged bytes."""
 
-import errno
 import gc
 import os
 import shutil
@@ -8,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from lakefuse.errors import NoSpace
+from lakefuse.errors import NoSpace, is_full_disk
 from lakefuse.history.store import Store
 from lakefuse.lake.uploads.early import EarlyUploads
 from lakefuse.staging.area import StagingArea
@@ -17,10 +16,6 @@ _SHORT_BYTES = 1 << 30
 """Room is short below this much, or below a quarter of a small disk."""
 _LEAST_OFFLOAD = 1 << 20
 """Each takes a journal entry, so a disk that something else keeps full must not cause one for each write."""
-
-
-def is_full_disk(error: OSError | NoSpace) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Room:
