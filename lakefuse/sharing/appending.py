@@ -28,7 +28,8 @@ _PATIENCE = 120.0
 _FRESH_SECONDS = 1.0
 """A write heeds a protection or a deletion that is this old."""
 _BATCH_BYTES = 4 << 20
-_LONGEST_PAUSE = 2.0
+_LONGEST_PAUSE = 3.0
+"""With less, many slow writers all come back at once, and the unlucky ones wait far longer than this."""
 
 
 @dataclass(eq=False)
@@ -175,7 +176,7 @@ class Appender:
         else:
             self._rivals = max(self._rivals, len({one.writer for one in since if one.number >= first_slot}))
         self._effort += (took - self._effort) / (4 if self._effort else 2)
-        pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+        pause = min(self._effort * self._rivals / 4, _LONGEST_PAUSE) * random.uniform(0.7, 1)
         self._resume_at = time.monotonic() + pause
 
     def _summarise_if_due(self, view: SharedView, batch: SharedBatch, who: str) -> None:
