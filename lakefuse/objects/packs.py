@@ -86,7 +86,9 @@ def build_pack(kind: Kind, objects: dict[bytes, bytes]) -> tuple[Pack, bytes | m
     pack_id = os.urandom(16)
     index = b"".join([_RECORD.pack(object_id, len(stored)) for object_id, stored in objects.items()])
     trailer = _TRAILER.pack(len(objects), kind, _MAGIC)
-    data = joined([*objects.values(), index, _checksum(pack_id + index + trailer), trailer])
+    # Much metadata comes from very many staged files, which leave no memory for spare buffers.
+    join = joined if kind is Kind.DATA else b"".join
+    data = join([*objects.values(), index, _checksum(pack_id + index + trailer), trailer])
     return Pack(pack_id, kind, len(data), len(objects)), data
 
 
