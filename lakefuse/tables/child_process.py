@@ -83,6 +83,7 @@ class TableProcess:
             ours, theirs = socket.socketpair()
             link = self._running.enter_context(Connection(ours.detach()))
             variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+            variables["MIMALLOC_ALLOW_THP"] = "0"  # Arrow's huge pages cost more to clear than they save.
             command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
             if user:
                 os.chown(scratch, user.uid, user.gid)
