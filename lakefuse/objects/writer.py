@@ -42,6 +42,8 @@ class PackWriter:
     Threads may share one. Leave its `with` block only after that entry has landed or failed.
     """
 
+    _bytes_stay_staged = False
+
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
         self.packs: list[Pack] = []
@@ -157,7 +159,7 @@ class PackWriter:
         locator, local = self.objects.locator, self.objects.local
         self.objects.storage.put(locator.key(pack.id), data)
         if self.fills_cache:
-            local.cache.put(pack.id, 0, data, needed=False, is_copy=isinstance(self, EarlyWriter))
+            local.cache.put(pack.id, 0, data, needed=False, is_copy=self._bytes_stay_staged)
         local.index.add_pack(pack.id, decode_index(pack, bytes(data[pack.index_start :])))
         self.packs.append(pack)
         locator.unpublished[pack.id] = pack
@@ -180,6 +182,8 @@ class PackWriter:
 
 class EarlyWriter(PackWriter):
     """It uploads chunks that other writers may need later. It lands nothing itself, and may lose any."""
+
+    _bytes_stay_staged = True
 
     def __init__(self, objects: Objects) -> None:
         super().__init__(objects)

@@ -79,14 +79,19 @@ catalog.load_table("db.t").append(rows)
     assert {"writes to the table" in reason for reason in reasons(answer).values()} == {True}
 
 
+def run_on_two_days(repo, command):
+    """Then its input changes once more."""
+    for day in ("monday", "tuesday"):
+        repo.sh(f"echo {day} > a")
+        repo.sh(command)
+        repo.commit("main")
+    repo.sh("echo wednesday > a")
+
+
 def test_the_partitions_of_earlier_loads_are_not_removed(job_repo):
     require_namespaces()
     load = "mkdir -p t; cp a t/day=$(cat a); cp b t/_SUCCESS"
-    for day in ("monday", "tuesday"):
-        job_repo.sh(f"echo {day} > a")
-        job_repo.sh(load)
-        job_repo.commit("main")
-    job_repo.sh("echo wednesday > a")
+    run_on_two_days(job_repo, load)
     assert "left t/day=monday" in reasons(refresh(job_repo.main, status=1))["t/day=tuesday"]
     assert job_repo.sh("cat t/day=*").stdout == "monday\ntuesday\n"
     job_repo.sh("rm t/day=monday")
@@ -160,10 +165,6 @@ def test_the_last_load_is_kept_when_only_it_is_asked_for(job_repo):
 def test_a_build_that_ran_again_in_part_is_not_taken_for_a_load(job_repo):
     require_namespaces()
     build = "read word < a; test -e x || echo $word > x; echo $word > y"
-    for day in ("monday", "tuesday"):
-        job_repo.sh(f"echo {day} > a")
-        job_repo.sh(build)
-        job_repo.commit("main")
-    job_repo.sh("echo wednesday > a")
+    run_on_two_days(job_repo, build)
     refresh(job_repo.main)
     assert job_repo.sh("cat x y").stdout == "wednesday\nwednesday\n"
